@@ -1,0 +1,126 @@
+"""Drawing: bars and colour on a terminal, plain lines in a log file.
+
+Results go to standard output; notes, warnings and progress go to standard error.
+"""
+
+import contextlib
+import datetime
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import rich.progress
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from bertsmith.progress import Progress
+
+# Markup and emoji codes are off, so that users' text stays text.
+stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+_SECONDS_BETWEEN_LOG_LINES = 10
+
+
+def plain(value: object, style: str = "") -> Text:
+    """Text that is safe to print: control characters, which could steer the terminal, are spelled out."""
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda m: ascii(m[0])[1:-1], str(value)), style)
+
+
+def error(message: str) -> None:
+    stderr.print(Text.assemble(("error: ", "bold red"), plain(message)))
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """Prints aligned `name  value` lines."""
+    width = max(map(len, facts), default=0) + 2
+    for name, value in facts.items():
+        stdout.print(Text.assemble((name.ljust(width), "bold"), plain(value)))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints a table whose first column names the rows and whose others are aligned as numbers."""
+    table = Table(box=None, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(plain(title), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    stdout.print(table)
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        stderr.print(Text.assemble((prefix, "bold yellow"), plain(record.getMessage())))
+
+
+@contextlib.contextmanager
+def showing_logs() -> Iterator[None]:
+    logger, handler = logging.getLogger("bertsmith"), _LogHandler()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # absl gives the root logger a handler, which would print each line again.
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+class _Bars(rich.progress.Progress):
+    """A bar for each stage, with its detail on a line below, where it has room."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.MofNCompleteColumn(),
+            rich.progress.TimeRemainingColumn(elapsed_when_finished=True),
+            console=stderr,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+        self._stages: dict[str, rich.progress.TaskID] = {}
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        for task in self.tasks:
+            detail = [plain(f"  {task.fields['detail']}", "dim")] if task.fields["detail"] else []
+            yield Group(self.make_tasks_table([task]), *detail)
+
+    def __call__(self, stage: str, done: int, total: int | None, detail: str = "") -> None:
+        if stage not in self._stages:
+            self._stages[stage] = self.add_task(stage, total=total, completed=done, detail=detail)
+        self.update(self._stages[stage], completed=done, total=total, detail=detail)
+
+
+class _Lines:
+    """A line for each stage every few seconds, and one when it ends."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, tuple[float, int]] = {}
+        self._printed_at = time.monotonic()
+
+    def __call__(self, stage: str, done: int, total: int | None, detail: str = "") -> None:
+        now = time.monotonic()
+        began_at, began_with = self._first.setdefault(stage, (now, done))
+        if done != total and now - self._printed_at < _SECONDS_BETWEEN_LOG_LINES:
+            return
+        self._printed_at = now
+        parts = [f"{stage} {done:,}" + (f"/{total:,}" if total else ""), detail]
+        if total and began_with < done < total:
+            seconds = (now - began_at) * (total - done) / (done - began_with)
+            parts.append(f"{datetime.timedelta(seconds=round(seconds))} left")
+        stderr.print(plain("  ".join(filter(None, parts))))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Progress]:
+    if stderr.is_terminal:
+        with _Bars() as bars:
+            yield bars
+    else:
+        yield _Lines()

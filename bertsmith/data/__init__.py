@@ -1,0 +1,1 @@
+"""Pretraining records: making them, describing them and feeding them to a model."""

@@ -1,0 +1,1 @@
+"""Using a pretrained model: fine-tuning, prediction and a look inside."""

@@ -1,0 +1,235 @@
+"""Files by path: local ones through the standard library, `gs://` and the like through `tf.io.gfile`.
+
+TensorFlow is imported only for a path that needs it. Both kinds of path fail with `OSError`.
+"""
+
+import codecs
+import contextlib
+import errno
+import fcntl
+import glob as local_glob
+import io
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from typing import Any, BinaryIO, cast
+
+from bertsmith.errors import BertsmithError
+
+
+def is_remote(path: str) -> bool:
+    return re.match(r"[a-zA-Z][\w+.-]*://", path) is not None
+
+
+@contextlib.contextmanager
+def _gfile(path: str) -> Iterator[Any]:
+    import tensorflow as tf
+
+    try:
+        yield tf.io.gfile
+    except tf.errors.OpError as error:
+        code = errno.ENOENT if isinstance(error, tf.errors.NotFoundError) else errno.EIO
+        raise OSError(code, error.message, path) from error
+
+
+class _RemoteFile(io.RawIOBase):
+    """Gives a GFile the interface that `gzip`, `io.TextIOWrapper` and NumPy expect."""
+
+    def __init__(self, path: str, mode: str) -> None:
+        self.name, self.mode = path, mode
+        with _gfile(path) as gfile:
+            self._file = gfile.GFile(path, mode)
+            # A GFile opens on first use, so an empty one would never be created.
+            self._file.read(0) if self.readable() else self._file.write(b"")
+
+    def readable(self) -> bool:
+        return "r" in self.mode
+
+    def writable(self) -> bool:
+        return not self.readable()
+
+    def seekable(self) -> bool:
+        return self.readable()
+
+    def readinto(self, buffer: Any) -> int:
+        with _gfile(self.name):
+            data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def write(self, data: Any) -> int:
+        with _gfile(self.name):
+            self._file.write(data := bytes(data))
+        return len(data)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._file.seek(offset, whence)
+        return self._file.tell()
+
+    def close(self) -> None:
+        super().close()
+        with _gfile(self.name):
+            self._file.close()
+
+
+def open_binary(path: str, mode: str = "rb") -> BinaryIO:
+    if not is_remote(path):
+        return cast(BinaryIO, open(path, mode))
+    buffered = io.BufferedReader if "r" in mode else io.BufferedWriter
+    return cast(BinaryIO, buffered(_RemoteFile(path, mode), 1 << 20))
+
+
+def _call(path: str, local: Any, remote: str, *arguments: Any) -> Any:
+    if not is_remote(path):
+        return local(path, *arguments)
+    with _gfile(path) as gfile:
+        return getattr(gfile, remote)(path, *arguments)
+
+
+def exists(path: str) -> bool:
+    return _call(path, os.path.exists, "exists")
+
+
+def is_dir(path: str) -> bool:
+    return _call(path, os.path.isdir, "isdir")
+
+
+def list_dir(path: str) -> list[str]:
+    return sorted(name.rstrip("/") for name in _call(path, os.listdir, "listdir"))
+
+
+def glob(pattern: str) -> list[str]:
+    return sorted(_call(pattern, lambda local: local_glob.glob(local, recursive=True), "glob"))
+
+
+def size(path: str) -> int:
+    status = _call(path, os.stat, "stat")
+    return status.length if is_remote(path) else status.st_size
+
+
+def make_dirs(path: str) -> None:
+    _call(path or ".", lambda local: os.makedirs(local, exist_ok=True), "makedirs")
+
+
+def remove(path: str) -> None:
+    """Removes a file or a whole folder, if it is there."""
+    with contextlib.suppress(FileNotFoundError):
+        _call(path, shutil.rmtree, "rmtree") if is_dir(path) else _call(path, os.remove, "remove")
+
+
+def rename(source: str, target: str) -> None:
+    """Moves `source` over `target`, atomically on a local file system."""
+    _call(source, lambda old, new, _: os.replace(old, new), "rename", target, True)
+
+
+def sync(path: str) -> None:
+    """Waits until a file is on disk, so that a power cut cannot leave its new name without its bytes."""
+    if not is_remote(path):
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+
+
+def expand(patterns: str, *, flag: str) -> list[str]:
+    """The paths in a comma list of names and globs. Each entry must match something."""
+    paths: list[str] = []
+    for pattern in filter(None, map(str.strip, patterns.split(","))):
+        pattern = os.path.expanduser(pattern)
+        matches = [pattern] if exists(pattern) else glob(pattern)
+        if not matches:
+            raise BertsmithError(f"{flag}: nothing matches {pattern}. Check the path.")
+        paths += matches
+    if not paths:
+        raise BertsmithError(f"{flag} is empty. Give a file, a glob or a comma list of them.")
+    return paths
+
+
+@contextlib.contextmanager
+def atomic_write(path: str) -> Iterator[BinaryIO]:
+    """Opens a file that takes the name `path` only once it is whole. Creates its folder."""
+    folder, name = os.path.split(path)
+    make_dirs(folder)
+    partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with open_binary(partial, "wb") as file:
+            yield file
+        sync(partial)
+        rename(partial, path)
+    except OSError as error:
+        if error.filename in (None, partial):
+            error.filename = path
+        raise
+    finally:
+        remove(partial)
+
+
+def write_text(path: str, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: str, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_text(path: str) -> str:
+    """Reads a small file in UTF-8, or in UTF-16 with a byte order mark. Line ends stay as they are."""
+    with open_binary(path) as file:
+        data = file.read()
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BertsmithError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_json(path: str) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise BertsmithError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from None
+
+
+def read_versioned_json(path: str, *, newest_version: int) -> dict[str, Any]:
+    """Reads a JSON file in a format of our own."""
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise BertsmithError(f"{path} has no format_version, so bertsmith did not write it. Move it away.")
+    if version > newest_version:
+        raise BertsmithError(
+            f"{path} has format version {version}, and this bertsmith reads up to {newest_version}. "
+            "Upgrade bertsmith."
+        )
+    return content
+
+
+@contextlib.contextmanager
+def exclusive(lock_path: str, *, refusal: str) -> Iterator[None]:
+    """Holds a lock that dies with the process, or raises `refusal` if another process has it.
+
+    Object stores, and file systems mounted without `flock`, cannot be locked and are not refused.
+    """
+    if is_remote(lock_path):
+        yield
+        return
+    make_dirs(os.path.dirname(lock_path))
+    while True:
+        with open(lock_path, "ab") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BertsmithError(refusal) from None
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+            if os.fstat(lock.fileno()).st_nlink == 0:
+                continue  # The last holder removed the file between our open and our lock.
+            try:
+                yield
+            finally:
+                remove(lock_path)
+            return

@@ -1,0 +1,1 @@
+"""Weights in and out: TensorFlow checkpoints, Hugging Face folders and SavedModels."""

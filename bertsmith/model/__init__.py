@@ -1,0 +1,1 @@
+"""BERT as functions that get their weights by name."""

@@ -1,0 +1,1 @@
+"""The Estimator, and pretraining on it."""

@@ -1,0 +1,20 @@
+"""The peers, each run as a black box in its own environment. `make test-peers` builds them."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PEERS = Path(os.environ.get("BERTSMITH_PEERS", ROOT / ".peers"))
+
+
+def run_peer(peer, *arguments, **flags):
+    """Runs the Python of "original", "estimator" or "transformers", and returns its standard output."""
+    words = [*map(str, arguments), *(f"--{name}={value}" for name, value in flags.items())]
+    with tempfile.TemporaryDirectory() as elsewhere:
+        done = subprocess.run(
+            [PEERS / peer / "bin" / "python", *words], cwd=elsewhere, capture_output=True, text=True
+        )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stdout
