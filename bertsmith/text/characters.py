@@ -1,0 +1,72 @@
+"""What BERT does with each character, and so how it cuts text into words."""
+
+import string
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+from bertsmith.text.vocabulary import Casing
+
+# The Han blocks of Unicode 8. Later ones, kana and Hangul are letters like any other.
+CHINESE_RANGES = (
+    (0x3400, 0x4DBF),
+    (0x4E00, 0x9FFF),
+    (0xF900, 0xFAFF),
+    (0x20000, 0x2A6DF),
+    (0x2A700, 0x2CEAF),
+    (0x2F800, 0x2FA1F),
+)
+# For use between the brackets of a regular expression.
+CHINESE = "".join(f"{chr(first)}-{chr(last)}" for first, last in CHINESE_RANGES)
+
+
+def is_whitespace(character: str) -> bool:
+    return character in "\t\n\r" or unicodedata.category(character) == "Zs"
+
+
+def is_control(character: str) -> bool:
+    return character not in "\t\n\r" and unicodedata.category(character) in ("Cc", "Cf")
+
+
+def is_dropped(character: str) -> bool:
+    return character == "\ufffd" or is_control(character)
+
+
+def is_punctuation(character: str) -> bool:
+    """Unicode's punctuation, and also ASCII's symbols, such as $ and ^."""
+    return character in string.punctuation or unicodedata.category(character)[0] == "P"
+
+
+def is_accent(character: str) -> bool:
+    return unicodedata.category(character) == "Mn"
+
+
+def is_chinese(character: str) -> bool:
+    return any(first <= ord(character) <= last for first, last in CHINESE_RANGES)
+
+
+class _Translation(dict[int, Any]):
+    """A table for `str.translate` that works out each character when it first meets it."""
+
+    def __init__(self, replace: Callable[[str], str]) -> None:
+        self._replace = replace
+
+    def __missing__(self, code_point: int) -> str:
+        self[code_point] = replacement = self._replace(chr(code_point))
+        return replacement
+
+
+_CLEAN = _Translation(lambda c: "" if is_dropped(c) else f" {c} " if is_chinese(c) else c)
+_DROP_ACCENTS = _Translation(lambda c: "" if is_accent(c) else c)
+_ISOLATE_PUNCTUATION = _Translation(lambda c: f" {c} " if is_punctuation(c) else c)
+
+
+def split_words(text: str, casing: Casing) -> list[str]:
+    """Normalised words, with each punctuation mark and each Chinese character a word of its own."""
+    text = text.translate(_CLEAN)
+    if casing.do_lower_case:
+        text = text.lower()
+    if casing.strip_accents and not text.isascii():
+        text = unicodedata.normalize("NFD", text).translate(_DROP_ACCENTS)
+    # Punctuation comes last, because stripping can make some: "≠" becomes "=".
+    return text.translate(_ISOLATE_PUNCTUATION).split()

@@ -1,0 +1,223 @@
+"""The one reader of users' text files: any encoding, line end and common compression, as a stream."""
+
+import bz2
+import codecs
+import contextlib
+import dataclasses
+import gzip
+import io
+import lzma
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO, Literal
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.options import REQUIRED, Options, option
+
+STANDARD_INPUT = "-"
+MAX_LINE_CHARACTERS = 16_000_000
+
+_BLOCK_BYTES = 1 << 20
+_COMPRESSIONS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_NOT_TEXT = {
+    rb"PK\x03\x04": "a zip archive or an Office document",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    rb"PAR1\x15": "a Parquet table",
+    rb"%PDF-\d": "a PDF",
+    rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive",
+}
+# UTF-32 comes first, because its mark begins with that of UTF-16.
+_ENCODINGS_WITH_A_MARK = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CorpusOptions(Options):
+    input_file: str = option(
+        REQUIRED, "Text files, plain or in gzip, bzip2 or xz: a comma list of files, globs and folders."
+    )
+    input_encoding: str = option("utf-8", "The encoding of files without a byte order mark, such as gbk.")
+    on_bad_bytes: Literal["error", "replace"] = option(
+        "error", "Whether bytes that are invalid in the encoding stop the job or become U+FFFD."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _codec_name(self.input_encoding)
+
+
+def find_files(input_file: str) -> list[str]:
+    """The files in a comma list of names, globs and folders. Folders give all but their hidden files."""
+    if input_file == STANDARD_INPUT:
+        return [STANDARD_INPUT]
+    found = []
+    for path in files.expand(input_file, flag="--input_file"):
+        found += _files_under(path)
+    if not found:
+        raise BertsmithError(f"--input_file: there are no files in {input_file}. Check the path.")
+    return found
+
+
+def _files_under(path: str) -> list[str]:
+    if not files.is_dir(path):
+        return [path]
+    names = [name for name in files.list_dir(path) if not name.startswith(".")]
+    return [file for name in names for file in _files_under(os.path.join(path, name))]
+
+
+def can_split(path: str, encoding: str = "utf-8") -> bool:
+    """Whether `read_lines` can take a byte range of this file: it is uncompressed UTF-8, and no pipe."""
+    if path == STANDARD_INPUT or not (files.is_remote(path) or os.path.isfile(path)):
+        return False
+    with files.open_binary(path) as file:
+        head = file.read(16)
+    return not _look_up(head, _COMPRESSIONS) and _encoding_of(head, encoding) == "utf-8"
+
+
+def read_lines(
+    path: str,
+    *,
+    encoding: str = "utf-8",
+    on_bad_bytes: str = "error",
+    start: int = 0,
+    stop: int | None = None,
+) -> Iterator[list[str]]:
+    """Yields batches of about 1 MB of lines, blank ones included. Only LF, CRLF and CR end a line.
+
+    Where `can_split` allows it, `start` and `stop` select the lines that begin in that range of bytes.
+    """
+    path = str(path)
+    with contextlib.ExitStack() as stack:
+        file: Any = (
+            sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(files.open_binary(path))
+        )
+        decompress = _look_up(file.peek(16), _COMPRESSIONS)
+        if decompress:
+            file = stack.enter_context(decompress(file))
+        try:
+            head = file.peek(512)[:512]
+            encoding = _encoding_of(head, encoding)
+            _refuse_binary(name_of(path), head, encoding)
+            if start or stop is not None:
+                start, stop = _line_start(file, start), None if stop is None else _line_start(file, stop)
+                file.seek(start)
+            blocks = _blocks(file, None if stop is None else stop - start)
+            yield from _decode(blocks, encoding, on_bad_bytes, drop_mark=start == 0)
+        except _BadLine as bad:
+            line = bad.line + (_count_lines(file, start) if start else 0)
+            raise BertsmithError(f"{name_of(path)}, line {line}: {bad.problem}") from None
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if not decompress or getattr(error, "errno", None):
+                raise
+            raise BertsmithError(
+                f"{name_of(path)} is damaged or cut off ({error}). Copy or download it again."
+            ) from None
+
+
+def name_of(path: str) -> str:
+    return "standard input" if path == STANDARD_INPUT else path
+
+
+@dataclasses.dataclass
+class _BadLine(Exception):
+    line: int
+    problem: str
+
+
+def _look_up(head: bytes, signatures: dict[bytes, Any]) -> Any:
+    return next((value for signature, value in signatures.items() if re.match(signature, head)), None)
+
+
+def _codec_name(encoding: str) -> str:
+    try:
+        "a".encode(encoding)  # Unlike `codecs.lookup`, this also refuses codecs that are not for text.
+    except (LookupError, ValueError):
+        raise BertsmithError(
+            f"--input_encoding={encoding} is not a known encoding. Try utf-8, gb18030, big5 or cp1252."
+        ) from None
+    name = codecs.lookup(encoding).name
+    return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(name, name)
+
+
+def _encoding_of(head: bytes, encoding: str) -> str:
+    marked = (name for name in _ENCODINGS_WITH_A_MARK if head.startswith("\ufeff".encode(name)))
+    return next(marked, None) or _codec_name(encoding)
+
+
+def _refuse_binary(name: str, head: bytes, encoding: str) -> None:
+    if kind := _look_up(head, _NOT_TEXT):
+        raise BertsmithError(f"{name} is {kind}. Extract its text first; only gzip, bzip2 and xz are read.")
+    if head.decode(encoding, "replace").count("\0") > max(2, len(head) // 5):
+        raise BertsmithError(
+            f"{name} is full of zero bytes, so it is not {encoding} text. "
+            "If it is UTF-16, pass --input_encoding=utf-16-le or utf-16-be."
+        )
+
+
+def _blocks(file: BinaryIO, size: int | None) -> Iterator[bytes]:
+    remaining = sys.maxsize if size is None else size
+    while remaining > 0 and (block := file.read(min(_BLOCK_BYTES, remaining))):
+        remaining -= len(block)
+        yield block
+
+
+def _decode(
+    blocks: Iterator[bytes], encoding: str, on_bad_bytes: str, drop_mark: bool
+) -> Iterator[list[str]]:
+    decoder = codecs.getincrementaldecoder(encoding)("replace" if on_bad_bytes == "replace" else "strict")
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    unfinished, line, final = "", 1, False
+    while not final:
+        block = next(blocks, b"")
+        final = not block
+        try:
+            text = newlines.decode(decoder.decode(block, final), final)
+        except UnicodeDecodeError as error:
+            before = newlines.decode(error.object[: error.start].decode(encoding, "replace"), True)
+            raise _BadLine(
+                line + before.count("\n"),
+                f"the byte 0x{error.object[error.start]:02x} is not valid {encoding}. Name the file's "
+                "encoding with --input_encoding (such as gb18030 or cp1252), or pass --on_bad_bytes=replace.",
+            ) from None
+        if drop_mark and text:
+            text, drop_mark = text.removeprefix("\ufeff"), False
+        lines = text.split("\n")
+        lines[0] = unfinished + lines[0]
+        if len(lines[0]) > MAX_LINE_CHARACTERS:  # The others lie within one block.
+            raise _BadLine(
+                line,
+                f"this line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters. "
+                "Break the text into lines, for example with `fold -s -w 10000`.",
+            )
+        unfinished = lines.pop() if not (final and lines[-1]) else ""
+        line += len(lines)
+        if lines:
+            yield lines
+
+
+def _line_start(file: BinaryIO, offset: int) -> int:
+    """The first offset from this one on at which a line begins, or the file ends."""
+    if offset == 0:
+        return 0
+    position = file.seek(offset - 1)
+    # At four bytes a character, a line that goes on past this is over the limit, and reading refuses it.
+    while position < offset + 4 * MAX_LINE_CHARACTERS + 4 and (block := file.read(1 << 16)):
+        if end := re.search(rb"[\r\n]", block):
+            after = file.seek(position + end.end())
+            return after + (end[0] == b"\r" and file.read(1) == b"\n")
+        position += len(block)
+    return position
+
+
+def _count_lines(file: BinaryIO, stop: int) -> int:
+    file.seek(0)
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    count = sum(newlines.decode(block.decode("latin-1")).count("\n") for block in _blocks(file, stop))
+    return count + newlines.decode("", True).count("\n")

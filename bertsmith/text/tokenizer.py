@@ -1,0 +1,213 @@
+"""Text to WordPiece ids: the interface of google-research/bert, and a bulk `Encoder` with the same ids."""
+
+import collections
+import re
+import struct
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bertsmith.errors import BertsmithError
+from bertsmith.text import characters
+from bertsmith.text.vocabulary import CONTINUATION, UNK, Casing, Vocabulary, read_tokens
+
+MAX_WORD_CHARACTERS = 200
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+# Ids never depend on text beyond a space or a Chinese character, nor, in printable ASCII, beyond a symbol.
+_CHUNKS = re.compile(f"[{characters.CHINESE}]|[^ {characters.CHINESE}]+")
+_ASCII_WORDS = re.compile(r"[A-Za-z0-9]+|.")
+_MAX_CACHED_CHUNKS, _MAX_CACHED_CHARACTERS = 400_000, 32
+
+
+def split_pieces(word: str, vocab: Container[str], max_characters: int = MAX_WORD_CHARACTERS) -> list[str]:
+    """Takes the longest known piece again and again. Empty if the word is too long or cannot be covered."""
+    if len(word) > max_characters:
+        return []
+    pieces: list[str] = []
+    shortest = 1
+    while word not in vocab:
+        for end in range(len(word) - 1, shortest - 1, -1):
+            if word[:end] in vocab:
+                break
+        else:
+            return []
+        pieces.append(word[:end])
+        word, shortest = CONTINUATION + word[end:], len(CONTINUATION) + 1
+    pieces.append(word)
+    return pieces
+
+
+class _Cache(dict[str, Value]):
+    """Remembers a function of short strings, and starts afresh when full. A hit runs no Python code."""
+
+    def __init__(self, compute: Callable[[str], Value]) -> None:
+        self._compute = compute
+
+    def __missing__(self, chunk: str) -> Value:
+        value = self._compute(chunk)
+        if len(chunk) <= _MAX_CACHED_CHARACTERS:
+            if len(self) >= _MAX_CACHED_CHUNKS:
+                self.clear()
+            self[chunk] = value
+        return value
+
+
+class Encoder:
+    """Gives `FullTokenizer`'s ids many times faster, by remembering the text between two spaces."""
+
+    def __init__(self, vocabulary: Vocabulary, casing: Casing) -> None:
+        self.vocabulary, self.casing = vocabulary, casing
+        self._packed_ids = _Cache(self._pack_ids).__getitem__
+        self._located_ids = _Cache(self._locate_ids).__getitem__
+
+    def __reduce__(self) -> tuple[type["Encoder"], tuple[Vocabulary, Casing]]:
+        return Encoder, (self.vocabulary, self.casing)
+
+    def encode(self, text: str) -> list[int]:
+        return memoryview(b"".join(map(self._packed_ids, text.split(" ")))).cast("i").tolist()
+
+    def encode_lines(self, lines: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The int32 ids of all lines, end to end, and how many each line has."""
+        join, packed_ids = b"".join, self._packed_ids
+        packed = [join(map(packed_ids, line.split(" "))) for line in lines]
+        lengths = np.fromiter(map(len, packed), np.int64, len(packed)) // 4
+        return np.frombuffer(bytearray().join(packed), np.int32), lengths
+
+    def encode_with_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The ids, and each one's [start, end) in `text`. Pieces of one character share its span."""
+        ids, spans = [], []
+        for chunk in _CHUNKS.finditer(text):
+            offset = chunk.start()
+            for piece_id, start, end in self._located_ids(chunk[0]):
+                ids.append(piece_id)
+                spans.append((offset + start, offset + end))
+        return ids, spans
+
+    def _pack_ids(self, chunk: str) -> bytes:
+        """The ids of text without a space, as the bytes of an int32 array."""
+        if chunk.isascii() and chunk.isalnum():
+            words = [chunk.lower() if self.casing.do_lower_case else chunk]
+        else:
+            parts = (_ASCII_WORDS if chunk.isascii() and chunk.isprintable() else _CHUNKS).findall(chunk)
+            if len(parts) > 1:
+                return b"".join(map(self._packed_ids, parts))
+            words = characters.split_words(chunk, self.casing)
+        known = self.vocabulary.ids
+        ids = [known[piece] for word in words for piece in split_pieces(word, known) or [UNK]]
+        return struct.pack(f"{len(ids)}i", *ids)
+
+    def _locate_ids(self, chunk: str) -> list[tuple[int, int, int]]:
+        # Context can change which characters a character is normalised to, but never how many.
+        origins = [
+            index
+            for index, character in enumerate(chunk)
+            for _ in "".join(characters.split_words(character, self.casing))
+        ]
+        known, located, position = self.vocabulary.ids, [], 0
+        for word in characters.split_words(chunk, self.casing):
+            for piece in split_pieces(word, known) or [UNK]:
+                start = origins[position]
+                position += len(word if piece == UNK else piece.removeprefix(CONTINUATION))
+                end = origins[position - 1] + 1
+                while self.casing.strip_accents and end < len(chunk) and characters.is_accent(chunk[end]):
+                    end += 1
+                located.append((known[piece], start, end))
+        return located
+
+
+class BasicTokenizer:
+    """Cleans text and cuts it at spaces, punctuation and Chinese characters."""
+
+    def __init__(self, do_lower_case: bool = True, *, strip_accents: bool | None = None) -> None:
+        self.do_lower_case, self.strip_accents = do_lower_case, strip_accents
+
+    def tokenize(self, text: str | bytes) -> list[str]:
+        casing = Casing(self.do_lower_case, self.strip_accents)
+        return characters.split_words(convert_to_unicode(text), casing)
+
+
+class WordpieceTokenizer:
+    """Cuts words that spaces separate into pieces: "unaffable" may give "un", "##aff", "##able"."""
+
+    def __init__(
+        self, vocab: Container[str], unk_token: str = UNK, max_input_chars_per_word: int = MAX_WORD_CHARACTERS
+    ) -> None:
+        self.vocab, self.unk_token = vocab, unk_token
+        self.max_input_chars_per_word = max_input_chars_per_word
+
+    def tokenize(self, text: str | bytes) -> list[str]:
+        return [
+            piece
+            for word in convert_to_unicode(text).split()
+            for piece in split_pieces(word, self.vocab, self.max_input_chars_per_word) or [self.unk_token]
+        ]
+
+
+class FullTokenizer:
+    """`BasicTokenizer`, then `WordpieceTokenizer`."""
+
+    def __init__(
+        self, vocab_file: str, do_lower_case: bool = True, *, strip_accents: bool | None = None
+    ) -> None:
+        self.vocab = load_vocab(vocab_file)
+        self.inv_vocab = {index: token for token, index in self.vocab.items()}
+        self.basic_tokenizer = BasicTokenizer(do_lower_case, strip_accents=strip_accents)
+        self.wordpiece_tokenizer = WordpieceTokenizer(self.vocab)
+
+    def tokenize(self, text: str | bytes) -> list[str]:
+        return self.wordpiece_tokenizer.tokenize(" ".join(self.basic_tokenizer.tokenize(text)))
+
+    def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
+        return convert_by_vocab(self.vocab, tokens)
+
+    def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
+        return convert_by_vocab(self.inv_vocab, ids)
+
+
+def load_vocab(vocab_file: str) -> collections.OrderedDict[str, int]:
+    """Maps each token to its line number, counted from 0."""
+    return collections.OrderedDict((token, index) for index, token in enumerate(read_tokens(vocab_file)))
+
+
+def convert_by_vocab(vocab: Mapping[Key, Value], items: Iterable[Key]) -> list[Value]:
+    return [vocab[item] for item in items]
+
+
+def convert_tokens_to_ids(vocab: Mapping[str, int], tokens: Iterable[str]) -> list[int]:
+    return convert_by_vocab(vocab, tokens)
+
+
+def convert_ids_to_tokens(inv_vocab: Mapping[int, str], ids: Iterable[int]) -> list[str]:
+    return convert_by_vocab(inv_vocab, ids)
+
+
+def convert_to_unicode(text: Any) -> str:
+    """Passes a string through, and decodes bytes as UTF-8, leaving out those that are not."""
+    if not isinstance(text, str | bytes):
+        raise BertsmithError(f"Text must be str or bytes, not {type(text).__name__}.")
+    return text if isinstance(text, str) else text.decode("utf-8", "ignore")
+
+
+def printable_text(text: str | bytes) -> str:
+    return convert_to_unicode(text)
+
+
+def whitespace_tokenize(text: str) -> list[str]:
+    return text.split()
+
+
+def validate_case_matches_checkpoint(do_lower_case: bool, init_checkpoint: str | None) -> None:
+    """Refuses a casing that contradicts the folder name of one of Google's released checkpoints."""
+    released = re.search(
+        r"(?:^|/)((?:wwm_)?(uncased|multilingual|chinese|cased|multi_cased)_L-\d+_H-\d+_A-\d+)/bert_model\.ckpt",
+        str(init_checkpoint or ""),
+    )
+    if released and bool(do_lower_case) != (lower_cased := released[2] not in ("cased", "multi_cased")):
+        raise BertsmithError(
+            f"--init_checkpoint={init_checkpoint} is {released[1]}, which was trained on "
+            f"{'lower-cased' if lower_cased else 'cased'} text. Pass --do_lower_case={lower_cased}."
+        )
