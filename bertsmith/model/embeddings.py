@@ -1,0 +1,45 @@
+"""From ids to the encoder's input."""
+
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError
+from bertsmith.model.config import BertConfig
+from bertsmith.model.dropout import dropout
+from bertsmith.model.execution import current_execution
+from bertsmith.model.layers import LayerNorm, create_initializer
+
+v1 = tf.compat.v1
+
+
+def embed(
+    config: BertConfig,
+    input_ids: tf.Tensor,
+    token_type_ids: tf.Tensor,
+    position_ids: tf.Tensor | None,
+    use_one_hot_embeddings: bool,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the embeddings [batch, length, hidden] and the word table [vocabulary, hidden]."""
+    length = input_ids.shape[1]
+    if length is not None and length > config.max_position_embeddings:
+        raise BertsmithError(
+            f"Sequences have length {length}, but max_position_embeddings is "
+            f"{config.max_position_embeddings}. Raise it in the config, or use shorter sequences."
+        )
+
+    def table(name: str, rows: int) -> tf.Tensor:
+        initializer = create_initializer(config.initializer_range)
+        return v1.get_variable(name, [rows, config.hidden_size], initializer=initializer)
+
+    def look_up(rows: tf.Tensor, ids: tf.Tensor, one_hot: bool) -> tf.Tensor:
+        return tf.tensordot(tf.one_hot(ids, rows.shape[0]), rows, 1) if one_hot else tf.gather(rows, ids)
+
+    words = table("word_embeddings", config.vocab_size)
+    types = table("token_type_embeddings", config.type_vocab_size)
+    positions = table("position_embeddings", config.max_position_embeddings)
+    summed = (
+        look_up(words, input_ids, use_one_hot_embeddings)
+        + look_up(types, token_type_ids, one_hot=True)
+        + tf.gather(positions, tf.range(tf.shape(input_ids)[1]) if position_ids is None else position_ids)
+    )
+    normalized = LayerNorm.named("LayerNorm", config.hidden_size)(summed, config.layer_norm_eps)
+    return dropout(tf.cast(normalized, current_execution().dtype), config.hidden_dropout_prob), words

@@ -1,0 +1,109 @@
+"""The small parts that the encoder and the heads share."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError
+from bertsmith.model.config import BertConfig
+from bertsmith.model.execution import current_execution
+
+v1 = tf.compat.v1
+Activation = Callable[[tf.Tensor], tf.Tensor]
+
+
+def get_shape_list(
+    tensor: tf.Tensor, expected_rank: int | list[int] | None = None, name: str | None = None
+) -> list:
+    """Each dimension as an int where it is known while tracing, and as a scalar tensor where not."""
+    ranks = [expected_rank] if isinstance(expected_rank, int) else expected_rank
+    if ranks is not None and tensor.shape.rank not in ranks:
+        raise BertsmithError(
+            f"{name or 'A tensor'} has shape {tensor.shape}, but needs rank {expected_rank}."
+        )
+    return [
+        tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape.as_list())
+    ]
+
+
+def create_initializer(initializer_range: float = 0.02) -> Any:
+    return v1.truncated_normal_initializer(stddev=initializer_range)
+
+
+def gelu(x: tf.Tensor) -> tf.Tensor:
+    """The tanh approximation, which the original's checkpoints were trained with."""
+    return 0.5 * x * (1 + tf.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+
+
+def get_activation(activation_string: str | Activation | None) -> Activation | None:
+    """The function of that name; None for "linear". A function is returned as it is."""
+    if not isinstance(activation_string, str):
+        return activation_string
+    activations = {"gelu": gelu, "gelu_erf": tf.nn.gelu, "relu": tf.nn.relu, "tanh": tf.tanh, "linear": None}
+    name = activation_string.lower() or "linear"
+    if name not in activations:
+        raise BertsmithError(f"There is no activation {name!r}. Choose one of {', '.join(activations)}.")
+    return activations[name]
+
+
+def activate(config: BertConfig, inputs: tf.Tensor) -> tf.Tensor:
+    return (get_activation(config.hidden_act) or tf.identity)(inputs)
+
+
+def project(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, *, transposed: bool = False) -> tf.Tensor:
+    """inputs [..., in] x kernel [in, out] + bias, in the precision of the run."""
+    dtype = current_execution().dtype
+    *leading, width = get_shape_list(inputs)
+    rows = tf.reshape(tf.cast(inputs, dtype), [-1, width])
+    outputs = tf.matmul(rows, tf.cast(kernel, dtype), transpose_b=transposed) + tf.cast(bias, dtype)
+    return tf.reshape(outputs, [*leading, bias.shape[0]])
+
+
+class Dense(NamedTuple):
+    kernel: tf.Tensor
+    bias: tf.Tensor
+
+    @classmethod
+    def named(cls, name: str, inputs: int, outputs: int, config: BertConfig) -> "Dense":
+        return cls(
+            v1.get_variable(
+                f"{name}/kernel", [inputs, outputs], initializer=create_initializer(config.initializer_range)
+            ),
+            v1.get_variable(f"{name}/bias", [outputs], initializer=v1.zeros_initializer()),
+        )
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
+        return project(inputs, self.kernel, self.bias)
+
+
+class LayerNorm(NamedTuple):
+    gamma: tf.Tensor
+    beta: tf.Tensor
+
+    @classmethod
+    def named(cls, name: str | None, width: int) -> "LayerNorm":
+        with v1.variable_scope(name, default_name="LayerNorm"):
+            return cls(
+                v1.get_variable("gamma", [width], initializer=v1.ones_initializer()),
+                v1.get_variable("beta", [width], initializer=v1.zeros_initializer()),
+            )
+
+    def __call__(self, inputs: tf.Tensor, epsilon: float) -> tf.Tensor:
+        values = tf.cast(inputs, tf.float32)
+        centered = values - tf.reduce_mean(values, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centered), -1, keepdims=True)
+        return tf.cast(centered * tf.math.rsqrt(variance + epsilon) * self.gamma + self.beta, inputs.dtype)
+
+
+def layer_norm(input_tensor: tf.Tensor, name: str | None = None) -> tf.Tensor:
+    """Normalises the last axis, with weights `gamma` and `beta` in the scope `name` or "LayerNorm"."""
+    return LayerNorm.named(name, input_tensor.shape[-1])(input_tensor, BertConfig.layer_norm_eps)
+
+
+def gather_positions(sequence: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """sequence [batch, length, width] at positions [batch, count] -> [batch, count, width]."""
+    batch, length, width = get_shape_list(sequence, 3)
+    flat_positions = tf.cast(positions, tf.int32) + tf.range(batch)[:, None] * length
+    return tf.gather(tf.reshape(sequence, [-1, width]), flat_positions)

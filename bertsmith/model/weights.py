@@ -1,0 +1,73 @@
+"""A model asks for weights by name, with `tf.compat.v1.get_variable`. Here we listen, or answer."""
+
+import contextlib
+import dataclasses
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError
+
+v1 = tf.compat.v1
+
+
+@dataclasses.dataclass(frozen=True)
+class Weight:
+    shape: tuple[int, ...]
+    dtype: tf.DType
+    initializer: Any
+    trainable: bool
+
+
+def _getting_with(getter: Callable[..., Any]) -> contextlib.AbstractContextManager:
+    # A new root scope, so that a second call is again "bert" and not "bert_1".
+    return v1.variable_scope(v1.VariableScope(reuse=False, custom_getter=getter), auxiliary_name_scope=False)
+
+
+@contextlib.contextmanager
+def using_weights(weights: Mapping[str, Any]) -> Iterator[None]:
+    """Answers `get_variable` from `weights` (variables or tensors), eagerly or in a `tf.function`."""
+
+    def serve(getter: Any, name: str, *_: Any, **__: Any) -> Any:
+        if name not in weights:
+            raise BertsmithError(f"The model needs the weight {name}, which this checkpoint does not have.")
+        return weights[name]
+
+    with _getting_with(serve):
+        yield
+
+
+def discover(build: Callable[[], object]) -> dict[str, Weight]:
+    """Runs `build` in a throw-away graph, and returns the weights that it asks for."""
+    found: dict[str, Weight] = {}
+    created: dict[str, Any] = {}
+
+    def note(getter: Any, name: str, **request: Any) -> Any:
+        if name not in found:
+            variable = created[name] = getter(name, **request)
+            initializer = request["initializer"]
+            if tf.is_tensor(initializer):
+                initializer = tf.get_static_value(initializer)
+            found[name] = Weight(tuple(variable.shape), variable.dtype, initializer, variable.trainable)
+        return created[name]
+
+    with tf.Graph().as_default(), _getting_with(note):
+        build()
+        if strays := [
+            variable.op.name for variable in v1.global_variables() if variable.op.name not in found
+        ]:
+            raise BertsmithError(f"Create {strays[0]} with tf.compat.v1.get_variable, or it cannot be saved.")
+    return found
+
+
+def initial_value(name: str, weight: Weight, seed: int) -> np.ndarray:
+    """A weight's first value. It depends on the seed and the name, not on what else the model holds."""
+    with tf.Graph().as_default() as graph:
+        graph.seed = zlib.crc32(f"{seed} {name}".encode())
+        shape = weight.shape if weight.initializer is None or callable(weight.initializer) else None
+        variable = v1.get_variable(name, shape, weight.dtype, weight.initializer)
+        with v1.Session(config=v1.ConfigProto(device_count={"GPU": 0})) as session:
+            return session.run(variable.initial_value)
