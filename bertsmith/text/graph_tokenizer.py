@@ -1,0 +1,106 @@
+"""The tokenizer as TensorFlow ops, for `tf.data` pipelines and SavedModels.
+
+tensorflow-text normalises unlike BERT (it folds "ß", "ﬁ" and full-width forms), so only its WordPiece kernel
+is used. Normalisation is a table, worked out from the Python tokenizer's answer for each character.
+"""
+
+import functools
+import itertools
+import sys
+import unicodedata
+from collections.abc import Iterable
+
+import tensorflow as tf
+import tensorflow_text
+
+from bertsmith.text import characters
+from bertsmith.text.tokenizer import MAX_WORD_CHARACTERS
+from bertsmith.text.vocabulary import CONTINUATION, UNK, Casing, Vocabulary
+
+_KERNEL_MAX_PIECE_BYTES = 255
+
+
+class GraphTokenizer(tf.Module):
+    """Gives `FullTokenizer`'s ids. It holds only constants, so there is no table to initialise."""
+
+    def __init__(self, vocabulary: Vocabulary, casing: Casing) -> None:
+        super().__init__()
+        self._casing = casing
+        # The kernel refuses repeated, empty and very long pieces. No word has a space, so none matches these.
+        pieces = [
+            token
+            if vocabulary.ids[token] == index
+            and 0 < len(token.removeprefix(CONTINUATION).encode()) <= _KERNEL_MAX_PIECE_BYTES
+            else f" {index}"
+            for index, token in enumerate(vocabulary.tokens)
+        ]
+        self._wordpiece = tensorflow_text.FastWordpieceTokenizer(
+            pieces,
+            max_bytes_per_word=4 * MAX_WORD_CHARACTERS + 1,
+            token_out_type=tf.int32,
+            unknown_token=UNK,
+            no_pretokenization=True,
+        )
+        code_points, replacements = zip(*_replacements(casing), strict=True)
+        self._code_points, self._replacements = tf.constant(code_points), tf.constant(replacements)
+
+    def tokenize(self, strings: tf.Tensor) -> tf.RaggedTensor:
+        """UTF-8 strings [batch] to int32 ids [batch, (pieces)]."""
+        words = tf.strings.split(self._normalize(strings))  # [batch, (words)]
+        too_long = tf.strings.length(words.values, unit="UTF8_CHAR") > MAX_WORD_CHARACTERS
+        pieces = self._wordpiece.tokenize(tf.where(too_long, UNK, words.values))  # [words, (pieces)]
+        row_splits = tf.gather(pieces.row_splits, words.row_splits)
+        return tf.RaggedTensor.from_row_splits(pieces.values, row_splits, validate=False)
+
+    def _normalize(self, strings: tf.Tensor) -> tf.Tensor:
+        strings = tf.ensure_shape(tf.convert_to_tensor(strings, tf.string), [None])
+        strings = tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8", errors="ignore")
+        if self._casing.do_lower_case:
+            strings = tf.strings.regex_replace(strings, _final_sigma_pattern(), r"\1ς\2")
+        code_points = tf.strings.unicode_decode(strings, "UTF-8")  # [batch, (characters)]
+        distinct, indices = tf.unique(code_points.values)
+        rows = tf.searchsorted(self._code_points, distinct, side="right") - 1  # U+0000 is row 0.
+        unchanged = tf.strings.unicode_encode(distinct[:, None], "UTF-8")
+        listed = tf.equal(tf.gather(self._code_points, rows), distinct)
+        replaced = tf.where(listed, tf.gather(self._replacements, rows), unchanged)
+        replaced = tf.strings.regex_replace(replaced, f"[{characters.CHINESE}]", r" \0 ")
+        return tf.strings.unsorted_segment_join(
+            tf.gather(replaced, indices), code_points.value_rowids(), code_points.nrows()
+        )
+
+
+@functools.cache
+def _assigned_characters() -> str:
+    everything = map(chr, range(sys.maxunicode + 1))
+    return "".join(c for c in everything if unicodedata.category(c) not in ("Cn", "Co", "Cs"))
+
+
+@functools.cache
+def _replacements(casing: Casing) -> list[tuple[int, str]]:
+    """In order, each code point that normalisation changes by more than spacing a Chinese character."""
+    changed = []
+    for character in _assigned_characters():
+        if not (characters.is_chinese(character) and unicodedata.is_normalized("NFD", character)):
+            # Between two digits, so that the spaces it brings are kept.
+            replacement = " ".join(characters.split_words(f"0{character}0", casing))[1:-1]
+            if replacement != character:
+                changed.append((ord(character), replacement))
+    return changed
+
+
+@functools.cache
+def _final_sigma_pattern() -> str:
+    """Σ is the one letter whose lower case depends on its neighbours: it is ς at the end of a word."""
+    cased, skipped = [], []
+    for character in _assigned_characters():
+        if f"{character}Σ".lower().endswith("ς"):
+            cased.append(ord(character))
+        elif f"A{character}Σ".lower().endswith("ς") or characters.is_dropped(character):
+            skipped.append(ord(character))
+    letter, skip = _character_class(cased), _character_class(skipped)
+    return f"([{letter}][{skip}]*)Σ([{skip}]*(?:[^{letter}{skip}]|$))"
+
+
+def _character_class(code_points: Iterable[int]) -> str:
+    runs = (list(run) for _, run in itertools.groupby(enumerate(code_points), lambda p: p[1] - p[0]))
+    return "".join(rf"\x{{{run[0][1]:x}}}-\x{{{run[-1][1]:x}}}" for run in runs)
