@@ -1,0 +1,129 @@
+"""Name-based TensorFlow checkpoints, which TensorFlow 1.15 reads too.
+
+A checkpoint is known by its prefix. It exists once `PREFIX.index` does, so that file comes last and goes first.
+"""
+
+import contextlib
+import errno
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+
+SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+_DATA_SUFFIX = ".data-00000-of-00001"
+
+
+class DamagedCheckpoint(BertsmithError):
+    """A checkpoint's files are cut off, changed or incomplete."""
+
+
+def is_optimizer_state(name: str) -> bool:
+    return name == "global_step" or name.startswith("optimizer/") or name.endswith(("/adam_m", "/adam_v"))
+
+
+@contextlib.contextmanager
+def tensorflow_write_errors(path: str) -> Iterator[None]:
+    """Turns TensorFlow's failure to write `path` into the `OSError` that Python would have raised."""
+    import tensorflow as tf
+
+    try:
+        yield
+    except tf.errors.OpError as error:
+        known = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
+        code = next((code for code in known if os.strerror(code) in error.message), None)
+        raise OSError(code or errno.EIO, os.strerror(code) if code else error.message, path) from error
+
+
+def write(prefix: str, weights: Mapping[str, Any]) -> None:
+    """Saves arrays, tensors or variables by name. A failure leaves nothing behind."""
+    import tensorflow as tf
+
+    folder, name = os.path.split(prefix)
+    # One scratch folder serves every step, so that a save clears away what a killed one left.
+    scratch = os.path.join(folder, f".{re.sub(r'-[0-9]+$', '', name)}.partial")
+    partial = os.path.join(scratch, name)
+    files.remove(scratch)
+    files.make_dirs(scratch)
+    try:
+        with tensorflow_write_errors(prefix), tf.device("CPU:0"):
+            tensors = [tf.convert_to_tensor(value) for value in weights.values()]
+            tf.raw_ops.SaveV2(
+                prefix=partial,
+                tensor_names=list(weights),
+                shape_and_slices=[""] * len(weights),
+                tensors=tensors,
+            )
+        for suffix in (_DATA_SUFFIX, ".index"):
+            files.sync(partial + suffix)
+        remove(prefix)
+        for suffix in (_DATA_SUFFIX, ".index"):
+            files.rename(partial + suffix, prefix + suffix)
+    finally:
+        files.remove(scratch)
+
+
+@contextlib.contextmanager
+def _reader(prefix: str) -> Iterator[Any]:
+    import tensorflow as tf
+
+    files.open_binary(prefix + ".index").close()  # A missing or forbidden file is not a damaged one.
+    with contextlib.ExitStack() as stack:
+        path = prefix
+        if not files.is_remote(prefix) and re.search(r"[*?\[\\]", os.path.dirname(prefix)):
+            # TensorFlow would take the folder's name for a pattern.
+            link = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "folder")
+            os.symlink(os.path.dirname(os.path.abspath(prefix)), link)
+            path = os.path.join(link, os.path.basename(prefix))
+        try:
+            yield tf.compat.v1.train.NewCheckpointReader(path)
+        except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
+            reason = str(error).splitlines()[0].rstrip(".")
+            raise DamagedCheckpoint(
+                f"The checkpoint {prefix} is damaged ({reason}). Copy its files again, or use another one."
+            ) from error
+
+
+def shapes(prefix: str) -> dict[str, tuple[int, ...]]:
+    with _reader(prefix) as reader:
+        return {name: tuple(shape) for name, shape in sorted(reader.get_variable_to_shape_map().items())}
+
+
+def read(prefix: str, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+    """Reads the named tensors, or all of them. TensorFlow checks each against its checksum."""
+    with _reader(prefix) as reader:
+        wanted = sorted(reader.get_variable_to_shape_map()) if names is None else names
+        return {name: np.asarray(reader.get_tensor(name)) for name in wanted}
+
+
+def remove(prefix: str) -> None:
+    """Removes a checkpoint's files, if they are there."""
+    folder, name = os.path.split(prefix)
+    files.remove(prefix + ".index")
+    for entry in _entries(folder):
+        if entry != name and SUFFIX.sub("", entry) == name:
+            files.remove(os.path.join(folder, entry))
+
+
+def list_steps(folder: str) -> list[int]:
+    """Each N, in ascending order, for which the folder holds `model.ckpt-N`."""
+    matches = (re.fullmatch(r"model\.ckpt-(\d+)\.index", entry) for entry in _entries(folder))
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def write_state(folder: str, prefixes: Iterable[str]) -> None:
+    """Writes the file that `tf.train.latest_checkpoint` reads. The prefixes lie in `folder`, newest last."""
+    names = [os.path.basename(prefix) for prefix in prefixes]
+    lines = [f'model_checkpoint_path: "{name}"\n' for name in names[-1:]]
+    lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names]
+    files.write_text(os.path.join(folder, "checkpoint"), "".join(lines))
+
+
+def _entries(folder: str) -> list[str]:
+    return files.list_dir(folder or ".") if files.is_dir(folder or ".") else []

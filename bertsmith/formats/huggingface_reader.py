@@ -1,0 +1,189 @@
+"""Reads a transformers folder without torch."""
+
+import dataclasses
+import logging
+import os
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.formats import names
+from bertsmith.formats.assets import VOCAB_FILE, Task, TaskName, find_file
+from bertsmith.model.config import BertConfig
+from bertsmith.text.vocabulary import Casing, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+CONFIG_FILE, WEIGHTS_FILE, INDEX_FILE = "config.json", "model.safetensors", "model.safetensors.index.json"
+TOKENIZER_FILE, TOKENIZER_CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
+ADDED_TOKENS_FILE = "added_tokens.json"
+
+TASK_CLASSES: dict[TaskName, str] = {
+    "classify": "BertForSequenceClassification",
+    "tag": "BertForTokenClassification",
+    "qa": "BertForQuestionAnswering",
+}
+# From their name to ours: `gelu` is the exact form there and the tanh form here. Exports use the first match.
+ACTIVATIONS = {
+    "gelu": "gelu_erf",
+    "gelu_python": "gelu_erf",
+    "gelu_new": "gelu",
+    "gelu_pytorch_tanh": "gelu",
+    "gelu_python_tanh": "gelu",
+    "gelu_fast": "gelu",
+    "gelu_accurate": "gelu",
+    "relu": "relu",
+    "tanh": "tanh",
+    "linear": "linear",
+}
+# What transformers assumes for a key that config.json leaves out, where the original assumes otherwise.
+_DEFAULTS = {"vocab_size": 30522, "type_vocab_size": 2}
+_ONLY_VALUES = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}
+_FLOAT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
+
+
+def _read_object(folder: str, name: str) -> dict[str, Any]:
+    """A JSON file's content, which is empty if the file is not there."""
+    path = find_file(folder, name)
+    content = files.read_json(path) if path else {}
+    if not isinstance(content, dict):
+        raise BertsmithError(f"{path} must hold a JSON object. Restore the file.")
+    return content
+
+
+def read_config(folder: str, *, name: str) -> tuple[BertConfig, Task | None]:
+    theirs = _DEFAULTS | _read_object(folder, CONFIG_FILE)
+    for key, expected in _ONLY_VALUES.items():
+        if theirs.get(key) not in (None, expected):
+            raise BertsmithError(
+                f"{name} is not a plain BERT: its {CONFIG_FILE} has {key}={theirs[key]}. "
+                f"Choose a model with {key}={expected}."
+            )
+    activation = theirs.get("hidden_act", "gelu")
+    if activation not in list(ACTIVATIONS):
+        raise BertsmithError(f"{name} has hidden_act={activation}. Choose a model with gelu, relu or tanh.")
+    ours = {
+        field.name: theirs[field.name] for field in dataclasses.fields(BertConfig) if field.name in theirs
+    }
+    config = BertConfig.from_dict(ours | {"hidden_act": ACTIVATIONS[activation]})
+    config.validate(source=os.path.join(name, CONFIG_FILE))
+    return config, _read_task(theirs, name)
+
+
+def _read_task(config: dict[str, Any], name: str) -> Task | None:
+    for task, class_name in TASK_CLASSES.items():
+        if class_name in (config.get("architectures") or ()):
+            if task == "qa":
+                return Task(task)
+            labels = config.get("id2label") or {
+                str(i): f"LABEL_{i}" for i in range(config.get("num_labels", 2))
+            }
+            if set(labels) != set(map(str, range(len(labels)))):
+                raise BertsmithError(f"{name}: id2label in {CONFIG_FILE} must number the labels from 0.")
+            return Task(task, tuple(str(labels[str(index)]) for index in range(len(labels))))
+    return None
+
+
+def read_casing(folder: str) -> Casing | None:
+    settings = _read_object(folder, TOKENIZER_CONFIG_FILE)
+    if "do_lower_case" in settings:
+        return Casing(bool(settings["do_lower_case"]), settings.get("strip_accents"))
+    normalizer = _read_object(folder, TOKENIZER_FILE).get("normalizer") or {}
+    return (
+        Casing(normalizer["lowercase"], normalizer.get("strip_accents"))
+        if "lowercase" in normalizer
+        else None
+    )
+
+
+def read_vocabulary(folder: str, *, name: str) -> Vocabulary | None:
+    """From vocab.txt, or from tokenizer.json, which is all that transformers 5 saves."""
+    tokenizer, settings = _read_object(folder, TOKENIZER_FILE), _read_object(folder, TOKENIZER_CONFIG_FILE)
+    model = tokenizer.get("model", {})
+    kind = model.get("type", "WordPiece")
+    if kind != "WordPiece":
+        raise BertsmithError(f"{name} has a {kind} tokenizer. Choose a model with a WordPiece vocabulary.")
+    if settings.get("tokenize_chinese_chars") is False or "Japanese" in str(settings.get("tokenizer_class")):
+        logger.warning(f"{name} was trained with other word boundaries than BERT's, so some ids will differ.")
+    if path := find_file(folder, VOCAB_FILE):
+        tokens = dict(enumerate(Vocabulary.load(path).tokens))
+    elif "vocab" in model:
+        tokens = {index: token for token, index in model["vocab"].items()}
+    else:
+        return None
+    added = _read_object(folder, ADDED_TOKENS_FILE)
+    added |= {entry["content"]: entry["id"] for entry in tokenizer.get("added_tokens", ())}
+    if appended := {index: token for token, index in added.items() if index not in tokens}:
+        logger.warning(
+            f"{name} has added tokens, which here are ordinary pieces and match only as such: "
+            f"{names.listing(list(appended.values()))}."
+        )
+    tokens |= appended
+    # A line that vocab.txt repeated leaves a gap in tokenizer.json's ids.
+    return Vocabulary(
+        [tokens.get(index, f"[unused_id{index}]") for index in range(max(tokens, default=0) + 1)]
+    )
+
+
+def weight_files(folder: str) -> list[str]:
+    """The names of the safetensors files that the model should have."""
+    shards = _read_object(folder, INDEX_FILE).get("weight_map")
+    if find_file(folder, WEIGHTS_FILE) or not shards:
+        return [WEIGHTS_FILE]
+    return sorted({os.path.basename(shard) for shard in shards.values()})
+
+
+def refuse_pickle(name: str) -> BertsmithError:
+    return BertsmithError(
+        f"{name} has no safetensors weights. A file such as pytorch_model.bin is a pickle, which can run any "
+        "code, so bertsmith does not open it. If you trust the model, load it in transformers, call "
+        "save_pretrained, and give that folder."
+    )
+
+
+def read_weights(folder: str, *, name: str) -> dict[str, np.ndarray]:
+    """Float32 weights under the original's names."""
+    file_names = weight_files(folder)
+    if file_names == [WEIGHTS_FILE] and not find_file(folder, WEIGHTS_FILE):
+        raise refuse_pickle(name)
+    weights = {}
+    for file_name in file_names:
+        for theirs, value in _read_safetensors(os.path.join(folder, file_name)).items():
+            ours = names.from_transformers(theirs)
+            weights[ours] = value.T if ours.endswith("/kernel") and "/decoder/" not in ours else value
+    # The masked-LM output layer is tied to these two. A file may hold either name of each, or both.
+    for tied, copy in ((names.WORD_EMBEDDINGS, "kernel"), (names.MASKED_LM_BIAS, "bias")):
+        decoder = weights.pop(f"cls/predictions/decoder/{copy}", None)
+        if decoder is not None and not np.array_equal(weights.setdefault(tied, decoder), decoder):
+            raise BertsmithError(
+                f"{name} is not a plain BERT: its masked-LM output layer is not tied to {tied}. "
+                "Choose a model with tie_word_embeddings=true."
+            )
+    return weights
+
+
+def _read_safetensors(path: str) -> dict[str, np.ndarray]:
+    with files.open_binary(path) as file:
+        try:
+            tensors = safetensors.deserialize(file.read())
+        except safetensors.SafetensorError as error:
+            raise BertsmithError(
+                f"{path} is damaged ({error}). Download it again; in a git clone, run `git lfs pull`."
+            ) from None
+    weights = {}
+    for name, tensor in sorted(tensors):
+        if tensor["dtype"] == "BF16":  # The upper half of a float32.
+            value = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+        elif tensor["dtype"] in _FLOAT_TYPES:
+            value = np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]]).astype(
+                np.float32, copy=False
+            )
+        elif name.endswith("_ids"):  # Buffers such as position_ids, which older versions saved.
+            continue
+        else:
+            raise BertsmithError(f"{path}: {name} has type {tensor['dtype']}. Choose an unquantised model.")
+        weights[name] = value.reshape(tensor["shape"])
+    return weights

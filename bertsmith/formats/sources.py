@@ -1,0 +1,212 @@
+"""Finds a model by whatever the user calls it: a checkpoint, a run's folder, an export or a hub name."""
+
+import dataclasses
+import difflib
+import functools
+import logging
+import os
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.formats import checkpoint, hub, huggingface_reader, names
+from bertsmith.formats.assets import NOTES_FILE, VOCAB_FILE, Assets, find_file, guess_casing
+from bertsmith.model.config import BertConfig
+from bertsmith.text.vocabulary import Casing, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+SAVED_MODEL_FILE = "saved_model.pb"
+_SMALL_HUB_FILES = (
+    huggingface_reader.CONFIG_FILE,
+    huggingface_reader.INDEX_FILE,
+    huggingface_reader.TOKENIZER_FILE,
+    huggingface_reader.TOKENIZER_CONFIG_FILE,
+    huggingface_reader.ADDED_TOKENS_FILE,
+    VOCAB_FILE,
+    NOTES_FILE,
+)
+# Given one of these, the user means the model that it belongs to.
+_MODEL_FILE = re.compile(
+    r"checkpoint|saved_model\.pb|(bert_)?config\.json|model(-\d+-of-\d+)?\.safetensors.*"
+)
+
+Weights = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A model that has been found, under the prefix, folder or hub name `name`.
+
+    `read_weights()` reads its weights, by the original's names and without optimizer state.
+    """
+
+    name: str
+    assets: Assets
+    read_weights: Callable[[], Weights]
+
+
+def open_model(
+    name: str,
+    *,
+    bert_config_file: str | None = None,
+    vocab_file: str | None = None,
+    do_lower_case: bool | None = None,
+    strip_accents: bool | None = None,
+) -> Source:
+    """Finds a model and reads all that is known of it but the weights. The arguments override its own files."""
+    source = _find_model(os.path.expanduser(name), bert_config_file)
+    vocabulary, casing = source.assets.vocabulary, source.assets.casing
+    if vocab_file:
+        vocabulary, casing_of_file = find_vocabulary(vocab_file)
+        casing = casing or casing_of_file
+    if do_lower_case is not None and (casing is None or casing.do_lower_case != do_lower_case):
+        if casing is not None:
+            logger.warning(
+                f"{name} expects do_lower_case={casing.do_lower_case}. Using {do_lower_case}, as asked."
+            )
+        casing = Casing(do_lower_case)
+    if strip_accents is not None:
+        if casing is None:
+            raise BertsmithError(f"{name} does not say how it cases text. Give --do_lower_case as well.")
+        casing = Casing(casing.do_lower_case, strip_accents)
+    assets = dataclasses.replace(source.assets, vocabulary=vocabulary, casing=casing)
+    return dataclasses.replace(source, assets=assets)
+
+
+def find_vocabulary(name: str) -> tuple[Vocabulary, Casing | None]:
+    """The vocabulary in a file, or that of a model, with the casing if it is recorded. Reads no weights."""
+    name = os.path.expanduser(name)
+    vocabulary: Vocabulary | None
+    if files.is_dir(name):
+        folder = _companions_folder(name)
+    elif files.exists(checkpoint.SUFFIX.sub("", name) + ".index"):
+        folder = _companions_folder(os.path.dirname(name))
+    elif files.exists(name):
+        return Vocabulary.load(name), _recorded_casing(os.path.dirname(name))
+    else:
+        folder = _download_small_files(name)
+    if (vocabulary := huggingface_reader.read_vocabulary(folder, name=name)) is None:
+        raise BertsmithError(f"{name} has no {VOCAB_FILE}. Give a BERT model, or the vocabulary file itself.")
+    return vocabulary, _model_casing(folder, vocabulary)
+
+
+def _recorded_casing(folder: str) -> Casing | None:
+    return huggingface_reader.read_casing(folder) or Assets.load_notes(folder).casing
+
+
+def _model_casing(folder: str, vocabulary: Vocabulary | None) -> Casing | None:
+    """Some models on the hub, BERT-Tiny among them, have no tokenizer settings and are meant to need none."""
+    casing = _recorded_casing(folder)
+    if casing is None and vocabulary is not None and find_file(folder, huggingface_reader.CONFIG_FILE):
+        return guess_casing(vocabulary)
+    return casing
+
+
+def _companions_folder(folder: str) -> str:
+    """Where the assets of a checkpoint in `folder` lie. A run's `best` checkpoint shares the run's."""
+    folder = folder.rstrip("/") or folder
+    full_path = folder if files.is_remote(folder) else os.path.abspath(folder)
+    if os.path.basename(full_path) == "best" and not find_file(folder, NOTES_FILE):
+        return folder if find_file(folder, VOCAB_FILE) else os.path.dirname(full_path)
+    return folder
+
+
+def _download_small_files(name: str) -> str:
+    if hub.is_name(name):
+        return hub.download(name, _SMALL_HUB_FILES)
+    folder, base_name = os.path.split(name.rstrip("/"))
+    entries = files.list_dir(folder or ".") if files.is_dir(folder or ".") else []
+    candidates = {checkpoint.SUFFIX.sub("", entry) for entry in entries} - {base_name}
+    close = difflib.get_close_matches(base_name, sorted(candidates), n=1)
+    hint = f"Did you mean {os.path.join(folder, close[0])}?" if close else "Check the path."
+    raise BertsmithError(f"There is no file or folder {name}. {hint}")
+
+
+def _find_model(name: str, config_file: str | None) -> Source:
+    prefix = checkpoint.SUFFIX.sub("", name)
+    if files.exists(prefix + ".index"):
+        return _open_checkpoint(prefix, config_file)
+    if files.is_dir(name):
+        return _open_folder(name, config_file)
+    if files.exists(prefix + ".data-00000-of-00001"):
+        raise BertsmithError(f"{prefix}.index is missing. Copy it beside the checkpoint's .data file.")
+    if not files.exists(name):
+        return _open_huggingface(_download_small_files(name), config_file, hub_name=name)
+    folder, base_name = os.path.split(name)
+    if _MODEL_FILE.fullmatch(base_name):
+        return _open_folder(folder or ".", config_file)
+    if name.endswith((".bin", ".pt", ".pth", ".pkl")):
+        raise huggingface_reader.refuse_pickle(name)
+    raise BertsmithError(
+        f"{name} is not a model. Give a checkpoint, a model's unpacked folder or a hub name."
+    )
+
+
+def _open_folder(folder: str, config_file: str | None) -> Source:
+    entries = files.list_dir(folder)
+    if steps := checkpoint.list_steps(folder):
+        return _open_checkpoint(os.path.join(folder, f"model.ckpt-{steps[-1]}"), config_file)
+    if huggingface_reader.WEIGHTS_FILE in entries or huggingface_reader.INDEX_FILE in entries:
+        return _open_huggingface(folder, config_file)
+    prefixes = [os.path.join(folder, e.removesuffix(".index")) for e in entries if e.endswith(".index")]
+    if len(prefixes) > 1:
+        raise BertsmithError(f"{folder} holds several checkpoints. Give one: {names.listing(prefixes)}.")
+    if prefixes:
+        return _open_checkpoint(prefixes[0], config_file)
+    if SAVED_MODEL_FILE in entries:
+        assets = Assets.load(folder, config_file=config_file)
+        return Source(folder, assets, functools.partial(_read_saved_model, folder))
+    if any(entry.startswith("pytorch_model") for entry in entries):
+        raise huggingface_reader.refuse_pickle(folder)
+    raise BertsmithError(
+        f"{folder} holds no model: no checkpoint (*.index), model.safetensors or {SAVED_MODEL_FILE}. "
+        "Check the path, or wait for the run's first checkpoint."
+    )
+
+
+def _open_checkpoint(prefix: str, config_file: str | None) -> Source:
+    def read_weights() -> Weights:
+        wanted = [name for name in checkpoint.shapes(prefix) if not checkpoint.is_optimizer_state(name)]
+        return checkpoint.read(prefix, wanted)
+
+    assets = Assets.load(_companions_folder(os.path.dirname(prefix)), config_file=config_file)
+    return Source(prefix, assets, read_weights)
+
+
+def _read_saved_model(folder: str) -> Weights:
+    """Our SavedModel keeps its variables in a dict `weights`. TensorFlow writes a `/` in a key as `.S`."""
+    prefix = os.path.join(folder, "variables", "variables")
+    matches = (
+        re.fullmatch(r"weights/(.*)/\.ATTRIBUTES/VARIABLE_VALUE", key) for key in checkpoint.shapes(prefix)
+    )
+    keys = {match[0]: match[1].replace(".S", "/") for match in matches if match}
+    if not keys:
+        raise BertsmithError(f"{folder} is a SavedModel that bertsmith did not write. Give a checkpoint.")
+    return {keys[key]: value for key, value in checkpoint.read(prefix, keys).items()}
+
+
+def _open_huggingface(folder: str, config_file: str | None, *, hub_name: str | None = None) -> Source:
+    name = hub_name or folder
+
+    def read_weights() -> Weights:
+        wanted = huggingface_reader.weight_files(folder)
+        if hub_name and not all(find_file(folder, file_name) for file_name in wanted):
+            logger.info(f"Downloading the weights of {hub_name}.")
+            hub.download(hub_name, wanted, beside=folder)
+        return huggingface_reader.read_weights(folder, name=name)
+
+    notes = Assets.load_notes(folder)
+    config, task = None, None
+    if find_file(folder, huggingface_reader.CONFIG_FILE):
+        config, task = huggingface_reader.read_config(folder, name=name)
+    if config_file:
+        config = BertConfig.from_json_file(config_file)
+    if task and notes.task and task.name == notes.task.name:
+        task = dataclasses.replace(task, settings=notes.task.settings)
+    vocabulary = huggingface_reader.read_vocabulary(folder, name=name)
+    assets = Assets(config, vocabulary, _model_casing(folder, vocabulary), task, notes.facts)
+    return Source(name, assets, read_weights)

@@ -1,0 +1,120 @@
+"""Fits a source's weights to the model that starts from them, which may have more tokens or positions."""
+
+import logging
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from bertsmith.errors import BertsmithError
+from bertsmith.formats import names
+from bertsmith.formats.sources import Source, Weights
+from bertsmith.text.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_ROW_FOR_EACH_TOKEN = (names.WORD_EMBEDDINGS, names.MASKED_LM_BIAS)
+
+
+def fit_weights(
+    source: Source,
+    shapes: Mapping[str, tuple[int, ...]],
+    *,
+    vocabulary: Vocabulary | None = None,
+    fresh: Collection[str] = (),
+) -> Weights:
+    """The source's weights for a model with these variables and this vocabulary.
+
+    The caller initialises what is left out: the names in `fresh`, and with a warning those that the source lacks.
+    """
+    old_pieces = _old_pieces_of_new_tokens(source, vocabulary)
+    stored = source.read_weights()
+    wanted = {name: tuple(shape) for name, shape in shapes.items() if name not in fresh}
+    weights = {name: stored[name] for name in wanted if name in stored}
+    if not weights:
+        raise BertsmithError(
+            f"No weight in {source.name} has a name that this model uses. It holds {names.listing(list(stored), 3)}; "
+            f"the model needs {names.listing(list(wanted), 3)}. Start from a BERT checkpoint."
+        )
+    for name, value in weights.items():
+        shape = wanted[name]
+        has_room = value.shape[1:] == shape[1:] and value.shape[:1] <= shape[:1]
+        if name in _ROW_FOR_EACH_TOKEN and old_pieces and has_room and max(old_pieces) < shape[0]:
+            weights[name] = _grow_tokens(value, shape[0], old_pieces)
+        elif name == names.POSITION_EMBEDDINGS and has_room and value.shape != shape:
+            # Repeating the table keeps what the model knows of neighbours, except at the seams.
+            weights[name] = np.resize(value, shape)
+            logger.info(f"Extended {len(value):,} positions to {shape[0]:,} by repeating the learned ones.")
+        elif value.shape != shape:
+            raise _refuse_shape(source, name, value.shape, shape)
+    if old_pieces and names.WORD_EMBEDDINGS in weights:
+        logger.info(
+            f"Kept the embeddings of {source.name}, and started each of {len(old_pieces):,} new tokens "
+            "from the mean of its old pieces."
+        )
+    if missing := [name for name in wanted if name not in weights]:
+        logger.warning(
+            f"{source.name} lacks these weights, so they start anew: {names.listing(missing, 12)}."
+        )
+    if unused := [name for name in stored if name.startswith("bert/encoder/") and name not in shapes]:
+        logger.warning(
+            f"{source.name} has more layers than this model, which leaves out {names.listing(unused, 2)}."
+        )
+    return {name: value.astype(np.float32, copy=False) for name, value in weights.items()}
+
+
+def _refuse_shape(
+    source: Source, name: str, stored: tuple[int, ...], wanted: tuple[int, ...]
+) -> BertsmithError:
+    fix = "Use the checkpoint's own bert_config.json."
+    if name in _ROW_FOR_EACH_TOKEN and stored[1:] == wanted[1:] and stored < wanted:
+        fix += (
+            " To add tokens, keep its vocab.txt beside it, and train with a vocabulary that extends that one "
+            "(bertsmith vocab --extend)."
+        )
+    return BertsmithError(
+        f"{name} has shape {list(stored)} in {source.name} and {list(wanted)} in this model. {fix}"
+    )
+
+
+def _old_pieces_of_new_tokens(source: Source, new: Vocabulary | None) -> dict[int, list[int]]:
+    """For the id of each token that is appended, or that takes an `[unusedN]` slot, its ids in the source."""
+    old = source.assets.vocabulary
+    if old is None or new is None:
+        return {}
+    fix = f"Make the records with --vocab_file={source.name}, or extend its vocabulary (bertsmith vocab --extend)."
+    if len(new.tokens) < len(old.tokens):
+        raise BertsmithError(
+            f"The vocabulary has {len(new.tokens):,} tokens, and that of {source.name} has {len(old.tokens):,}. {fix}"
+        )
+    changed = [index for index, token in enumerate(old.tokens) if token != new.tokens[index]]
+    for index in changed:
+        if not re.fullmatch(r"\[unused\w*\]", old.tokens[index]):
+            raise BertsmithError(
+                f"Id {index} is {new.tokens[index]!r} in the vocabulary and {old.tokens[index]!r} in that of "
+                f"{source.name}, so the weights would stand for the wrong tokens. {fix}"
+            )
+    new_ids = [*changed, *range(len(old.tokens), len(new.tokens))]
+    return {index: _split(new.tokens[index], old) for index in new_ids}
+
+
+def _split(token: str, vocabulary: Vocabulary) -> list[int]:
+    """WordPiece's greedy split, which here may begin inside a word. What it cannot split is `[UNK]`."""
+    pieces, rest = [], token
+    while rest != "##" or not pieces:
+        shortest = 3 if rest.startswith("##") else 1
+        end = next((end for end in range(len(rest), shortest - 1, -1) if rest[:end] in vocabulary.ids), None)
+        if end is None:
+            return [vocabulary.unk_id]
+        pieces.append(vocabulary.ids[rest[:end]])
+        rest = "##" + rest[end:]
+    return pieces
+
+
+def _grow_tokens(table: np.ndarray, rows: int, old_pieces: dict[int, list[int]]) -> np.ndarray:
+    # Rows beyond the vocabulary only pad the table. They get the mean embedding and the lowest bias.
+    padding = table.mean(axis=0) if table.ndim == 2 else table.min()
+    grown = np.concatenate([table, np.broadcast_to(padding, (rows - len(table), *table.shape[1:]))])
+    for index, pieces in old_pieces.items():
+        grown[index] = table[pieces].mean(axis=0)
+    return grown
