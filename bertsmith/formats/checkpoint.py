@@ -1,6 +1,6 @@
 """Name-based TensorFlow checkpoints, which TensorFlow 1.15 reads too.
 
-A checkpoint is known by its prefix. It exists once `PREFIX.index` does, so that file comes last and goes first.
+A checkpoint exists once `PREFIX.index` does, so that file is written last and removed first.
 """
 
 import contextlib

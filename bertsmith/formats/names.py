@@ -1,6 +1,7 @@
 """The weights of a BERT: the original's name and shape for each, and the name that transformers gives it."""
 
 import re
+from typing import Literal
 
 from bertsmith.formats.assets import Task
 from bertsmith.model.config import BertConfig
@@ -9,6 +10,7 @@ WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
 POSITION_EMBEDDINGS = "bert/embeddings/position_embeddings"
 MASKED_LM_BIAS = "cls/predictions/output_bias"
 
+Part = Literal["encoder", "pooler", "masked-LM head", "next-sentence head", "task head"]
 Shapes = dict[str, tuple[int, ...]]
 
 _IRREGULAR_NAMES = {
@@ -34,7 +36,7 @@ def _linear_head(scope: str, outputs: int, width: int) -> Shapes:
     return {f"{scope}output_weights": (outputs, width), f"{scope}output_bias": (outputs,)}
 
 
-def parts(config: BertConfig, task: Task | None) -> dict[str, Shapes]:
+def parts(config: BertConfig, task: Task | None) -> dict[Part, Shapes]:
     """The shapes of the encoder, the pooler, and either both pretraining heads or the task's head."""
     width = config.hidden_size
     encoder: Shapes = {
@@ -51,7 +53,7 @@ def parts(config: BertConfig, task: Task | None) -> dict[str, Shapes]:
         encoder |= _dense(f"{layer}/intermediate/dense", width, config.intermediate_size)
         encoder |= _dense(f"{layer}/output/dense", config.intermediate_size, width)
         encoder |= _layer_norm(f"{layer}/output", width)
-    body = {"encoder": encoder, "pooler": _dense("bert/pooler/dense", width, width)}
+    body: dict[Part, Shapes] = {"encoder": encoder, "pooler": _dense("bert/pooler/dense", width, width)}
     if task is None:
         return body | {
             "masked-LM head": {

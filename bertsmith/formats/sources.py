@@ -57,8 +57,8 @@ def open_model(
     do_lower_case: bool | None = None,
     strip_accents: bool | None = None,
 ) -> Source:
-    """Finds a model and reads all that is known of it but the weights. The arguments override its own files."""
-    source = _find_model(os.path.expanduser(name), bert_config_file)
+    """Finds a model and reads all but its weights. The arguments override what its own files say."""
+    source = _find_model(os.path.expanduser(name), bert_config_file and os.path.expanduser(bert_config_file))
     vocabulary, casing = source.assets.vocabulary, source.assets.casing
     if vocab_file:
         vocabulary, casing_of_file = find_vocabulary(vocab_file)
@@ -178,12 +178,23 @@ def _open_checkpoint(prefix: str, config_file: str | None) -> Source:
 
 
 def _read_saved_model(folder: str) -> Weights:
-    """Our SavedModel keeps its variables in a dict `weights`. TensorFlow writes a `/` in a key as `.S`."""
-    prefix = os.path.join(folder, "variables", "variables")
-    matches = (
-        re.fullmatch(r"weights/(.*)/\.ATTRIBUTES/VARIABLE_VALUE", key) for key in checkpoint.shapes(prefix)
-    )
-    keys = {match[0]: match[1].replace(".S", "/") for match in matches if match}
+    """Follows the saved object's dict `weights` to each variable's key in the checkpoint."""
+    from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+    prefix, graph_key = os.path.join(folder, "variables", "variables"), "_CHECKPOINTABLE_OBJECT_GRAPH"
+    nodes = []
+    if graph_key in checkpoint.shapes(prefix):
+        nodes = TrackableObjectGraph.FromString(
+            checkpoint.read(prefix, [graph_key])[graph_key].tobytes()
+        ).nodes
+    keys = {
+        attribute.checkpoint_key: weight.local_name
+        for root in nodes[:1]
+        for child in root.children
+        if child.local_name == "weights"
+        for weight in nodes[child.node_id].children
+        for attribute in nodes[weight.node_id].attributes
+    }
     if not keys:
         raise BertsmithError(f"{folder} is a SavedModel that bertsmith did not write. Give a checkpoint.")
     return {keys[key]: value for key, value in checkpoint.read(prefix, keys).items()}

@@ -9,7 +9,8 @@ import numpy as np
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import names
 from bertsmith.formats.sources import Source, Weights
-from bertsmith.text.vocabulary import Vocabulary
+from bertsmith.text.tokenizer import split_pieces
+from bertsmith.text.vocabulary import UNK, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def fit_weights(
 ) -> Weights:
     """The source's weights for a model with these variables and this vocabulary.
 
-    The caller initialises what is left out: the names in `fresh`, and with a warning those that the source lacks.
+    The caller initialises what is left out: the names in `fresh` and, with a warning, those it lacks.
     """
     old_pieces = _old_pieces_of_new_tokens(source, vocabulary)
     stored = source.read_weights()
@@ -33,8 +34,9 @@ def fit_weights(
     weights = {name: stored[name] for name in wanted if name in stored}
     if not weights:
         raise BertsmithError(
-            f"No weight in {source.name} has a name that this model uses. It holds {names.listing(list(stored), 3)}; "
-            f"the model needs {names.listing(list(wanted), 3)}. Start from a BERT checkpoint."
+            f"No weight in {source.name} has a name that this model uses. It holds "
+            f"{names.listing(list(stored), 3)}; the model needs {names.listing(list(wanted), 3)}. "
+            "Start from a BERT checkpoint."
         )
     for name, value in weights.items():
         shape = wanted[name]
@@ -82,10 +84,10 @@ def _old_pieces_of_new_tokens(source: Source, new: Vocabulary | None) -> dict[in
     old = source.assets.vocabulary
     if old is None or new is None:
         return {}
-    fix = f"Make the records with --vocab_file={source.name}, or extend its vocabulary (bertsmith vocab --extend)."
-    if len(new.tokens) < len(old.tokens):
+    fix = "Use the model's own vocabulary as --vocab_file, or one made from it by `bertsmith vocab --extend`."
+    if len(new) < len(old):
         raise BertsmithError(
-            f"The vocabulary has {len(new.tokens):,} tokens, and that of {source.name} has {len(old.tokens):,}. {fix}"
+            f"The vocabulary has {len(new):,} tokens, and that of {source.name} has {len(old):,}. {fix}"
         )
     changed = [index for index, token in enumerate(old.tokens) if token != new.tokens[index]]
     for index in changed:
@@ -95,20 +97,9 @@ def _old_pieces_of_new_tokens(source: Source, new: Vocabulary | None) -> dict[in
                 f"{source.name}, so the weights would stand for the wrong tokens. {fix}"
             )
     new_ids = [*changed, *range(len(old.tokens), len(new.tokens))]
-    return {index: _split(new.tokens[index], old) for index in new_ids}
-
-
-def _split(token: str, vocabulary: Vocabulary) -> list[int]:
-    """WordPiece's greedy split, which here may begin inside a word. What it cannot split is `[UNK]`."""
-    pieces, rest = [], token
-    while rest != "##" or not pieces:
-        shortest = 3 if rest.startswith("##") else 1
-        end = next((end for end in range(len(rest), shortest - 1, -1) if rest[:end] in vocabulary.ids), None)
-        if end is None:
-            return [vocabulary.unk_id]
-        pieces.append(vocabulary.ids[rest[:end]])
-        rest = "##" + rest[end:]
-    return pieces
+    # Splitting from `##` on gives a continuation piece its continuation pieces.
+    pieces = {index: split_pieces(new.tokens[index], old.ids) or [UNK] for index in new_ids}
+    return {index: [old.ids[piece] for piece in found] for index, found in pieces.items()}
 
 
 def _grow_tokens(table: np.ndarray, rows: int, old_pieces: dict[int, list[int]]) -> np.ndarray:

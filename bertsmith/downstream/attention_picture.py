@@ -1,0 +1,124 @@
+"""Draws a grid of token-by-token heat maps, in fonts that have the tokens' characters.
+
+Lengths are in cells: one cell is one token wide.
+"""
+
+import contextlib
+import logging
+import os
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError, import_extra
+
+logger = logging.getLogger(__name__)
+
+_FORMATS = ("png", "svg", "pdf")
+_CELL_INCHES, _DOTS_PER_INCH, _FONT_POINTS = 0.18, 100, 9
+_MAX_CELLS = 700
+_TITLE_CELLS, _LEGEND_CELLS, _MIN_WIDTH_CELLS = 2, 4.5, 26
+
+
+def format_of(output_file: str) -> str:
+    """The picture's format. Refuses now what would keep it from being drawn later."""
+    import_extra("matplotlib", extra="plot", purpose="Drawing attention")
+    extension = os.path.splitext(output_file)[1][1:].lower()
+    if extension not in _FORMATS:
+        raise BertsmithError(f"--output_file is {output_file}. End it with .png, .svg or .pdf.")
+    return extension
+
+
+def draw(
+    panels: Sequence[Sequence[tuple[str, np.ndarray]]],
+    tokens: list[str],
+    output_file: str,
+    font_file: str | None,
+) -> None:
+    """`panels` holds rows of (title, probabilities [tokens, tokens])."""
+    picture_format = format_of(output_file)
+    from matplotlib.colors import PowerNorm
+    from matplotlib.figure import Figure
+
+    families, labels = _fonts_and_labels(tokens, font_file)
+    size, margin = len(tokens), 1 + max(map(_label_cells, labels))
+    step_x, step_y = max(margin + size + 1, 10), _TITLE_CELLS + size + margin
+    width = max(step_x * len(panels[0]), _MIN_WIDTH_CELLS)
+    height = step_y * len(panels) + _LEGEND_CELLS
+    if max(width, height) > _MAX_CELLS:
+        raise BertsmithError(
+            f"{size} tokens in {len(panels)} by {len(panels[0])} panels make a picture of over "
+            f"{_MAX_CELLS * _CELL_INCHES * _DOTS_PER_INCH:,.0f} pixels a side. "
+            "Shorten the text, or choose fewer --layers and --heads."
+        )
+
+    # One set of axes holds every panel: 144 of them with ticks of their own take far longer to draw.
+    figure = Figure(figsize=(width * _CELL_INCHES, height * _CELL_INCHES), dpi=_DOTS_PER_INCH)
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    font = {"family": families, "size": _FONT_POINTS, "parse_math": False, "usetex": False}
+    scale = PowerNorm(0.5, 0, 1)  # A square root, or thinly spread attention would look like none.
+    for row, row_panels in enumerate(panels):
+        for column, (title, probabilities) in enumerate(row_panels):
+            left, top = column * step_x + margin, row * step_y + _TITLE_CELLS
+            edges = np.arange(size + 1)
+            mesh = axes.pcolormesh(left + edges, top + edges, probabilities, cmap="Blues", norm=scale)
+            axes.text(left + size, top - 0.4, title, ha="right", size=_FONT_POINTS, weight="bold")
+            for place, label in enumerate(labels):
+                axes.text(left - 0.3, top + place + 0.5, label, ha="right", va="center", **font)
+                rotation = 0 if len(label) == 1 else 90
+                axes.text(
+                    left + place + 0.5,
+                    top + size + 0.3,
+                    label,
+                    ha="center",
+                    va="top",
+                    rotation=rotation,
+                    **font,
+                )
+    axes.set(xlim=(0, width), ylim=(height, 0))
+    legend = figure.add_axes((2 / width, 3 / height, (_MIN_WIDTH_CELLS - 4) / width, 0.7 / height))
+    figure.colorbar(mesh, legend, orientation="horizontal", ticks=[0, 0.05, 0.25, 0.5, 1], format="%g")
+    legend.tick_params(labelsize=_FONT_POINTS)
+    legend.set_xlabel("share of a row's attention that goes to a column", size=_FONT_POINTS)
+    with files.atomic_write(os.path.expanduser(output_file)) as file:
+        figure.savefig(file, format=picture_format, dpi=_DOTS_PER_INCH)
+
+
+def _label_cells(label: str) -> float:
+    """A little over the label's width."""
+    wide = (unicodedata.east_asian_width(c) in "WF" or c in "#mwMW@%" for c in label)
+    return sum(0.72 if is_wide else 0.48 for is_wide in wide)
+
+
+def _fonts_and_labels(tokens: list[str], font_file: str | None) -> tuple[list[str], list[str]]:
+    """Font families that between them have the tokens' characters. One that none has is shown as its code."""
+    from matplotlib import font_manager, ft2font
+
+    if font_file:
+        try:
+            ft2font.FT2Font(font_file)
+        except RuntimeError:
+            raise BertsmithError(
+                f"--font_file={font_file} is not a font. Give a .ttf, .otf or .ttc file."
+            ) from None
+    paths = [*filter(None, [font_file]), str(font_manager.findfont("DejaVu Sans"))]
+    # Matplotlib's own list is cached, and misses a font that was installed since.
+    paths += sorted(font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path))
+    families, lacking = [], set("".join(tokens))
+    for path in paths:
+        with contextlib.suppress(OSError, RuntimeError):  # A font that cannot be read is passed over.
+            font = ft2font.FT2Font(path)
+            if font.scalable and (covered := {c for c in lacking if font.get_char_index(ord(c))}):
+                font_manager.fontManager.addfont(path)
+                families.append(font.family_name)
+                lacking -= covered
+        if not lacking:
+            return families, tokens
+    logger.warning(
+        f"No font on this machine has {' '.join(sorted(lacking)[:8])}, so the picture shows their code points. "
+        "For Chinese, install Noto Sans CJK (apt-get install fonts-noto-cjk), or give --font_file."
+    )
+    return families, ["".join(f"U+{ord(c):04X}" if c in lacking else c for c in token) for token in tokens]

@@ -1,0 +1,171 @@
+"""Sentences to vectors, as a stream."""
+
+import dataclasses
+import itertools
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from bertsmith import files
+from bertsmith.downstream.looking import choose, pad_batch
+from bertsmith.errors import BertsmithError
+from bertsmith.formats.loading import Model, ModelOptions, as_model
+from bertsmith.options import REQUIRED, option
+from bertsmith.progress import Progress, no_progress
+from bertsmith.text import corpus
+from bertsmith.text.tokenizer import Encoder
+
+logger = logging.getLogger(__name__)
+
+Pooling = Literal["mean", "cls", "tokens"]
+
+_PAIR_SEPARATOR = re.compile(r" \|\|\| ")
+_BATCHES_SORTED_TOGETHER = 16
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EmbedOptions(ModelOptions, corpus.CorpusOptions):
+    output_file: str = option(REQUIRED, "A .npy or .jsonl file, with one row for each line of the input.")
+    layers: str = option("-1", "Layers whose outputs are joined end to end: all, or a list such as -1,-2.")
+    pooling: Pooling = option("mean", "The mean over a line's tokens, its [CLS] vector, or every token's.")
+    max_seq_length: int = option(128, "Longer lines are cut to this many tokens.", minimum=3)
+    batch_size: int = option(32, "Lines computed at once.", minimum=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.output_file.endswith((".npy", ".jsonl")):
+            raise BertsmithError(f"--output_file is {self.output_file}. End it with .npy or .jsonl.")
+
+
+class Embedding(NamedTuple):
+    tokens: list[str]
+    values: np.ndarray  # [width], or [tokens, width] without pooling.
+
+
+def embed(model: Model | str, texts: Iterable[str], **settings: Any) -> np.ndarray:
+    """[texts, width], or [texts, longest, width] padded with zeros. The settings are `embed_stream`'s."""
+    rows = [embedding.values for embedding in embed_stream(model, texts, **settings)]
+    length = max(map(len, rows), default=0)
+    return np.array([_pad(row, length) for row in rows], np.float32)
+
+
+def embed_stream(
+    model: Model | str,
+    texts: Iterable[str],
+    *,
+    layers: str | Sequence[int] = (-1,),
+    pooling: Pooling = "mean",
+    max_seq_length: int = 128,
+    batch_size: int = 32,
+) -> Iterator[Embedding]:
+    """One embedding for each text, in order, holding only a few batches at a time. `A ||| B` is a pair."""
+    import tensorflow as tf
+
+    from bertsmith.formats.network import IDS_SIGNATURE, Network
+
+    if isinstance(texts, str) or pooling not in get_args(Pooling):
+        raise BertsmithError(f"Give a list of texts, and one pooling of {', '.join(get_args(Pooling))}.")
+    model = as_model(model)
+    chosen = choose(layers, model.config.num_hidden_layers, flag="--layers")
+    max_seq_length = min(max_seq_length, model.config.max_position_embeddings)
+    vocabulary, encoder, network = model.vocabulary, Encoder(model.vocabulary, model.casing), Network(model)
+
+    @tf.function(input_signature=IDS_SIGNATURE, autograph=False)
+    def compute(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> tf.Tensor:
+        outputs = network.encode(input_ids, input_mask, segment_ids).get_all_encoder_layers()
+        hidden = tf.concat([outputs[index] for index in chosen], -1)  # [batch, length, width]
+        if pooling == "mean":
+            weights = tf.cast(input_mask, tf.float32)[..., None]
+            return tf.reduce_sum(hidden * weights, 1) / tf.reduce_sum(weights, 1)
+        return hidden[:, 0] if pooling == "cls" else hidden
+
+    remaining, cut = iter(texts), 0
+    while window := list(itertools.islice(remaining, batch_size * _BATCHES_SORTED_TOGETHER)):
+        examples = [[encoder.encode(part) for part in _PAIR_SEPARATOR.split(text, 1)] for text in window]
+        cut += sum(_truncate(segments, max_seq_length) for segments in examples)
+        # Texts of like length share a batch, so that little is spent on padding.
+        order, done = np.argsort([sum(map(len, segments)) for segments in examples], kind="stable"), {}
+        for start in range(0, len(order), batch_size):
+            batch = order[start : start + batch_size]
+            inputs = pad_batch(vocabulary, [examples[index] for index in batch])
+            for index, ids, mask, values in zip(batch, *inputs[:2], compute(*inputs).numpy(), strict=True):
+                tokens = [vocabulary.tokens[token_id] for token_id in ids[: mask.sum()]]
+                done[index] = Embedding(tokens, values[: len(tokens)] if pooling == "tokens" else values)
+        yield from (done[index] for index in range(len(window)))
+    if cut:
+        logger.warning(
+            f"Texts cut to {max_seq_length} tokens: {cut:,}. "
+            f"--max_seq_length can be up to {model.config.max_position_embeddings} for this model."
+        )
+
+
+def _truncate(segments: list[list[int]], max_length: int) -> bool:
+    """Shortens the longer segment until both fit, as the original does. Says whether any was cut."""
+    excess = sum(map(len, segments)) + len(segments) + 1 - max_length
+    for _ in range(excess):
+        max(reversed(segments), key=len).pop()
+    return excess > 0
+
+
+def _pad(values: np.ndarray, length: int) -> np.ndarray:
+    return values if values.ndim == 1 else np.pad(values, ((0, length - len(values)), (0, 0)))
+
+
+def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> int:
+    """Writes a row for each line, blank ones included, so that rows and lines match. Returns how many."""
+    paths, output_file = corpus.find_files(options.input_file), os.path.expanduser(options.output_file)
+    if os.path.realpath(output_file) in map(os.path.realpath, paths):
+        raise BertsmithError(f"--output_file={output_file} is also an input. Choose another name.")
+
+    def read_lines() -> Iterator[str]:
+        for path in paths:
+            batches = corpus.read_lines(
+                path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes
+            )
+            yield from itertools.chain.from_iterable(batches)
+
+    # A first pass finds bad bytes before the long work does. A pipe cannot be read twice.
+    can_reread = all(files.is_remote(path) or os.path.isfile(path) for path in paths)
+    total = sum(1 for _ in read_lines()) if can_reread else None
+    model, count = options.load_model(), 0
+    length = min(options.max_seq_length, model.config.max_position_embeddings)
+    embeddings = embed_stream(
+        model,
+        read_lines(),
+        layers=options.layers,
+        pooling=options.pooling,
+        max_seq_length=length,
+        batch_size=options.batch_size,
+    )
+    is_npy = output_file.endswith(".npy")
+    with files.atomic_write(output_file) as file:
+        for count, embedding in enumerate(embeddings, 1):
+            if is_npy:
+                row = _pad(embedding.values, length)
+                if count == 1:
+                    _write_npy_header(file, (total or 0, *row.shape))
+                file.write(row.astype("<f4", copy=False).tobytes())
+            else:
+                file.write(_json_line(count, embedding, with_tokens=options.pooling == "tokens"))
+            progress("lines", count, total)
+        if not count:
+            raise BertsmithError(f"{options.input_file} is empty. Give a file with one sentence a line.")
+        if is_npy and count != total:  # NumPy pads the header so that the first dimension can grow in place.
+            file.seek(0)
+            _write_npy_header(file, (count, *row.shape))
+    return count
+
+
+def _write_npy_header(file: BinaryIO, shape: tuple[int, ...]) -> None:
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+
+
+def _json_line(line: int, embedding: Embedding, *, with_tokens: bool) -> bytes:
+    values = embedding.values.astype(np.float64).round(6).tolist()
+    fields = {"tokens": embedding.tokens, "embeddings": values} if with_tokens else {"embedding": values}
+    return (json.dumps({"line": line, **fields}, ensure_ascii=False) + "\n").encode()

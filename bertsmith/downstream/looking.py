@@ -1,0 +1,63 @@
+"""What fill-mask, embed and attention share: text to a model's inputs, and choices of layers or heads."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from bertsmith.errors import BertsmithError
+from bertsmith.formats.loading import Model, ModelOptions
+from bertsmith.options import REQUIRED, option
+from bertsmith.text.tokenizer import Encoder
+from bertsmith.text.vocabulary import MASK, Vocabulary
+
+Segments = Sequence[Sequence[int]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TextOptions(ModelOptions):
+    text: str = option(REQUIRED, "One text. It may also stand without the flag's name.", positional=True)
+    text_pair: str | None = option(None, "A second text, read as segment B.")
+
+
+def encode_with_masks(model: Model, text: str, text_pair: str | None) -> list[list[int]]:
+    """The ids of one or two texts, in which `[MASK]` is the special token. Nothing is cut off."""
+    encoder, segments = Encoder(model.vocabulary, model.casing), []
+    for segment in (text,) if text_pair is None else (text, text_pair):
+        masked = ([model.vocabulary.mask_id, *encoder.encode(part)] for part in segment.split(MASK))
+        segments.append([token_id for part in masked for token_id in part][1:])
+    length, limit = sum(map(len, segments)) + len(segments) + 1, model.config.max_position_embeddings
+    if length > limit:
+        raise BertsmithError(
+            f"The text has {length:,} tokens, and {model.name} reads up to {limit}. Shorten it."
+        )
+    return segments
+
+
+def pad_batch(vocabulary: Vocabulary, examples: Sequence[Segments]) -> np.ndarray:
+    """`input_ids`, `input_mask` and `segment_ids` of [CLS] A [SEP] B [SEP], as one array [3, batch, length]."""
+    length = max(1 + sum(len(segment) + 1 for segment in segments) for segments in examples)
+    inputs = np.zeros((3, len(examples), length), np.int32)
+    inputs[0] = vocabulary.pad_id
+    for row, segments in enumerate(examples):
+        ids = [vocabulary.cls_id, *(i for segment in segments for i in (*segment, vocabulary.sep_id))]
+        inputs[0, row, : len(ids)] = ids
+        inputs[1, row, : len(ids)] = 1
+        inputs[2, row, len(segments[0]) + 2 : len(ids)] = 1
+    return inputs
+
+
+def choose(choice: str | Sequence[int], count: int, *, flag: str) -> list[int]:
+    """Indices from 0 for "all", a comma list or a list. Negative ones count from the end."""
+    if choice == "all":
+        return list(range(count))
+    try:
+        indices = [range(count)[int(i)] for i in (choice.split(",") if isinstance(choice, str) else choice)]
+    except (ValueError, IndexError):
+        indices = []
+    if not indices:
+        raise BertsmithError(
+            f"{flag} is {choice}, but the model has {count}. Give all, or a comma list of numbers "
+            f"from 0 to {count - 1}; -1 is the last."
+        )
+    return indices

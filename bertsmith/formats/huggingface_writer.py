@@ -1,0 +1,151 @@
+"""Writes a transformers folder without torch: weights, config, tokenizer and model card."""
+
+import dataclasses
+import os
+import re
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from bertsmith import files
+from bertsmith.formats import huggingface_reader as layout
+from bertsmith.formats import names
+from bertsmith.formats.loading import Model
+from bertsmith.text.tokenizer import MAX_WORD_CHARACTERS
+from bertsmith.text.vocabulary import CLS, CONTINUATION, MASK, SEP, UNK
+
+MODEL_CARD_FILE = "README.md"
+_PIPELINES = {"classify": "text-classification", "tag": "token-classification", "qa": "question-answering"}
+
+
+def architecture(model: Model) -> str:
+    """The class that has this model's parts."""
+    if model.task is not None:
+        return layout.TASK_CLASSES[model.task.name]
+    if not model.missing_parts:
+        return "BertForPreTraining"
+    return "BertForMaskedLM" if model.has("masked-LM head") else "BertModel"
+
+
+def write(model: Model, folder: str) -> None:
+    tensors = {
+        names.to_transformers(name): np.ascontiguousarray(value.T if name.endswith("/kernel") else value)
+        for name, value in model.weights.items()
+    }
+    with files.atomic_write(os.path.join(folder, layout.WEIGHTS_FILE)) as file:
+        file.write(safetensors.numpy.save(tensors, metadata={"format": "pt"}))
+    files.write_json(os.path.join(folder, layout.CONFIG_FILE), _config(model))
+    files.write_json(os.path.join(folder, layout.TOKENIZER_CONFIG_FILE), _tokenizer_config(model))
+    files.write_json(os.path.join(folder, layout.TOKENIZER_FILE), _tokenizer(model))
+    files.write_text(os.path.join(folder, MODEL_CARD_FILE), _model_card(model))
+    dataclasses.replace(model.assets, config=None).save(folder)
+
+
+def _config(model: Model) -> dict[str, Any]:
+    activation = next(
+        theirs for theirs, ours in layout.ACTIVATIONS.items() if ours == model.config.hidden_act
+    )
+    config = {
+        "architectures": [architecture(model)],
+        "model_type": "bert",
+        **dataclasses.asdict(model.config),
+        "hidden_act": activation,
+        "pad_token_id": model.vocabulary.pad_id,
+    }
+    if model.task is not None and model.task.name != "qa":
+        config["id2label"] = dict(enumerate(model.task.labels))
+        config["label2id"] = {label: index for index, label in enumerate(model.task.labels)}
+    return config
+
+
+def _special_tokens(model: Model) -> dict[str, str]:
+    pad = model.vocabulary.tokens[model.vocabulary.pad_id]
+    return {"pad_token": pad, "unk_token": UNK, "cls_token": CLS, "sep_token": SEP, "mask_token": MASK}
+
+
+def _tokenizer_config(model: Model) -> dict[str, Any]:
+    settings = model.task.settings if model.task else {}
+    return {
+        "tokenizer_class": "BertTokenizer",
+        **dataclasses.asdict(model.casing),
+        "tokenize_chinese_chars": True,
+        "model_max_length": settings.get("max_seq_length", model.config.max_position_embeddings),
+        "truncation_side": "left" if settings.get("truncation") == "tail" else "right",
+        **_special_tokens(model),
+    }
+
+
+def _tokenizer(model: Model) -> dict[str, Any]:
+    """The one file that the `tokenizers` library, and servers built on it, read."""
+    ids = model.vocabulary.ids
+    matching = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    specials = sorted(set(_special_tokens(model).values()), key=ids.__getitem__)
+    return {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": [
+            {"id": ids[token], "content": token, "special": True, **matching} for token in specials
+        ],
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": True,
+            "strip_accents": model.casing.strip_accents,
+            "lowercase": model.casing.do_lower_case,
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {"type": "BertProcessing", "sep": [SEP, ids[SEP]], "cls": [CLS, ids[CLS]]},
+        "decoder": {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": True},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": UNK,
+            "continuing_subword_prefix": CONTINUATION,
+            "max_input_chars_per_word": MAX_WORD_CHARACTERS,
+            "vocab": ids,
+        },
+    }
+
+
+def _model_card(model: Model) -> str:
+    config, class_name = model.config, architecture(model)
+    facts = {
+        "layers": config.num_hidden_layers,
+        "hidden size": config.hidden_size,
+        "attention heads": config.num_attention_heads,
+        "parameters": f"{sum(value.size for value in model.weights.values()):,}",
+        "vocabulary": f"{len(model.vocabulary):,} pieces",
+        "lower-cased": model.casing.do_lower_case,
+        "longest sequence": config.max_position_embeddings,
+    }
+    if model.task is not None and model.task.labels:
+        facts["labels"] = ", ".join(model.task.labels)
+    rows = "".join(
+        f"| {_as_text(name)} | {_as_text(value)} |\n" for name, value in (facts | model.facts).items()
+    )
+    pipeline = _PIPELINES[model.task.name] if model.task else "fill-mask"
+    return f"""---
+library_name: transformers
+pipeline_tag: {"feature-extraction" if class_name == "BertModel" else pipeline}
+tags: [bert, bertsmith]
+---
+
+# A BERT exported by bertsmith
+
+```python
+from transformers import AutoTokenizer, {class_name}
+
+tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
+model = {class_name}.from_pretrained("path/to/this/folder")
+```
+
+| fact | value |
+| --- | --- |
+{rows}"""
+
+
+def _as_text(value: object) -> str:
+    """A table cell that Markdown shows as it is. An underscore inside a word needs no escape."""
+    text = " ".join((f"{value:.6g}" if isinstance(value, float) else str(value)).split())
+    return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", text)
