@@ -39,6 +39,10 @@ class Masker:
         wanted = np.rint(np.asarray(lengths) * self._masked_lm_prob)
         return np.clip(wanted, 1, self._max_predictions).astype(np.int32)
 
+    def word_starts(self, input_ids: np.ndarray) -> np.ndarray:
+        """True except at `##` pieces."""
+        return self._starts_word.take(input_ids)
+
     def __call__(
         self,
         input_ids: np.ndarray,
@@ -55,7 +59,7 @@ class Masker:
         maskable &= (input_ids != self._vocabulary.cls_id) & (input_ids != self._vocabulary.sep_id)
         budget = self.budget(lengths)
         if self._whole_words:
-            starts = self._starts_word.take(input_ids) if word_starts is None else word_starts != 0
+            starts = self.word_starts(input_ids) if word_starts is None else word_starts != 0
             maskable = self._choose_words(maskable, starts, budget, rng)
 
         drawn = _shuffled_positions(maskable, self._max_predictions, rng)  # [n, P]

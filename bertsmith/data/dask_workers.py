@@ -1,0 +1,97 @@
+"""Runs the same tasks on the workers of a Dask cluster."""
+
+import concurrent.futures as futures
+import contextlib
+import functools
+import logging
+import socket
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from bertsmith import files
+from bertsmith.data import tasks
+from bertsmith.data.workers import Runner, WorkerError, run_through
+from bertsmith.errors import import_extra
+
+logger = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 10
+_AGAIN = "Run the same command again to continue."
+
+
+@contextlib.contextmanager
+def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner]:
+    """`scheduler` is an address or a scheduler file. Every worker must see `shared_paths`."""
+    distributed = import_extra("distributed", extra="cluster", purpose="--dask_scheduler")
+    address = _address(scheduler)
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise WorkerError(
+            f"--dask_scheduler: cannot connect to {address} ({error}). Check the address, that the "
+            "scheduler is running, and that both ends have the same TLS settings."
+        ) from None
+
+    check = functools.partial(_check_worker, tasks.versions(), shared_paths)
+    last_threads = None
+
+    def window() -> int:
+        nonlocal last_threads
+        if client.status != "running":
+            raise ConnectionError("the connection closed")
+        threads = sum(client.nthreads().values())
+        if threads != last_threads:
+            logger.info(f"Dask has {threads} worker threads." if threads else "Waiting for Dask workers.")
+        last_threads = threads
+        return 4 * threads + 64
+
+    try:
+        client.run(check)
+        submit = functools.partial(client.get_executor(pure=False).submit, _run_task, check)
+        yield lambda planned: run_through(submit, planned, window)
+    except distributed.KilledWorker:
+        raise WorkerError(f"One task killed several Dask workers in turn. Give each 1 GB. {_AGAIN}") from None
+    except ImportError as error:
+        raise WorkerError(f"The Dask cluster lacks a package ({error}). Install bertsmith there.") from None
+    except (futures.CancelledError, distributed.comm.CommClosedError, ConnectionError) as error:
+        raise WorkerError(f"Lost the Dask scheduler at {address} ({error}). {_AGAIN}") from None
+    finally:
+        client.close()
+
+
+def _address(scheduler: str) -> str:
+    if ":" in scheduler and not files.exists(scheduler):
+        return scheduler
+    content = files.read_json(scheduler) if files.exists(scheduler) else None
+    if not isinstance(content, dict) or "address" not in content:
+        raise WorkerError(
+            f"--dask_scheduler={scheduler} is neither an address, such as tcp://node7:8786, "
+            "nor a file written by `dask scheduler --scheduler-file`."
+        )
+    return content["address"]
+
+
+def _check_worker(versions: dict[str, str], shared_paths: Sequence[str]) -> None:
+    if tasks.versions() != versions:
+        raise WorkerError(
+            f"The Dask worker on {socket.gethostname()} has {tasks.versions()}, but this process has "
+            f"{versions}, so their records would differ. Start both from one environment."
+        )
+    for path in shared_paths:
+        if not files.exists(path):
+            raise _cannot_see(path)
+
+
+def _run_task(check: Any, task: tasks.Task) -> tasks.Facts:
+    check()  # Again, for workers that join later.
+    try:
+        return task()
+    except FileNotFoundError as error:
+        raise _cannot_see(error.filename) from None
+
+
+def _cannot_see(path: str) -> WorkerError:
+    return WorkerError(
+        f"The Dask worker on {socket.gethostname()} cannot see {path}. Put the input, the output and "
+        "--scratch_dir on a file system that every worker has at the same path."
+    )

@@ -1,0 +1,186 @@
+"""`create_data`: a corpus in, masked and shuffled TFRecords out.
+
+Tokenize, pair, mask and join are stages of independent tasks that hand files on through a scratch folder.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterable, Iterator
+
+from bertsmith import files
+from bertsmith.cpus import usable_cpus
+from bertsmith.data import advice, chinese_words, pairing, publishing, shuffling, token_stream, tokenizing
+from bertsmith.data.dask_workers import dask_workers
+from bertsmith.data.manifest import Manifest, Shard, shard_paths
+from bertsmith.data.options import CreateDataOptions
+from bertsmith.data.tasks import Facts, Job, Task, versions
+from bertsmith.data.workers import Runner, local_workers
+from bertsmith.data.workspace import absolute, open_job
+from bertsmith.errors import BertsmithError
+from bertsmith.progress import Progress, no_progress
+from bertsmith.text.corpus import find_files
+from bertsmith.text.vocabulary import Casing, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+# In bytes of text times passes, where tokenizing counts as a few passes: a fifth of a second's work.
+_WORK_WORTH_A_PROCESS, _PASSES_AS_COSTLY_AS_TOKENIZING = 1 << 23, 3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Summary:
+    shards: tuple[Shard, ...]
+    documents: int
+    sentences: int
+    tokens: int
+    unknown_share: float
+    records: int
+    mean_length: float
+    mean_predictions: float
+    random_next_share: float
+    truncated_share: float  # Of the tokens that a pass goes over, those that no record keeps.
+
+
+def create_data(
+    options: CreateDataOptions,
+    vocabulary: Vocabulary,
+    casing: Casing | None = None,
+    progress: Progress = no_progress,
+) -> Summary:
+    """`casing` is the one that came with the vocabulary; the options' own, where given, win over it."""
+    casing, paths = options.choose_casing(casing), find_files(options.input_file)
+    publishing.check_outputs(
+        [(output, shard_paths(output, options.num_shards)) for output in options.outputs],
+        [*paths, options.vocab_file],
+    )
+    advice.on_inputs(options, paths)
+    advice.on_options(options)
+    method = chinese_words.choose_method(options, paths)
+    if method != "characters":
+        logger.info(f"Masking whole Chinese words, found by {method}.")
+    settled = dataclasses.replace(options, chinese_words=method, **vars(casing))
+    inputs = [(absolute(path), files.size(path)) for path in paths]
+
+    with (
+        open_job(settled, vocabulary, casing, [path for path, _ in inputs]) as job,
+        _workers(job, inputs) as run,
+    ):
+        stages = _Stages(job, run, progress)
+        counts = stages.tokenize(inputs)
+        advice.on_corpus(options, counts)
+        advice.on_vocabulary(vocabulary, casing, counts["unknown"] / counts["tokens"], stages.unknown_words)
+        if (options.chinese_words, method) == ("auto", "characters"):
+            advice.on_chinese(counts)
+        runs = stages.pair(counts["tokens"])
+        counts.update(_total(runs))
+        advice.on_records(options, counts)
+        shards, counts["predictions"] = stages.write([run["records"] for run in runs])
+        manifest = Manifest(
+            shards=(),
+            options=settled.recipe(),
+            vocabulary=vocabulary,
+            casing=casing,
+            has_word_starts=method != "characters",
+            versions=versions(),
+        )
+        publishing.publish(
+            job, {name: dataclasses.replace(manifest, shards=own) for name, own in shards.items()}
+        )
+
+    return Summary(
+        shards=tuple(shard for own in shards.values() for shard in own),
+        documents=counts["documents"],
+        sentences=counts["sentences"],
+        tokens=counts["tokens"],
+        unknown_share=counts["unknown"] / counts["tokens"],
+        records=counts["records"],
+        mean_length=counts["record_tokens"] / counts["records"],
+        mean_predictions=counts["predictions"] / counts["records"],
+        random_next_share=counts["random_next"] / counts["records"],
+        truncated_share=counts["truncated_tokens"] / counts["offered_tokens"],
+    )
+
+
+def _workers(job: Job, inputs: list[tuple[str, int]]) -> contextlib.AbstractContextManager[Runner]:
+    options = job.options
+    if options.dask_scheduler:
+        staging = [publishing.staging_folder(job, absolute(output)) for output in options.outputs]
+        mounted = [path for path in (str(job.scratch), *staging, inputs[0][0]) if not files.is_remote(path)]
+        return dask_workers(options.dask_scheduler, mounted)
+    if "ram://" in options.input_file + options.output_file:  # No other process can see those files.
+        return local_workers(1)
+    work = sum(size for _, size in inputs) * (options.dupe_factor + _PASSES_AS_COSTLY_AS_TOKENIZING)
+    return local_workers(min(options.num_workers or usable_cpus(), 1 + work // _WORK_WORTH_A_PROCESS))
+
+
+def _total(facts: Iterable[Facts]) -> collections.Counter[str]:
+    total: collections.Counter[str] = collections.Counter()
+    for each in facts:
+        total.update(each)
+    return total
+
+
+class _Stages:
+    def __init__(self, job: Job, run: Runner, progress: Progress) -> None:
+        self._job, self._run, self._progress = job, run, progress
+        self.unknown_words: collections.Counter[str] = collections.Counter()
+
+    def _each(self, stage: str, tasks: Iterable[Task], total: int) -> Iterator[tuple[int, Facts]]:
+        self._progress(stage, 0, total)
+        for done, result in enumerate(self._run(tasks), 1):
+            yield result
+            self._progress(stage, done, total)
+
+    def _all(self, stage: str, tasks: list[Task]) -> list[Facts]:
+        return [facts for _, facts in sorted(self._each(stage, tasks, len(tasks)))]
+
+    def tokenize(self, inputs: list[tuple[str, int]]) -> collections.Counter[str]:
+        pieces = self._all("tokenize", tokenizing.plan(self._job, inputs))
+        self.unknown_words = _total([piece.pop("unknown_words") for piece in pieces])
+        counts = _total(pieces)
+        counts["documents"] = token_stream.write_index(self._job.scratch, [p["tokens"] for p in pieces])
+        return counts
+
+    def pair(self, tokens: int) -> list[Facts]:
+        return self._all("pair", pairing.plan(self._job, tokens))
+
+    def write(self, run_sizes: list[int]) -> tuple[dict[str, tuple[Shard, ...]], int]:
+        """Masks and joins. Returns each output's shards, still staged, and their number of predictions."""
+        job, options, records = self._job, self._job.options, sum(run_sizes)
+        targets = [(name, path) for name in options.outputs for path in shard_paths(name, options.num_shards)]
+        if records < len(targets):
+            raise BertsmithError(
+                f"The corpus gives {records:,} records, too few for {len(targets):,} files. "
+                "Lower --num_shards, name fewer outputs, or raise --dupe_factor."
+            )
+        joined = {
+            index: facts
+            for index, (name, path) in enumerate(targets)
+            if (facts := publishing.already_joined(job, index, name, path))
+        }
+        each = shuffling.buckets_a_shard(job, records, len(targets))
+        parts = {i: range(i * each, (i + 1) * each) for i in range(len(targets)) if i not in joined}
+
+        buckets = (
+            task
+            for task in shuffling.plan(job, run_sizes, each * len(targets))
+            if task.index // each in parts
+        )
+        masked = dict(self._each("mask", buckets, each * len(parts)))
+        joins = []
+        for index, own in parts.items():
+            (name, path), counts = targets[index], dict(_total(masked[part] for part in own))
+            joins.append(Task(job, publishing.join, index, (absolute(name), path, own, counts)))
+        for index, facts in self._each("join", joins, len(joins)):
+            joined[index] = facts
+            for part in parts[index]:
+                (job.scratch / shuffling.part_name(part)).unlink()
+
+        compression = "GZIP" if options.compression == "gzip" else ""
+        shards: dict[str, tuple[Shard, ...]] = dict.fromkeys(options.outputs, ())
+        for index, (name, path) in enumerate(targets):
+            facts = joined[index]
+            shards[name] += (Shard(path, facts["records"], facts["size"], facts["sha256"], compression),)
+        return shards, sum(facts["predictions"] for facts in joined.values())

@@ -1,0 +1,104 @@
+"""Joins parts into shards under hidden names, and then puts the whole set in place of the old one."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+
+from bertsmith import files
+from bertsmith.data import tfrecord
+from bertsmith.data.manifest import SUFFIX, Manifest, output_of
+from bertsmith.data.shuffling import part_name
+from bertsmith.data.tasks import Facts, Job, Outputs, Task, read_blocks
+from bertsmith.errors import BertsmithError
+
+
+def hidden_beside(output: str, purpose: str) -> str:
+    folder, name = os.path.split(output)
+    return os.path.join(folder, f".{name}.{purpose}")
+
+
+def staging_folder(job: Job, output: str) -> str:
+    """On the output's own file system, from where a rename is atomic."""
+    return os.path.join(hidden_beside(output, "staging"), job.scratch.name)
+
+
+def _staged(job: Job, output: str, shard_path: str) -> str:
+    return os.path.join(staging_folder(job, output), os.path.basename(shard_path))
+
+
+def join(
+    job: Job, outputs: Outputs, index: int, output: str, path: str, parts: range, counts: Facts
+) -> Facts:
+    digest, size = hashlib.sha256(), 0
+    with files.atomic_write(_staged(job, output, path)) as file:
+        for part in parts:
+            for block in read_blocks(job.scratch / part_name(part)):
+                digest.update(block)
+                size += file.write(block)
+    return counts | {"size": size, "sha256": digest.hexdigest()}
+
+
+def already_joined(job: Job, index: int, output: str, path: str) -> Facts | None:
+    """The facts of a shard that an interrupted run staged, or had even renamed into place."""
+    task, staged = Task(job, join, index), _staged(job, output, path)
+    if facts := task.finished():
+        with contextlib.suppress(FileNotFoundError):
+            if tfrecord.file_sha256(staged if files.exists(staged) else path) == facts["sha256"]:
+                return facts
+        task.forget()
+    return None
+
+
+def publish(job: Job, manifests: Mapping[str, Manifest]) -> None:
+    """Takes each output's manifest. Stopped at any point, it can be called again.
+
+    Every manifest says "renaming" before the first shard moves and until the last has.
+    """
+    new = {shard.path for manifest in manifests.values() for shard in manifest.shards}
+    obsolete = {output: tuple(sorted(_old_shards(output) - new)) for output in manifests}
+    for output, manifest in manifests.items():
+        dataclasses.replace(manifest, is_complete=False, obsolete=obsolete[output]).save(output + SUFFIX)
+    for output, manifest in manifests.items():
+        for shard in manifest.shards:
+            if files.exists(staged := _staged(job, output, shard.path)):
+                files.rename(staged, shard.path)
+        for path in obsolete[output]:
+            files.remove(path)
+    for output, manifest in manifests.items():
+        manifest.save(output + SUFFIX)
+
+
+def _old_shards(output: str) -> set[str]:
+    if not files.exists(output + SUFFIX):
+        return set()
+    old = Manifest.load(output + SUFFIX)
+    paths = [*(shard.path for shard in old.shards), *old.obsolete]
+    # A manifest that was copied from another output lists shards that are not ours to remove.
+    return {path for path in paths if output in (path, output_of(path))}
+
+
+def check_outputs(shards: Iterable[tuple[str, list[str]]], inputs: Iterable[str]) -> None:
+    """Refuses, before any work, what `publish` would fail on or destroy. Takes each output's shard paths."""
+    sources, seen = set(map(_identity, inputs)), set()
+    for output, paths in shards:
+        for path in sorted({*paths, output + SUFFIX, *_old_shards(output)}):
+            is_special = not files.is_remote(path) and os.path.exists(path) and not os.path.isfile(path)
+            if is_special or files.is_dir(path) or output.endswith("/"):
+                raise BertsmithError(
+                    f"--output_file: {path} is a folder or a device. Name a file, such as train.tfrecord."
+                )
+            if (identity := _identity(path)) in sources:
+                raise BertsmithError(f"--output_file: {path} is also an input. Choose another name.")
+            if identity in seen:
+                raise BertsmithError(f"--output_file names {path} twice. Give each output its own name.")
+            seen.add(identity)
+
+
+def _identity(path: str) -> object:
+    """The same for all paths to one file."""
+    with contextlib.suppress(OSError):
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+    return path if files.is_remote(path) else os.path.realpath(path)

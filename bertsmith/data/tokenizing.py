@@ -1,0 +1,107 @@
+"""The first stage: ranges of text files become pieces of the token stream."""
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bertsmith.data import chinese_words, token_stream
+from bertsmith.data.tasks import Facts, Job, Outputs, Task
+from bertsmith.text import corpus
+from bertsmith.text.characters import is_chinese
+from bertsmith.text.tokenizer import Encoder
+
+_LEAST_TASK_BYTES, _MOST_TASK_BYTES, _TASKS_WANTED = 1 << 20, 1 << 25, 256
+_BYTES_AS_COSTLY_AS_OPENING = 4096
+_LINES_SEARCHED_FOR_UNKNOWNS = 50
+
+
+class _Range(NamedTuple):
+    path: str
+    start: int
+    stop: int | None  # None in the range that ends the file
+
+
+def plan(job: Job, inputs: Sequence[tuple[str, int]]) -> list[Task]:
+    """Cuts large files and groups small ones, given each file's path and size."""
+    total = sum(size for _, size in inputs)
+    task_bytes = min(max(total // _TASKS_WANTED, _LEAST_TASK_BYTES), _MOST_TASK_BYTES)
+    groups: list[list[_Range]] = []
+    room = 0
+    for path, size in inputs:
+        is_cut = size > task_bytes and corpus.can_split(path, job.options.input_encoding)
+        starts = list(range(0, size, task_bytes)) if is_cut else [0]
+        for start, stop in zip(starts, [*starts[1:], None], strict=True):
+            if room <= 0:
+                groups.append([])
+                room = task_bytes
+            groups[-1].append(_Range(path, start, stop))
+            room -= (stop or size) - start + _BYTES_AS_COSTLY_AS_OPENING
+    return [Task(job, tokenize, index, (ranges,)) for index, ranges in enumerate(groups)]
+
+
+def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Facts:
+    encoder = _encoder(job)
+    counts: collections.Counter[str] = collections.Counter(tokens=0)
+    unknown_words: collections.Counter[str] = collections.Counter()
+    with (
+        outputs.create(token_stream.tokens_name(index)) as write_tokens,
+        outputs.create(token_stream.breaks_name(index)) as write_breaks,
+    ):
+        for lines in _batches(job, ranges):
+            ids, lengths, continuing = chinese_words.encode_lines(encoder, lines, job.options.chinese_words)
+            starts = np.cumsum(lengths) - lengths
+            tokens = ids.astype(np.uint32) << np.uint32(token_stream.FLAG_BITS)
+            tokens[starts[lengths > 0]] |= token_stream.STARTS_SENTENCE
+            tokens[continuing] |= token_stream.CONTINUES_WORD
+            write_tokens(tokens.tobytes())
+            # A line of zero-width characters has no tokens either, but is not blank.
+            blank = [line for line in np.flatnonzero(lengths == 0).tolist() if not lines[line].strip()]
+            write_breaks((starts[blank] + counts["tokens"]).tobytes())
+
+            unknown = np.flatnonzero(ids == encoder.vocabulary.unk_id)
+            if len(unknown) > len(ids) / 1000 and unknown_words.total() < 1000:
+                holders = np.unique(np.searchsorted(starts, unknown, "right") - 1)
+                for line in holders[:: -(-len(holders) // _LINES_SEARCHED_FOR_UNKNOWNS)]:
+                    unknown_words.update(_unknown_words(encoder, lines[line][:1000]))
+            counts.update(tokens=len(ids), sentences=int(np.count_nonzero(lengths)), unknown=len(unknown))
+            if job.options.masks_words:
+                counts.update(chinese=int(np.count_nonzero(_is_chinese(job).take(ids))))
+    return {**counts, "unknown_words": dict(unknown_words.most_common(20))}
+
+
+@functools.lru_cache(maxsize=1)
+def _encoder(job: Job) -> Encoder:
+    """One a process, so that its cache of words stays warm from task to task."""
+    return Encoder(job.vocabulary, job.casing)
+
+
+@functools.lru_cache(maxsize=1)
+def _is_chinese(job: Job) -> np.ndarray:
+    return np.array([len(token) == 1 and is_chinese(token) for token in job.vocabulary.tokens])
+
+
+def _batches(job: Job, ranges: list[_Range]) -> Iterator[list[str]]:
+    """Batches of lines, with a blank one for each file's end. Small files share a batch."""
+    options, batch, characters = job.options, [], 0
+    for path, start, stop in ranges:
+        for lines in corpus.read_lines(
+            path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes, start=start, stop=stop
+        ):
+            batch += lines
+            characters += sum(map(len, lines)) + len(lines)
+            if characters > 1 << 18:
+                yield batch
+                batch, characters = [], 0
+        if stop is None:
+            batch.append("")
+    if batch:
+        yield batch
+
+
+def _unknown_words(encoder: Encoder, text: str) -> Iterator[str]:
+    for token_id, (start, end) in zip(*encoder.encode_with_spans(text), strict=True):
+        if token_id == encoder.vocabulary.unk_id:
+            yield text[start:end][:30]

@@ -1,0 +1,98 @@
+"""The locks, the scratch folder and the staging folders of one job, from its start to their removal."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bertsmith import files
+from bertsmith.data.options import CreateDataOptions
+from bertsmith.data.publishing import hidden_beside, staging_folder
+from bertsmith.data.tasks import Job, versions
+from bertsmith.data.workers import WorkerError
+from bertsmith.errors import BertsmithError
+from bertsmith.text.vocabulary import Casing, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+def absolute(path: str) -> str:
+    """Dask's workers have working directories of their own."""
+    return path if files.is_remote(path) else os.path.join(os.getcwd(), path)
+
+
+@contextlib.contextmanager
+def open_job(
+    options: CreateDataOptions, vocabulary: Vocabulary, casing: Casing, inputs: Sequence[str]
+) -> Iterator[Job]:
+    """Keeps what an interrupted run of the same job finished, and clears away that of any other."""
+    outputs = [absolute(output) for output in options.outputs]
+    identity = [
+        versions(),
+        options.recipe(),
+        vars(casing),
+        vocabulary.sha256,
+        list(map(os.path.normpath, outputs)),
+    ]
+    key = _digest([identity, [(os.path.normpath(path), *_size_and_time(path)) for path in inputs]])
+    job = Job(options, casing, _scratch_root(options, outputs[0]) / key)
+    folders = [str(job.scratch), *(staging_folder(job, output) for output in outputs)]
+
+    with contextlib.ExitStack() as locks:
+        for output in outputs:
+            refusal = f"Another job is writing {output}. Wait for it to end, or choose another --output_file."
+            locks.enter_context(files.exclusive(hidden_beside(output, "lock"), refusal=refusal))
+        if job.scratch.exists():
+            logger.info(f"Continuing from the work in {job.scratch.parent}.")
+        for folder in folders:
+            _prepare(folder)
+        job.save_vocabulary(vocabulary)
+        try:
+            yield job
+        except BertsmithError as error:
+            # Bad input has to change, and then none of this work would be of use.
+            if not isinstance(error, WorkerError) or not any(job.scratch.glob("*.receipt")):
+                _remove(folders)
+            raise
+        _remove(folders)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def _size_and_time(path: str) -> tuple[int, int]:
+    if files.is_remote(path):
+        import tensorflow as tf
+
+        return files.size(path), tf.io.gfile.stat(path).mtime_nsec
+    status = os.stat(path)
+    # Unlike the time of modification, `cp -p` and `rsync` cannot set this one back.
+    return status.st_size, status.st_ctime_ns
+
+
+def _scratch_root(options: CreateDataOptions, output: str) -> Path:
+    if not options.scratch_dir and not files.is_remote(output):
+        return Path(hidden_beside(output, "scratch"))
+    folder = os.path.expanduser(options.scratch_dir or tempfile.gettempdir())
+    if files.is_remote(folder):
+        raise BertsmithError(f"--scratch_dir={folder} is not a mounted folder. Give a local or shared one.")
+    return Path(absolute(folder), f".bertsmith-{_digest(os.path.normpath(output))}.scratch")
+
+
+def _prepare(folder: str) -> None:
+    root, key = os.path.split(folder)
+    files.make_dirs(folder)
+    stale = [os.path.join(root, name) for name in files.list_dir(root) if name != key]
+    stale += [os.path.join(folder, name) for name in files.list_dir(folder) if name.endswith(".partial")]
+    for path in stale:
+        files.remove(path)
+
+
+def _remove(folders: list[str]) -> None:
+    for folder in folders:
+        files.remove(os.path.dirname(folder))
