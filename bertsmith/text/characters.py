@@ -70,3 +70,8 @@ def split_words(text: str, casing: Casing) -> list[str]:
         text = unicodedata.normalize("NFD", text).translate(_DROP_ACCENTS)
     # Punctuation comes last, because stripping can make some: "≠" becomes "=".
     return text.translate(_ISOLATE_PUNCTUATION).split()
+
+
+def normalize_between_digits(character: str, casing: Casing) -> str:
+    """What a character becomes inside a word, with a space on each side if it stands alone."""
+    return " ".join(split_words(f"0{character}0", casing))[1:-1]

@@ -6,6 +6,8 @@ import contextlib
 import dataclasses
 import gzip
 import io
+import itertools
+import logging
 import lzma
 import os
 import re
@@ -17,6 +19,8 @@ from typing import Any, BinaryIO, Literal
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.options import REQUIRED, Options, option
+
+logger = logging.getLogger(__name__)
 
 STANDARD_INPUT = "-"
 MAX_LINE_CHARACTERS = 16_000_000
@@ -41,7 +45,9 @@ _ENCODINGS_WITH_A_MARK = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "u
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CorpusOptions(Options):
     input_file: str = option(
-        REQUIRED, "Text files, plain or in gzip, bzip2 or xz: a comma list of files, globs and folders."
+        REQUIRED,
+        "Text files, plain or in gzip, bzip2 or xz: a comma list of files, globs and folders. "
+        "- reads standard input.",
     )
     input_encoding: str = option("utf-8", "The encoding of files without a byte order mark, such as gbk.")
     on_bad_bytes: Literal["error", "replace"] = option(
@@ -70,6 +76,24 @@ def _files_under(path: str) -> list[str]:
         return [path]
     names = [name for name in files.list_dir(path) if not name.startswith(".")]
     return [file for name in names for file in _files_under(os.path.join(path, name))]
+
+
+def check_outputs(outputs: dict[str, str], *, inputs: list[str]) -> None:
+    """Refuses outputs, given by flag, that would replace an input, each other or anything but a file."""
+    taken = {os.path.realpath(os.path.expanduser(path)): "an input" for path in inputs}
+    for flag, path in outputs.items():
+        real = os.path.realpath(os.path.expanduser(path))
+        if (
+            path == STANDARD_INPUT
+            or path.endswith("/")
+            or (os.path.exists(real) and not os.path.isfile(real))
+        ):
+            raise BertsmithError(f"{flag}: {path} is not a file. Give the name of a file to write.")
+        if real in taken:
+            raise BertsmithError(
+                f"{flag}: {path} is also {taken[real]}, and would be lost. Choose another path."
+            )
+        taken[real] = flag
 
 
 def can_split(path: str, encoding: str = "utf-8") -> bool:
@@ -109,7 +133,11 @@ def read_lines(
                 start, stop = _line_start(file, start), None if stop is None else _line_start(file, stop)
                 file.seek(start)
             blocks = _blocks(file, None if stop is None else stop - start)
-            yield from _decode(blocks, encoding, on_bad_bytes, drop_mark=start == 0)
+            first = next(blocks, b"")
+            if not encoding.startswith("utf") and _is_plainly_utf8(first):
+                logger.info(f"{name_of(path)} is UTF-8, not {encoding}, and is read as such.")
+                encoding = "utf-8"
+            yield from _decode(itertools.chain([first], blocks), encoding, on_bad_bytes, drop_mark=start == 0)
         except _BadLine as bad:
             line = bad.line + (_count_lines(file, start) if start else 0)
             raise BertsmithError(f"{name_of(path)}, line {line}: {bad.problem}") from None
@@ -149,6 +177,15 @@ def _codec_name(encoding: str) -> str:
 def _encoding_of(head: bytes, encoding: str) -> str:
     marked = (name for name in _ENCODINGS_WITH_A_MARK if head.startswith("\ufeff".encode(name)))
     return next(marked, None) or _codec_name(encoding)
+
+
+def _is_plainly_utf8(block: bytes) -> bool:
+    """Folders mix encodings. Text in another one is valid UTF-8 by chance for a character or two at most."""
+    try:
+        text = codecs.getincrementaldecoder("utf-8")().decode(block)
+    except UnicodeDecodeError:
+        return False
+    return len(text) - len(text.encode("ascii", "ignore")) >= 10
 
 
 def _refuse_binary(name: str, head: bytes, encoding: str) -> None:

@@ -14,8 +14,7 @@ import tensorflow as tf
 import tensorflow_text
 
 from bertsmith.text import characters
-from bertsmith.text.tokenizer import MAX_WORD_CHARACTERS
-from bertsmith.text.vocabulary import CONTINUATION, UNK, Casing, Vocabulary
+from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, UNK, Casing, Vocabulary
 
 _KERNEL_MAX_PIECE_BYTES = 255
 
@@ -81,8 +80,7 @@ def _replacements(casing: Casing) -> list[tuple[int, str]]:
     changed = []
     for character in _assigned_characters():
         if not (characters.is_chinese(character) and unicodedata.is_normalized("NFD", character)):
-            # Between two digits, so that the spaces it brings are kept.
-            replacement = " ".join(characters.split_words(f"0{character}0", casing))[1:-1]
+            replacement = characters.normalize_between_digits(character, casing)
             if replacement != character:
                 changed.append((ord(character), replacement))
     return changed

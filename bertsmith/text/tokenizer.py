@@ -1,8 +1,9 @@
 """Text to WordPiece ids: the interface of google-research/bert, and a bulk `Encoder` with the same ids."""
 
 import collections
+import functools
+import itertools
 import re
-import struct
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -10,17 +11,15 @@ import numpy as np
 
 from bertsmith.errors import BertsmithError
 from bertsmith.text import characters
-from bertsmith.text.vocabulary import CONTINUATION, UNK, Casing, Vocabulary, read_tokens
-
-MAX_WORD_CHARACTERS = 200
+from bertsmith.text.array_tokenizer import BLOCK_CHARACTERS, ArrayTokenizer
+from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, UNK, Casing, Vocabulary, read_tokens
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
-# Ids never depend on text beyond a space or a Chinese character, nor, in printable ASCII, beyond a symbol.
+# Ids never depend on text beyond a space or a Chinese character.
 _CHUNKS = re.compile(f"[{characters.CHINESE}]|[^ {characters.CHINESE}]+")
-_ASCII_WORDS = re.compile(r"[A-Za-z0-9]+|.")
-_MAX_CACHED_CHUNKS, _MAX_CACHED_CHARACTERS = 400_000, 32
+_MAX_CACHED_CHUNKS, _MAX_CACHED_CHARACTERS = 200_000, 32
 
 
 def split_pieces(word: str, vocab: Container[str], max_characters: int = MAX_WORD_CHARACTERS) -> list[str]:
@@ -57,56 +56,65 @@ class _Cache(dict[str, Value]):
 
 
 class Encoder:
-    """Gives `FullTokenizer`'s ids many times faster, by remembering the text between two spaces."""
+    """Gives `FullTokenizer`'s ids many times faster: for many lines with arrays, for one with a cache."""
 
     def __init__(self, vocabulary: Vocabulary, casing: Casing) -> None:
         self.vocabulary, self.casing = vocabulary, casing
-        self._packed_ids = _Cache(self._pack_ids).__getitem__
-        self._located_ids = _Cache(self._locate_ids).__getitem__
+        self._cached_ids, self._cached_spans = _Cache(self._ids_of), _Cache(self._locate_ids)
+        self._normal_forms = _Cache(lambda character: "".join(characters.split_words(character, casing)))
 
     def __reduce__(self) -> tuple[type["Encoder"], tuple[Vocabulary, Casing]]:
         return Encoder, (self.vocabulary, self.casing)
 
+    @functools.cached_property
+    def _arrays(self) -> ArrayTokenizer:
+        return ArrayTokenizer(self.vocabulary, self.casing)
+
     def encode(self, text: str) -> list[int]:
-        return memoryview(b"".join(map(self._packed_ids, text.split(" ")))).cast("i").tolist()
+        return list(itertools.chain.from_iterable(map(self._cached_ids.__getitem__, _CHUNKS.findall(text))))
 
     def encode_lines(self, lines: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The int32 ids of all lines, end to end, and how many each line has."""
-        join, packed_ids = b"".join, self._packed_ids
-        packed = [join(map(packed_ids, line.split(" "))) for line in lines]
-        lengths = np.fromiter(map(len, packed), np.int64, len(packed)) // 4
-        return np.frombuffer(bytearray().join(packed), np.int32), lengths
+        sizes = np.fromiter(map(len, lines), np.int64, len(lines)) + 1
+        offsets = np.concatenate([[0], np.cumsum(sizes)])
+        blocks, start = [(np.zeros(0, np.int32), sizes[:0])], 0
+        while start < len(lines):
+            stop = int(np.searchsorted(offsets, offsets[start] + BLOCK_CHARACTERS, "right")) - 1
+            if stop > start:
+                blocks.append(self._encode_block(lines[start:stop], sizes[start:stop]))
+            else:  # One line that is longer than a block.
+                line_ids = self.encode(lines[start])
+                blocks.append((np.array(line_ids, np.int32), np.array([len(line_ids)])))
+            start = max(stop, start + 1)
+        ids, lengths = zip(*blocks, strict=True)
+        return np.concatenate(ids), np.concatenate(lengths)
 
     def encode_with_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """The ids, and each one's [start, end) in `text`. Pieces of one character share its span."""
         ids, spans = [], []
         for chunk in _CHUNKS.finditer(text):
             offset = chunk.start()
-            for piece_id, start, end in self._located_ids(chunk[0]):
+            for piece_id, start, end in self._cached_spans[chunk[0]]:
                 ids.append(piece_id)
                 spans.append((offset + start, offset + end))
         return ids, spans
 
-    def _pack_ids(self, chunk: str) -> bytes:
-        """The ids of text without a space, as the bytes of an int32 array."""
-        if chunk.isascii() and chunk.isalnum():
-            words = [chunk.lower() if self.casing.do_lower_case else chunk]
-        else:
-            parts = (_ASCII_WORDS if chunk.isascii() and chunk.isprintable() else _CHUNKS).findall(chunk)
-            if len(parts) > 1:
-                return b"".join(map(self._packed_ids, parts))
-            words = characters.split_words(chunk, self.casing)
-        known = self.vocabulary.ids
-        ids = [known[piece] for word in words for piece in split_pieces(word, known) or [UNK]]
-        return struct.pack(f"{len(ids)}i", *ids)
+    def _encode_block(self, lines: Sequence[str], sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ids, lengths, left_out = self._arrays.encode(lines, sizes)
+        if len(left_out):
+            encoded = [self.encode(lines[index]) for index in left_out]
+            places = np.repeat(np.cumsum(lengths)[left_out], list(map(len, encoded)))
+            ids = np.insert(ids, places, list(itertools.chain.from_iterable(encoded)))
+            lengths[left_out] = list(map(len, encoded))
+        return ids, lengths
+
+    def _ids_of(self, chunk: str) -> tuple[int, ...]:
+        known, words = self.vocabulary.ids, characters.split_words(chunk, self.casing)
+        return tuple([known[piece] for word in words for piece in split_pieces(word, known) or [UNK]])
 
     def _locate_ids(self, chunk: str) -> list[tuple[int, int, int]]:
         # Context can change which characters a character is normalised to, but never how many.
-        origins = [
-            index
-            for index, character in enumerate(chunk)
-            for _ in "".join(characters.split_words(character, self.casing))
-        ]
+        origins = [index for index, character in enumerate(chunk) for _ in self._normal_forms[character]]
         known, located, position = self.vocabulary.ids, [], 0
         for word in characters.split_words(chunk, self.casing):
             for piece in split_pieces(word, known) or [UNK]:

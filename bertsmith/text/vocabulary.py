@@ -10,6 +10,7 @@ from bertsmith.errors import BertsmithError
 
 PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 CONTINUATION = "##"
+MAX_WORD_CHARACTERS = 200  # A longer word is [UNK].
 
 _FORMAT = "A vocab.txt has one token a line and nothing else."
 _MAX_FILE_BYTES = 64 << 20

@@ -1,0 +1,110 @@
+"""Times the tokenizers, `prepare` and `vocab`, beside their peers.
+
+python -m benchmarks.text tokenize VOCAB_FILE TEXT_FILE
+python -m benchmarks.text prepare RAW_FILE COPIES
+python -m benchmarks.text vocab TRAINING_FILES HELDOUT_FILES VOCAB_SIZE
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bertsmith.text import corpus
+from bertsmith.tokenization import Casing, Encoder, FullTokenizer, Vocabulary
+from tests.peers.environments import run_peer
+
+ORIGINAL_TOKENIZER = """
+import sys, time
+from absl import flags
+from bert import tokenization
+flags.FLAGS(["benchmark"])
+tokenizer, began = tokenization.FullTokenizer(sys.argv[1]), time.perf_counter()
+for line in open(sys.argv[2], encoding="utf-8"):
+    tokenizer.convert_tokens_to_ids(tokenizer.tokenize(line))
+print(time.perf_counter() - began)
+"""
+HUGGING_FACE_TRAINER = """
+import sys, tokenizers
+folder, size, *paths = sys.argv[1:]
+tokenizer = tokenizers.BertWordPieceTokenizer()
+tokenizer.train(paths, vocab_size=int(size), show_progress=False)
+tokenizer.save_model(folder)
+"""
+
+
+def seconds_of(work) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def run_command(command: str, **flags) -> tuple[float, float]:
+    """Seconds for the whole process, and the peak megabytes of it or its largest worker."""
+    began, words = time.perf_counter(), [f"--{name}={value}" for name, value in flags.items()]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "bertsmith", command, *words], stdout=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - began, usage.ru_maxrss / 1000
+
+
+def tokenize(vocab_file: str, text_file: str) -> None:
+    from bertsmith.text.graph_tokenizer import GraphTokenizer
+
+    vocabulary, batches = Vocabulary.load(vocab_file), list(corpus.read_lines(text_file))
+    lines = [line for batch in batches for line in batch]
+    full, encoder = FullTokenizer(vocab_file), Encoder(vocabulary, Casing())
+    graph = GraphTokenizer(vocabulary, Casing())
+    original = float(
+        run_peer("original", "-c", ORIGINAL_TOKENIZER, *map(os.path.abspath, (vocab_file, text_file)))
+    )
+    seconds = {
+        "the original": original,
+        "FullTokenizer": seconds_of(lambda: [full.convert_tokens_to_ids(full.tokenize(x)) for x in lines]),
+        "Encoder.encode_lines": seconds_of(lambda: list(map(encoder.encode_lines, batches))),
+        "Encoder.encode": seconds_of(lambda: sum(map(len, map(encoder.encode, lines)))),
+        "GraphTokenizer": seconds_of(lambda: list(map(graph.tokenize, batches))),
+    }
+    for name, taken in seconds.items():
+        print(f"{name:22}{os.path.getsize(text_file) / 1e6 / taken:7.1f} MB/s{original / taken:7.1f}x")
+
+
+def prepare(raw_file: str, copies: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for count in (int(copies) // 10, int(copies)):
+            seconds, peak = run_command(
+                "prepare", input_file=",".join([raw_file] * count), output_file=f"{folder}/out"
+            )
+            megabytes = count * os.path.getsize(raw_file) / 1e6
+            print(f"{megabytes:7.0f} MB{megabytes / seconds:7.1f} MB/s{peak:7.0f} MB at the peak")
+
+
+def vocab(training_files: str, heldout_files: str, vocab_size: str) -> None:
+    heldout = [batch for path in corpus.find_files(heldout_files) for batch in corpus.read_lines(path)]
+    paths = [os.path.abspath(path) for path in corpus.find_files(training_files)]
+    with tempfile.TemporaryDirectory() as folder:
+
+        def report(name: str, seconds: float) -> int:
+            encoder = Encoder(Vocabulary.load(str(Path(folder, "vocab.txt"))), Casing())
+            tokens = sum(len(encoder.encode_lines(batch)[0]) for batch in heldout)
+            print(f"{name:14}{seconds:6.1f} s{tokens:11,} held-out tokens", end="")
+            return tokens
+
+        theirs = report(
+            "Hugging Face",
+            seconds_of(
+                lambda: run_peer("transformers", "-c", HUGGING_FACE_TRAINER, folder, vocab_size, *paths)
+            ),
+        )
+        print()
+        for method in ("frequency", "likelihood", "character"):
+            flags = {"input_file": training_files, "output_dir": folder, "vocab_size": vocab_size}
+            print(f"{report(method, run_command('vocab', method=method, **flags)[0]) / theirs:7.3f}x")
+
+
+if __name__ == "__main__":
+    {"tokenize": tokenize, "prepare": prepare, "vocab": vocab}[sys.argv[1]](*sys.argv[2:])

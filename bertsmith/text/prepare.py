@@ -1,0 +1,209 @@
+"""Raw text to a corpus: one sentence a line, and a blank line between documents."""
+
+import bz2
+import contextlib
+import dataclasses
+import functools
+import gzip
+import hashlib
+import itertools
+import logging
+import lzma
+import os
+import sqlite3
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.options import REQUIRED, option
+from bertsmith.progress import Progress, no_progress
+from bertsmith.text import corpus
+from bertsmith.text.documents import DocumentOptions, DocumentReader
+from bertsmith.text.sentences import split_sentences
+
+logger = logging.getLogger(__name__)
+
+_DEFAULT_HELDOUT_FRACTION = 0.01
+_LOOKAHEAD_CHARACTERS = 4_000_000
+_COMPRESSORS: dict[str, Any] = {
+    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
+    ".bz2": functools.partial(bz2.open, mode="wb"),
+    ".xz": functools.partial(lzma.open, mode="wb"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PrepareOptions(DocumentOptions):
+    output_file: str = option(REQUIRED, "The corpus to write. A name in .gz, .bz2 or .xz is compressed.")
+    language: str = option(
+        "en", "The code of the language whose abbreviations to know. en suits Chinese too."
+    )
+    deduplicate: bool = option(False, "Drop documents that repeat an earlier one, but for case and spacing.")
+    heldout_file: str | None = option(None, "Where to set whole documents aside for evaluation.")
+    heldout_fraction: float | None = option(
+        None, f"The share of documents to set aside; {_DEFAULT_HELDOUT_FRACTION} if not given."
+    )
+    random_seed: int = option(12345, "Decides, along with their text, which documents are set aside.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.heldout_fraction is not None:
+            if not 0 < self.heldout_fraction < 1:
+                raise BertsmithError(
+                    f"--heldout_fraction is {self.heldout_fraction}, but must be between 0 and 1, like 0.05."
+                )
+            if not self.heldout_file:
+                raise BertsmithError("--heldout_fraction needs --heldout_file, to put those documents in.")
+
+
+@dataclasses.dataclass
+class Tally:
+    documents: int = 0
+    sentences: int = 0
+    bytes: int = 0
+
+
+@dataclasses.dataclass
+class PrepareReport:
+    input_files: int
+    training: Tally = dataclasses.field(default_factory=Tally)
+    heldout: Tally = dataclasses.field(default_factory=Tally)
+    repeated_documents: int = 0
+    empty_records: int = 0
+    skipped_lines: int = 0
+    replaced_characters: int = 0
+
+
+class _HashedPart(NamedTuple):
+    paragraphs: list[str]
+    starts_document: bool
+    digest: bytes  # Of the document from its start to the end of this part.
+
+    @property
+    def rank(self) -> float:
+        """Uniform in [0, 1], and the same for all copies of a document, so they land on the same side."""
+        return int.from_bytes(self.digest[:8], "big") / 2**64
+
+
+def prepare(options: PrepareOptions, progress: Progress = no_progress) -> PrepareReport:
+    paths = corpus.find_files(options.input_file)
+    outputs = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
+    corpus.check_outputs({flag: path for flag, path in outputs.items() if path}, inputs=paths)
+    report, reader = PrepareReport(len(paths)), DocumentReader(options)
+    parts = _hashed_parts(reader, paths, options.random_seed, progress)
+    with contextlib.ExitStack() as stack:
+        training = heldout = _Output(stack, options.output_file, report.training)
+        heldout_rank = -1.0
+        if options.heldout_file:
+            heldout = _Output(stack, options.heldout_file, report.heldout)
+            parts, lowest_rank = _look_ahead(parts)
+            heldout_rank = max(options.heldout_fraction or _DEFAULT_HELDOUT_FRACTION, lowest_rank)
+        seen = stack.enter_context(contextlib.closing(_Seen())) if options.deduplicate else None
+
+        output, unwritten = training, False
+        for part in parts:
+            if part.starts_document:
+                output, unwritten = heldout if part.rank <= heldout_rank else training, True
+            if seen and not seen.add(part.digest):
+                report.repeated_documents += part.starts_document
+                continue
+            lines = [line for text in part.paragraphs for line in split_sentences(text, options.language)]
+            output.write(lines, starts_document=unwritten)
+            unwritten = False
+            report.replaced_characters += sum(text.count("\ufffd") for text in part.paragraphs)
+        _refuse_an_empty_corpus(options, report, reader)
+    report.empty_records, report.skipped_lines = reader.empty_records, reader.skipped_lines
+    _warn(report, reader)
+    return report
+
+
+def _hashed_parts(
+    reader: DocumentReader, paths: list[str], seed: int, progress: Progress
+) -> Iterator[_HashedPart]:
+    seeded = hasher = hashlib.sha256(f"{seed}:".encode())
+    documents = characters = reported_at = 0
+    for index, path in enumerate(paths):
+        for paragraphs, starts_document in reader.read(path):
+            if starts_document:
+                hasher = seeded.copy()
+                documents += 1
+            text = "".join(paragraphs)
+            hasher.update(text.lower().encode().replace(b" ", b""))
+            yield _HashedPart(paragraphs, starts_document, hasher.digest()[:16])
+            characters += len(text)
+            if characters > reported_at + 1_000_000:
+                reported_at = characters
+                progress("Reading files", index, len(paths), f"{documents:,} documents")
+    progress("Reading files", len(paths), len(paths), f"{documents:,} documents")
+
+
+def _look_ahead(parts: Iterator[_HashedPart]) -> tuple[Iterator[_HashedPart], float]:
+    """The same parts, and the lowest rank among the first documents, so that a small corpus holds one out."""
+    first, size = [], 0
+    for part in parts:
+        first.append(part)
+        size += sum(map(len, part.paragraphs)) + 100  # Short documents cost memory too.
+        if size > _LOOKAHEAD_CHARACTERS:
+            break
+    return itertools.chain(first, parts), min((p.rank for p in first if p.starts_document), default=0)
+
+
+class _Output:
+    def __init__(self, stack: contextlib.ExitStack, path: str, tally: Tally) -> None:
+        self._file, self._tally = stack.enter_context(files.atomic_write(os.path.expanduser(path))), tally
+        if compressor := _COMPRESSORS.get(os.path.splitext(path)[1]):
+            self._file = stack.enter_context(compressor(self._file))
+
+    def write(self, sentences: list[str], *, starts_document: bool) -> None:
+        separator = "\n" if starts_document and self._tally.documents else ""
+        data = (separator + "\n".join(sentences) + "\n").encode()
+        self._file.write(data)
+        self._tally.documents += starts_document
+        self._tally.sentences += len(sentences)
+        self._tally.bytes += len(data)
+
+
+class _Seen:
+    """A set of digests in SQLite's nameless temporary file, so that memory stays flat."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect("")
+        self._database.executescript(
+            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000;"
+            "CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID;"
+        )
+
+    def add(self, digest: bytes) -> bool:
+        """Whether the digest is new."""
+        try:
+            return self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", (digest,)).rowcount == 1
+        except sqlite3.OperationalError as error:
+            raise BertsmithError(
+                f"--deduplicate cannot write its temporary file ({error}). Set TMPDIR to a folder with room."
+            ) from None
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _refuse_an_empty_corpus(options: PrepareOptions, report: PrepareReport, reader: DocumentReader) -> None:
+    if report.training.documents:
+        return
+    if report.heldout.documents:
+        raise BertsmithError(
+            f"Every document ({report.heldout.documents:,} in all) is held out, leaving none to train on. "
+            "Lower --heldout_fraction, or cut the text into more documents with --document_boundary."
+        )
+    cause = reader.first_skipped_line or "Check the path."
+    raise BertsmithError(f"--input_file: there is no text in {corpus.name_of(options.input_file)}. {cause}")
+
+
+def _warn(report: PrepareReport, reader: DocumentReader) -> None:
+    if reader.skipped_lines:
+        logger.warning(f"Bad lines were skipped. The first is {reader.first_skipped_line}")
+    if report.training.sentences < 1.5 * report.training.documents:
+        logger.warning(
+            "Most documents have one sentence, too few for next-sentence prediction. If they belong "
+            "together, pass --document_boundary=file; if not, use --next_sentence_prediction=false."
+        )

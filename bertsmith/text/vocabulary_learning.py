@@ -1,0 +1,183 @@
+"""Learns a WordPiece vocabulary from a corpus, or extends one with a domain's pieces."""
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Container
+from typing import Literal
+
+from bertsmith.cpus import usable_cpus
+from bertsmith.errors import BertsmithError
+from bertsmith.options import option
+from bertsmith.progress import Progress, no_progress
+from bertsmith.text import corpus
+from bertsmith.text.merges import merged_pieces
+from bertsmith.text.tokenizer import split_pieces
+from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, SPECIAL_TOKENS, Casing, Vocabulary
+from bertsmith.text.word_counts import count_words
+
+logger = logging.getLogger(__name__)
+
+_WORRYING_UNKNOWN_RATE = 0.01
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LearningOptions(corpus.CorpusOptions):
+    vocab_size: int = option(
+        30_000,
+        "The most tokens to have, counting the special ones and those being extended.",
+        minimum=len(SPECIAL_TOKENS) + 1,
+        maximum=1_000_000,
+    )
+    method: Literal["frequency", "likelihood", "character"] = option(
+        "frequency",
+        "frequency merges the commonest pair of pieces, and likelihood the pair with the highest "
+        "count(AB) / (count(A) × count(B)). character merges nothing.",
+    )
+    min_count: int = option(2, "How often a pair must occur to be merged.", minimum=1)
+    character_coverage: float = option(
+        0.9999,
+        "The share of the text's characters to cover before merging. Words with the rarest become [UNK].",
+        minimum=0.5,
+        maximum=1,
+    )
+    num_workers: int | None = option(
+        None, "Processes that count words; by default one a CPU, up to 8.", minimum=1
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """How a vocabulary cuts the corpus."""
+
+    words: int
+    pieces: int
+    unknown_words: int
+
+    @property
+    def pieces_a_word(self) -> float:
+        return self.pieces / self.words
+
+    @property
+    def unknown_rate(self) -> float:
+        return self.unknown_words / self.pieces
+
+
+@dataclasses.dataclass(frozen=True)
+class Learned:
+    vocabulary: Vocabulary
+    fit: Fit
+    fit_of_base: Fit | None
+
+
+def learn_vocabulary(
+    options: LearningOptions,
+    casing: Casing,
+    *,
+    base: Vocabulary | None = None,
+    progress: Progress = no_progress,
+) -> Learned:
+    """With a `base`, merging goes on from the pieces that it cuts words into, and new ids follow its own."""
+    if base and options.vocab_size <= len(base):
+        raise BertsmithError(
+            f"--vocab_size is {options.vocab_size}, but the vocabulary to extend already has "
+            f"{len(base)} tokens. Give the new total, such as --vocab_size={len(base) + 2000}."
+        )
+    paths, workers = corpus.find_files(options.input_file), options.num_workers or min(usable_cpus(), 8)
+    counts = count_words(paths, options, casing, workers, progress)
+    if not counts:
+        raise BertsmithError(f"--input_file: there is no text in {options.input_file}. Check the path.")
+    words = {word: count for word, count in counts.items() if len(word) <= MAX_WORD_CHARACTERS}
+
+    tokens = list(base.tokens if base else SPECIAL_TOKENS)
+    coverage = 1 if options.method == "character" else options.character_coverage
+    alphabet = _missing_characters(words, set(tokens), coverage)
+    if len(tokens) + len(alphabet) > options.vocab_size:
+        logger.warning(
+            f"The corpus's characters alone need --vocab_size={len(tokens) + len(alphabet)}, "
+            f"so the rarest {len(tokens) + len(alphabet) - options.vocab_size:,} are left out."
+        )
+    tokens += alphabet[: options.vocab_size - len(tokens)]
+    if options.method != "character" and (room := options.vocab_size - len(tokens)):
+        candidates = _merge(tokens, words, 2 * room if base else room, options, progress)
+        tokens += _most_used(candidates, tokens, words, room)
+        if len(tokens) < options.vocab_size:
+            logger.warning(
+                f"The corpus is too small for --vocab_size={options.vocab_size}: at {len(tokens):,} tokens, "
+                f"no pair of pieces is left that occurs --min_count={options.min_count} times."
+            )
+
+    vocabulary = Vocabulary(tokens)
+    fit = _measure(counts, vocabulary)
+    if fit.unknown_rate > _WORRYING_UNKNOWN_RATE:
+        logger.warning(
+            f"{fit.unknown_rate:.1%} of the corpus's tokens are [UNK]. Raise --vocab_size or "
+            f"--character_coverage, and look for words of over {MAX_WORD_CHARACTERS} characters."
+        )
+    return Learned(vocabulary, fit, _measure(counts, base) if base else None)
+
+
+def _missing_characters(words: dict[str, int], known: Container[str], coverage: float) -> list[str]:
+    """The one-character pieces that unknown words need, commonest first, but for the rarest beyond ASCII."""
+    missing: collections.Counter[str] = collections.Counter()
+    for word, count in words.items():
+        if not split_pieces(word, known):
+            missing[word[0]] += count
+            for character in word[1:]:
+                missing[CONTINUATION + character] += count
+    # New text is sure to have ASCII's letters and digits at both the start and the middle of words.
+    for character in {piece[-1] for piece in missing if piece.isascii() and piece[-1].isalnum()}:
+        missing.update({character: 0, CONTINUATION + character: 0})
+    ranked = sorted((piece for piece in missing if piece not in known), key=lambda p: (-missing[p], p))
+
+    spare = (1 - coverage) * sum(len(word) * count for word, count in words.items())
+    kept = []
+    for piece in reversed(ranked):
+        if piece.isascii() or missing[piece] > spare:
+            kept.append(piece)
+        else:
+            spare -= missing[piece]
+    return kept[::-1]
+
+
+def _merge(
+    tokens: list[str], words: dict[str, int], wanted: int, options: LearningOptions, progress: Progress
+) -> list[str]:
+    """Up to `wanted` new pieces, in the order they are made."""
+    known, new = set(tokens), []
+    cut_words = ((split_pieces(word, known), count) for word, count in words.items())
+    for piece in merged_pieces(
+        cut_words, likelihood=options.method == "likelihood", min_count=options.min_count
+    ):
+        if piece not in known:
+            known.add(piece)
+            new.append(piece)
+            if len(new) == wanted:
+                break
+            progress("Merging pieces", len(new), wanted)
+    progress("Merging pieces", len(new), len(new))
+    return new
+
+
+def _most_used(candidates: list[str], tokens: list[str], words: dict[str, int], room: int) -> list[str]:
+    """Drops stepping stones, such as "travolt" on the way to "travolta", which waste the few new ids."""
+    while (excess := len(candidates) - room) > 0:
+        known, uses = {*tokens, *candidates}, collections.Counter[str]()
+        for word, count in words.items():
+            for piece in split_pieces(word, known):
+                uses[piece] += count
+        # Half at a time, because dropping a piece sends its words to others.
+        dropped = set(
+            sorted(candidates, key=uses.__getitem__)[: max(excess // 2, min(excess, room // 20), 1)]
+        )
+        candidates = [piece for piece in candidates if piece not in dropped]
+    return candidates
+
+
+def _measure(counts: dict[str, int], vocabulary: Vocabulary) -> Fit:
+    pieces = unknown_words = 0
+    for word, count in counts.items():
+        length = len(split_pieces(word, vocabulary.ids))
+        pieces += count * (length or 1)
+        unknown_words += count * (not length)
+    return Fit(sum(counts.values()), pieces, unknown_words)

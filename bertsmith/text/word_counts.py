@@ -1,0 +1,106 @@
+"""Counts the tokenizer's words in a corpus of any size, on several processes and in bounded memory."""
+
+import collections
+import heapq
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from bertsmith.errors import BertsmithError
+from bertsmith.progress import Progress, no_progress
+from bertsmith.text import characters, corpus
+from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS, Casing
+
+MAX_WORDS = 1_000_000
+
+_BLOCK_CHARACTERS = 2_000_000
+
+
+def count_words(
+    paths: list[str],
+    options: corpus.CorpusOptions,
+    casing: Casing,
+    workers: int,
+    progress: Progress = no_progress,
+) -> dict[str, int]:
+    """Exact up to `MAX_WORDS` different words; past that, the rarest are forgotten along the way.
+
+    Blocks are added up in the order of the text, so the number of workers changes nothing.
+    """
+    total: collections.Counter[str] = collections.Counter()
+    for counts in _count_blocks(_blocks(paths, options, progress), casing, workers):
+        total.update(counts)
+        if len(total) > 2 * MAX_WORDS:
+            total = collections.Counter(_commonest(total))
+    progress("Counting words in files", len(paths), len(paths))
+    return _commonest(total)
+
+
+def _commonest(counts: dict[str, int]) -> dict[str, int]:
+    return dict(heapq.nsmallest(MAX_WORDS, counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _blocks(paths: list[str], options: corpus.CorpusOptions, progress: Progress) -> Iterator[str]:
+    texts, size, done = [], 0, 0
+    for index, path in enumerate(paths):
+        for lines in corpus.read_lines(
+            path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes
+        ):
+            texts.append(" ".join(lines))
+            size += len(texts[-1])
+            if size >= _BLOCK_CHARACTERS:
+                yield " ".join(texts)
+                texts, size, done = [], 0, done + size
+                progress(
+                    "Counting words in files", index, len(paths), f"{done // 10**6:,} million characters"
+                )
+    yield " ".join(texts)
+
+
+def _count_block(text: str, casing: Casing) -> dict[str, int]:
+    # Chunks that are equally common are normalised in one call, which saves a call for each of the rare ones.
+    chunks_by_count = collections.defaultdict(list)
+    for chunk, count in collections.Counter(text.split(" ")).items():
+        chunks_by_count[count].append(chunk)
+    counts: dict[str, int] = collections.defaultdict(int)
+    for count, chunks in chunks_by_count.items():
+        for word, times in collections.Counter(characters.split_words(" ".join(chunks), casing)).items():
+            counts[word[: MAX_WORD_CHARACTERS + 1]] += count * times  # Any longer word is as unknown.
+    return counts
+
+
+def _count_blocks(blocks: Iterator[str], casing: Casing, workers: int) -> Iterator[dict[str, int]]:
+    # A small corpus is counted in less time than processes take to start.
+    for block in itertools.islice(blocks, None if workers == 1 else 2):
+        yield _count_block(block, casing)
+    pending: collections.deque[Future[dict[str, int]]] = collections.deque()
+    if (third := next(blocks, None)) is None:
+        return
+    try:
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker) as pool:
+            for block in itertools.chain([third], blocks):
+                pending.append(pool.submit(_count_block, block, casing))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+    except BrokenProcessPool:
+        raise BertsmithError(
+            "A worker died, perhaps for lack of memory. Try a lower --num_workers."
+        ) from None
+
+
+def _start_worker() -> None:
+    """Leaves Ctrl-C to the parent, and ends with the parent even if that is killed."""
+
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()

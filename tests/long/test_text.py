@@ -1,0 +1,31 @@
+"""The rest of the code points, and the released vocabularies on the text files in $BERTSMITH_CORPUS."""
+
+import os
+import pydoc_data.topics
+import unicodedata
+
+import huggingface_hub
+import pytest
+
+from bertsmith.text import corpus
+from tests.peers import test_text as parity
+
+
+@pytest.mark.parametrize("do_lower_case", [True, False])
+def test_every_unassigned_and_private_code_point(do_lower_case, tmp_path):
+    characters = [c for c in parity.comparable_characters() if unicodedata.category(c) in ("Cn", "Co")]
+    parity.check_characters([*"ab", *characters], do_lower_case, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["uncased", "cased", "chinese", "multilingual-cased"])
+def test_released_vocabularies_on_real_text(name, tmp_path):
+    if paths := os.environ.get("BERTSMITH_CORPUS"):
+        lines = [
+            line for path in corpus.find_files(paths) for batch in corpus.read_lines(path) for line in batch
+        ]
+    else:
+        lines = "\n".join(pydoc_data.topics.topics.values()).splitlines()
+    vocab_file = huggingface_hub.hf_hub_download(f"google-bert/bert-base-{name}", "vocab.txt")
+    do_lower_case = name in ("uncased", "chinese")
+    expected = parity.original_ids(vocab_file, do_lower_case, lines, tmp_path)
+    parity.assert_every_path_gives(expected, vocab_file, do_lower_case, lines)

@@ -1,0 +1,70 @@
+"""Tokenizers against the original's, live, on every code point."""
+
+import functools
+import json
+import sys
+import unicodedata
+
+import pytest
+
+from bertsmith.text.graph_tokenizer import GraphTokenizer
+from bertsmith.tokenization import Casing, Encoder, FullTokenizer, Vocabulary
+from tests.peers.environments import ROOT, run_peer
+from tests.text.test_tokenizer import encode_lines
+
+
+def original_ids(vocab_file, do_lower_case, lines, folder):
+    (folder / "lines.json").write_text(json.dumps(lines))
+    script = ROOT / "tests" / "text" / "original.py"
+    return json.loads(
+        run_peer("original", script, vocab_file, str(do_lower_case).lower(), folder / "lines.json")
+    )
+
+
+def assert_every_path_gives(expected, vocab_file, do_lower_case, lines):
+    vocabulary, casing = Vocabulary.load(vocab_file), Casing(do_lower_case)
+    full, encoder = FullTokenizer(vocab_file, do_lower_case), Encoder(vocabulary, casing)
+    paths = {
+        "FullTokenizer": [full.convert_tokens_to_ids(full.tokenize(line)) for line in lines],
+        "Encoder": encode_lines(encoder, lines),
+        "GraphTokenizer": GraphTokenizer(vocabulary, casing).tokenize(lines).to_list(),
+    }
+    for name, ids in paths.items():
+        unlike = [line for line, ours, theirs in zip(lines, ids, expected, strict=True) if ours != theirs]
+        assert not unlike, f"{name}: {len(unlike)} lines differ, such as {unlike[:5]!a}"
+
+
+@functools.cache
+def comparable_characters():
+    """The original runs on an older Unicode. These are the characters that both versions describe alike."""
+    describe = (
+        "import json, unicodedata as u; "
+        "print(json.dumps({ord(c): [u.category(c), c.lower(), u.normalize('NFD', c)] "
+        "for c in map(chr, range(0x110000)) if u.category(c) not in ('Cn', 'Co', 'Cs')}))"
+    )
+    theirs = {chr(int(key)): facts for key, facts in json.loads(run_peer("original", "-c", describe)).items()}
+    return [
+        c
+        for c in map(chr, range(sys.maxunicode + 1))
+        if theirs.get(c) == [unicodedata.category(c), c.lower(), unicodedata.normalize("NFD", c)]
+        or (c not in theirs and unicodedata.category(c) in ("Cn", "Co"))
+    ]
+
+
+def check_characters(characters, do_lower_case, folder):
+    """Each character goes inside a word. The vocabulary has a piece for each assigned one it can become."""
+    forms = {form for c in characters for form in c + unicodedata.normalize("NFD", c.lower())}
+    forms = sorted(c for c in forms if not c.isspace() and unicodedata.category(c) not in ("Cn", "Co"))
+    pieces = ["[UNK]", "[CLS]", "[SEP]", "[MASK]", *forms, *(f"##{c}" for c in forms)]
+    Vocabulary(pieces).save(vocab_file := folder / "vocab.txt")
+    lines = [f"a{c}b" for c in characters]
+    expected = original_ids(vocab_file, do_lower_case, lines, folder)
+    assert_every_path_gives(expected, vocab_file, do_lower_case, lines)
+
+
+@pytest.mark.parametrize("do_lower_case", [True, False])
+def test_every_assigned_code_point(do_lower_case, tmp_path):
+    characters = comparable_characters()
+    assigned = [c for c in characters if unicodedata.category(c) not in ("Cn", "Co")]
+    assert len(assigned) > 137_000
+    check_characters(assigned + characters[::997], do_lower_case, tmp_path)

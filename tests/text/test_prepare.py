@@ -1,0 +1,157 @@
+import gzip
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bertsmith.text import documents, sentences
+
+FERRY = [
+    "The ferry left at dawn, and Dr. Okafor watched the harbour shrink behind a low bank of cloud.",
+    "Nobody on board had slept for more than 2.5 hours.",
+    "Would the island still be there when they came?",
+]
+RAIN = [
+    "今天早上下了一场很大的雨，街上几乎没有行人，店铺也都关着门。",
+    "Mr. Li说：“我们明天再走！”",
+    "大家都同意了。",
+]
+CORPUS = "\n".join(FERRY) + "\n\n" + "\n".join(RAIN) + "\n"
+PARAGRAPHS = [" ".join(FERRY), "".join(RAIN)]
+
+
+@pytest.fixture
+def prepare(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(text, **flags):
+        (tmp_path / "raw").write_bytes(text if isinstance(text, bytes) else text.encode())
+        outcome = cli("prepare", **{"input_file": "raw", "output_file": "corpus.txt", **flags})
+        outcome.corpus = (tmp_path / "corpus.txt").read_text() if (tmp_path / "corpus.txt").exists() else None
+        return outcome
+
+    return run
+
+
+def json_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("\n\n".join(PARAGRAPHS), {}),
+        (CORPUS, {}),
+        ("\n \n" + "\r\n\t\r\n\r\n".join(PARAGRAPHS), {}),
+        (f"{textwrap.fill(PARAGRAPHS[0], 60)}\n\n{textwrap.fill(PARAGRAPHS[1], 20)}", {}),
+        (f"{textwrap.fill(PARAGRAPHS[0], 15)}\n\n{PARAGRAPHS[1]}", {"hard_wrapped": True}),
+        ("\n".join(PARAGRAPHS), {"document_boundary": "line"}),
+        (gzip.compress("\n\n".join(PARAGRAPHS).encode("gbk")), {"input_encoding": "gbk"}),
+        (json_lines({"text": text} for text in ["\n\n".join(FERRY), None, PARAGRAPHS[1]]), {}),
+        (
+            json_lines({"page": {"body": text}} for text in (FERRY, PARAGRAPHS[1])),
+            {"text_field": "page.body"},
+        ),
+        ("".join(f'<doc id="1" title="A &amp; B">\nA & B\n\n{text}\n\n</doc>\n' for text in PARAGRAPHS), {}),
+    ],
+)
+def test_every_form_of_the_same_text_gives_the_same_corpus(prepare, text, flags):
+    assert prepare(text, **flags).corpus == CORPUS
+
+
+def test_headings_are_not_joined_to_paragraphs(prepare):
+    for paragraph in (PARAGRAPHS[0], textwrap.fill(PARAGRAPHS[0], 50)):
+        assert prepare(f"The crossing\n{paragraph}").corpus.splitlines() == ["The crossing", *FERRY]
+
+
+def test_a_files_end_ends_a_document(prepare, tmp_path):
+    (tmp_path / "second").write_text(PARAGRAPHS[1])
+    assert prepare(PARAGRAPHS[0], input_file="raw,second").corpus == CORPUS
+    assert prepare("\n\n".join(FERRY), input_file="raw,second", document_boundary="file").corpus == CORPUS
+    assert "Most documents have one sentence" in prepare("\n\n".join(FERRY)).err
+
+
+def test_standard_input_to_a_compressed_file(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "bertsmith",
+        "prepare",
+        "--input_file=-",
+        f"--output_file={tmp_path}/c.gz",
+    ]
+    subprocess.run(command, input=gzip.compress("\n\n".join(PARAGRAPHS).encode()), check=True)
+    assert gzip.decompress((tmp_path / "c.gz").read_bytes()).decode() == CORPUS
+
+
+@given(st.lists(st.text("aB 中。.\"'(!?\u200b", max_size=12), max_size=12), st.integers(5, 60))
+def test_splitting_loses_no_text(fragments, window):
+    paragraph = " ".join("Mr. ".join(fragments).split())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sentences, "MAX_SENTENCE_CHARACTERS", window)
+        split = sentences.split_sentences(paragraph)
+    assert "".join(split).replace(" ", "") == paragraph.replace(" ", "")
+    assert all(0 < len(sentence) <= window for sentence in split)
+
+
+def test_repeats_are_dropped_on_request(prepare):
+    text = "\n\n".join([*PARAGRAPHS, "\n".join(FERRY).upper()])
+    assert prepare(text).corpus.count("\n\n") == 2
+    outcome = prepare(text, deduplicate=True)
+    assert outcome.corpus == CORPUS
+    assert "repeated documents dropped  1" in outcome.out
+
+
+@pytest.mark.parametrize("part_characters", [10, 10_000])
+def test_held_out_documents_are_whole_and_never_trained_on(prepare, tmp_path, monkeypatch, part_characters):
+    monkeypatch.setattr(documents, "MAX_PART_CHARACTERS", part_characters)
+    texts = [f"Boat {number} sailed away.\nIt came home." for number in range(400)]
+    outcome = prepare("\n\n".join(texts * 2), heldout_file="heldout.txt", heldout_fraction=0.25)
+    training, heldout = (
+        c.strip().split("\n\n") for c in (outcome.corpus, (tmp_path / "heldout.txt").read_text())
+    )
+    assert sorted(training + heldout) == sorted(texts * 2)
+    assert not set(training) & set(heldout)
+    assert 150 < len(heldout) < 250
+
+
+def test_a_small_corpus_still_holds_one_document_out(prepare, tmp_path):
+    outcome = prepare(CORPUS, heldout_file="heldout.txt")
+    assert {outcome.corpus, (tmp_path / "heldout.txt").read_text()} == {
+        "\n".join(s) + "\n" for s in (FERRY, RAIN)
+    }
+
+
+def test_bad_lines_can_be_skipped(prepare):
+    outcome = prepare('{"text": "Cut \\ud83d here."}\n{"text": 3}\n{"te', skip_bad_lines=True)
+    assert outcome.corpus == "Cut \ufffd here.\n"
+    assert "raw, line 2" in outcome.err
+    assert "bad lines dropped 2" in " ".join(outcome.out.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ('{"text": "One."}\n\n{"text": \n', {}, "raw, line 3: this is not valid JSON"),
+        ('{"id": 1, "body": "One."}', {}, "Choose --text_field from: id, body"),
+        ('[{"text": "One."}]', {}, "raw, line 1: this is not a JSON object"),
+        ('<doc id="1">\nOne.\n</doc>\n<doc id="2">\nTwo', {}, "raw, line 4: this <doc> has no </doc>"),
+        ('<doc id="1">\nOne.\n</doc>\nTwo.', {}, "raw, line 4: this text is outside"),
+        (b"One.\ncaf\xe9", {}, "raw, line 2: the byte 0xe9"),
+        (" \n\n", {}, "there is no text in raw"),
+        ("One.", {"heldout_file": "heldout.txt"}, "none to train on"),
+        ("One.", {"heldout_fraction": 0.1}, "needs --heldout_file"),
+        ("One.", {"heldout_file": "h.txt", "heldout_fraction": 10}, "between 0 and 1"),
+        ("One.", {"heldout_file": "./corpus.txt"}, "is also --output_file"),
+        ("One.", {"output_file": "./raw"}, "is also an input"),
+        ("One.", {"output_file": "."}, "is not a file"),
+    ],
+)
+def test_bad_input_is_refused_and_leaves_nothing(prepare, text, flags, message):
+    assert message in prepare(text, status=1, **flags).err
+    assert os.listdir() == ["raw"]
