@@ -1,4 +1,4 @@
-"""The error that is the user's to fix."""
+"""The ways a command ends that call for a message, not a traceback."""
 
 import importlib
 from types import ModuleType
@@ -6,6 +6,17 @@ from types import ModuleType
 
 class BertsmithError(ValueError):
     """Its message names the cause and the fix, so the command line prints it without a traceback."""
+
+
+class TrainingStopped(Exception):
+    """Training was asked to stop, and has saved. The same call continues it."""
+
+    def __init__(self, step: int, reason: str) -> None:
+        super().__init__(step, reason)
+        self.step, self.reason = step, reason
+
+    def __str__(self) -> str:
+        return f"Stopped by {self.reason} and saved at step {self.step:,}. Run the same command to continue."
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import bertsmith
 from bertsmith.cli import flags, terminal
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, TrainingStopped
 
 COMMANDS = {
     "prepare": "Turn raw text into a corpus with one sentence a line.",
@@ -49,6 +49,9 @@ def run(arguments: Sequence[str]) -> int:
             return 2
         except BertsmithError as error:
             terminal.error(str(error))
+        except TrainingStopped as stop:
+            terminal.stderr.print(str(stop))
+            return 128 + signal.SIGINT if stop.reason == "Ctrl-C" else os.EX_TEMPFAIL
         except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 128 + signal.SIGPIPE

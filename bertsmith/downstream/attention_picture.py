@@ -118,7 +118,7 @@ def _fonts_and_labels(tokens: list[str], font_file: str | None) -> tuple[list[st
         if not lacking:
             return families, tokens
     logger.warning(
-        f"No font on this machine has {' '.join(sorted(lacking)[:8])}, so the picture shows their code points. "
-        "For Chinese, install Noto Sans CJK (apt-get install fonts-noto-cjk), or give --font_file."
+        f"No font on this machine has {' '.join(sorted(lacking)[:8])}, so the picture shows their code "
+        "points. For Chinese, install Noto Sans CJK (apt-get install fonts-noto-cjk), or give --font_file."
     )
     return families, ["".join(f"U+{ord(c):04X}" if c in lacking else c for c in token) for token in tokens]

@@ -35,7 +35,7 @@ def encode_with_masks(model: Model, text: str, text_pair: str | None) -> list[li
 
 
 def pad_batch(vocabulary: Vocabulary, examples: Sequence[Segments]) -> np.ndarray:
-    """`input_ids`, `input_mask` and `segment_ids` of [CLS] A [SEP] B [SEP], as one array [3, batch, length]."""
+    """The `input_ids`, `input_mask` and `segment_ids` of [CLS] A [SEP] B [SEP], as [3, batch, length]."""
     length = max(1 + sum(len(segment) + 1 for segment in segments) for segments in examples)
     inputs = np.zeros((3, len(examples), length), np.int32)
     inputs[0] = vocabulary.pad_id

@@ -98,7 +98,7 @@ def check_export_dir(export_dir: str) -> None:
     if entries and (foreign or not has_weights or assets.NOTES_FILE not in entries):
         raise BertsmithError(
             f"--export_dir={export_dir} holds files that no export wrote "
-            f"({names.listing(sorted(foreign or entries), 3)}), and is left as it is. Name a new or empty folder."
+            f"({names.listing(sorted(foreign or entries), 3)}). Name a new or empty folder."
         )
 
 

@@ -1,6 +1,7 @@
 """Writes a SavedModel that needs only TensorFlow and tensorflow-text, to serve or to train further."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +18,12 @@ Tensors = dict[str, tf.Tensor]
 _TEXT_SIGNATURE = [tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair")]
 
 
+class _Pieces(NamedTuple):
+    ids: tf.Tensor  # Of all the texts of a batch, end to end.
+    starts: tf.Tensor  # [batch]
+    lengths: tf.Tensor  # [batch]
+
+
 class _Preprocessor(tf.Module):
     """Strings [batch] to the three inputs [batch, length], padded to the longest of the batch."""
 
@@ -28,39 +35,48 @@ class _Preprocessor(tf.Module):
         self._max_length = settings.get("max_seq_length", model.config.max_position_embeddings)
         self._truncation = settings.get("truncation", "head")
 
-    @tf.function(input_signature=_TEXT_SIGNATURE[:1])
-    def _tokenize(self, text: tf.Tensor) -> tf.RaggedTensor:
+    @tf.function(input_signature=_TEXT_SIGNATURE[:1], autograph=False)
+    def _tokenize(self, text: tf.Tensor) -> _Pieces:
         if not self._reads_masks:
-            return self._tokenizer.tokenize(text)
+            ids = self._tokenizer.tokenize(text)
+            return _Pieces(ids.values, ids.row_starts(), ids.row_lengths())
+        # Each part between masks is written with a mask before it, and each text begins after its first.
         parts = tf.strings.split(text, MASK)  # [batch, (parts)]
-        masks = tf.fill([tf.size(parts.values), 1], self._vocabulary.mask_id)
-        ids = tf.concat([masks, self._tokenizer.tokenize(parts.values)], 1)  # [parts, (pieces)]
-        return parts.with_values(ids).merge_dims(1, 2)[:, 1:]
+        ids = self._tokenizer.tokenize(parts.values)  # [parts, (pieces)]
+        count = tf.size(ids.values, tf.int64)
+        masks = tf.fill([count + ids.nrows()], self._vocabulary.mask_id)
+        places = tf.range(count) + ids.value_rowids() + 1
+        bounds = tf.gather(ids.row_splits, parts.row_splits) + parts.row_splits
+        starts = bounds[:-1] + 1
+        return _Pieces(tf.tensor_scatter_nd_update(masks, places[:, None], ids.values), starts, bounds[1:] - starts)
 
-    def _truncate(self, ids: tf.RaggedTensor, kept: tf.Tensor) -> tf.RaggedTensor:
-        lengths = ids.row_lengths()
+    def _write(self, input_ids: tf.Tensor, pieces: _Pieces, kept: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
+        """Puts `kept` [batch] pieces of each text, and then [SEP], into its row from `column` [batch] on."""
+        places = tf.range(tf.shape(input_ids, tf.int64)[1]) - column[:, None]  # [batch, length]
+        kept, starts, lengths = kept[:, None], pieces.starts[:, None], pieces.lengths[:, None]
         head = {"head": kept, "tail": 0 * kept, "head_tail": kept // 4}[self._truncation]
-        places = tf.ragged.range(lengths)
-        is_kept = (places < head[:, None]) | (places >= (lengths - kept + head)[:, None])
-        return tf.ragged.boolean_mask(ids, is_kept)
+        sources = starts + tf.where(places < head, places, places + lengths - kept)
+        ids = tf.concat([pieces.ids, [self._vocabulary.sep_id]], 0)
+        sources = tf.where((places >= 0) & (places < kept), sources, tf.size(pieces.ids, tf.int64))
+        return tf.where((places >= 0) & (places <= kept), tf.gather(ids, sources), input_ids)
 
     def frame(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Tensors:
+        # In dense operations: ragged ones bring thousands of nodes, and double the time to save and load.
         first = self._tokenize(text)
-        cls, sep = (
-            tf.fill([tf.size(text), 1], i) for i in (self._vocabulary.cls_id, self._vocabulary.sep_id)
-        )
         if text_pair is None:
-            kept = tf.minimum(first.row_lengths(), self._max_length - 2)
-            ids = tf.concat([cls, self._truncate(first, kept), sep], 1)
+            kept = tf.minimum(first.lengths, self._max_length - 2)
+            lengths = kept + 2
         else:  # As in the original, the longer text loses its tokens first.
             second, room = self._tokenize(text_pair), self._max_length - 3
-            kept = tf.minimum(first.row_lengths(), tf.maximum(room - second.row_lengths(), (room + 1) // 2))
-            second = self._truncate(second, tf.minimum(second.row_lengths(), room - kept))
-            ids = tf.concat([cls, self._truncate(first, kept), sep, second, sep], 1)
-        input_ids = ids.to_tensor(self._vocabulary.pad_id)
-        length = tf.shape(input_ids)[1]
-        input_mask = tf.sequence_mask(ids.row_lengths(), length, tf.int32)
-        segment_ids = input_mask - tf.sequence_mask(kept + 2, length, tf.int32)
+            kept = tf.minimum(first.lengths, tf.maximum(room - second.lengths, (room + 1) // 2))
+            lengths = kept + tf.minimum(second.lengths, room - kept) + 3
+        columns = tf.range(tf.maximum(tf.reduce_max(lengths), 2))
+        input_mask = tf.cast(columns < lengths[:, None], tf.int32)
+        input_ids = tf.where(tf.equal(columns, 0), self._vocabulary.cls_id, self._vocabulary.pad_id)[None]
+        input_ids = self._write(input_ids, first, kept, tf.ones_like(kept))
+        if text_pair is not None:
+            input_ids = self._write(input_ids, second, lengths - kept - 3, kept + 2)
+        segment_ids = input_mask * tf.cast(columns >= kept[:, None] + 2, tf.int32)
         return {"input_ids": input_ids, "input_mask": input_mask, "segment_ids": segment_ids}
 
 
@@ -92,20 +108,19 @@ class _Exported(tf.Module):
 
 def _signatures(module: _Exported, *, with_masked_lm: bool) -> list[Callable[..., Tensors]]:
     """From ids, from one text and from two."""
-    encode = module.__call__.get_concrete_function(*IDS_SIGNATURE, False)
 
     def from_ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Tensors:
-        outputs = encode(input_ids, input_mask, segment_ids, False)
+        outputs = module.__call__(input_ids, input_mask, segment_ids, False)
         if with_masked_lm:
             outputs["masked_lm_logits"] = module.masked_lm_logits(outputs["sequence_output"])
         return outputs
 
     def from_text(*texts: tf.Tensor) -> Tensors:
-        inputs = module.preprocess.get_concrete_function(*_TEXT_SIGNATURE[: len(texts)])(*texts)
+        inputs = module.preprocess(*texts)
         return inputs | from_ids(**inputs)
 
     kinds = ((from_ids, IDS_SIGNATURE), (from_text, _TEXT_SIGNATURE[:1]), (from_text, _TEXT_SIGNATURE))
-    return [tf.function(call, autograph=False).get_concrete_function(*inputs) for call, inputs in kinds]
+    return [tf.function(call, inputs, autograph=False) for call, inputs in kinds]
 
 
 def write(model: Model, folder: str) -> None:

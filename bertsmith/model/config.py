@@ -82,6 +82,13 @@ class BertConfig:
     def to_json_string(self) -> str:
         return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
 
+    def count_parameters(self) -> int:
+        """Of the encoder and its pooler, without heads."""
+        width, inner = self.hidden_size, self.intermediate_size
+        embeddings = (self.vocab_size + self.max_position_embeddings + self.type_vocab_size + 2) * width
+        layer = 4 * width * (width + 1) + inner * (width + 1) + width * (inner + 1) + 4 * width
+        return embeddings + self.num_hidden_layers * layer + width * (width + 1)
+
     def validate(self, *, source: str = "The BERT config") -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)

@@ -39,6 +39,10 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
 
+def loss_and_correctness(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return cross_entropy(logits, labels), tf.equal(tf.argmax(logits, -1, tf.int32), tf.cast(labels, tf.int32))
+
+
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor, total_weight: tf.Tensor | None = None) -> tf.Tensor:
     """Pass the Estimator's `total_weight` where this may be one part of a split batch."""
     total_weight = tf.reduce_sum(weights) if total_weight is None else total_weight

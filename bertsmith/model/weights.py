@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -63,11 +62,15 @@ def discover(build: Callable[[], object]) -> dict[str, Weight]:
     return found
 
 
-def initial_value(name: str, weight: Weight, seed: int) -> np.ndarray:
-    """A weight's first value. It depends on the seed and the name, not on what else the model holds."""
+def initial_values(weights: Mapping[str, Weight], seed: int) -> dict[str, np.ndarray]:
+    """Runs the initializers in a graph of their own, so that the program's random state is left alone."""
     with tf.Graph().as_default() as graph:
-        graph.seed = zlib.crc32(f"{seed} {name}".encode())
-        shape = weight.shape if weight.initializer is None or callable(weight.initializer) else None
-        variable = v1.get_variable(name, shape, weight.dtype, weight.initializer)
-        with v1.Session(config=v1.ConfigProto(device_count={"GPU": 0})) as session:
-            return session.run(variable.initial_value)
+        graph.seed = seed % 2**31
+        values = {}
+        for name, weight in weights.items():
+            shape = weight.shape if weight.initializer is None or callable(weight.initializer) else None
+            values[name] = v1.get_variable(name, shape, weight.dtype, weight.initializer).initial_value
+        config = v1.ConfigProto(device_count={"GPU": 0})
+        config.graph_options.rewrite_options.disable_meta_optimizer = True  # It takes longer than the run.
+        with v1.Session(config=config) as session:
+            return session.run(values) if values else {}

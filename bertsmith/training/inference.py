@@ -1,0 +1,84 @@
+"""Evaluation and prediction, in which each row counts exactly once on any number of replicas."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError
+from bertsmith.training.devices import Devices
+from bertsmith.training.model_call import ModelCall
+from bertsmith.training.run_config import RunConfig
+from bertsmith.training.spec import Metric
+from bertsmith.training.train_step import part_of
+
+
+class Inference:
+    def __init__(
+        self, model: ModelCall, state: Mapping[str, Any], devices: Devices, config: RunConfig
+    ) -> None:
+        self._model, self._state, self._devices = model, state, devices
+        self._compile = functools.partial(tf.function, jit_compile=config.jit_compile, reduce_retracing=True)
+        self._metrics = self._on_replicas(self._batch_metrics, devices.strategy.reduce, "SUM", axis=None)
+        self._predictions = self._on_replicas(self._batch_predictions, devices.strategy.gather, axis=0)
+
+    def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
+        totals = None
+        for batch in batches:
+            for sums, copies in self._shared_out(self._metrics, batch):
+                sums = tf.nest.map_structure(lambda s, copies=copies: s.numpy().astype(float) / copies, sums)
+                totals = sums if totals is None else tf.nest.map_structure(np.add, totals, sums)
+        if totals is None:
+            raise BertsmithError("There is nothing to evaluate: input_fn gave no batch.")
+        described = self._model.outline.eval_metric_ops
+        return {
+            name: float(Metric(*described.get(name, pair)).finish(*map(tf.constant, pair)))
+            for name, pair in totals.items()
+        }
+
+    def predict(self, batches: Iterable[Any]) -> Iterator[Any]:
+        for batch in batches:
+            for outputs, copies in self._shared_out(self._predictions, batch):
+                columns = [np.asarray(column) for column in tf.nest.flatten(outputs)]
+                for row in range(len(columns[0]) // copies):
+                    yield tf.nest.pack_sequence_as(outputs, [column[row] for column in columns])
+
+    def _batch_metrics(self, batch: Any) -> dict[str, list[tf.Tensor]]:
+        spec = self._model(batch, self._state, 0, {})
+        rows = tf.cast(tf.shape(tf.nest.flatten(batch)[0])[0], tf.float32)
+        metrics = {"loss": (spec.loss * rows, rows), **spec.eval_metric_ops}
+        return {name: [tf.cast(half, tf.float32) for half in pair[:2]] for name, pair in metrics.items()}
+
+    def _batch_predictions(self, batch: Any) -> Any:
+        return self._model(batch, self._state, 0, {}).predictions
+
+    def _on_replicas(
+        self, function: Any, combine: Callable[..., Any], *arguments: Any, **keywords: Any
+    ) -> Any:
+        strategy, compiled = self._devices.strategy, self._compile(function)
+        if self._devices.replicas == 1 and self._devices.kind != "TPU core":
+            return lambda batch, parts: compiled(batch)
+
+        @tf.function
+        def run(batch: Any, parts: int) -> Any:
+            shares = strategy.experimental_distribute_values_from_function(
+                lambda context: part_of(batch, context.replica_id_in_sync_group, parts)
+            )
+            results = strategy.run(compiled, (shares,))
+            return tf.nest.map_structure(lambda result: combine(*arguments, result, **keywords), results)
+
+        return run
+
+    def _shared_out(self, run: Any, batch: Any) -> Iterator[tuple[Any, int]]:
+        """Results, each with the number of replicas that saw the same rows."""
+        replicas, rows = self._devices.replicas, len(tf.nest.flatten(batch)[0])
+        even = rows - rows % replicas
+        if even:
+            yield (
+                run(batch if even == rows else tf.nest.map_structure(lambda t: t[:even], batch), replicas),
+                1,
+            )
+        if even < rows:  # Too few rows are left to go round, so every replica computes them all.
+            yield run(tf.nest.map_structure(lambda t: t[even:], batch), 1), replicas

@@ -1,0 +1,186 @@
+"""The inner loop: forward, backward, all-reduce and update, several steps in one call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError
+from bertsmith.model.dropout import fold_in
+from bertsmith.training.devices import Devices
+from bertsmith.training.model_call import ModelCall
+from bertsmith.training.optimizers import SLOTS, Update
+from bertsmith.training.run_config import RunConfig
+from bertsmith.training.spec import features_and_labels
+from bertsmith.training.state import LOSS_SCALE, STEP, STEPS_AT_SCALE
+
+_STEPS_BEFORE_DOUBLING = 2000
+Tensors = dict[str, tf.Tensor]
+
+
+def part_of(batch: Any, index: int | tf.Tensor, parts: int) -> Any:
+    """The rows of one of `parts` equal parts of a batch."""
+
+    def rows(tensor: tf.Tensor) -> tf.Tensor:
+        size = (tensor.shape[0] or tf.shape(tensor)[0]) // parts
+        zeros = [0] * (tensor.shape.rank - 1)
+        return tf.slice(tensor, [index * size, *zeros], [size, *[-1] * len(zeros)])
+
+    return batch if parts == 1 else tf.nest.map_structure(rows, batch)
+
+
+class TrainLoop:
+    """`loop(count)` takes up to `count` steps, and returns a (total, weight) pair for each figure."""
+
+    def __init__(
+        self, model: ModelCall, state: Mapping[str, Any], dataset: Any, devices: Devices, config: RunConfig
+    ) -> None:
+        assert model.outline.train_op
+        self._update: Update = model.outline.train_op
+        self._model, self._state, self._devices, self._config = model, state, devices, config
+        self._parts = devices.replicas * config.gradient_accumulation_steps
+        self._check_divisible(tf.nest.flatten(dataset.element_spec)[0].shape[0])
+        self._batches = iter(dataset)
+        self._names = [
+            *model.outline.training_metrics,
+            "loss",
+            "gradient_norm",
+            "skipped",
+            "tokens",
+            "rows",
+            "wait",
+        ]
+        self._gradients = tf.function(self._gradients, jit_compile=config.jit_compile)  # type: ignore[method-assign]
+        self._apply = tf.function(self._apply, jit_compile=config.jit_compile)  # type: ignore[method-assign]
+        self._steps = tf.function(self._steps)  # type: ignore[method-assign]
+
+    def __call__(self, count: int) -> dict[str, Any]:
+        """Takes fewer steps if the data ends, or after one whose loss or gradient is not finite."""
+        return dict(zip(self._names, self._steps(self._batches, tf.constant(count)).numpy(), strict=True))
+
+    def _check_divisible(self, rows: int | None) -> None:
+        if self._parts > 1 and rows is None:
+            raise BertsmithError("A batch can be split only if its size is fixed. Use drop_remainder=True.")
+        if rows and rows % self._parts:
+            raise BertsmithError(
+                f"--train_batch_size is {rows}, which {self._devices.replicas} replicas with "
+                f"--gradient_accumulation_steps={self._config.gradient_accumulation_steps} cannot share "
+                f"equally. Make it a multiple of {self._parts}."
+            )
+
+    def _steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
+        def step(left: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            asked_at = tf.timestamp()
+            batch = batches.get_next_as_optional()
+            with tf.control_dependencies([batch.has_value()]):
+                wait = tf.cast(tf.timestamp() - asked_at, tf.float32)
+            return tf.cond(
+                batch.has_value(),
+                lambda: (left - 1, totals + self._step(batch.get_value(), wait)),
+                lambda: (0, totals),
+            )
+
+        def going_on(left: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
+            return (left > 0) & tf.reduce_all(tf.math.is_finite(totals))
+
+        return tf.while_loop(going_on, step, (count, tf.zeros([len(self._names), 2])), parallel_iterations=1)[
+            1
+        ]
+
+    def _step(self, batch: Any, wait: tf.Tensor) -> tf.Tensor:
+        """Every process reads the whole batch, and each replica takes its own rows."""
+        strategy = self._devices.strategy
+        features, _ = features_and_labels(batch)
+        named = features if isinstance(features, Mapping) else {}
+        # A mean over tokens must divide by the whole batch's count, or a split would change the update.
+        weight_totals = {
+            name: tf.reduce_sum(tf.cast(values, tf.float32)) / self._parts
+            for name, values in named.items()
+            if name.endswith("_weights")
+        }
+
+        def share(context: Any) -> tuple[Any, tf.Tensor]:
+            replica = context.replica_id_in_sync_group
+            return part_of(batch, replica, self._devices.replicas), tf.constant(replica)
+
+        shares = strategy.experimental_distribute_values_from_function(share)
+        figures = strategy.experimental_local_results(
+            strategy.run(self._replica_step, (shares, weight_totals))
+        )[0]
+        figures["rows"] = (tf.shape(tf.nest.flatten(batch)[0])[0], 1)
+        figures["tokens"] = (tf.math.count_nonzero(named.get("input_mask", 0)), 1)
+        figures["wait"] = (wait, 1)
+        return tf.stack([[tf.cast(half, tf.float32) for half in figures[name]] for name in self._names])
+
+    def _replica_step(self, share: tuple[Any, tf.Tensor], weight_totals: Tensors) -> dict[str, Any]:
+        batch, replica = share
+        parts = self._config.gradient_accumulation_steps
+
+        def arguments(part: tf.Tensor) -> tuple:
+            return part_of(batch, part, parts), replica * parts + part, weight_totals
+
+        if parts == 1:
+            sums = self._gradients(*arguments(tf.constant(0)))
+        else:
+            outputs = self._gradients.get_concrete_function(*arguments(tf.constant(0))).structured_outputs  # type: ignore[attr-defined]
+            _, sums = tf.while_loop(
+                lambda part, _: part < parts,
+                lambda part, sums: (
+                    part + 1,
+                    tf.nest.map_structure(tf.add, sums, self._gradients(*arguments(part))),
+                ),
+                (0, tf.nest.map_structure(lambda output: tf.zeros(output.shape), outputs)),
+                parallel_iterations=1,
+            )
+        if self._devices.replicas > 1:
+            sums = tf.distribute.get_replica_context().all_reduce("SUM", sums)
+        gradients, figures = sums
+        return figures | self._apply(gradients)
+
+    def _gradients(
+        self, batch: Any, part: tf.Tensor, weight_totals: Tensors
+    ) -> tuple[Tensors, dict[str, Any]]:
+        """This part's share of the batch's gradients. Weights that the loss does not use have none."""
+        weights = {name: tf.convert_to_tensor(self._state[name]) for name in (*self._model.weights, STEP)}
+        trainable = {name: weights[name] for name, weight in self._model.weights.items() if weight.trainable}
+        key = fold_in(0, self._config.random_seed % 2**31, weights[STEP], part)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(trainable)
+            spec = self._model(batch, weights, key, weight_totals)
+            assert spec.train_op
+            objective = spec.train_op.loss / self._parts * self._state.get(LOSS_SCALE, 1.0)
+        gradients = tape.gradient(objective, trainable)
+        figures = {**spec.training_metrics, "loss": (spec.loss, 1)}
+        return (
+            {name: tf.convert_to_tensor(value) for name, value in gradients.items() if value is not None},
+            {
+                name: (tf.cast(pair[0], tf.float32), tf.cast(pair[1], tf.float32))
+                for name, pair in figures.items()
+            },
+        )
+
+    def _apply(self, gradients: Tensors) -> dict[str, Any]:
+        state, step = self._state, tf.convert_to_tensor(self._state[STEP])
+        unscale = 1 / state.get(LOSS_SCALE, 1.0)
+        norm = tf.linalg.global_norm(list(gradients.values())) * unscale
+        factor = self._update.clipping_factor(norm) * unscale
+        overflowed = self._adapt_loss_scale(norm) if LOSS_SCALE in state else False
+        for name, gradient in gradients.items():
+            variables = [state[name], *(state[f"{name}/{slot}"] for slot in SLOTS)]
+            old = [tf.convert_to_tensor(variable) for variable in variables]
+            new = self._update.optimizer.updated(name, gradient * factor, step, *old)
+            for variable, before, after in zip(variables, old, new, strict=True):
+                variable.assign(tf.where(overflowed, before, after))
+        state[STEP].assign(step + 1)
+        skipped = tf.cast(overflowed, tf.float32)
+        return {"gradient_norm": (tf.where(overflowed, 0.0, norm), 1 - skipped), "skipped": (skipped, 1.0)}
+
+    def _adapt_loss_scale(self, norm: tf.Tensor) -> tf.Tensor:
+        """Halves the scale on overflow, doubles it after a long calm, and says whether to skip this step."""
+        scale, calm = self._state[LOSS_SCALE], self._state[STEPS_AT_SCALE]
+        # An overflow at scale 1 is not the scale's fault, so it is left to stop the run.
+        overflowed = ~tf.math.is_finite(norm) & (scale > 1)
+        doubling = calm + 1 >= _STEPS_BEFORE_DOUBLING
+        scale.assign(scale * tf.where(overflowed, 0.5, tf.where(doubling, 2.0, 1.0)))
+        calm.assign(tf.where(overflowed | doubling, 0.0, calm + 1))
+        return overflowed
