@@ -24,7 +24,7 @@ class Masker:
     ) -> None:
         self._vocabulary = vocabulary
         self._masked_lm_prob = masked_lm_prob
-        self._max_predictions = max_predictions_per_seq
+        self.max_predictions = self._max_predictions = max_predictions_per_seq
         self._whole_words = do_whole_word_mask or max_ngram_size > 1
         self._mask_token_prob = mask_token_prob
         self._random_token_prob = random_token_prob
@@ -37,7 +37,7 @@ class Masker:
     def budget(self, lengths: np.ndarray) -> np.ndarray:
         """The most predictions that records of these lengths, [CLS] and [SEP] included, will get."""
         wanted = np.rint(np.asarray(lengths) * self._masked_lm_prob)
-        return np.clip(wanted, 1, self._max_predictions).astype(np.int32)
+        return np.clip(wanted, 1, self.max_predictions).astype(np.int32)
 
     def word_starts(self, input_ids: np.ndarray) -> np.ndarray:
         """True except at `##` pieces."""
@@ -62,8 +62,8 @@ class Masker:
             starts = self.word_starts(input_ids) if word_starts is None else word_starts != 0
             maskable = self._choose_words(maskable, starts, budget, rng)
 
-        drawn = _shuffled_positions(maskable, self._max_predictions, rng)  # [n, P]
-        drawn[np.arange(self._max_predictions) >= budget[:, None]] = width
+        drawn = _shuffled_positions(maskable, self.max_predictions, rng)  # [n, P]
+        drawn[np.arange(self.max_predictions) >= budget[:, None]] = width
         drawn.sort(axis=1)
         used = drawn < width
         positions = drawn * used
