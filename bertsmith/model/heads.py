@@ -1,5 +1,7 @@
 """The layers on top of the encoder, and the two pretraining losses. Logits and losses are float32."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from bertsmith.model.config import BertConfig
@@ -35,12 +37,34 @@ def next_sentence_logits(config: BertConfig, pooled_output: tf.Tensor) -> tf.Ten
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """logits [..., classes] and labels [...] -> the loss at each [...]."""
-    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    """logits [..., classes] and labels [...] -> the loss at each [...].
+
+    Over a vocabulary, every pass through the logits counts, and TensorFlow's own op makes twice as many.
+    """
+
+    @tf.custom_gradient
+    def losses(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        largest = tf.reduce_max(logits, -1)
+        exponentials = tf.exp(logits - largest[..., None])
+        total = tf.reduce_sum(exponentials, -1)
+
+        def backward(upstream: tf.Tensor) -> tf.Tensor:
+            wanted = tf.one_hot(labels, tf.shape(logits)[-1]) * upstream[..., None]
+            return exponentials * (upstream / total)[..., None] - wanted
+
+        return tf.math.log(total) + (largest - _logit_of(labels, logits)), backward
+
+    return losses(logits)
 
 
-def loss_and_correctness(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    return cross_entropy(logits, labels), tf.equal(tf.argmax(logits, -1, tf.int32), tf.cast(labels, tf.int32))
+def is_likeliest(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Like comparing with `argmax`, but a tie counts, and XLA shares the work with `cross_entropy`."""
+    return _logit_of(labels, logits) >= tf.reduce_max(logits, -1)
+
+
+def _logit_of(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    rows = tf.reshape(logits, [-1, tf.shape(logits)[-1]])
+    return tf.reshape(tf.gather(rows, tf.reshape(labels, [-1]), batch_dims=1), tf.shape(labels))
 
 
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor, total_weight: tf.Tensor | None = None) -> tf.Tensor:

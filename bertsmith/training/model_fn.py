@@ -49,10 +49,14 @@ def model_fn_builder(
         loss, figures = 0.0, {}
         weight_totals = (params or {}).get("weight_totals", {})
         for task, (logits, ids, weights) in tasks.items():
-            losses, correct = heads.loss_and_correctness(logits, ids)
+            losses = heads.cross_entropy(logits, ids)
             loss += heads.weighted_mean(losses, weights, weight_totals.get(f"{task}_weights"))
             figures[f"{task}_loss"] = metrics.mean(losses, weights)
-            figures[f"{task}_accuracy"] = metrics.mean(correct, weights)
+            figures[f"{task}_accuracy"] = (
+                metrics.mean(heads.is_likeliest(logits, ids), weights)
+                if mode == ModeKeys.TRAIN  # In a small model, argmax would take a tenth of the step.
+                else metrics.accuracy(ids, tf.argmax(logits, -1), weights)
+            )
 
         if mode == ModeKeys.TRAIN:
             update = create_optimizer(
