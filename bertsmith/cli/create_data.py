@@ -20,7 +20,7 @@ def run(options: CreateDataOptions) -> None:
         runtime.start_tensorflow()
     vocabulary, casing = find_vocabulary(options.vocab_file)
     with terminal.progress() as progress:
-        summary = create_data(options, vocabulary, casing, progress)
+        summary = create_data(options, vocabulary=vocabulary, casing=casing, progress=progress)
 
     first, *others = summary.shards
     print_examples(read_examples(first.path, 2, vocabulary), has_pairs=options.next_sentence_prediction)

@@ -51,6 +51,12 @@ def decode_records(records: Iterable[bytes], path: str) -> dict[str, np.ndarray]
                 "Make the records again with one --max_seq_length and --max_predictions_per_seq."
             )
         features |= {name: np.array([row[name] for row in rows]) for name in names}
+    positions, length = features["masked_lm_positions"], features["input_ids"].shape[1]
+    if positions.dtype.kind != "i" or positions.min() < 0 or positions.max() >= length:
+        raise BertsmithError(
+            f"{path} has masked_lm_positions from {positions.min()} to {positions.max()}, which are not "
+            f"places in a record of {length} tokens. Make the records again."
+        )
     return features
 
 

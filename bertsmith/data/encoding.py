@@ -1,12 +1,12 @@
 """Writes a batch of `tf.train.Example` records as TFRecord bytes, with no Python object a value.
 
-Each record is laid out as one row of a byte matrix, in which every field has the room that its longest
-value needs. A second matrix marks the bytes in use, and one boolean index squeezes out the rest.
+A record is a row of columns: headers and values. The columns' sizes give each its place in the output,
+and each is then written for all records at once. Every row of a column is written as if it were the longest.
+What spills over lands where a later write puts the right bytes.
 """
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -18,67 +18,80 @@ _FEATURES = _ENTRY = _KEY = _VALUES = 1
 _FEATURE, _FLOAT_LIST, _INT64_LIST = 2, 2, 3
 
 
-class _Column(NamedTuple):
-    """`data` and `used` broadcast to [n, width], and `sizes`, the bytes used in each row, to [n]."""
-
-    data: np.ndarray
-    used: np.ndarray | bool
-    sizes: np.ndarray
-
-
-def encode_records(features: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The framed records, as uint8. Each feature is [n, k]: floats, or integers that are not negative."""
-    columns = []
+def encode_records(features: Mapping[str, np.ndarray]) -> bytes:
+    """The framed records. Each feature is [n, k]: floats, or integers from 0 to 2**31."""
+    columns: list[_Bytes | _Varints] = []
     for name, values in features.items():
-        is_float = values.dtype.kind == "f"
-        payload = _fixed(values.astype("<f4").view(np.uint8)) if is_float else _varints(values)
-        columns += [_by_size(payload.sizes, functools.partial(_feature_header, name, is_float)), payload]
-    count = len(values)
-    columns.insert(0, _by_size(sum(column.sizes for column in columns), _record_header))
-    columns.append(_fixed(np.zeros((1, tfrecord.FOOTER_BYTES), np.uint8)))
+        payload, is_float = _payload(values), values.dtype.kind == "f"
+        columns += [_headers(payload.sizes, functools.partial(_feature_header, name, is_float)), payload]
+    features_sizes = sum(column.sizes for column in columns)
+    opening = _headers(np.broadcast_to(features_sizes, len(values)), _record_header)
+    frame_sizes = opening.sizes + features_sizes + tfrecord.FOOTER_BYTES
+    ends = np.cumsum(frame_sizes)
+    starts, footers = ends - frame_sizes, ends - tfrecord.FOOTER_BYTES
 
-    edges = np.cumsum([0, *(column.data.shape[1] for column in columns)])
-    matrix, used = np.empty((count, edges[-1]), np.uint8), np.ones((count, edges[-1]), bool)
-    for column, start, stop in zip(columns, edges, edges[1:], strict=False):
-        matrix[:, start:stop] = column.data
-        if column.used is not True:
-            used[:, start:stop] = column.used
-    frames = matrix[used]
-    _write_crcs(frames, np.broadcast_to(sum(column.sizes for column in columns), count))
-    return frames
+    frames, places = np.empty(ends[-1], np.uint8), starts
+    for column in (opening, *columns):
+        column.write(frames, places)
+        places = places + column.sizes
+    data, spans = (
+        frames.tobytes(),
+        zip((starts + tfrecord.HEADER_BYTES).tolist(), footers.tolist(), strict=True),
+    )
+    records = [data[start:stop] for start, stop in spans]
+    crcs = tfrecord.mask_crc(np.fromiter(map(google_crc32c.value, records), np.int64, len(records)))
+    _Bytes(crcs.astype("<u4")[:, None].view(np.uint8)).write(frames, footers)
+    return frames.tobytes()
 
 
-def _fixed(data: np.ndarray) -> _Column:
-    return _Column(data, True, np.array([data.shape[1]]))
+class _Bytes:
+    """`data` is [n, width], or [1, width] for all rows alike. `sizes` says how much of each row counts."""
+
+    def __init__(self, data: np.ndarray, sizes: np.ndarray | None = None) -> None:
+        self._data, self.sizes = data, np.array([data.shape[1]]) if sizes is None else sizes
+
+    def write(self, frames: np.ndarray, places: np.ndarray) -> None:
+        width = self._data.shape[1]
+        windows = np.ndarray(len(frames) - width + 1, f"V{width}", frames, strides=(1,))
+        windows[places] = self._data.view(windows.dtype)[:, 0]
 
 
-def _varints(values: np.ndarray) -> _Column:
+class _Varints:
+    """Integers [n, k] at seven bits a byte, lowest first. The eighth bit says that another byte follows."""
+
+    def __init__(self, values: np.ndarray, bits: int) -> None:
+        self._planes: list[np.ndarray] = []  # Every value's first byte, every value's second, and so on.
+        self._widths = np.ones(values.shape, np.uint8)
+        for shift in range(0, bits, 7):
+            rest = values.ravel() >> shift
+            goes_on = (rest > 0x7F).view(np.uint8)
+            self._planes.append(rest.astype(np.uint8) | goes_on * np.uint8(0x80))
+            self._widths += goes_on.reshape(values.shape)
+        self.sizes = self._widths.sum(axis=1, dtype=np.int32)
+
+    def write(self, frames: np.ndarray, places: np.ndarray) -> None:
+        steps = np.empty(self._widths.shape, np.intp)
+        steps[:, 1:] = self._widths[:, :-1]
+        steps[:, 0] = places
+        cells = np.cumsum(steps, axis=1, out=steps).ravel()
+        for index, plane in reversed(list(enumerate(self._planes))):
+            frames[index:][cells] = plane
+
+
+def _payload(values: np.ndarray) -> _Bytes | _Varints:
+    if values.dtype.kind == "f":
+        return _Bytes(values.astype("<f4", order="C").view(np.uint8))
     bits = int(values.max()).bit_length()
-    if bits <= 7:
-        return _fixed(values.astype(np.uint8))
-    indices = values.astype(np.intp)
-    data, used = (table.take(indices).view(np.uint8) for table in _varint_tables(bits))
-    return _Column(data, used.view(bool), used.sum(axis=1, dtype=np.int32))
+    return _Bytes(values.astype(np.uint8, order="C")) if bits <= 7 else _Varints(values, bits)
 
 
-@functools.cache
-def _varint_tables(bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each value below 2**bits, its varint's bytes and which of them it uses, each as one integer."""
-    width = 2 if bits <= 14 else 4
-    rests = np.arange(1 << bits)[:, None] >> (7 * np.arange(width))  # [2**bits, width]
-    data = ((rests & 0x7F) | (rests > 0x7F) << 7).astype(np.uint8)
-    used = (rests > 0) | (np.arange(width) == 0)
-    return data.view(f"u{width}").ravel(), used.view(f"u{width}").ravel()
-
-
-def _by_size(sizes: np.ndarray, header_for: Callable[[int], bytes]) -> _Column:
+def _headers(sizes: np.ndarray, header_for: Callable[[int], bytes]) -> _Bytes:
     """A column of headers, each of which depends only on the size of what follows it."""
-    distinct, which = np.unique(sizes, return_inverse=True)
-    headers = list(map(header_for, distinct.tolist()))
+    is_present = np.bincount(above := sizes - sizes.min()) > 0
+    headers = list(map(header_for, (np.flatnonzero(is_present) + sizes.min()).tolist()))
+    which = (np.cumsum(is_present) - 1)[above]
     data = np.array(headers).view(np.uint8).reshape(len(headers), -1)
-    lengths = np.array(list(map(len, headers)))
-    used = np.arange(data.shape[1]) < lengths[:, None]
-    return _Column(data.take(which, axis=0), bool(used.all()) or used.take(which, axis=0), lengths[which])
+    return _Bytes(data.take(which, axis=0), np.array(list(map(len, headers)))[which])
 
 
 def _field_header(number: int, size: int) -> bytes:
@@ -103,13 +116,3 @@ def _feature_header(name: str, is_float: bool, payload_size: int) -> bytes:
 def _record_header(features_size: int) -> bytes:
     header = _field_header(_FEATURES, features_size)
     return tfrecord.frame_header(len(header) + features_size) + header
-
-
-def _write_crcs(frames: np.ndarray, frame_sizes: np.ndarray) -> None:
-    ends = np.cumsum(frame_sizes)
-    starts, stops = ends - frame_sizes + tfrecord.HEADER_BYTES, ends - tfrecord.FOOTER_BYTES
-    data = frames.tobytes()
-    records = (data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True))
-    crcs = tfrecord.mask_crc(np.fromiter(map(google_crc32c.value, records), np.int64, len(ends)))
-    footers = stops[:, None] + np.arange(tfrecord.FOOTER_BYTES)
-    frames[footers] = crcs.astype("<u4")[:, None].view(np.uint8)

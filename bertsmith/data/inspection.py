@@ -136,8 +136,10 @@ def _sample(records: RecordSet, max_records: int) -> Iterator[dict[str, np.ndarr
     for shard in records.shards:
         stream = tfrecord.read_records(shard.path, check_crc=True)
         sample = itertools.islice(stream, max(round(shard.count * share), 1))
+        first = [next(sample)]  # In every batch, so that records of another size are noticed.
+        yield decode_records(first, shard.path)
         while batch := list(itertools.islice(sample, _BATCH_RECORDS)):
-            yield decode_records(batch, shard.path)
+            yield {name: values[1:] for name, values in decode_records(first + batch, shard.path).items()}
 
 
 def verify(records: RecordSet, progress: Progress = no_progress) -> None:

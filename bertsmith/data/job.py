@@ -7,6 +7,7 @@ import collections
 import contextlib
 import dataclasses
 import logging
+import os
 from collections.abc import Iterable, Iterator
 
 from bertsmith import files
@@ -45,15 +46,20 @@ class Summary:
 
 def create_data(
     options: CreateDataOptions,
-    vocabulary: Vocabulary,
+    *,
+    vocabulary: Vocabulary | None = None,
     casing: Casing | None = None,
     progress: Progress = no_progress,
 ) -> Summary:
-    """`casing` is the one that came with the vocabulary; the options' own, where given, win over it."""
+    """Without `vocabulary`, `options.vocab_file` must be a vocab.txt.
+
+    `casing` is the one that came with the vocabulary; the options' own, where given, win over it.
+    """
+    vocabulary = vocabulary or Vocabulary.load(os.path.expanduser(options.vocab_file))
     casing, paths = options.choose_casing(casing), find_files(options.input_file)
     publishing.check_outputs(
         [(output, shard_paths(output, options.num_shards)) for output in options.outputs],
-        [*paths, options.vocab_file],
+        [*paths, os.path.expanduser(options.vocab_file)],
     )
     advice.on_inputs(options, paths)
     advice.on_options(options)

@@ -4,10 +4,10 @@ import contextlib
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from bertsmith import files
-from bertsmith.data import tfrecord
 from bertsmith.data.manifest import SUFFIX, Manifest, output_of
 from bertsmith.data.shuffling import part_name
 from bertsmith.data.tasks import Facts, Job, Outputs, Task, read_blocks
@@ -31,13 +31,22 @@ def _staged(job: Job, output: str, shard_path: str) -> str:
 def join(
     job: Job, outputs: Outputs, index: int, output: str, path: str, parts: range, counts: Facts
 ) -> Facts:
-    digest, size = hashlib.sha256(), 0
-    with files.atomic_write(_staged(job, output, path)) as file:
-        for part in parts:
-            for block in read_blocks(job.scratch / part_name(part)):
-                digest.update(block)
-                size += file.write(block)
-    return counts | {"size": size, "sha256": digest.hexdigest()}
+    def blocks() -> Iterator[bytes]:
+        return (block for part in parts for block in read_blocks(job.scratch / part_name(part)))
+
+    # Hashing takes as long as copying, and a job with one shard has nothing else left to do meanwhile.
+    with ThreadPoolExecutor(1) as hasher:
+        sha256 = hasher.submit(_sha256, blocks())
+        with files.atomic_write(_staged(job, output, path)) as file:
+            size = sum(map(file.write, blocks()))
+    return counts | {"size": size, "sha256": sha256.result()}
+
+
+def _sha256(blocks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for block in blocks:
+        digest.update(block)
+    return digest.hexdigest()
 
 
 def already_joined(job: Job, index: int, output: str, path: str) -> Facts | None:
@@ -45,7 +54,7 @@ def already_joined(job: Job, index: int, output: str, path: str) -> Facts | None
     task, staged = Task(job, join, index), _staged(job, output, path)
     if facts := task.finished():
         with contextlib.suppress(FileNotFoundError):
-            if tfrecord.file_sha256(staged if files.exists(staged) else path) == facts["sha256"]:
+            if _sha256(read_blocks(staged if files.exists(staged) else path)) == facts["sha256"]:
                 return facts
         task.forget()
     return None

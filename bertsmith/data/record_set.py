@@ -20,6 +20,7 @@ from bertsmith.text.vocabulary import Casing, Vocabulary
 logger = logging.getLogger(__name__)
 
 _SAMPLED_RECORDS, _LEAST_SAMPLED_A_FILE = 2000, 8
+_BYTES_WORTH_A_NOTE = 1 << 28
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -127,6 +128,8 @@ def _from_manifest(path: str, manifest: Manifest, manifest_path: str) -> RecordS
 
 
 def _from_records(path: str, sample: int) -> RecordSet:
+    if files.size(path) > _BYTES_WORTH_A_NOTE:
+        logger.info(f"Counting the records in {path}, which has no manifest.")
     digest = hashlib.sha256()
     records = tfrecord.read_records(path, digest=digest)
     sampled = list(itertools.islice(records, sample))

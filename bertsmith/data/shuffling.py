@@ -69,7 +69,7 @@ def mask(job: Job, outputs: Outputs, index: int, pieces: list[_Piece]) -> Facts:
         for first in range(0, len(rows), step):
             features = _features(job, rows.take(order[first : first + step], axis=0), rng)
             predictions += int(np.count_nonzero(features["masked_lm_weights"]))
-            frames = encode_records(features).tobytes()
+            frames = encode_records(features)
             write(gzip.compress(frames) if gzip else frames)
         if gzip:
             write(gzip.flush())

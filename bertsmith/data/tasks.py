@@ -20,6 +20,7 @@ import google_crc32c
 import numpy as np
 
 import bertsmith
+from bertsmith import files
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.text.vocabulary import Casing, Vocabulary
 
@@ -131,8 +132,8 @@ class Task:
         return self.job.scratch / f"{self.function.__name__}-{self.index}.receipt"
 
 
-def read_blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
+def read_blocks(path: Path | str) -> Iterator[bytes]:
+    with files.open_binary(str(path)) as file:
         while block := file.read(1 << 19):
             yield block
 

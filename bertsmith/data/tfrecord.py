@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import hashlib
 import struct
 import zlib
 from collections.abc import Iterator
@@ -35,14 +34,6 @@ def detect_compression(path: str) -> str:
     # A plain file whose first record has 35,615 bytes also begins like gzip.
     is_plain = head == frame_header(int.from_bytes(head[:8], "little"))
     return "GZIP" if head.startswith(b"\x1f\x8b") and not is_plain else ""
-
-
-def file_sha256(path: str) -> str:
-    digest = hashlib.sha256()
-    with files.open_binary(path) as file:
-        while block := file.read(_READ_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 class _DigestingReader:

@@ -45,7 +45,11 @@ def open_job(
     with contextlib.ExitStack() as locks:
         for output in outputs:
             refusal = f"Another job is writing {output}. Wait for it to end, or choose another --output_file."
-            locks.enter_context(files.exclusive(hidden_beside(output, "lock"), refusal=refusal))
+            # An object store has no locks. One in the scratch folder stops the jobs that share that folder.
+            lock = hidden_beside(output, "lock")
+            if files.is_remote(output):
+                lock = f"{_scratch_root(options, output)}.lock"
+            locks.enter_context(files.exclusive(lock, refusal=refusal))
         if job.scratch.exists():
             logger.info(f"Continuing from the work in {job.scratch.parent}.")
         for folder in folders:
@@ -53,10 +57,13 @@ def open_job(
         job.save_vocabulary(vocabulary)
         try:
             yield job
-        except BertsmithError as error:
+        except BaseException as error:
             # Bad input has to change, and then none of this work would be of use.
-            if not isinstance(error, WorkerError) or not any(job.scratch.glob("*.receipt")):
+            is_bad_input = isinstance(error, BertsmithError) and not isinstance(error, WorkerError)
+            if is_bad_input or not any(job.scratch.glob("*.receipt")):
                 _remove(folders)
+            else:
+                logger.info(f"The same command will continue from the work in {job.scratch.parent}.")
             raise
         _remove(folders)
 
