@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from bertsmith.model.config import BertConfig
-from bertsmith.model.dropout import fold_in, keyed_dropout, next_key
+from bertsmith.model.dropout import keyed_dropout, next_key, site_key
 from bertsmith.model.execution import current_execution, executing
 from bertsmith.model.layers import Dense, LayerNorm, activate, gather_positions, get_shape_list
 
@@ -63,14 +63,14 @@ def encoder_layer(
         keys, values = split_heads(weights.key(inputs)), split_heads(weights.value(inputs))  # [B, N, L, D]
         scores = tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32)  # [B, N, Q, L]
         probabilities = tf.nn.softmax(scores + attention_bias)
-        kept = keyed_dropout(probabilities, config.attention_probs_dropout_prob, fold_in(key, 0))
+        kept = keyed_dropout(probabilities, config.attention_probs_dropout_prob, site_key(key, 0))
         context = tf.matmul(tf.cast(kept, values.dtype), values)  # [B, N, Q, D]
         context = tf.reshape(tf.transpose(context, [0, 2, 1, 3]), get_shape_list(asking))
 
-        update = keyed_dropout(weights.attention_output(context), config.hidden_dropout_prob, fold_in(key, 1))
+        update = keyed_dropout(weights.attention_output(context), config.hidden_dropout_prob, site_key(key, 1))
         attended = weights.attention_norm(asking + update, config.layer_norm_eps)
         update = weights.output(activate(config, weights.intermediate(attended)))
-        update = keyed_dropout(update, config.hidden_dropout_prob, fold_in(key, 2))
+        update = keyed_dropout(update, config.hidden_dropout_prob, site_key(key, 2))
         return weights.output_norm(attended + update, config.layer_norm_eps), probabilities
 
     if current_execution().recompute_activations:

@@ -12,7 +12,7 @@ from bertsmith.training.devices import Devices
 from bertsmith.training.model_call import ModelCall
 from bertsmith.training.run_config import RunConfig
 from bertsmith.training.spec import Metric
-from bertsmith.training.train_step import part_of
+from bertsmith.training.train_step import part_of, traced
 
 
 class Inference:
@@ -20,7 +20,7 @@ class Inference:
         self, model: ModelCall, state: Mapping[str, Any], devices: Devices, config: RunConfig
     ) -> None:
         self._model, self._state, self._devices = model, state, devices
-        self._compile = functools.partial(tf.function, jit_compile=config.jit_compile, reduce_retracing=True)
+        self._compile = functools.partial(traced, jit_compile=config.jit_compile, reduce_retracing=True)
         self._metrics = self._on_replicas(self._batch_metrics, devices.strategy.reduce, "SUM", axis=None)
         self._predictions = self._on_replicas(self._batch_predictions, devices.strategy.gather, axis=0)
 
@@ -61,7 +61,7 @@ class Inference:
         if self._devices.replicas == 1 and self._devices.kind != "TPU core":
             return lambda batch, parts: compiled(batch)
 
-        @tf.function
+        @traced
         def run(batch: Any, parts: int) -> Any:
             shares = strategy.experimental_distribute_values_from_function(
                 lambda context: part_of(batch, context.replica_id_in_sync_group, parts)

@@ -1,5 +1,6 @@
 """The inner loop: forward, backward, all-reduce and update, several steps in one call."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,8 @@ from bertsmith.training.state import LOSS_SCALE, STEP, STEPS_AT_SCALE
 
 _STEPS_BEFORE_DOUBLING = 2000
 Tensors = dict[str, tf.Tensor]
+# Code written for tf.estimator has no use for AutoGraph, which would double the time to the first step.
+traced = functools.partial(tf.function, autograph=False)
 
 
 def part_of(batch: Any, index: int | tf.Tensor, parts: int) -> Any:
@@ -50,9 +53,9 @@ class TrainLoop:
             "rows",
             "wait",
         ]
-        self._gradients = tf.function(self._gradients, jit_compile=config.jit_compile)  # type: ignore[method-assign]
-        self._apply = tf.function(self._apply, jit_compile=config.jit_compile)  # type: ignore[method-assign]
-        self._steps = tf.function(self._steps)  # type: ignore[method-assign]
+        self._gradients = traced(self._compute_gradients, jit_compile=config.jit_compile)
+        self._apply = traced(self._apply_gradients, jit_compile=config.jit_compile)
+        self._steps = traced(self._take_steps)
 
     def __call__(self, count: int) -> dict[str, Any]:
         """Takes fewer steps if the data ends, or after one whose loss or gradient is not finite."""
@@ -68,7 +71,7 @@ class TrainLoop:
                 f"equally. Make it a multiple of {self._parts}."
             )
 
-    def _steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
+    def _take_steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
         def step(left: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             asked_at = tf.timestamp()
             batch = batches.get_next_as_optional()
@@ -83,9 +86,9 @@ class TrainLoop:
         def going_on(left: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
             return (left > 0) & tf.reduce_all(tf.math.is_finite(totals))
 
-        return tf.while_loop(going_on, step, (count, tf.zeros([len(self._names), 2])), parallel_iterations=1)[
-            1
-        ]
+        zeros = tf.zeros([len(self._names), 2])
+        _, totals = tf.while_loop(going_on, step, (count, zeros), parallel_iterations=1)
+        return totals
 
     def _step(self, batch: Any, wait: tf.Tensor) -> tf.Tensor:
         """Every process reads the whole batch, and each replica takes its own rows."""
@@ -122,7 +125,7 @@ class TrainLoop:
         if parts == 1:
             sums = self._gradients(*arguments(tf.constant(0)))
         else:
-            outputs = self._gradients.get_concrete_function(*arguments(tf.constant(0))).structured_outputs  # type: ignore[attr-defined]
+            outputs = self._gradients.get_concrete_function(*arguments(tf.constant(0))).structured_outputs
             _, sums = tf.while_loop(
                 lambda part, _: part < parts,
                 lambda part, sums: (
@@ -137,7 +140,7 @@ class TrainLoop:
         gradients, figures = sums
         return figures | self._apply(gradients)
 
-    def _gradients(
+    def _compute_gradients(
         self, batch: Any, part: tf.Tensor, weight_totals: Tensors
     ) -> tuple[Tensors, dict[str, Any]]:
         """This part's share of the batch's gradients. Weights that the loss does not use have none."""
@@ -159,7 +162,7 @@ class TrainLoop:
             },
         )
 
-    def _apply(self, gradients: Tensors) -> dict[str, Any]:
+    def _apply_gradients(self, gradients: Tensors) -> dict[str, Any]:
         state, step = self._state, tf.convert_to_tensor(self._state[STEP])
         unscale = 1 / state.get(LOSS_SCALE, 1.0)
         norm = tf.linalg.global_norm(list(gradients.values())) * unscale
