@@ -66,8 +66,9 @@ class _RemoteFile(io.RawIOBase):
         return len(data)
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._file.seek(offset, whence)
-        return self._file.tell()
+        with _gfile(self.name):
+            self._file.seek(offset, whence)
+            return self._file.tell()
 
     def close(self) -> None:
         super().close()
@@ -133,9 +134,13 @@ def sync(path: str) -> None:
 
 
 def expand(patterns: str, *, flag: str) -> list[str]:
-    """The paths in a comma list of names and globs. Each entry must match something."""
+    """The paths in a comma list of names and globs. Each entry must match something.
+
+    A local name that exists is taken as it is, even with a comma or a bracket in it.
+    """
     paths: list[str] = []
-    for pattern in filter(None, map(str.strip, patterns.split(","))):
+    entries = [patterns] if os.path.exists(patterns) else map(str.strip, patterns.split(","))
+    for pattern in filter(None, entries):
         pattern = os.path.expanduser(pattern)
         matches = [pattern] if exists(pattern) else glob(pattern)
         if not matches:
@@ -162,7 +167,8 @@ def atomic_write(path: str) -> Iterator[BinaryIO]:
             error.filename = path
         raise
     finally:
-        remove(partial)
+        with contextlib.suppress(OSError):  # It would hide the error that brought us here.
+            remove(partial)
 
 
 def write_text(path: str, text: str) -> None:
@@ -191,6 +197,10 @@ def read_json(path: str) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise BertsmithError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from None
+    except RecursionError:
+        raise BertsmithError(
+            f"{path} is nested too deeply to read. Check that it is the right file."
+        ) from None
 
 
 def read_versioned_json(path: str, *, newest_version: int) -> dict[str, Any]:

@@ -63,9 +63,12 @@ def find_files(input_file: str) -> list[str]:
     """The files in a comma list of names, globs and folders. Folders give all but their hidden files."""
     if input_file == STANDARD_INPUT:
         return [STANDARD_INPUT]
-    found = []
+    found: list[str] = []
+    in_folders: set[str] = set()  # A ** matches a folder and then, again, everything in it.
     for path in files.expand(input_file, flag="--input_file"):
-        found += _files_under(path)
+        inside = [file for file in _files_under(path) if file not in in_folders]
+        found += inside
+        in_folders.update(file for file in inside if file != path)
     if not found:
         raise BertsmithError(f"--input_file: there are no files in {input_file}. Check the path.")
     return found

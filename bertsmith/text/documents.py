@@ -19,6 +19,8 @@ Lines = Iterator[str | None]
 NumberedLines = Iterable[tuple[int, str]]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# Terminal colours, and invisible characters that would otherwise pass for a sentence.
+_NOISE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 _XML_ESCAPE = re.compile(r"&(?:amp|lt|gt|quot);")
 
 
@@ -60,7 +62,7 @@ class DocumentReader:
         paragraphs: list[str] = []
         size, starts_document = 0, True
         for line in self._lines(path):
-            text = " ".join(line.split()) if line else ""
+            text = _tidy(line) if line else ""
             if text:
                 block.append(text)
                 size += len(text)
@@ -116,8 +118,8 @@ class DocumentReader:
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", "too large or too deep")
             raise BertsmithError(
-                f"this is not valid JSON ({reason}). JSON Lines has one whole object a line; "
-                "for plain text, pass --input_format=text."
+                f"this is not valid JSON ({reason}). JSON Lines has one whole object a line, which "
+                "`jq -c '.[]'` makes of an array. For plain text, pass --input_format=text."
             ) from None
         if not isinstance(value, dict):
             raise BertsmithError("this is not a JSON object. To turn an array into lines, run `jq -c '.[]'`.")
@@ -164,8 +166,13 @@ class DocumentReader:
             )
 
 
+def _tidy(line: str) -> str:
+    return " ".join((line if line.isprintable() else _NOISE.sub("", line)).split())
+
+
 def _guess_format(name: str, first_line: str) -> str:
     if first_line.lstrip().startswith("<doc id="):
         return "wikiextractor"
     named_json = re.search(r"\.(jsonl?|ndjson)(\.(gz|bz2|xz))?$", name, re.IGNORECASE)
-    return "jsonl" if named_json or re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', first_line) else "text"
+    opens_json = re.match(r'[\[{]$|(\[\s*)?\{\s*"[^"]*"\s*:', first_line.strip())
+    return "jsonl" if named_json or opens_json else "text"

@@ -25,12 +25,9 @@ class GraphTokenizer(tf.Module):
     def __init__(self, vocabulary: Vocabulary, casing: Casing) -> None:
         super().__init__()
         self._casing = casing
-        # The kernel refuses repeated, empty and very long pieces. No word has a space, so none matches these.
+        # No word has a space, so none matches the stand-ins for repeated and refused pieces.
         pieces = [
-            token
-            if vocabulary.ids[token] == index
-            and 0 < len(token.removeprefix(CONTINUATION).encode()) <= _KERNEL_MAX_PIECE_BYTES
-            else f" {index}"
+            token if vocabulary.ids[token] == index and _suits_the_kernel(token) else f" {index}"
             for index, token in enumerate(vocabulary.tokens)
         ]
         self._wordpiece = tensorflow_text.FastWordpieceTokenizer(
@@ -66,6 +63,10 @@ class GraphTokenizer(tf.Module):
         return tf.strings.unsorted_segment_join(
             tf.gather(replaced, indices), code_points.value_rowids(), code_points.nrows()
         )
+
+
+def _suits_the_kernel(token: str) -> bool:
+    return "\0" not in token and 0 < len(token.removeprefix(CONTINUATION).encode()) <= _KERNEL_MAX_PIECE_BYTES
 
 
 @functools.cache

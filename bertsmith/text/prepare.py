@@ -207,3 +207,5 @@ def _warn(report: PrepareReport, reader: DocumentReader) -> None:
             "Most documents have one sentence, too few for next-sentence prediction. If they belong "
             "together, pass --document_boundary=file; if not, use --next_sentence_prediction=false."
         )
+    elif report.training.documents == 1 and not report.heldout.documents:
+        logger.warning("The corpus is one document. If each line is one, pass --document_boundary=line.")

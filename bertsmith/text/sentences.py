@@ -14,7 +14,9 @@ _WRAPPING_WIDTHS = range(30, 161)
 _UNSPACED = f"[{CHINESE}\u3001-\u30ff\uff01-\uff5e]"
 _BREAK_WITHOUT_SPACE = re.compile(f"\n(?:(?<={_UNSPACED}\n)|(?={_UNSPACED}))")
 _SENTENCE_END = re.compile(r"[.!?。！？…][\"'”’)）」』 ]*$")
+# sentencex needs whitespace before an abbreviation, and before a sentence that starts like "2009" or "iPod".
 _ABBREVIATION_IN_CHINESE = re.compile(rf"[A-Z](?<={_UNSPACED}.)[a-z]{{0,4}}\.")
+_END_BEFORE_ASCII = re.compile("[。！？](?=[0-9a-z])")
 
 
 def paragraphs(lines: list[str], hard_wrapped: bool | None = None) -> list[str]:
@@ -50,9 +52,9 @@ def _join(lines: list[str]) -> str:
 
 def split_sentences(paragraph: str, language: str = "en") -> list[str]:
     """Splits a paragraph whose only whitespace is single spaces. Every language's rules know 。！？ too."""
-    if not paragraph.isascii():
-        # sentencex looks for abbreviations only after whitespace, so a tab stands in for the missing space.
-        paragraph = _ABBREVIATION_IN_CHINESE.sub(lambda match: "\t" + match[0], paragraph)
+    if not paragraph.isascii():  # Tabs stand in for the spaces that Chinese does without.
+        paragraph = _ABBREVIATION_IN_CHINESE.sub(r"\t\g<0>", paragraph)
+        paragraph = _END_BEFORE_ASCII.sub(r"\g<0>\t", paragraph)
     sentences = (sentence.replace("\t", "").strip() for sentence in _segment(paragraph, language))
     return list(filter(None, sentences))
 
@@ -62,7 +64,8 @@ def _segment(text: str, language: str) -> Iterator[str]:
     start = 0
     while len(text) - start > MAX_SENTENCE_CHARACTERS:
         window = text[start : start + MAX_SENTENCE_CHARACTERS]
-        finished = sentencex.segment(language, window)[:-1] or [window[: window.rfind(" ") + 1] or window]
-        yield from finished
-        start += sum(map(len, finished))
+        *finished, last = sentencex.segment(language, window)
+        end = window.rindex(last) or window.rfind(" ") + 1 or len(window)
+        yield from finished or [window[:end]]
+        start += end
     yield from sentencex.segment(language, text[start:])

@@ -19,6 +19,7 @@ from bertsmith.text.word_counts import count_words
 logger = logging.getLogger(__name__)
 
 _WORRYING_UNKNOWN_RATE = 0.01
+_WORRYING_PIECES_A_WORD = 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,7 @@ class LearningOptions(corpus.CorpusOptions):
     min_count: int = option(2, "How often a pair must occur to be merged.", minimum=1)
     character_coverage: float = option(
         0.9999,
-        "The share of the text's characters to cover before merging. Words with the rarest become [UNK].",
+        "The share of the text's characters to cover before merging. The rarest get any room that is left.",
         minimum=0.5,
         maximum=1,
     )
@@ -91,7 +92,7 @@ def learn_vocabulary(
 
     tokens = list(base.tokens if base else SPECIAL_TOKENS)
     coverage = 1 if options.method == "character" else options.character_coverage
-    alphabet = _missing_characters(words, set(tokens), coverage)
+    alphabet, rare = _missing_characters(words, set(tokens), coverage)
     if len(tokens) + len(alphabet) > options.vocab_size:
         logger.warning(
             f"The corpus's characters alone need --vocab_size={len(tokens) + len(alphabet)}, "
@@ -101,11 +102,14 @@ def learn_vocabulary(
     if options.method != "character" and (room := options.vocab_size - len(tokens)):
         candidates = _merge(tokens, words, 2 * room if base else room, options, progress)
         tokens += _most_used(candidates, tokens, words, room)
+        tokens += rare[: options.vocab_size - len(tokens)]
         if len(tokens) < options.vocab_size:
             logger.warning(
                 f"The corpus is too small for --vocab_size={options.vocab_size}: at {len(tokens):,} tokens, "
                 f"no pair of pieces is left that occurs --min_count={options.min_count} times."
             )
+    elif len(tokens) < options.vocab_size:
+        logger.info(f"The corpus's characters fill {len(tokens):,} of --vocab_size={options.vocab_size}.")
 
     vocabulary = Vocabulary(tokens)
     fit = _measure(counts, vocabulary)
@@ -114,11 +118,18 @@ def learn_vocabulary(
             f"{fit.unknown_rate:.1%} of the corpus's tokens are [UNK]. Raise --vocab_size or "
             f"--character_coverage, and look for words of over {MAX_WORD_CHARACTERS} characters."
         )
+    if options.method == "likelihood" and fit.pieces_a_word > _WORRYING_PIECES_A_WORD:
+        logger.warning(
+            f"A word takes {fit.pieces_a_word:.1f} pieces, because likelihood prefers rare pairs. "
+            f"Raise --min_count from {options.min_count}, or use --method=frequency."
+        )
     return Learned(vocabulary, fit, _measure(counts, base) if base else None)
 
 
-def _missing_characters(words: dict[str, int], known: Container[str], coverage: float) -> list[str]:
-    """The one-character pieces that unknown words need, commonest first, but for the rarest beyond ASCII."""
+def _missing_characters(
+    words: dict[str, int], known: Container[str], coverage: float
+) -> tuple[list[str], list[str]]:
+    """The one-character pieces that unknown words need, commonest first: within the coverage, and beyond."""
     missing: collections.Counter[str] = collections.Counter()
     for word, count in words.items():
         if not split_pieces(word, known):
@@ -131,13 +142,14 @@ def _missing_characters(words: dict[str, int], known: Container[str], coverage: 
     ranked = sorted((piece for piece in missing if piece not in known), key=lambda p: (-missing[p], p))
 
     spare = (1 - coverage) * sum(len(word) * count for word, count in words.items())
-    kept = []
+    kept, rare = [], []
     for piece in reversed(ranked):
         if piece.isascii() or missing[piece] > spare:
             kept.append(piece)
         else:
             spare -= missing[piece]
-    return kept[::-1]
+            rare.append(piece)
+    return kept[::-1], rare[::-1]
 
 
 def _merge(

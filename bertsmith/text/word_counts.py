@@ -1,7 +1,6 @@
 """Counts the tokenizer's words in a corpus of any size, on several processes and in bounded memory."""
 
 import collections
-import heapq
 import itertools
 import multiprocessing
 import os
@@ -42,7 +41,8 @@ def count_words(
 
 
 def _commonest(counts: dict[str, int]) -> dict[str, int]:
-    return dict(heapq.nsmallest(MAX_WORDS, counts.items(), key=lambda item: (-item[1], item[0])))
+    ranked = sorted(sorted(counts), key=counts.__getitem__, reverse=True)  # Ties stay alphabetical.
+    return {word: counts[word] for word in ranked[:MAX_WORDS]}
 
 
 def _blocks(paths: list[str], options: corpus.CorpusOptions, progress: Progress) -> Iterator[str]:

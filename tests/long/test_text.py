@@ -1,8 +1,7 @@
-"""The rest of the code points, and the released vocabularies on the text files in $BERTSMITH_CORPUS."""
+"""Every code point, and the released vocabularies on the text files in $BERTSMITH_CORPUS."""
 
 import os
 import pydoc_data.topics
-import unicodedata
 
 import huggingface_hub
 import pytest
@@ -12,9 +11,10 @@ from tests.peers import test_text as parity
 
 
 @pytest.mark.parametrize("do_lower_case", [True, False])
-def test_every_unassigned_and_private_code_point(do_lower_case, tmp_path):
-    characters = [c for c in parity.comparable_characters() if unicodedata.category(c) in ("Cn", "Co")]
-    parity.check_characters([*"ab", *characters], do_lower_case, tmp_path)
+def test_every_code_point(do_lower_case, tmp_path):
+    characters = parity.comparable_characters()
+    assert len(characters) > 1_090_000
+    parity.check_characters(characters, do_lower_case, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["uncased", "cased", "chinese", "multilingual-cased"])

@@ -1,6 +1,7 @@
-"""Tokenizers against the original's, live, on every code point."""
+"""Tokenizers against the original's, live, code point by code point."""
 
 import functools
+import itertools
 import json
 import sys
 import unicodedata
@@ -57,14 +58,21 @@ def check_characters(characters, do_lower_case, folder):
     forms = sorted(c for c in forms if not c.isspace() and unicodedata.category(c) not in ("Cn", "Co"))
     pieces = ["[UNK]", "[CLS]", "[SEP]", "[MASK]", *forms, *(f"##{c}" for c in forms)]
     Vocabulary(pieces).save(vocab_file := folder / "vocab.txt")
-    lines = [f"a{c}b" for c in characters]
+    lines = [" ".join(f"a{c}b" for c in characters[at : at + 8]) for at in range(0, len(characters), 8)]
     expected = original_ids(vocab_file, do_lower_case, lines, folder)
     assert_every_path_gives(expected, vocab_file, do_lower_case, lines)
 
 
+def describe_run(character):
+    return unicodedata.category(character), unicodedata.name(character, "").partition(" ")[0]
+
+
 @pytest.mark.parametrize("do_lower_case", [True, False])
-def test_every_assigned_code_point(do_lower_case, tmp_path):
-    characters = comparable_characters()
-    assigned = [c for c in characters if unicodedata.category(c) not in ("Cn", "Co")]
-    assert len(assigned) > 137_000
-    check_characters(assigned + characters[::997], do_lower_case, tmp_path)
+def test_every_script_and_symbol(do_lower_case, tmp_path):
+    """Of the long runs of like code points, this takes both ends and a sample. tests/long takes them all."""
+    chosen = []
+    for _, group in itertools.groupby(comparable_characters(), describe_run):
+        run = list(group)
+        chosen += run if len(run) < 2000 else run[:40] + run[40:-40:97] + run[-40:]
+    assert len(chosen) > 40_000
+    check_characters(chosen, do_lower_case, tmp_path)

@@ -124,6 +124,8 @@ def test_finding_files(tmp_path):
         files.write_text(str(tmp_path / name), "text")
     expected = [str(tmp_path / name) for name in ("a/1", "a/2", "b.txt")]
     assert corpus.find_files(str(tmp_path)) == corpus.find_files(f"{tmp_path}/a,{tmp_path}/*.txt") == expected
+    assert corpus.find_files(f"{tmp_path}/**") == expected
+    assert corpus.find_files(f"{tmp_path}/b.txt,{tmp_path}/b.txt") == expected[2:] * 2
     with pytest.raises(BertsmithError, match=r"nothing matches .*\*\.gz"):
         corpus.find_files(f"{tmp_path}/a,{tmp_path}/*.gz")
     with pytest.raises(BertsmithError, match="no files"):

@@ -28,12 +28,20 @@ def test_it_agrees_with_python_where_context_matters(lines):
     assert traced(Casing())(tf.constant(lines, tf.string)).to_list() == reference_ids(Casing(), lines)
 
 
+def test_it_does_not_sort_the_few_marks_that_survive_stripping():
+    """The difference that docs/tokenizer.md describes: in Python, the virama moves before the tone mark."""
+    vocabulary = Vocabulary([*VOCABULARY.tokens, "##\u1b44", "##\u302e"])
+    virama, tone, a = (vocabulary.ids[token] for token in ("##\u1b44", "##\u302e", "a"))
+    assert Encoder(vocabulary, Casing()).encode("a\u302e\u1b44") == [a, virama, tone]
+    assert GraphTokenizer(vocabulary, Casing()).tokenize(["a\u302e\u1b44"]).to_list() == [[a, tone, virama]]
+
+
 def test_bad_bytes_are_left_out():
     assert traced(Casing())([b"do\xffor"]).to_list() == [[VOCABULARY.ids["door"]]]
 
 
 def test_repeated_and_empty_pieces_in_tf_data_and_a_saved_model(tmp_path):
-    vocabulary = Vocabulary([*VOCABULARY.tokens, "", "door", "##", "\u2028", "b" * 300])
+    vocabulary = Vocabulary([*VOCABULARY.tokens, "", "door", "##", "\u2028", "\0", "b" * 300])
     expected = [Encoder(vocabulary, Casing()).encode(line) for line in LINES]
     module = tf.Module()
     module.tokenizer = GraphTokenizer(vocabulary, Casing())

@@ -38,6 +38,10 @@ def prepare(cli, tmp_path, monkeypatch):
     return run
 
 
+def wrap_chinese(text, width):
+    return "\n".join(text[start : start + width] for start in range(0, len(text), width))
+
+
 def json_lines(records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
@@ -47,8 +51,9 @@ def json_lines(records):
     [
         ("\n\n".join(PARAGRAPHS), {}),
         (CORPUS, {}),
+        (f"\x1b[1;32m{PARAGRAPHS[0]}\x1b[0m\0\n\u200b\n\n\ufeff{PARAGRAPHS[1]}", {}),
         ("\n \n" + "\r\n\t\r\n\r\n".join(PARAGRAPHS), {}),
-        (f"{textwrap.fill(PARAGRAPHS[0], 60)}\n\n{textwrap.fill(PARAGRAPHS[1], 20)}", {}),
+        (f"{textwrap.fill(PARAGRAPHS[0], 60)}\n\n{wrap_chinese(PARAGRAPHS[1], 20)}", {}),
         (f"{textwrap.fill(PARAGRAPHS[0], 15)}\n\n{PARAGRAPHS[1]}", {"hard_wrapped": True}),
         ("\n".join(PARAGRAPHS), {"document_boundary": "line"}),
         (gzip.compress("\n\n".join(PARAGRAPHS).encode("gbk")), {"input_encoding": "gbk"}),
@@ -64,6 +69,17 @@ def test_every_form_of_the_same_text_gives_the_same_corpus(prepare, text, flags)
     assert prepare(text, **flags).corpus == CORPUS
 
 
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ["他是射手。", "2009年他走了！", "iPod卖3.5元。", "She left.", "好吗？", "3个人。"],
+        ["他说：“我走了。2010年再来。”", "后来他来了。"],
+    ],
+)
+def test_chinese_sentences_may_start_with_digits_or_small_letters(expected):
+    assert sentences.split_sentences("".join(expected)) == expected
+
+
 def test_headings_are_not_joined_to_paragraphs(prepare):
     for paragraph in (PARAGRAPHS[0], textwrap.fill(PARAGRAPHS[0], 50)):
         assert prepare(f"The crossing\n{paragraph}").corpus.splitlines() == ["The crossing", *FERRY]
@@ -74,6 +90,7 @@ def test_a_files_end_ends_a_document(prepare, tmp_path):
     assert prepare(PARAGRAPHS[0], input_file="raw,second").corpus == CORPUS
     assert prepare("\n\n".join(FERRY), input_file="raw,second", document_boundary="file").corpus == CORPUS
     assert "Most documents have one sentence" in prepare("\n\n".join(FERRY)).err
+    assert "one document" in prepare("\n".join(PARAGRAPHS)).err
 
 
 def test_standard_input_to_a_compressed_file(tmp_path):
@@ -89,7 +106,7 @@ def test_standard_input_to_a_compressed_file(tmp_path):
     assert gzip.decompress((tmp_path / "c.gz").read_bytes()).decode() == CORPUS
 
 
-@given(st.lists(st.text("aB 中。.\"'(!?\u200b", max_size=12), max_size=12), st.integers(5, 60))
+@given(st.lists(st.text("aB1 中。.\"'(!?\u200b", max_size=12), max_size=12), st.integers(5, 60))
 def test_splitting_loses_no_text(fragments, window):
     paragraph = " ".join("Mr. ".join(fragments).split())
     with pytest.MonkeyPatch.context() as patch:
@@ -139,6 +156,7 @@ def test_bad_lines_can_be_skipped(prepare):
     [
         ('{"text": "One."}\n\n{"text": \n', {}, "raw, line 3: this is not valid JSON"),
         ('{"id": 1, "body": "One."}', {}, "Choose --text_field from: id, body"),
+        ('[\n  {"text": "One."}\n]', {}, "jq -c"),
         ('[{"text": "One."}]', {}, "raw, line 1: this is not a JSON object"),
         ('<doc id="1">\nOne.\n</doc>\n<doc id="2">\nTwo', {}, "raw, line 4: this <doc> has no </doc>"),
         ('<doc id="1">\nOne.\n</doc>\nTwo.', {}, "raw, line 4: this text is outside"),

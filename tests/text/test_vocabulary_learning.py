@@ -108,16 +108,22 @@ def test_it_writes_a_vocabulary_its_config_and_its_casing(vocab, method):
 
 
 def test_the_character_method(vocab):
-    assert "warning" not in vocab("猫猫猫和狗狗。ab ab", method="character").err
+    assert "characters fill 13 of" in vocab("猫猫猫和狗狗。ab ab", method="character").err
     assert Vocabulary.load("out/vocab.txt").tokens[5:] == ("猫", "##b", "a", "狗", "。", "和", "##a", "b")
     outcome = vocab("猫猫猫和狗狗", method="character", vocab_size=7)
     assert "need --vocab_size=8" in outcome.err
     assert "16.667%" in outcome.out
 
 
-def test_rare_characters_make_room(vocab):
-    vocab(TEXT + "☃", character_coverage=0.995)
-    assert "☃" not in Vocabulary.load("out/vocab.txt").ids
+@pytest.mark.parametrize(("vocab_size", "kept"), [(60, False), (600, True)])
+def test_rare_characters_get_only_the_room_that_is_left(vocab, vocab_size, kept):
+    vocab(TEXT + "☃", character_coverage=0.995, vocab_size=vocab_size)
+    assert ("☃" in Vocabulary.load("out/vocab.txt").ids) == kept
+
+
+def test_likelihood_warns_when_rare_pairs_take_the_room(vocab):
+    text = "abcd bcda cdab dabc " * 50 + "wxyz " * 2
+    assert "Raise --min_count from 2" in vocab(text, method="likelihood", vocab_size=24).err
 
 
 def test_a_small_corpus_is_reported_and_the_config_follows(vocab):

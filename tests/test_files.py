@@ -1,0 +1,115 @@
+import errno
+import fcntl
+import gzip
+import os
+import uuid
+
+import pytest
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+
+
+@pytest.fixture(params=["local", "ram"])
+def folder(request, tmp_path):
+    """The same contract holds for local paths and for those that go through `tf.io.gfile`."""
+    return str(tmp_path) if request.param == "local" else f"ram://{uuid.uuid4().hex}"
+
+
+def test_writing_listing_moving_and_removing(folder):
+    files.write_text(f"{folder}/new/b.txt", "é\r\n")
+    files.write_text(f"{folder}/new/a.txt", "")
+    assert files.is_dir(f"{folder}/new")
+    assert files.list_dir(f"{folder}/new") == ["a.txt", "b.txt"]
+    assert [files.size(path) for path in files.glob(f"{folder}/new/*.txt")] == [0, 4]
+
+    files.rename(f"{folder}/new/b.txt", f"{folder}/new/a.txt")
+    assert files.read_text(f"{folder}/new/a.txt") == "é\r\n"
+    assert not files.exists(f"{folder}/new/b.txt")
+    for _ in range(2):
+        files.remove(f"{folder}/new")
+        assert not files.exists(f"{folder}/new/a.txt")
+
+
+def test_an_open_file_seeks_and_suits_the_standard_library(folder):
+    with files.atomic_write(f"{folder}/a.gz") as file, gzip.open(file, "wb") as compressed:
+        compressed.write(b"text")
+    with files.open_binary(f"{folder}/a.gz") as file:
+        assert gzip.open(file).read() == b"text"
+        file.seek(-4, os.SEEK_END)
+        assert file.read() == len(b"text").to_bytes(4, "little")
+
+
+@pytest.mark.parametrize("use", [files.read_text, files.size])
+def test_a_missing_file_is_named(folder, use):
+    with pytest.raises(FileNotFoundError) as raised:
+        use(f"{folder}/absent")
+    assert raised.value.filename == f"{folder}/absent"
+
+
+def test_a_full_disk_is_named_and_keeps_what_was_there(folder):
+    files.write_text(f"{folder}/a", "old")
+    with pytest.raises(OSError, match="space") as raised, files.atomic_write(f"{folder}/a") as file:
+        file.write(b"new")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert raised.value.filename == f"{folder}/a"
+    assert (files.list_dir(folder), files.read_text(f"{folder}/a")) == (["a"], "old")
+
+
+def test_every_entry_of_a_list_must_match(folder):
+    a, b = paths = [f"{folder}/a.txt", f"{folder}/b.txt"]
+    for path in paths:
+        files.write_text(path, "text")
+    assert files.expand(f"{b}, {folder}/*.txt,", flag="--in") == [b, a, b]
+    with pytest.raises(BertsmithError, match=r"--in: nothing matches .*\*\.gz"):
+        files.expand(f"{a},{folder}/*.gz", flag="--in")
+    with pytest.raises(BertsmithError, match="--in is empty"):
+        files.expand(" ,", flag="--in")
+
+
+def test_a_name_that_exists_is_no_list_and_no_pattern(tmp_path):
+    files.write_text(path := f"{tmp_path}/Smith, A. [1].txt", "text")
+    assert files.expand(path, flag="--in") == [path]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_however_it_was_saved(tmp_path, encoding):
+    (tmp_path / "a.json").write_bytes('{"format_version": 1,\r\n"name": "é"}'.encode(encoding))
+    assert files.read_versioned_json(f"{tmp_path}/a.json", newest_version=1)["name"] == "é"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{\n"a": 1,\n"b" 2}', "line 3: this is not valid JSON"),
+        (b'{\n"a": "\xe9"}', "line 2: this is not UTF-8"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b"[]", "no format_version"),
+        (b'{"format_version": 2}', "version 2.* up to 1"),
+    ],
+    ids=["syntax", "encoding", "depth", "foreign", "newer"],
+)
+def test_bad_json_is_refused_by_name(tmp_path, content, message):
+    (tmp_path / "a.json").write_bytes(content)
+    with pytest.raises(BertsmithError, match=f"a.json.*{message}"):
+        files.read_versioned_json(f"{tmp_path}/a.json", newest_version=1)
+
+
+def test_a_lock_has_one_holder_and_leaves_nothing(tmp_path):
+    lock = f"{tmp_path}/run/.lock"
+    for _ in range(2):
+        with files.exclusive(lock, refusal="busy"):
+            with pytest.raises(BertsmithError, match="busy"), files.exclusive(lock, refusal="busy"):
+                pass
+            assert files.exists(lock)
+    assert files.list_dir(f"{tmp_path}/run") == []
+
+
+def test_a_file_system_without_locks_is_not_refused(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with files.exclusive(f"{tmp_path}/.lock", refusal="busy"):
+        files.write_text(f"{tmp_path}/a", "done")
+    assert files.list_dir(str(tmp_path)) == ["a"]
