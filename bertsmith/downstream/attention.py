@@ -11,6 +11,8 @@ from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, as_model
 from bertsmith.options import option
 
+__all__ = ["Attention", "attention"]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AttentionOptions(TextOptions):

@@ -42,7 +42,7 @@ def draw(
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
 
-    families, labels = _fonts_and_labels(tokens, font_file)
+    families, labels = _fonts_and_labels(tokens, font_file and os.path.expanduser(font_file))
     size, margin = len(tokens), 1 + max(map(_label_cells, labels))
     step_x, step_y = max(margin + size + 1, 10), _TITLE_CELLS + size + margin
     width = max(step_x * len(panels[0]), _MIN_WIDTH_CELLS)
@@ -68,16 +68,8 @@ def draw(
             axes.text(left + size, top - 0.4, title, ha="right", size=_FONT_POINTS, weight="bold")
             for place, label in enumerate(labels):
                 axes.text(left - 0.3, top + place + 0.5, label, ha="right", va="center", **font)
-                rotation = 0 if len(label) == 1 else 90
-                axes.text(
-                    left + place + 0.5,
-                    top + size + 0.3,
-                    label,
-                    ha="center",
-                    va="top",
-                    rotation=rotation,
-                    **font,
-                )
+                x, y, angle = left + place + 0.5, top + size + 0.3, 0 if len(label) == 1 else 90
+                axes.text(x, y, label, ha="center", va="top", rotation=angle, **font)
     axes.set(xlim=(0, width), ylim=(height, 0))
     legend = figure.add_axes((2 / width, 3 / height, (_MIN_WIDTH_CELLS - 4) / width, 0.7 / height))
     figure.colorbar(mesh, legend, orientation="horizontal", ticks=[0, 0.05, 0.25, 0.5, 1], format="%g")

@@ -5,7 +5,6 @@ import itertools
 import json
 import logging
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple, get_args
 
@@ -20,11 +19,13 @@ from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
 from bertsmith.text.tokenizer import Encoder
 
+__all__ = ["Embedding", "embed", "embed_stream"]
+
 logger = logging.getLogger(__name__)
 
 Pooling = Literal["mean", "cls", "tokens"]
 
-_PAIR_SEPARATOR = re.compile(r" \|\|\| ")
+_PAIR_SEPARATOR = " ||| "
 _BATCHES_SORTED_TOGETHER = 16
 
 
@@ -84,10 +85,11 @@ def embed_stream(
             return tf.reduce_sum(hidden * weights, 1) / tf.reduce_sum(weights, 1)
         return hidden[:, 0] if pooling == "cls" else hidden
 
-    remaining, cut = iter(texts), 0
+    remaining, cut, blank = iter(texts), 0, 0
     while window := list(itertools.islice(remaining, batch_size * _BATCHES_SORTED_TOGETHER)):
-        examples = [[encoder.encode(part) for part in _PAIR_SEPARATOR.split(text, 1)] for text in window]
+        examples = [[encoder.encode(part) for part in text.rsplit(_PAIR_SEPARATOR, 1)] for text in window]
         cut += sum(_truncate(segments, max_seq_length) for segments in examples)
+        blank += sum(not any(segments) for segments in examples)
         # Texts of like length share a batch, so that little is spent on padding.
         order, done = np.argsort([sum(map(len, segments)) for segments in examples], kind="stable"), {}
         for start in range(0, len(order), batch_size):
@@ -97,6 +99,8 @@ def embed_stream(
                 tokens = [vocabulary.tokens[token_id] for token_id in ids[: mask.sum()]]
                 done[index] = Embedding(tokens, values[: len(tokens)] if pooling == "tokens" else values)
         yield from (done[index] for index in range(len(window)))
+    if blank:
+        logger.warning(f"Blank texts: {blank:,}. Each keeps its row, with the vector of [CLS] [SEP] alone.")
     if cut:
         logger.warning(
             f"Texts cut to {max_seq_length} tokens: {cut:,}. "
@@ -119,8 +123,7 @@ def _pad(values: np.ndarray, length: int) -> np.ndarray:
 def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> int:
     """Writes a row for each line, blank ones included, so that rows and lines match. Returns how many."""
     paths, output_file = corpus.find_files(options.input_file), os.path.expanduser(options.output_file)
-    if os.path.realpath(output_file) in map(os.path.realpath, paths):
-        raise BertsmithError(f"--output_file={output_file} is also an input. Choose another name.")
+    corpus.check_outputs({"--output_file": output_file}, inputs=paths)
 
     def read_lines() -> Iterator[str]:
         for path in paths:
@@ -131,6 +134,11 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
 
     # A first pass finds bad bytes before the long work does. A pipe cannot be read twice.
     can_reread = all(files.is_remote(path) or os.path.isfile(path) for path in paths)
+    is_npy = output_file.endswith(".npy")
+    if is_npy and files.is_remote(output_file) and not can_reread:
+        raise BertsmithError(
+            f"{output_file} must begin with its length, which a pipe does not tell. Use .jsonl."
+        )
     total = sum(1 for _ in read_lines()) if can_reread else None
     model, count = options.load_model(), 0
     length = min(options.max_seq_length, model.config.max_position_embeddings)
@@ -142,7 +150,6 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
         max_seq_length=length,
         batch_size=options.batch_size,
     )
-    is_npy = output_file.endswith(".npy")
     with files.atomic_write(output_file) as file:
         for count, embedding in enumerate(embeddings, 1):
             if is_npy:

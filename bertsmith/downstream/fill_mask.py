@@ -11,6 +11,8 @@ from bertsmith.formats.loading import Model, as_model
 from bertsmith.options import option
 from bertsmith.text.vocabulary import MASK
 
+__all__ = ["Candidate", "fill_mask"]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FillMaskOptions(TextOptions):

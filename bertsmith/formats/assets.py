@@ -61,11 +61,19 @@ class Assets:
         path = find_file(folder, NOTES_FILE)
         notes = files.read_versioned_json(path, newest_version=_FORMAT_VERSION) if path else {}
         try:
-            casing = Casing(**notes["casing"]) if notes.get("casing") else None
+            casing = casing_from_json(notes["casing"]) if notes.get("casing") else None
             task = _read_task(**notes["task"]) if notes.get("task") else None
             return cls(None, None, casing, task, dict(notes.get("facts", {})))
-        except (TypeError, ValueError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             raise BertsmithError(f"{path} is damaged ({error}). Restore it, or delete it.") from None
+
+
+def casing_from_json(settings: dict[str, Any]) -> Casing:
+    """Raises TypeError for anything but booleans: the string "false" would count as true."""
+    lower, strip = settings.get("do_lower_case"), settings.get("strip_accents")
+    if not isinstance(lower, bool) or not isinstance(strip, bool | None):
+        raise TypeError("do_lower_case and strip_accents must be true or false, without quotes")
+    return Casing(lower, strip)
 
 
 def guess_casing(vocabulary: Vocabulary) -> Casing:

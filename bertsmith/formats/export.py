@@ -18,12 +18,16 @@ from bertsmith.formats.sources import SAVED_MODEL_FILE
 from bertsmith.model.config import BertConfig
 from bertsmith.options import REQUIRED, option
 
+__all__ = ["ExportOptions", "ExportSummary", "export"]
+
 logger = logging.getLogger(__name__)
 
 ExportFormat = Literal["checkpoint", "huggingface", "saved_model"]
 
 _CHECKPOINT = "bert_model.ckpt"
 _ASSET_FILES = {assets.VOCAB_FILE, assets.NOTES_FILE}
+# A folder holds a model once it has one of these.
+_MAIN_FILES = {f"{_CHECKPOINT}.index", SAVED_MODEL_FILE, huggingface_reader.WEIGHTS_FILE}
 # For each format, the entries of its folder.
 _LAYOUTS = (
     {*_ASSET_FILES, assets.CONFIG_FILE, f"{_CHECKPOINT}.index", f"{_CHECKPOINT}.data-00000-of-00001"},
@@ -92,10 +96,14 @@ def check_export_dir(export_dir: str) -> None:
         return
     if not files.is_dir(path):
         raise BertsmithError(f"--export_dir={export_dir} is a file. Name a new or empty folder.")
+    if path == os.getcwd() or os.path.ismount(path):
+        raise BertsmithError(
+            f"--export_dir={export_dir} is the current folder or a mount point, which an export cannot "
+            f"replace. Name a folder inside it, such as {os.path.join(export_dir, 'model')}."
+        )
     entries = set(files.list_dir(path)) - {".DS_Store"}
     foreign = min((entries - layout for layout in _LAYOUTS), key=len)
-    has_weights = entries & {f"{_CHECKPOINT}.index", SAVED_MODEL_FILE, huggingface_reader.WEIGHTS_FILE}
-    if entries and (foreign or not has_weights or assets.NOTES_FILE not in entries):
+    if entries and (foreign or not entries & _MAIN_FILES or assets.NOTES_FILE not in entries):
         raise BertsmithError(
             f"--export_dir={export_dir} holds files that no export wrote "
             f"({names.listing(sorted(foreign or entries), 3)}). Name a new or empty folder."
@@ -110,6 +118,18 @@ def _files_under(path: str) -> list[str]:
     if not files.is_dir(path):
         return [path]
     return [file for name in files.list_dir(path) for file in _files_under(os.path.join(path, name))]
+
+
+def _move(folder: str, target: str) -> None:
+    """An object store cannot rename a folder at once, so there the file that makes it a model goes last."""
+    if not files.is_remote(folder):
+        files.rename(folder, target)
+        return
+    for path in sorted(_files_under(folder), key=lambda path: os.path.basename(path) in _MAIN_FILES):
+        moved = target + path.removeprefix(folder)
+        files.make_dirs(os.path.dirname(moved))
+        files.rename(path, moved)
+    files.remove(folder)
 
 
 @contextlib.contextmanager
@@ -129,14 +149,16 @@ def _replacing(target: str) -> Iterator[str]:
             check_export_dir(target)
             if files.exists(target):
                 files.remove(replaced)
-                files.rename(target, replaced)
-            files.rename(partial, target)
+                _move(target, replaced)
+            _move(partial, target)
             files.remove(replaced)
         except OSError as error:
             error.filename = error.filename and str(error.filename).replace(partial, target)
             raise
         finally:
             files.remove(partial)
+            if files.exists(replaced) and not files.exists(target):
+                _move(replaced, target)
 
 
 def _as_exported(model: Model, format: ExportFormat) -> Model:
@@ -148,7 +170,7 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
     if format == "huggingface" and model.task is not None and model.task.name != "classify":
         # These tasks do not use the pooler, and their classes there have none.
         weights = {name: value for name, value in weights.items() if not name.startswith("bert/pooler/")}
-    if format == "huggingface" and model.task and model.task.settings.get("truncation") == "head_tail":
+    if format == "huggingface" and model.truncation == "head_tail":
         logger.warning(
             "transformers has no head_tail truncation, and will keep only the head of a long text."
         )
@@ -159,34 +181,29 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
 
 def _write_checkpoint(model: Model, folder: str) -> None:
     config, casing = model.config, model.casing
-    for differs, setting, theirs in (
-        (config.hidden_act == "gelu_erf", "the exact (erf) GELU", "the tanh approximation"),
-        (
-            config.layer_norm_eps != BertConfig.layer_norm_eps,
-            f"layer_norm_eps={config.layer_norm_eps}",
-            "1e-12",
-        ),
-        (
-            casing.strip_accents != casing.do_lower_case,
-            f"strip_accents={casing.strip_accents}",
-            "do_lower_case",
-        ),
-    ):
-        if differs:
-            logger.warning(
-                f"This model uses {setting}. The export records that and bertsmith follows it, but "
-                f"google-research/bert always uses {theirs}, so its outputs will differ a little."
-            )
+    if config.hidden_act == "gelu_erf":
+        _warn_of_the_original("the exact (erf) GELU", "uses the tanh approximation")
+    if config.layer_norm_eps != BertConfig.layer_norm_eps:
+        _warn_of_the_original(f"layer_norm_eps={config.layer_norm_eps}", f"uses {BertConfig.layer_norm_eps}")
+    if casing.strip_accents != casing.do_lower_case:
+        _warn_of_the_original(f"strip_accents={casing.strip_accents}", "ties that to do_lower_case")
     checkpoint.write(os.path.join(folder, _CHECKPOINT), model.weights)
     model.assets.save(folder)
+
+
+def _warn_of_the_original(setting: str, habit: str) -> None:
+    logger.warning(
+        f"This model uses {setting}. The export records that and bertsmith follows it, but "
+        f"google-research/bert always {habit}, so its outputs will differ a little."
+    )
 
 
 def _difference(model: Model, copy: Model) -> str | None:
     for field in ("config", "vocabulary", "casing"):
         if getattr(model, field) != getattr(copy, field):
             return field
-    if (model.task and model.task.name) != (copy.task and copy.task.name):
-        return "task"
+    if model.task and not (copy.task and model.task.labels == copy.task.labels):
+        return "labels"
     for name in sorted(model.weights.keys() | copy.weights.keys()):
         if not np.array_equal(model.weights.get(name, ()), copy.weights.get(name, ())):
             return f"weight {name}"

@@ -1,8 +1,10 @@
 """Reads a transformers folder without torch."""
 
+import contextlib
 import dataclasses
 import logging
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,9 @@ import safetensors
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import names
-from bertsmith.formats.assets import VOCAB_FILE, Task, TaskName, find_file
+from bertsmith.formats.assets import VOCAB_FILE, Task, TaskName, casing_from_json, find_file
 from bertsmith.model.config import BertConfig
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.text.vocabulary import CONTINUATION, Casing, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +56,17 @@ def _read_object(folder: str, name: str) -> dict[str, Any]:
     return content
 
 
+@contextlib.contextmanager
+def _reading(what: str) -> Iterator[None]:
+    """Names the files if a value in them is of a type that transformers never writes."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError) as error:
+        raise BertsmithError(
+            f"{what} is not as transformers writes it ({error!r}). Save the model again with save_pretrained."
+        ) from error
+
+
 def read_config(folder: str, *, name: str) -> tuple[BertConfig, Task | None]:
     theirs = _DEFAULTS | _read_object(folder, CONFIG_FILE)
     for key, expected in _ONLY_VALUES.items():
@@ -69,8 +82,9 @@ def read_config(folder: str, *, name: str) -> tuple[BertConfig, Task | None]:
         field.name: theirs[field.name] for field in dataclasses.fields(BertConfig) if field.name in theirs
     }
     config = BertConfig.from_dict(ours | {"hidden_act": ACTIVATIONS[activation]})
-    config.validate(source=os.path.join(name, CONFIG_FILE))
-    return config, _read_task(theirs, name)
+    config.validate(source=(source := os.path.join(name, CONFIG_FILE)))
+    with _reading(source):
+        return config, _read_task(theirs, name)
 
 
 def _read_task(config: dict[str, Any], name: str) -> Task | None:
@@ -89,23 +103,31 @@ def _read_task(config: dict[str, Any], name: str) -> Task | None:
 
 def read_casing(folder: str) -> Casing | None:
     settings = _read_object(folder, TOKENIZER_CONFIG_FILE)
-    if "do_lower_case" in settings:
-        return Casing(bool(settings["do_lower_case"]), settings.get("strip_accents"))
-    normalizer = _read_object(folder, TOKENIZER_FILE).get("normalizer") or {}
-    return (
-        Casing(normalizer["lowercase"], normalizer.get("strip_accents"))
-        if "lowercase" in normalizer
-        else None
-    )
+    with _reading(f"The tokenizer in {folder or '.'}"):
+        if settings.get("do_lower_case") is None:
+            normalizer = _read_object(folder, TOKENIZER_FILE).get("normalizer") or {}
+            settings = normalizer | {"do_lower_case": normalizer.get("lowercase")}
+        return None if settings["do_lower_case"] is None else casing_from_json(settings)
 
 
 def read_vocabulary(folder: str, *, name: str) -> Vocabulary | None:
     """From vocab.txt, or from tokenizer.json, which is all that transformers 5 saves."""
+    with _reading(f"The tokenizer of {name}"):
+        tokens = _tokens_by_id(folder, name)
+        if not tokens:
+            return None
+        if max(tokens) >= 2 * len(tokens):
+            raise BertsmithError(f"{name} has {len(tokens):,} tokens, but an id of {max(tokens):,}. Mend it.")
+        # A line that vocab.txt repeated leaves a gap in tokenizer.json's ids.
+        return Vocabulary([tokens.get(index, f"[unused_id{index}]") for index in range(max(tokens) + 1)])
+
+
+def _tokens_by_id(folder: str, name: str) -> dict[int, str]:
     tokenizer, settings = _read_object(folder, TOKENIZER_FILE), _read_object(folder, TOKENIZER_CONFIG_FILE)
     model = tokenizer.get("model", {})
-    kind = model.get("type", "WordPiece")
-    if kind != "WordPiece":
-        raise BertsmithError(f"{name} has a {kind} tokenizer. Choose a model with a WordPiece vocabulary.")
+    # Older files do not state their model's type.
+    if model and (model.get("continuing_subword_prefix") != CONTINUATION or "merges" in model):
+        raise BertsmithError(f"The tokenizer of {name} is not BERT's WordPiece. Choose a BERT model.")
     if settings.get("tokenize_chinese_chars") is False or "Japanese" in str(settings.get("tokenizer_class")):
         logger.warning(f"{name} was trained with other word boundaries than BERT's, so some ids will differ.")
     if path := find_file(folder, VOCAB_FILE):
@@ -113,7 +135,7 @@ def read_vocabulary(folder: str, *, name: str) -> Vocabulary | None:
     elif "vocab" in model:
         tokens = {index: token for token, index in model["vocab"].items()}
     else:
-        return None
+        return {}
     added = _read_object(folder, ADDED_TOKENS_FILE)
     added |= {entry["content"]: entry["id"] for entry in tokenizer.get("added_tokens", ())}
     if appended := {index: token for token, index in added.items() if index not in tokens}:
@@ -121,11 +143,7 @@ def read_vocabulary(folder: str, *, name: str) -> Vocabulary | None:
             f"{name} has added tokens, which here are ordinary pieces and match only as such: "
             f"{names.listing(list(appended.values()))}."
         )
-    tokens |= appended
-    # A line that vocab.txt repeated leaves a gap in tokenizer.json's ids.
-    return Vocabulary(
-        [tokens.get(index, f"[unused_id{index}]") for index in range(max(tokens, default=0) + 1)]
-    )
+    return tokens | appended
 
 
 def weight_files(folder: str) -> list[str]:
@@ -133,7 +151,8 @@ def weight_files(folder: str) -> list[str]:
     shards = _read_object(folder, INDEX_FILE).get("weight_map")
     if find_file(folder, WEIGHTS_FILE) or not shards:
         return [WEIGHTS_FILE]
-    return sorted({os.path.basename(shard) for shard in shards.values()})
+    with _reading(os.path.join(folder, INDEX_FILE)):
+        return sorted({os.path.basename(shard) for shard in shards.values()})
 
 
 def refuse_pickle(name: str) -> BertsmithError:
@@ -149,6 +168,8 @@ def read_weights(folder: str, *, name: str) -> dict[str, np.ndarray]:
     file_names = weight_files(folder)
     if file_names == [WEIGHTS_FILE] and not find_file(folder, WEIGHTS_FILE):
         raise refuse_pickle(name)
+    if absent := [file_name for file_name in file_names if not find_file(folder, file_name)]:
+        raise BertsmithError(f"{name} lacks {names.listing(absent, 3)}. Copy or download the whole model.")
     weights = {}
     for file_name in file_names:
         for theirs, value in _read_safetensors(os.path.join(folder, file_name)).items():

@@ -12,8 +12,7 @@ from bertsmith import files
 from bertsmith.formats import huggingface_reader as layout
 from bertsmith.formats import names
 from bertsmith.formats.loading import Model
-from bertsmith.text.tokenizer import MAX_WORD_CHARACTERS
-from bertsmith.text.vocabulary import CLS, CONTINUATION, MASK, SEP, UNK
+from bertsmith.text.vocabulary import CLS, CONTINUATION, MASK, MAX_WORD_CHARACTERS, SEP, UNK
 
 MODEL_CARD_FILE = "README.md"
 _PIPELINES = {"classify": "text-classification", "tag": "token-classification", "qa": "question-answering"}
@@ -65,13 +64,12 @@ def _special_tokens(model: Model) -> dict[str, str]:
 
 
 def _tokenizer_config(model: Model) -> dict[str, Any]:
-    settings = model.task.settings if model.task else {}
     return {
         "tokenizer_class": "BertTokenizer",
         **dataclasses.asdict(model.casing),
         "tokenize_chinese_chars": True,
-        "model_max_length": settings.get("max_seq_length", model.config.max_position_embeddings),
-        "truncation_side": "left" if settings.get("truncation") == "tail" else "right",
+        "model_max_length": model.max_seq_length,
+        "truncation_side": "left" if model.truncation == "tail" else "right",
         **_special_tokens(model),
     }
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,11 @@ from bertsmith.model.config import BertConfig
 from bertsmith.options import REQUIRED, Options, option
 from bertsmith.text.vocabulary import Casing, Vocabulary
 
+__all__ = ["Model", "load_model"]
+
 logger = logging.getLogger(__name__)
+
+_MAX_PADDING_ROWS = 128  # vocab_size is often rounded up, to suit accelerators.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +37,17 @@ class Model:
     @property
     def assets(self) -> Assets:
         return Assets(self.config, self.vocabulary, self.casing, self.task, self.facts)
+
+    @property
+    def max_seq_length(self) -> int:
+        """Where an export cuts a text: where fine-tuning did, or else at the last position."""
+        settings = self.task.settings if self.task else {}
+        return settings.get("max_seq_length") or self.config.max_position_embeddings
+
+    @property
+    def truncation(self) -> str:
+        """Which part of a longer text it keeps: head, tail or head_tail."""
+        return (self.task.settings if self.task else {}).get("truncation") or "head"
 
     @property
     def missing_parts(self) -> list[names.Part]:
@@ -63,17 +79,27 @@ class ModelOptions(Options):
 
 
 def load_model(name: str, **overrides: Any) -> Model:
-    """Reads a model by any name that `open_model` takes, with the same keywords."""
+    """Reads a checkpoint, a run's folder, an export, a transformers folder or a model on the hub.
+
+    `bert_config_file`, `vocab_file`, `do_lower_case` and `strip_accents` override its own files.
+    """
     source = open_model(name, **overrides)
     config, vocabulary, casing = source.assets.config, source.assets.vocabulary, source.assets.casing
     if config is None or vocabulary is None:
         absent = {"--bert_config_file": config, "--vocab_file": vocabulary}
         flags = " and ".join(flag for flag, value in absent.items() if value is None)
-        raise BertsmithError(f"{source.name} does not come with all that describes it. Give {flags}.")
+        raise BertsmithError(
+            f"{source.name} has weights, but not every file that describes them. Give {flags}."
+        )
     if len(vocabulary) > config.vocab_size:
         raise BertsmithError(
             f"The vocabulary has {len(vocabulary):,} tokens, but {source.name} has vocab_size "
             f"{config.vocab_size:,}. Give the --vocab_file that it was trained with."
+        )
+    if len(vocabulary) < config.vocab_size - _MAX_PADDING_ROWS:
+        logger.warning(
+            f"The vocabulary has only {len(vocabulary):,} tokens, and {source.name} has vocab_size "
+            f"{config.vocab_size:,}. Check that it is the --vocab_file that the model was trained with."
         )
     if casing is None:
         casing = guess_casing(vocabulary)
@@ -107,12 +133,20 @@ def _task_of_the_original(name: str, stored: Weights) -> Task | None:
 
 def _checked_weights(name: str, stored: Weights, config: BertConfig, task: Task | None) -> Weights:
     fix = "Give the --bert_config_file that it was trained with."
+    layers = {found[1] for weight in stored if (found := re.match(r"bert/encoder/layer_(\d+)/", weight))}
+    if not layers:
+        raise BertsmithError(
+            f"{name} has no weight named bert/encoder/..., only {names.listing(list(stored), 3)}. "
+            "Give a BERT as bertsmith, google-research/bert or transformers saves it."
+        )
+    if len(layers) != config.num_hidden_layers:
+        raise BertsmithError(f"{name} has {len(layers)} layers, the config {config.num_hidden_layers}. {fix}")
     needed = {"encoder", "task head", "pooler" if task and task.name == "classify" else None}
     weights = {}
     for part, shapes in names.parts(config, task).items():
         if missing := [weight for weight in shapes if weight not in stored]:
             if part in needed:
-                raise BertsmithError(f"{name} lacks {names.listing(missing, 3)}. Is it a BERT? {fix}")
+                raise BertsmithError(f"{name} lacks {names.listing(missing, 3)}. Give a whole model.")
             continue
         for weight, shape in shapes.items():
             if stored[weight].shape != shape:
@@ -123,6 +157,4 @@ def _checked_weights(name: str, stored: Weights, config: BertConfig, task: Task 
             if not np.isfinite(stored[weight]).all():
                 raise BertsmithError(f"{weight} in {name} holds NaN or infinity. Use an earlier checkpoint.")
             weights[weight] = stored[weight].astype(np.float32, copy=False)
-    if any(weight.startswith(f"bert/encoder/layer_{config.num_hidden_layers}/") for weight in stored):
-        raise BertsmithError(f"{name} has more layers than the config's {config.num_hidden_layers}. {fix}")
     return weights

@@ -31,9 +31,7 @@ class _Preprocessor(tf.Module):
         super().__init__()
         self._tokenizer = GraphTokenizer(model.vocabulary, model.casing)
         self._vocabulary, self._reads_masks = model.vocabulary, model.has("masked-LM head")
-        settings = model.task.settings if model.task else {}
-        self._max_length = settings.get("max_seq_length", model.config.max_position_embeddings)
-        self._truncation = settings.get("truncation", "head")
+        self._max_length, self._truncation = model.max_seq_length, model.truncation
 
     @tf.function(input_signature=_TEXT_SIGNATURE[:1], autograph=False)
     def _tokenize(self, text: tf.Tensor) -> _Pieces:
@@ -48,7 +46,8 @@ class _Preprocessor(tf.Module):
         places = tf.range(count) + ids.value_rowids() + 1
         bounds = tf.gather(ids.row_splits, parts.row_splits) + parts.row_splits
         starts = bounds[:-1] + 1
-        return _Pieces(tf.tensor_scatter_nd_update(masks, places[:, None], ids.values), starts, bounds[1:] - starts)
+        joined = tf.tensor_scatter_nd_update(masks, places[:, None], ids.values)
+        return _Pieces(joined, starts, bounds[1:] - starts)
 
     def _write(self, input_ids: tf.Tensor, pieces: _Pieces, kept: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
         """Puts `kept` [batch] pieces of each text, and then [SEP], into its row from `column` [batch] on."""
@@ -106,13 +105,17 @@ class _Exported(tf.Module):
             self.masked_lm_logits = tf.function(network.masked_lm_logits, [hidden], autograph=False)
 
 
-def _signatures(module: _Exported, *, with_masked_lm: bool) -> list[Callable[..., Tensors]]:
+def _signatures(
+    module: _Exported, labels: tuple[str, ...], *, with_masked_lm: bool
+) -> list[Callable[..., Tensors]]:
     """From ids, from one text and from two."""
 
     def from_ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Tensors:
         outputs = module.__call__(input_ids, input_mask, segment_ids, False)
         if with_masked_lm:
             outputs["masked_lm_logits"] = module.masked_lm_logits(outputs["sequence_output"])
+        if labels:
+            outputs["label"] = tf.gather(tf.constant(labels), tf.argmax(outputs["logits"], -1))
         return outputs
 
     def from_text(*texts: tf.Tensor) -> Tensors:
@@ -125,10 +128,11 @@ def _signatures(module: _Exported, *, with_masked_lm: bool) -> list[Callable[...
 
 def write(model: Model, folder: str) -> None:
     module, has_head = _Exported(model), model.has("masked-LM head")
-    full = _signatures(module, with_masked_lm=has_head)
+    labels = model.task.labels if model.task and model.task.name != "qa" else ()
+    full = _signatures(module, labels, with_masked_lm=has_head)
     signatures = dict(zip(("serving_default", "text", "text_pair"), full, strict=True))
     if has_head:
-        lean = _signatures(module, with_masked_lm=False)
+        lean = _signatures(module, labels, with_masked_lm=False)
         signatures |= zip(("encode", "encode_text", "encode_text_pair"), lean, strict=True)
     with checkpoint.tensorflow_write_errors(folder):
         tf.saved_model.save(module, folder, signatures)

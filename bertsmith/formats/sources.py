@@ -63,6 +63,8 @@ def open_model(
     if vocab_file:
         vocabulary, casing_of_file = find_vocabulary(vocab_file)
         casing = casing or casing_of_file
+        if source.assets.vocabulary not in (None, vocabulary):
+            logger.warning(f"{name} comes with another vocabulary. Using that of {vocab_file}, as asked.")
     if do_lower_case is not None and (casing is None or casing.do_lower_case != do_lower_case):
         if casing is not None:
             logger.warning(
@@ -217,7 +219,7 @@ def _open_huggingface(folder: str, config_file: str | None, *, hub_name: str | N
     if config_file:
         config = BertConfig.from_json_file(config_file)
     if task and notes.task and task.name == notes.task.name:
-        task = dataclasses.replace(task, settings=notes.task.settings)
+        task = dataclasses.replace(notes.task, labels=task.labels or notes.task.labels)
     vocabulary = huggingface_reader.read_vocabulary(folder, name=name)
     assets = Assets(config, vocabulary, _model_casing(folder, vocabulary), task, notes.facts)
     return Source(name, assets, read_weights)

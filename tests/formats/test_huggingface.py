@@ -1,0 +1,209 @@
+"""Reading transformers folders, and the hub through a stand-in. tests/peers has transformers itself."""
+
+import json
+import shutil
+import struct
+
+import huggingface_hub
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bertsmith.errors import BertsmithError
+from bertsmith.formats import hub, names
+from bertsmith.formats.loading import load_model
+from bertsmith.formats.sources import find_vocabulary
+from bertsmith.model.config import BertConfig
+from bertsmith.text.vocabulary import Casing
+from tests.formats.models import TASKS, VOCABULARY, assert_same_model, edit_json
+
+
+@pytest.fixture
+def folder(transformers_folder):
+    """As transformers would have saved it: without our notes."""
+    (transformers_folder / "bertsmith.json").unlink()
+    return transformers_folder
+
+
+def edit_tensors(folder, change):
+    path = folder / "model.safetensors"
+    safetensors.numpy.save_file(change(safetensors.numpy.load_file(path)), path)
+
+
+def shard(folder):
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    places = {name: f"model-0000{i % 2 + 1}-of-00002.safetensors" for i, name in enumerate(tensors)}
+    for file in set(places.values()):
+        safetensors.numpy.save_file({n: v for n, v in tensors.items() if places[n] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+
+
+@given(layers=st.integers(1, 30), task=st.sampled_from([None, *TASKS.values()]))
+def test_names_convert_there_and_back(layers, task):
+    for shapes in names.parts(BertConfig(9, num_hidden_layers=layers), task).values():
+        assert [names.from_transformers(names.to_transformers(name)) for name in shapes] == list(shapes)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda t: {n.replace("m.weight", "m.gamma").replace("Norm.bias", "Norm.beta"): t[n] for n in t},
+        lambda t: {name.removeprefix("bert."): value for name, value in t.items()},
+        lambda t: t | {"bert.embeddings.position_ids": np.arange(24)[None]},
+        lambda t: t | {"cls.predictions.decoder.weight": t["bert.embeddings.word_embeddings.weight"]},
+        lambda t: {name.replace("predictions.bias", "predictions.decoder.bias"): t[name] for name in t},
+        lambda t: {name: value.astype(np.float64) for name, value in t.items()},
+    ],
+    ids=["gamma and beta", "no prefix", "buffers", "tied copy", "decoder bias", "float64"],
+)
+def test_other_ways_to_save_the_weights(change, model, folder):
+    edit_tensors(folder, change)
+    assert_same_model(load_model(folder), model)
+
+
+def test_shards(model, folder):
+    shard(folder)
+    assert_same_model(load_model(folder), model)
+    assert_same_model(load_model(folder / "model-00002-of-00002.safetensors"), model)
+    (folder / "model-00002-of-00002.safetensors").unlink()
+    with pytest.raises(BertsmithError, match="lacks model-00002-of-00002"):
+        load_model(folder)
+
+
+@pytest.mark.parametrize(
+    "absent",
+    [
+        ["vocab.txt"],
+        ["tokenizer.json"],
+        ["tokenizer_config.json"],
+        ["tokenizer.json", "tokenizer_config.json"],
+    ],
+)
+def test_either_tokenizer_file_is_enough(absent, model, folder):
+    for name in absent:
+        (folder / name).unlink()
+    assert_same_model(load_model(folder), model)
+
+
+def test_added_tokens_are_appended(folder, caplog):
+    (folder / "added_tokens.json").write_text(json.dumps({"covid": len(VOCABULARY)}))
+    assert find_vocabulary(folder)[0].tokens == (*VOCABULARY.tokens, "covid")
+    assert "added tokens" in caplog.text
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("gelu", "gelu_erf"), ("gelu_pytorch_tanh", "gelu")])
+def test_gelu_keeps_its_meaning(theirs, ours, folder):
+    edit_json(folder / "config.json", hidden_act=theirs)
+    assert load_model(folder).config.hidden_act == ours
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "message"),
+    [
+        ("config.json", {"model_type": "roberta"}, "not a plain BERT.*model_type=roberta"),
+        ("config.json", {"position_embedding_type": "relative_key"}, "relative_key"),
+        ("config.json", {"is_decoder": True}, "is_decoder=True"),
+        ("config.json", {"hidden_act": "silu"}, "hidden_act=silu"),
+        ("config.json", {"hidden_size": "16"}, "hidden_size is '16'"),
+        ("config.json", {"architectures": ["BertForTokenClassification"], "id2label": {"1": "a"}}, "from 0"),
+        ("tokenizer.json", {"model": {"vocab": [["a", -1.0]]}}, "not BERT's WordPiece"),
+        ("tokenizer.json", {"added_tokens": [{"content": "a", "id": 10**12}]}, "an id of 1,000,000,000,000"),
+        ("tokenizer_config.json", {"do_lower_case": "false"}, "without quotes"),
+    ],
+)
+def test_other_architectures_and_odd_settings_are_refused(file, changes, message, folder):
+    edit_json(folder / file, **changes)
+    with pytest.raises(BertsmithError, match=message):
+        load_model(folder)
+
+
+@pytest.mark.parametrize("file", ["config.json", "tokenizer.json", "tokenizer_config.json"])
+def test_no_value_of_the_wrong_type_gives_a_traceback(file, model, folder):
+    (folder / "vocab.txt").unlink()
+    clean, refused = json.loads((folder / file).read_text()), 0
+    for key in clean:
+        for value in (None, "x", 1.5, [1], {"a": 1}):
+            (folder / file).write_text(json.dumps(clean | {key: value}))
+            try:
+                assert load_model(folder).vocabulary == model.vocabulary
+            except BertsmithError:
+                refused += 1
+    assert refused
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t | {"cls.predictions.decoder.weight": np.zeros((73, 16), np.float32)}, "not tied"),
+        (lambda t: t | {"bert.pooler.dense.weight": np.zeros((16, 16), np.int8)}, "unquantised"),
+    ],
+)
+def test_weights_that_would_compute_something_else_are_refused(change, message, folder):
+    edit_tensors(folder, change)
+    with pytest.raises(BertsmithError, match=message):
+        load_model(folder)
+
+
+@pytest.mark.parametrize("content", [b"version https://git-lfs", struct.pack("<Q", 2**60) + b"{}", b""])
+def test_a_file_that_is_not_safetensors_is_refused(content, folder):
+    (folder / "model.safetensors").write_bytes(content)
+    with pytest.raises(BertsmithError, match=r"is damaged.*git lfs pull"):
+        load_model(folder)
+
+
+def test_a_pickle_is_refused_by_name(folder):
+    pickle = (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    for name in (folder, pickle):
+        with pytest.raises(BertsmithError, match=f"{name} has no safetensors weights.*pickle"):
+            load_model(name)
+
+
+@pytest.fixture
+def fetched(folder, tmp_path, monkeypatch):
+    """Serves `folder` as someone/model, and returns the cache folder that downloads go to."""
+    cache = tmp_path / "cache" / "0123abc"
+    cache.mkdir(parents=True)
+
+    def snapshot_download(name, *, revision, allow_patterns, tqdm_class):
+        if name != "someone/model":
+            raise ConnectionError
+        assert revision in (None, cache.name)
+        for file in allow_patterns:
+            if (folder / file).exists():
+                shutil.copy(folder / file, cache)
+        return str(cache)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    monkeypatch.chdir(tmp_path)
+    return cache
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_the_hub_gives_weights_only_when_they_are_needed(sharded, model, folder, fetched):
+    if sharded:
+        shard(folder)
+    assert find_vocabulary("someone/model") == (VOCABULARY, Casing())
+    assert not list(fetched.glob("*.safetensors"))
+    assert_same_model(load_model("someone/model"), model)
+
+
+def test_a_pickle_on_the_hub_is_not_even_downloaded(folder, fetched):
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(BertsmithError, match="someone/model has no safetensors"):
+        load_model("someone/model")
+    assert not list(fetched.glob("*.bin"))
+
+
+def test_a_name_that_cannot_be_fetched_may_be_a_mistyped_path(fetched):
+    with pytest.raises(BertsmithError, match=r"no file or folder runs/tiny, and .*ConnectionError"):
+        load_model("runs/tiny")
+
+
+def test_paths_are_not_looked_up_on_the_hub(run, monkeypatch):
+    monkeypatch.chdir(run.parent)
+    assert all(map(hub.is_name, ["google-bert/bert-base-chinese", "bert-base-uncased", "a/b-v1.1"]))
+    paths = ["run/tiny", "./a", "/a/b", "a/b/c", "a/", "tiny", "a/vocab.txt", "a/model.ckpt-5", "ram://a", ""]
+    assert not any(map(hub.is_name, paths))

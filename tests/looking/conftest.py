@@ -1,0 +1,1 @@
+from tests.formats.conftest import model, run  # noqa: F401

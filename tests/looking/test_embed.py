@@ -1,0 +1,116 @@
+import functools
+import gzip
+import io
+import itertools
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from bertsmith.downstream.embed import embed, embed_stream
+from bertsmith.errors import BertsmithError
+from tests.formats.models import reference
+
+close = functools.partial(np.testing.assert_allclose, atol=1e-4)
+
+LINES = {
+    "The cat sat on the mat.": "[CLS] the cat sat on the mat . [SEP]",
+    "": "[CLS] [SEP]",
+    "北京\u2028café": "[CLS] 北 京 cafe [SEP]",
+    "the dog ||| ran": "[CLS] the dog [SEP] ran [SEP]",
+    "dogs": "[CLS] dog ##s [SEP]",
+}
+TEXT = "\n".join(LINES) + "\n"
+
+
+@pytest.fixture(scope="module")
+def layers(model):
+    """For each line, [layers, length, hidden]."""
+    return [reference(model, tokens).layers for tokens in LINES.values()]
+
+
+@pytest.fixture(scope="module")
+def means(layers):
+    return [outputs[-1].mean(0) for outputs in layers]
+
+
+@pytest.fixture
+def command(cli, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.txt").write_text(TEXT)
+    defaults = {"checkpoint": run, "input_file": "in.txt", "output_file": "out.npy"}
+    return lambda **flags: cli("embed", **defaults | flags)
+
+
+def test_rows_keep_their_order_and_ignore_padding(model, means):
+    close(embed(model, list(LINES) * 9, batch_size=2), means * 9)
+
+
+def test_chosen_layers_are_joined_in_the_order_given(model, layers):
+    expected = [np.concatenate([outputs[1, 0], outputs[0, 0]]) for outputs in layers]
+    close(embed(model, LINES, layers=[-1, 0], pooling="cls"), expected)
+
+
+def test_texts_are_streamed_and_the_longer_of_a_pair_is_cut(model):
+    endless = itertools.repeat("a b c d e ||| f g")
+    first = next(embed_stream(model, endless, max_seq_length=8))
+    assert first.tokens == ["[CLS]", "a", "b", "c", "[SEP]", "f", "g", "[SEP]"]
+
+
+def test_one_string_is_not_taken_for_a_list_of_characters(model):
+    with pytest.raises(BertsmithError, match="Give a list of texts"):
+        embed(model, "the cat")
+
+
+def test_json_lines_of_tokens(command, layers, tmp_path):
+    outcome = command(output_file="out.jsonl", pooling="tokens", layers="all")
+    assert "Blank texts: 1." in outcome.err
+    rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert [(row["line"], " ".join(row["tokens"])) for row in rows] == list(enumerate(LINES.values(), 1))
+    for row, outputs in zip(rows, layers, strict=True):
+        close(row["embeddings"], np.concatenate(outputs, -1))
+
+
+def test_an_array_of_tokens_is_cut_and_padded(command, layers):
+    assert "Texts cut to 6 tokens: 1." in command(pooling="tokens", max_seq_length=6).err
+    array = np.load("out.npy")
+    assert (array.shape, array.dtype) == ((5, 6, 16), np.float32)
+    close(array[4], np.pad(layers[4][-1], ((0, 2), (0, 0))))
+
+
+def test_files_saved_in_other_ways_give_the_same_rows(command, means, tmp_path):
+    saved = [
+        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+        TEXT.replace("\n", "\r").encode("utf-16"),
+        gzip.compress(TEXT.rstrip().encode()),
+    ]
+    for number, data in enumerate(saved):
+        (tmp_path / f"saved{number}").write_bytes(data)
+    command(input_file="saved*")
+    close(np.load("out.npy"), means * 3)
+
+
+def test_standard_input_of_unknown_length(command, means, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(TEXT.encode() * 30))))
+    command(input_file="-")
+    close(np.load("out.npy"), means * 30)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        (b"", {}, "in.txt is empty"),
+        (b"cat\ncaf\xe9\n", {}, "in.txt, line 2"),
+        (b"cat", {"layers": "2"}, "--layers is 2, but the model has 2"),
+        (b"cat", {"output_file": "out.csv"}, ".npy or .jsonl"),
+        (b"cat", {"input_file": "out.npy"}, "also an input"),
+        (b"cat", {"input_file": "-", "output_file": "ram://out.npy"}, "Use .jsonl"),
+    ],
+)
+def test_a_refusal_keeps_the_earlier_output(content, flags, message, command, tmp_path):
+    (tmp_path / "in.txt").write_bytes(content)
+    (tmp_path / "out.npy").write_text("earlier")
+    assert message in command(status=1, **flags).err
+    assert (tmp_path / "out.npy").read_text() == "earlier"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.txt", "out.npy", "run"]
