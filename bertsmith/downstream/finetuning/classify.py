@@ -1,0 +1,147 @@
+"""Gives a text, or a pair of texts, one label."""
+
+import logging
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from bertsmith.downstream.finetuning.options import FinetuneOptions, PredictOptions, Truncation
+from bertsmith.downstream.finetuning.reading import DataFile
+from bertsmith.downstream.finetuning.tables import Columns, Text, read_table
+from bertsmith.downstream.finetuning.task import (
+    NO_LABEL,
+    Evaluation,
+    Features,
+    Prediction,
+    Row,
+    Task,
+    f1_score,
+)
+from bertsmith.model import heads
+from bertsmith.model.dropout import dropout
+
+logger = logging.getLogger(__name__)
+
+_MOST_LABELS_IN_A_GRID, _CONFUSIONS_LISTED = 10, 20
+
+
+class Classify(Task[Text]):
+    DEFAULTS: ClassVar = {"max_seq_length": 128, "truncation": "head"}
+    CHOICES, UNIT = 1, "rows"
+
+    def read_training(self, file: DataFile, options: FinetuneOptions) -> list[Text]:
+        self.settings |= {"text_columns": self._given_columns, "texts_a_row": None}
+        examples = self._read(file, labelled=True, label=options.label_column)
+        self.settings["texts_a_row"] = len(examples[0].texts)
+        self.learn_labels(file, ((example.line, str(example.label)) for example in examples))
+        if len(self.labels) > max(len(examples) / 2, _MOST_LABELS_IN_A_GRID):
+            logger.warning(
+                f"{file} has {len(self.labels):,} labels in {len(examples):,} rows. Each is a class of its own, "
+                "even if it is a number. Check --label_column."
+            )
+        return examples
+
+    def read_evaluation(self, file: DataFile, options: FinetuneOptions) -> list[Text]:
+        examples = self._read(file, labelled=True, label=options.label_column)
+        self.check_labels(file, ((example.line, str(example.label)) for example in examples))
+        return examples
+
+    def read_unlabelled(self, file: DataFile, options: PredictOptions) -> list[Text]:
+        if options.plain_text:
+            return self._checked(file, [Text(number, (line,)) for number, line in enumerate(file.lines(), 1)])
+        return self._read(file, labelled=False)
+
+    @property
+    def _given_columns(self) -> list[str]:
+        return list(filter(None, (self.options.text_column, self.options.text_pair_column)))
+
+    def _read(self, file: DataFile, *, labelled: bool, label: str | None = None) -> list[Text]:
+        header = self.options.column_names.split(",") if self.options.column_names else ()
+        columns = Columns(labelled, self._given_columns, label, header, self.settings.get("text_columns", ()))
+        return self._checked(file, read_table(file, columns))
+
+    def _checked(self, file: DataFile, examples: list[Text]) -> list[Text]:
+        first, kinds = self.require_some(file, examples)[0], {1: "single texts", 2: "pairs of texts"}
+        if (expected := self.settings.get("texts_a_row")) and expected != len(first.texts):
+            raise file.error(
+                first.line,
+                f"this file has {kinds[len(first.texts)]}, and the training file had {kinds[expected]}. "
+                "Name the columns with --text_column and --text_pair_column.",
+            )
+        if empty := [example.line for example in examples if not all(map(str.strip, example.texts))]:
+            logger.warning(
+                file.about(empty[0], f"a text is empty. Rows like this, all kept: {len(empty):,}.")
+            )
+        return examples
+
+    def rows(self, file: DataFile, examples: list[Text]) -> list[list[Row]]:
+        label_ids: dict[Any, int] = {label: index for index, label in enumerate(self.labels)}
+        rows, cut, truncation = [], 0, self.settings["truncation"]
+        for example in examples:
+            whole = [self.encoder.encode(text) for text in example.texts]
+            kept = truncate(whole, self.max_length, truncation)
+            cut += kept != whole
+            rows.append([self.frame([label_ids.get(example.label, NO_LABEL)], *kept)])
+        if cut:
+            logger.warning(
+                f"{file}: cut {cut:,} of {len(examples):,} rows to {self.max_length} tokens, with "
+                f"--truncation={truncation}. --max_seq_length can be up to {self.config.max_position_embeddings}."
+            )
+        return rows
+
+    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
+        bert = self.bert(features, is_training, output_positions=tf.zeros_like(features["input_ids"][:, :1]))
+        pooled = dropout(bert.get_pooled_output(count=1), self.config.hidden_dropout_prob * is_training)
+        return heads.task_logits(self.config, pooled, len(self.labels))
+
+    def decode(self, example: Text, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
+        scores = logits[0][0].astype(float)
+        probabilities = np.exp(scores - np.logaddexp.reduce(scores))
+        return {
+            "line": example.line,
+            **({} if example.id is None else {"id": example.id}),
+            "label": self.labels[scores.argmax()],
+            "probabilities": dict(zip(self.labels, probabilities.round(6).tolist(), strict=True)),
+        }
+
+    def score(self, examples: list[Text], predictions: list[Prediction]) -> Evaluation:
+        label_ids: dict[Any, int] = {label: index for index, label in enumerate(self.labels)}
+        confusion = np.zeros((len(self.labels), len(self.labels)), int)  # [actual, predicted]
+        for example, prediction in zip(examples, predictions, strict=True):
+            confusion[label_ids[example.label], label_ids[prediction["label"]]] += 1
+        return Evaluation(confusion_figures(confusion), self._table(confusion))
+
+    def _table(self, confusion: np.ndarray) -> list[list[Any]]:
+        if len(self.labels) <= _MOST_LABELS_IN_A_GRID:
+            rows = [[label, *counts] for label, counts in zip(self.labels, confusion.tolist(), strict=True)]
+            return [["actual \\ predicted", *self.labels], *rows]
+        mistakes = [(a, p) for a, p in np.argwhere(confusion) if a != p]
+        mistakes = sorted(mistakes, key=lambda cell: -confusion[cell])[:_CONFUSIONS_LISTED]
+        rows = [[self.labels[a], self.labels[p], int(confusion[a, p])] for a, p in mistakes]
+        return [["actual", "most often mistaken for", "rows"], *rows]
+
+
+def truncate(texts: list[list[int]], max_length: int, truncation: Truncation) -> list[list[int]]:
+    """Makes room for [CLS] and each [SEP]. As in the original, the longer of two texts gives way first."""
+    room = max_length - 1 - len(texts)
+    first = min(len(texts[0]), max(room - sum(map(len, texts[1:])), (room + 1) // 2))
+    kept = []
+    for ids, share in zip(texts, (first, room - first), strict=False):
+        # A quarter and three quarters did best in Sun et al., "How to Fine-Tune BERT for Text Classification?"
+        head = {"head": share, "tail": 0, "head_tail": share // 4}[truncation]
+        kept.append(ids if len(ids) <= share else ids[:head] + ids[len(ids) - share + head :])
+    return kept
+
+
+def confusion_figures(confusion: np.ndarray) -> dict[str, float]:
+    """Macro F1 is over the labels that occur or are predicted. Matthews' is Gorodkin's form, for any number."""
+    counts = confusion.astype(float)
+    total, right, actual, predicted = counts.sum(), counts.diagonal(), counts.sum(1), counts.sum(0)
+    spread = math.sqrt((total**2 - predicted @ predicted) * (total**2 - actual @ actual))
+    return {
+        "eval_accuracy": right.sum() / total,
+        "eval_macro_f1": f1_score(right, predicted, actual)[actual + predicted > 0].mean(),
+        "eval_matthews_correlation": (right.sum() * total - actual @ predicted) / spread if spread else 0.0,
+    }

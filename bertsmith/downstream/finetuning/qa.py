@@ -1,0 +1,154 @@
+"""Finds the part of a passage that answers a question, or that none does."""
+
+import bisect
+import functools
+import logging
+import math
+from typing import ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from bertsmith.downstream.finetuning.options import FinetuneOptions, PredictOptions
+from bertsmith.downstream.finetuning.reading import DataFile
+from bertsmith.downstream.finetuning.squad import Question, read_squad, score_answer
+from bertsmith.downstream.finetuning.task import (
+    NO_LABEL,
+    Evaluation,
+    Features,
+    Prediction,
+    Row,
+    Task,
+    windows,
+)
+from bertsmith.model import heads
+
+logger = logging.getLogger(__name__)
+
+_MAX_QUESTION_LENGTH = 64
+_NOT_HERE = (0, 0)  # A window without the answer points at [CLS].
+
+
+class AnswerQuestions(Task[Question]):
+    DEFAULTS: ClassVar = {
+        "max_seq_length": 384,
+        "doc_stride": 128,
+        "max_answer_length": 30,
+        "null_score_diff_threshold": None,
+    }
+    CHOICES, UNIT = 2, "questions"
+
+    def read_training(self, file: DataFile, options: FinetuneOptions) -> list[Question]:
+        questions = self.require_some(
+            file, read_squad(file, "repair" if options.repair_answers else "locate")
+        )
+        lengths = [
+            len(self.encoder.encode(question.answers[0])) for question in questions if question.answers
+        ]
+        if not lengths:
+            raise file.error(questions[0].line, "no question in this file has an answer. Give some that do.")
+        if options.max_answer_length is None:  # The original's 30 would cut many a Chinese answer short.
+            needed = math.ceil(np.quantile(lengths, 0.99))
+            self.settings["max_answer_length"] = max(needed, self.DEFAULTS["max_answer_length"])
+        if options.null_score_diff_threshold is None:
+            self.settings["null_score_diff_threshold"] = 0.0 if len(lengths) < len(questions) else None
+        return questions
+
+    def read_evaluation(self, file: DataFile, options: FinetuneOptions) -> list[Question]:
+        questions = self.require_some(file, read_squad(file, "score"))
+        unanswerable = next((question for question in questions if not question.answers), None)
+        if unanswerable and self.settings["null_score_diff_threshold"] is None:
+            problem = "this question has no answer, but every training question has one, so the model always answers."
+            logger.warning(file.about(unanswerable.line, problem))
+        return questions
+
+    def read_unlabelled(self, file: DataFile, options: PredictOptions) -> list[Question]:
+        return self.require_some(file, read_squad(file, "ignore"))
+
+    @functools.cached_property
+    def _tokenize(self) -> "functools._lru_cache_wrapper[tuple[list[int], list[tuple[int, int]]]]":
+        """A passage's questions follow one another."""
+        return functools.lru_cache(maxsize=1)(self.encoder.encode_with_spans)
+
+    def _windows(self, question_length: int, passage_length: int) -> list[range]:
+        return windows(passage_length, self.max_length - question_length - 3, self.settings["doc_stride"])
+
+    def rows(self, file: DataFile, examples: list[Question]) -> list[list[Row]]:
+        rows = [self._rows_of(question) for question in examples]
+        split = [
+            question.line
+            for question, group in zip(examples, rows, strict=True)
+            if question.span and all(row.label_ids == _NOT_HERE for row in group)
+        ]
+        if split:
+            problem = f"no window holds the whole answer. Questions like this: {len(split):,}."
+            logger.warning(file.about(split[0], f"{problem} Raise --max_seq_length, or lower --doc_stride."))
+        return rows
+
+    def _rows_of(self, question: Question) -> list[Row]:
+        asked = self.encoder.encode(question.text)[: min(_MAX_QUESTION_LENGTH, (self.max_length - 3) // 2)]
+        ids, spans = self._tokenize(question.passage)
+        start, end = question.span or (0, 0)
+        first = bisect.bisect_right(spans, start, key=lambda span: span[1])
+        last = bisect.bisect_left(spans, end, key=lambda span: span[0]) - 1
+        rows = []
+        for window in self._windows(len(asked), len(ids)):
+            shift = len(asked) + 2 - window.start
+            labels = (
+                (first + shift, last + shift) if window.start <= first <= last < window.stop else _NOT_HERE
+            )
+            if question.answers and not question.span:  # Its place is not known, so it adds to no loss.
+                labels = (NO_LABEL, NO_LABEL)
+            rows.append(self.frame(labels, asked, ids[window.start : window.stop]))
+        return rows
+
+    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
+        """The two choices are the start and the end, and the classes are the positions."""
+        sequence = self.bert(features, is_training).get_sequence_output()
+        logits = tf.transpose(heads.task_logits(self.config, sequence, 2, scope="cls/squad"), [0, 2, 1])
+        return tf.where(features["input_mask"][:, None] > 0, logits, -1e4)
+
+    def decode(self, example: Question, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
+        _, spans = self._tokenize(example.passage)
+        offset, candidates = rows[0].second_start, []
+        for window, scores in zip(self._windows(offset - 2, len(spans)), logits, strict=True):
+            if window:
+                starts, ends = scores[:, offset : offset + len(window)]
+                score, first, last = best_span(starts, ends, self.settings["max_answer_length"])
+                candidates.append((score, spans[window[first]][0], spans[window[last]][1]))
+        # One window that has the answer is enough, so "no answer" is as strong as its weakest window.
+        no_answer = min(float(scores[:, 0].sum()) for scores in logits)
+        score, start, end = max(candidates, default=(no_answer, 0, 0))
+        threshold = self.settings["null_score_diff_threshold"]
+        answered = bool(candidates) and (threshold is None or no_answer - score <= threshold)
+        return {
+            "line": example.line,
+            **({} if example.id is None else {"id": example.id}),
+            "answer": example.passage[start:end] if answered else "",
+            "start": start if answered else None,
+            "end": end if answered else None,
+            "score": round(score - no_answer, 4),
+        }
+
+    def score(self, examples: list[Question], predictions: list[Prediction]) -> Evaluation:
+        scores = np.array([score_answer(q, p["answer"]) for q, p in zip(examples, predictions, strict=True)])
+        answerable = np.array([bool(question.answers) for question in examples])
+        kinds = {"with an answer": answerable, "without one": ~answerable}
+        rows = [
+            [kind, *scores[chosen].mean(0), int(chosen.sum())]
+            for kind, chosen in kinds.items()
+            if chosen.any()
+        ]
+        return Evaluation(
+            dict(zip(("eval_exact_match", "eval_f1"), scores.mean(0), strict=True)),
+            [["questions", "exact match", "F1", "count"], *rows],
+        )
+
+
+def best_span(starts: np.ndarray, ends: np.ndarray, max_length: int) -> tuple[float, int, int]:
+    """The highest sum of a start's and an end's score, and its first and last position."""
+    width = min(max_length, len(ends))
+    padded = np.concatenate([ends, np.full(width - 1, -np.inf)])
+    sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(padded, width)  # [first, length - 1]
+    first, further = divmod(int(sums.argmax()), width)
+    return float(sums[first, further]), first, first + further
