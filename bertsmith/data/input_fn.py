@@ -1,8 +1,11 @@
 """Feeds records to a model. A training batch is a function of the seed and the step."""
 
+import collections
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,7 +112,7 @@ class RecordFeed:
         """Masks that are drawn anew may be more or fewer than the records hold."""
         if not self.masker:
             return self.records.max_predictions_per_seq
-        return self.masker._max_predictions
+        return self.masker.max_predictions
 
     @property
     def _layout(self) -> RowLayout:
@@ -174,3 +177,22 @@ def _masked_anew(features: Features, masker: Masker, rng: np.random.Generator) -
     rows, slots = np.nonzero(features["masked_lm_weights"])
     input_ids[rows, features["masked_lm_positions"][rows, slots]] = features["masked_lm_ids"][rows, slots]
     return masker(input_ids, features["input_mask"].sum(axis=1), rng, features.get("word_starts"))
+
+
+@contextlib.contextmanager
+def naming_bad_records(record_sets: list[RecordSet], vocab_size: int) -> Iterator[None]:
+    """TensorFlow does not say which file a bad record came from, so this reads them again to find it."""
+    try:
+        yield
+    except (tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError):
+        logger.info("A step failed. Checking the records.")
+        for records, shard in ((each, shard) for each in record_sets for shard in each.shards):
+            feed = RecordFeed(dataclasses.replace(records, shards=(shard,)), vocab_size=vocab_size)
+            try:
+                collections.deque(feed.for_evaluation({"batch_size": 1024}), maxlen=0)
+            except tf.errors.OpError as error:
+                problem = "is gone, or has a record that is damaged or of another shape"
+                if found := re.search(r"A record has the id\W*(\d+)", error.message):
+                    problem = f"has the id {found[1]}, but the config's vocab_size is {vocab_size}"
+                raise BertsmithError(f"{shard.path} {problem}. Make it again, or leave it out.") from error
+        raise

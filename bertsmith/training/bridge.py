@@ -38,7 +38,7 @@ def as_metric_op(metric: tuple) -> tuple[tf.Tensor, tf.Operation]:
         v1.Variable(tf.zeros(part.shape, tf.float64), trainable=False, collections=kinds) for part in parts
     ]
     update = tf.group([total.assign_add(part) for total, part in zip(sums, parts, strict=True)])
-    return finish(*map(tf.convert_to_tensor, sums)), update  # type: ignore[operator]
+    return finish(*map(tf.convert_to_tensor, sums)), update
 
 
 def as_tf_model_fn(model_fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,9 +50,7 @@ def as_tf_model_fn(model_fn: Callable[..., Any]) -> Callable[..., Any]:
         )
         weights = {weight.op.name: weight for weight in v1.trainable_variables()}
 
-        def warm_start(
-            _: Any, session: v1.Session
-        ) -> None:  # Runs only where there is no checkpoint to resume.
+        def warm_start(_: Any, session: Any) -> None:  # Runs only where there is no checkpoint to resume.
             shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
             for name, value in warm_values(spec.init_checkpoint, shapes).items():
                 session.run(weights[name].initializer, {weights[name].initializer.inputs[1]: value})

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import logging
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -83,8 +82,9 @@ class Estimator:
     ) -> "Estimator":
         """Trains for `steps` more steps, up to step `max_steps`, or until the data ends.
 
-        `eval_input_fn` is evaluated every `eval_every_steps` and at the end, and the checkpoint with the
-        lowest loss is kept in `best/`. Raises `TrainingStopped` after a signal or `max_run_minutes`.
+        `eval_input_fn` is evaluated every `eval_every_steps` (by default, at every checkpoint) and at the
+        end, and the weights with the lowest loss are kept in `best/`.
+        Raises `TrainingStopped` after a signal or `max_run_minutes`.
         """
         if steps is not None and max_steps is not None:
             raise BertsmithError(f"Give steps ({steps}) or max_steps ({max_steps}), not both.")
@@ -103,7 +103,7 @@ class Estimator:
                 )
                 return self
             if resumed:
-                unused = "; --init_checkpoint is not used" if model.outline.init_checkpoint else ""
+                unused = "; any --init_checkpoint is not used" if model.outline.init_checkpoint else ""
                 logger.info(f"Resuming at step {step:,} from {folder.prefix(step)}{unused}.")
             logger.info(f"Training on {self._devices} in {self.config.precision}.")
 
@@ -113,7 +113,7 @@ class Estimator:
                 take_steps=TrainLoop(model, state, dataset, self._devices, self.config),
                 learning_rate=model.outline.train_op.optimizer.rate,
                 evaluate=self._evaluator(eval_input_fn, state, stop_requests) if eval_input_fn else None,
-                eval_every_steps=eval_every_steps or sys.maxsize,
+                eval_every_steps=eval_every_steps or self.config.save_checkpoints_steps,
                 last_step=last_step,
                 state=state,
                 folder=folder,

@@ -1,11 +1,10 @@
-"""The flags of `bertsmith pretrain`, and the recipes that fill in those that are left out."""
+"""The flags of `bertsmith pretrain`."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal
 
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.export import ExportFormat
-from bertsmith.model.config import BertConfig
 from bertsmith.options import option
 from bertsmith.training.run_config import RunOptions
 
@@ -84,7 +83,7 @@ class PretrainOptions(RunOptions):
             raise BertsmithError("--eval_every_steps needs held-out records. Give --eval_file.")
         if self.recipe == "fast" and self.init_checkpoint:
             raise BertsmithError(
-                "--recipe=fast is for training from scratch. Leave out --init_checkpoint or it."
+                "--recipe=fast is for training from scratch. Leave it out to use --init_checkpoint."
             )
         dynamic = self.recipe == "fast" if self.dynamic_masking is None else self.dynamic_masking
         for name in ("masked_lm_prob", "do_whole_word_mask"):
@@ -92,27 +91,3 @@ class PretrainOptions(RunOptions):
                 raise BertsmithError(
                     f"--{name} cannot change the masks in the records. Add --dynamic_masking."
                 )
-
-    def with_recipe(self, config: BertConfig) -> Any:
-        """These options, with the recipe's value wherever none was given."""
-        defaults: dict[str, Any] = {
-            "learning_rate": 5e-5,
-            "num_warmup_steps": 10_000,
-            "optimizer": "bert_adam",
-            "weight_decay_rate": 0.01,
-            "beta_1": 0.9,
-            "beta_2": 0.999,
-        }
-        if self.recipe == "fast":
-            defaults |= {
-                "learning_rate": 3e-3 * 128 / config.hidden_size,
-                "num_warmup_steps": self.num_train_steps // 20,
-                "optimizer": "adamw",
-                "beta_2": 0.98,
-                "dropout_prob": 0.0,
-                "pack_sequences": True,
-                "dynamic_masking": True,
-            }
-        return dataclasses.replace(
-            self, **{k: value for k, value in defaults.items() if getattr(self, k) is None}
-        )

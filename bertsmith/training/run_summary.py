@@ -43,6 +43,7 @@ def summarize_run(folder: str) -> dict[str, Any]:
     return {
         "settings": read_settings(folder),
         "checkpoints": checkpoint.list_steps(folder),
+        "seconds": sum(entry["seconds"] for entry in training),
         "training": training[-1] if training else None,
         "evaluation": evaluations[-1] if evaluations else None,
         "best": next((entry for entry in evaluations if entry["step"] in best_steps[-1:]), None),

@@ -74,11 +74,14 @@ class TrainLoop:
     def _take_steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
         def step(left: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             asked_at = tf.timestamp()
-            batch = batches.get_next_as_optional()
+            with tf.control_dependencies([asked_at]):
+                batch = batches.get_next_as_optional()
             with tf.control_dependencies([batch.has_value()]):
                 wait = tf.cast(tf.timestamp() - asked_at, tf.float32)
+            with tf.control_dependencies([wait]):  # Or the clock might be read after the step.
+                has_batch = tf.identity(batch.has_value())
             return tf.cond(
-                batch.has_value(),
+                has_batch,
                 lambda: (left - 1, totals + self._step(batch.get_value(), wait)),
                 lambda: (0, totals),
             )
