@@ -4,6 +4,7 @@ import concurrent.futures as futures
 import contextlib
 import functools
 import logging
+import os
 import socket
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -60,9 +61,10 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
 
 
 def _address(scheduler: str) -> str:
-    if ":" in scheduler and not files.exists(scheduler):
+    is_file = os.path.isfile(path := os.path.expanduser(scheduler))
+    if ":" in scheduler and not is_file:
         return scheduler
-    content = files.read_json(scheduler) if files.exists(scheduler) else None
+    content = files.read_json(path) if is_file else None
     if not isinstance(content, dict) or "address" not in content:
         raise WorkerError(
             f"--dask_scheduler={scheduler} is neither an address, such as tcp://node7:8786, "

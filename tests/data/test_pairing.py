@@ -1,0 +1,130 @@
+"""What records hold and how they are ordered, seen in corpora whose tokens are numbered."""
+
+import numpy as np
+import pytest
+
+from tests.data.support import CLS, numbered_corpus, random_documents, read, segments, unmasked
+
+
+def pairs(path):
+    features = read(path)
+    labels = features["next_sentence_labels"][:, 0]
+    return [(a, b, bool(label)) for (a, b), label in zip(segments(features), labels, strict=True)]
+
+
+@pytest.mark.parametrize("length, documents", [(5, 10), (32, 80), (128, 160), (512, 80)])
+def test_records_are_two_passages_with_a_true_label(tmp_path, small_tasks, length, documents):
+    corpus = numbered_corpus(tmp_path, random_documents(documents))  # 160 need ids of over 15 bits.
+    corpus.create(tmp_path / "out", max_seq_length=length, dupe_factor=3)
+    features, columns = read(tmp_path / "out"), np.arange(length)
+    assert (features["input_ids"][:, 0] == CLS).all()
+    assert not (features["input_ids"] * (1 - features["input_mask"])).any()
+    for row, (a, b, is_random) in enumerate(pairs(tmp_path / "out")):
+        size = len(a) + len(b) + 3
+        assert (features["input_mask"][row] == (columns < size)).all()
+        assert (features["segment_ids"][row] == (columns >= len(a) + 2) & (columns < size)).all()
+        for segment in (a, b):
+            assert (np.diff(segment) == 1).all()
+            assert corpus.document_of[segment[0]] == corpus.document_of[segment[-1]]
+        assert (corpus.document_of[a[0]] != corpus.document_of[b[0]]) == is_random
+        assert is_random or b[0] > a[-1]
+        if size < length:  # Nothing was truncated.
+            assert corpus.starts_sentence[[a[0], a[-1] + 1, b[0], b[-1] + 1]].all()
+            assert is_random or b[0] == a[-1] + 1
+
+
+@pytest.mark.parametrize("passes", [1, 3, 17])
+def test_each_pass_uses_each_token_once(corpus, small_tasks, tmp_path, passes):
+    summary = corpus.create(tmp_path / "out", max_seq_length=1024, short_seq_prob=0, dupe_factor=passes)
+    own = [part for a, b, is_random in pairs(tmp_path / "out") for part in ((a,) if is_random else (a, b))]
+    assert summary.truncated_share == 0
+    assert set(np.bincount(np.concatenate(own))[corpus.document_of >= 0]) == {passes}
+
+
+@pytest.mark.parametrize("first, second", [(40, 40), (5, 90), (15, 15), (20, 12), (12, 20)])
+def test_truncation_takes_from_both_ends_of_the_longer_segment(tmp_path, first, second):
+    corpus = numbered_corpus(tmp_path, [[first, second]] * 100)
+    corpus.create(tmp_path / "out", max_seq_length=32 if first < 29 else 64, short_seq_prob=0)
+    room, kept = 29 if first < 29 else 61, [first, second]
+    while sum(kept) > room:
+        kept[kept[0] <= kept[1]] -= 1
+    actual = [(a, b) for a, b, is_random in pairs(tmp_path / "out") if not is_random]
+    assert {(len(a), len(b)) for a, b in actual} == {tuple(kept)}
+    lost_in_front = np.mean([(b[0] - 5) % (first + second) - first for _, b in actual])
+    assert lost_in_front == pytest.approx((second - kept[1]) / 2, rel=0.15)
+
+
+def test_random_segments_come_evenly_from_all_documents_whatever_their_length(tmp_path, small_tasks):
+    corpus = numbered_corpus(tmp_path, [[10] * 4] * 200 + [[10] * 100] * 20)
+    corpus.create(tmp_path / "out", max_seq_length=32)
+    drawn = corpus.document_of[[b[0] for _, b, is_random in pairs(tmp_path / "out") if is_random]]
+    assert len(set(drawn)) == 220
+    assert (drawn >= 200).mean() == pytest.approx(20 / 220, abs=0.015)
+
+
+def test_a_tiny_second_document_serves_a_huge_first_one(tmp_path):
+    corpus = numbered_corpus(tmp_path, [[10] * 3000, [1]])
+    corpus.create(tmp_path / "out", dupe_factor=1)
+    drawn = corpus.document_of[[(a[0], b[0]) for a, b, is_random in pairs(tmp_path / "out") if is_random]]
+    assert len(drawn) > 100 and (drawn[:, 0] != drawn[:, 1]).all()
+
+
+def test_one_document_draws_from_its_distant_parts(tmp_path, caplog):
+    numbered_corpus(tmp_path, [[10] * 2000]).create(tmp_path / "out")
+    assert "the corpus is one document" in caplog.text
+    assert min(abs(a[0] - b[0]) for a, b, is_random in pairs(tmp_path / "out") if is_random) > 4900
+
+
+def test_a_line_that_is_longer_than_a_block(tmp_path, small_tasks):
+    corpus = numbered_corpus(tmp_path, [[5, 20000, 5], [5, 5]])
+    assert corpus.create(tmp_path / "out").truncated_share > 0.98
+    for a, b, is_random in pairs(tmp_path / "out"):
+        assert (corpus.document_of[a[0]] != corpus.document_of[b[0]]) == is_random
+
+
+def test_short_seq_prob_is_the_share_of_documents_with_a_shorter_target(tmp_path):
+    corpus = numbered_corpus(tmp_path, [[1] * 30] * 300)
+    corpus.create(tmp_path / "out", max_seq_length=32, short_seq_prob=0.3, next_sentence_prediction=False)
+    openings = [len(a) for (a,) in segments(read(tmp_path / "out")) if a[0] % 30 == 5]
+    assert np.mean(np.array(openings) < 30) == pytest.approx(0.3 * 28 / 29, abs=0.025)
+    assert set(openings) == set(range(2, 31))
+
+
+def test_without_pairs_a_record_is_whole_consecutive_sentences(corpus, tmp_path):
+    summary = corpus.create(tmp_path / "out", next_sentence_prediction=False, dupe_factor=2)
+    features = read(tmp_path / "out")
+    assert not features["segment_ids"].any() and not features["next_sentence_labels"].any()
+    texts = [a for (a,) in segments(features)]
+    for text in texts:
+        assert (np.diff(text) == 1).all() and len(set(corpus.document_of[text])) == 1
+        assert corpus.starts_sentence[[text[0], text[-1] + 1]].all()
+    assert sum(map(len, texts)) == 2 * summary.tokens
+
+
+@pytest.mark.parametrize("runs_a_bucket", [256, 8])
+def test_a_sorted_corpus_gives_mixed_shards_with_duplicates_apart(
+    tmp_path, small_tasks, monkeypatch, runs_a_bucket
+):
+    monkeypatch.setattr("bertsmith.data.pairing._TASK_TOKENS", 1 << 13)
+    monkeypatch.setattr("bertsmith.data.shuffling._RUNS_A_BUCKET", runs_a_bucket)
+    corpus = numbered_corpus(tmp_path, [[10] * 2] * 1000)
+    shards = corpus.create(tmp_path / "out", max_seq_length=32, num_shards=3).shards
+    topics = [corpus.document_of[unmasked(read(shard.path))[:, 1]] for shard in shards]
+    for documents in topics:
+        assert np.bincount(documents // 500) / len(documents) == pytest.approx(
+            0.5, abs=0.05 if runs_a_bucket > 8 else 0.15
+        )
+        assert abs(np.corrcoef(documents[1:], documents[:-1])[0, 1]) < 0.05 + 2 / runs_a_bucket
+        assert (documents[1:] == documents[:-1]).mean() < 0.01
+    if runs_a_bucket > 8:
+        assert all(len(set(documents)) > 980 for documents in topics)
+
+
+def test_the_summary_counts_what_was_written(corpus, small_tasks, tmp_path):
+    summary = corpus.create(tmp_path / "out")
+    features = read(tmp_path / "out")
+    assert (summary.documents, summary.sentences) == (80, corpus.starts_sentence.sum() - 1)
+    assert summary.records == len(features["input_ids"])
+    assert summary.mean_length == pytest.approx(features["input_mask"].sum(axis=1).mean())
+    assert summary.mean_predictions == pytest.approx(features["masked_lm_weights"].sum(axis=1).mean())
+    assert summary.random_next_share == pytest.approx(features["next_sentence_labels"].mean())
