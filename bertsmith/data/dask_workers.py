@@ -25,9 +25,13 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
     """`scheduler` is an address or a scheduler file. Every worker must see `shared_paths`."""
     distributed = import_extra("distributed", extra="cluster", purpose="--dask_scheduler")
     address = _address(scheduler)
+    # Made in two steps, because a client that fails to connect and is left open hangs the process at exit.
+    client = distributed.Client.__new__(distributed.Client)
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
+        with contextlib.suppress(AttributeError):
+            client.close()
         raise WorkerError(
             f"--dask_scheduler: cannot connect to {address} ({error}). Check the address, that the "
             "scheduler is running, and that both ends have the same TLS settings."

@@ -24,7 +24,7 @@ class Masker:
     ) -> None:
         self._vocabulary = vocabulary
         self._masked_lm_prob = masked_lm_prob
-        self.max_predictions = self._max_predictions = max_predictions_per_seq
+        self.max_predictions = max_predictions_per_seq
         self._whole_words = do_whole_word_mask or max_ngram_size > 1
         self._mask_token_prob = mask_token_prob
         self._random_token_prob = random_token_prob
