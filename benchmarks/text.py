@@ -3,9 +3,12 @@
 python -m benchmarks.text tokenize VOCAB_FILE TEXT_FILE
 python -m benchmarks.text prepare RAW_FILE COPIES
 python -m benchmarks.text vocab TRAINING_FILES HELDOUT_FILES VOCAB_SIZE
+python -m benchmarks.text many-words TEXT_FILE MILLIONS
 """
 
 import os
+import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -91,7 +94,7 @@ def vocab(training_files: str, heldout_files: str, vocab_size: str) -> None:
         def report(name: str, seconds: float) -> int:
             encoder = Encoder(Vocabulary.load(str(Path(folder, "vocab.txt"))), Casing())
             tokens = sum(len(encoder.encode_lines(batch)[0]) for batch in heldout)
-            print(f"{name:14}{seconds:6.1f} s{tokens:11,} held-out tokens", end="")
+            print(f"{name:16}{seconds:6.1f} s{tokens:11,} held-out tokens", end="")
             return tokens
 
         theirs = report(
@@ -101,10 +104,24 @@ def vocab(training_files: str, heldout_files: str, vocab_size: str) -> None:
             ),
         )
         print()
-        for method in ("frequency", "likelihood", "character"):
-            flags = {"input_file": training_files, "output_dir": folder, "vocab_size": vocab_size}
-            print(f"{report(method, run_command('vocab', method=method, **flags)[0]) / theirs:7.3f}x")
+        flags = {"input_file": training_files, "output_dir": folder, "vocab_size": vocab_size}
+        for method, min_count in [("frequency", 2), ("likelihood", 2), ("likelihood", 100), ("character", 2)]:
+            seconds, peak = run_command("vocab", method=method, min_count=min_count, **flags)
+            print(f"{report(f'{method}, {min_count}', seconds) / theirs:7.3f}x{peak:7.0f} MB at the peak")
+
+
+def many_words(text_file: str, millions: str) -> None:
+    """`vocab` at its limit of different words. Each is the start of a real word and the end of another."""
+    words, choices = re.findall(r"[a-z]{6,}", Path(text_file).read_text()), random.Random(0).choices
+    with tempfile.TemporaryDirectory() as folder:
+        with open(f"{folder}/text", "w") as file:
+            for _ in range(int(millions) * 1000):
+                pairs = zip(choices(words, k=1000), choices(words, k=1000), strict=True)
+                print(*(first[:5] + second[-4:] for first, second in pairs), file=file)
+        seconds, peak = run_command("vocab", input_file=f"{folder}/text", output_dir=folder)
+    print(f"{seconds:6.1f} s{peak:7.0f} MB at the peak")
 
 
 if __name__ == "__main__":
-    {"tokenize": tokenize, "prepare": prepare, "vocab": vocab}[sys.argv[1]](*sys.argv[2:])
+    benchmarks = {"tokenize": tokenize, "prepare": prepare, "vocab": vocab, "many-words": many_words}
+    benchmarks[sys.argv[1]](*sys.argv[2:])

@@ -112,7 +112,12 @@ def size(path: str) -> int:
 
 
 def make_dirs(path: str) -> None:
-    _call(path or ".", lambda local: os.makedirs(local, exist_ok=True), "makedirs")
+    try:
+        _call(path or ".", lambda local: os.makedirs(local, exist_ok=True), "makedirs")
+    except FileExistsError:
+        raise NotADirectoryError(
+            errno.ENOTDIR, "this is a file, not a folder. Choose another path", path
+        ) from None
 
 
 def remove(path: str) -> None:

@@ -35,7 +35,7 @@ def test_an_open_file_seeks_and_suits_the_standard_library(folder):
     with files.atomic_write(f"{folder}/a.gz") as file, gzip.open(file, "wb") as compressed:
         compressed.write(b"text")
     with files.open_binary(f"{folder}/a.gz") as file:
-        assert gzip.open(file).read() == b"text"
+        assert gzip.GzipFile(fileobj=file).read() == b"text"
         file.seek(-4, os.SEEK_END)
         assert file.read() == len(b"text").to_bytes(4, "little")
 
@@ -54,6 +54,12 @@ def test_a_full_disk_is_named_and_keeps_what_was_there(folder):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert raised.value.filename == f"{folder}/a"
     assert (files.list_dir(folder), files.read_text(f"{folder}/a")) == (["a"], "old")
+
+
+def test_a_file_in_a_folders_place_is_named(tmp_path):
+    files.write_text(f"{tmp_path}/a", "text")
+    with pytest.raises(NotADirectoryError, match=f"not a folder.*{tmp_path}/a'"):
+        files.write_text(f"{tmp_path}/a/b", "text")
 
 
 def test_every_entry_of_a_list_must_match(folder):

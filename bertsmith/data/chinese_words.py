@@ -6,7 +6,7 @@ from types import ModuleType
 
 import numpy as np
 
-from bertsmith.data.options import CreateDataOptions
+from bertsmith.data.options import ChineseWords, CreateDataOptions
 from bertsmith.errors import import_extra
 from bertsmith.text import corpus
 from bertsmith.text.characters import CHINESE, CHINESE_RANGES
@@ -20,9 +20,9 @@ _SAMPLED_FILES, _SAMPLED_CHARACTERS = 32, 100_000
 _NEWLINE = ord("\n")
 
 
-def choose_method(options: CreateDataOptions, paths: Sequence[str]) -> str:
+def choose_method(options: CreateDataOptions, paths: Sequence[str]) -> ChineseWords:
     """`--chinese_words` with `auto` settled. Refuses jieba where it is not installed."""
-    method = options.chinese_words if options.masks_words else "characters"
+    method: ChineseWords = options.chinese_words if options.masks_words else "characters"
     if method == "auto":
         samples = (_beginning(path, options) for path in paths[:: -(-len(paths) // _SAMPLED_FILES)])
         chinese = "".join(text for text in samples if _count(text) > CHINESE_SHARE * len(text))

@@ -42,7 +42,7 @@ def decode_records(records: Iterable[bytes], path: str) -> dict[str, np.ndarray]
             "Make records with `bertsmith create-data`."
         )
     per_token = SEQUENCE_FEATURES + (("word_starts",) if "word_starts" in rows[0] else ())
-    features = {}
+    features: dict[str, np.ndarray] = {}
     for names in (per_token, PREDICTION_FEATURES, ("next_sentence_labels",)):
         sizes = sorted({len(row.get(name, ())) for row in rows for name in names})
         if len(sizes) > 1:

@@ -9,6 +9,8 @@ from bertsmith.options import REQUIRED, option
 from bertsmith.text.corpus import CorpusOptions
 from bertsmith.text.vocabulary import Casing
 
+ChineseWords = Literal["auto", "jieba", "spaces", "characters"]
+
 # These say where things are and who does the work. They never change a record.
 _PLACES = {"input_file", "output_file", "vocab_file", "num_workers", "dask_scheduler", "scratch_dir"}
 
@@ -42,7 +44,7 @@ class CreateDataOptions(CorpusOptions):
     )
     do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
     max_ngram_size: int = option(1, "Mask spans of up to this many whole words.", minimum=1, maximum=32)
-    chinese_words: Literal["auto", "jieba", "spaces", "characters"] = option(
+    chinese_words: ChineseWords = option(
         "auto",
         "What a whole word is in Chinese: what rjieba finds, what spaces separate in a segmented corpus, "
         "or each character. `auto` chooses from the first lines of the files.",

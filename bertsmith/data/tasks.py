@@ -25,7 +25,7 @@ from bertsmith.data.options import CreateDataOptions
 from bertsmith.text.vocabulary import Casing, Vocabulary
 
 Facts = dict[str, Any]
-Write = Callable[[bytes], None]
+Write = Callable[[bytes], object]
 
 
 def versions() -> dict[str, str]:

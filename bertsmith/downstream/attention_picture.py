@@ -8,6 +8,7 @@ import logging
 import os
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def draw(
     figure = Figure(figsize=(width * _CELL_INCHES, height * _CELL_INCHES), dpi=_DOTS_PER_INCH)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    font = {"family": families, "size": _FONT_POINTS, "parse_math": False, "usetex": False}
+    font: dict[str, Any] = {"family": families, "size": _FONT_POINTS, "parse_math": False, "usetex": False}
     scale = PowerNorm(0.5, 0, 1)  # A square root, or thinly spread attention would look like none.
     for row, row_panels in enumerate(panels):
         for column, (title, probabilities) in enumerate(row_panels):

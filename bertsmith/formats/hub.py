@@ -22,7 +22,9 @@ def is_name(name: str) -> bool:
     return not files.exists(owner) if owner else model.startswith("bert-")
 
 
-def download(name: str, file_names: Sequence[str], *, beside: str | None = None) -> str:
+def download(
+    name: str, wanted: Sequence[str], *, optional: Sequence[str] = (), beside: str | None = None
+) -> str:
     """Fetches those of the files that the model has, and returns their folder in the cache.
 
     `beside` is the folder that an earlier call returned, and keeps this one to the same revision.
@@ -36,9 +38,13 @@ def download(name: str, file_names: Sequence[str], *, beside: str | None = None)
 
     revision = beside and os.path.basename(beside)
     try:
-        return huggingface_hub.snapshot_download(
-            name, revision=revision, allow_patterns=list(file_names), tqdm_class=Silent
+        folder = huggingface_hub.snapshot_download(
+            name, revision=revision, allow_patterns=[*wanted, *optional], tqdm_class=Silent
         )
+        if not all(os.path.exists(os.path.join(folder, file_name)) for file_name in wanted):
+            # Without a network the client returns whatever part it has cached. This call raises instead.
+            huggingface_hub.model_info(name)
+        return folder
     except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
         if isinstance(error, OSError) and error.filename:
             raise

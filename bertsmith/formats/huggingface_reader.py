@@ -97,6 +97,11 @@ def _read_task(config: dict[str, Any], name: str) -> Task | None:
             }
             if set(labels) != set(map(str, range(len(labels)))):
                 raise BertsmithError(f"{name}: id2label in {CONFIG_FILE} must number the labels from 0.")
+            if len(labels) == 1 or config.get("problem_type") in ("regression", "multi_label_classification"):
+                logger.warning(
+                    f"The head of {name} gives scores, or several labels at once. bertsmith has no such "
+                    "task: its predictions and exports take the head for a choice of one label."
+                )
             return Task(task, tuple(str(labels[str(index)]) for index in range(len(labels))))
     return None
 

@@ -117,9 +117,9 @@ def _companions_folder(folder: str) -> str:
     return folder
 
 
-def _download_small_files(name: str) -> str:
+def _download_small_files(name: str, *wanted: str) -> str:
     if hub.is_name(name):
-        return hub.download(name, _SMALL_HUB_FILES)
+        return hub.download(name, wanted, optional=_SMALL_HUB_FILES)
     folder, base_name = os.path.split(name.rstrip("/"))
     entries = files.list_dir(folder or ".") if files.is_dir(folder or ".") else []
     candidates = {checkpoint.SUFFIX.sub("", entry) for entry in entries} - {base_name}
@@ -137,7 +137,8 @@ def _find_model(name: str, config_file: str | None) -> Source:
     if files.exists(prefix + ".data-00000-of-00001"):
         raise BertsmithError(f"{prefix}.index is missing. Copy it beside the checkpoint's .data file.")
     if not files.exists(name):
-        return _open_huggingface(_download_small_files(name), config_file, hub_name=name)
+        folder = _download_small_files(name, huggingface_reader.CONFIG_FILE)
+        return _open_huggingface(folder, config_file, hub_name=name)
     folder, base_name = os.path.split(name)
     if _MODEL_FILE.fullmatch(base_name):
         return _open_folder(folder or ".", config_file)

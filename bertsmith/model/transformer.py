@@ -67,7 +67,9 @@ def encoder_layer(
         context = tf.matmul(tf.cast(kept, values.dtype), values)  # [B, N, Q, D]
         context = tf.reshape(tf.transpose(context, [0, 2, 1, 3]), get_shape_list(asking))
 
-        update = keyed_dropout(weights.attention_output(context), config.hidden_dropout_prob, site_key(key, 1))
+        update = keyed_dropout(
+            weights.attention_output(context), config.hidden_dropout_prob, site_key(key, 1)
+        )
         attended = weights.attention_norm(asking + update, config.layer_norm_eps)
         update = weights.output(activate(config, weights.intermediate(attended)))
         update = keyed_dropout(update, config.hidden_dropout_prob, site_key(key, 2))

@@ -1,10 +1,12 @@
 """Finds the devices and hosts that a run has, and lets the hosts agree."""
 
+import contextlib
 import dataclasses
 import functools
 import json
 import logging
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,19 @@ class Devices:
         if self.processes == 1:
             return np.array(values, np.float32) * self.replicas
         return self._sum(tf.constant(values, tf.float32)).numpy()
+
+    @contextlib.contextmanager
+    def noticing_lost_processes(self) -> Iterator[None]:
+        errors = tf.errors
+        try:
+            yield
+        except (errors.UnavailableError, errors.AbortedError, errors.CancelledError) as error:
+            if self.processes == 1:
+                raise
+            raise BertsmithError(
+                "Lost contact with another process of this run. Start them all again with the same "
+                "commands, and the run continues from its last checkpoint."
+            ) from error
 
     @functools.cached_property
     def _sum(self) -> Any:

@@ -89,7 +89,7 @@ class Estimator:
         if steps is not None and max_steps is not None:
             raise BertsmithError(f"Give steps ({steps}) or max_steps ({max_steps}), not both.")
         folder, stop_requests = self._folder(), StopRequests(self._devices, self.config.max_run_minutes)
-        with stop_requests.listening(), folder.locked():
+        with stop_requests.listening(), folder.locked(), self._devices.noticing_lost_processes():
             model, _ = self._bind(input_fn, ModeKeys.TRAIN)
             values = folder.newest_values(model, self._assets, with_optimizer=True)
             resumed = values is not None

@@ -3,6 +3,7 @@
 import json
 import shutil
 import struct
+from unittest import mock
 
 import huggingface_hub
 import numpy as np
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import hub, names
 from bertsmith.formats.loading import load_model
-from bertsmith.formats.sources import find_vocabulary
+from bertsmith.formats.sources import find_vocabulary, open_model
 from bertsmith.model.config import BertConfig
 from bertsmith.text.vocabulary import Casing
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, edit_json
@@ -92,6 +93,15 @@ def test_added_tokens_are_appended(folder, caplog):
     (folder / "added_tokens.json").write_text(json.dumps({"covid": len(VOCABULARY)}))
     assert find_vocabulary(folder)[0].tokens == (*VOCABULARY.tokens, "covid")
     assert "added tokens" in caplog.text
+
+
+def test_a_head_that_does_not_choose_one_label_is_pointed_out(folder, caplog):
+    edit_json(folder / "config.json", architectures=["BertForSequenceClassification"])
+    assert open_model(folder).assets.task.labels == ("LABEL_0", "LABEL_1")
+    assert not caplog.text
+    edit_json(folder / "config.json", problem_type="multi_label_classification")
+    open_model(folder)
+    assert "several labels at once" in caplog.text
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [("gelu", "gelu_erf"), ("gelu_pytorch_tanh", "gelu")])
@@ -177,6 +187,7 @@ def fetched(folder, tmp_path, monkeypatch):
         return str(cache)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda name: None)
     monkeypatch.chdir(tmp_path)
     return cache
 
@@ -200,6 +211,15 @@ def test_a_pickle_on_the_hub_is_not_even_downloaded(folder, fetched):
 def test_a_name_that_cannot_be_fetched_may_be_a_mistyped_path(fetched):
     with pytest.raises(BertsmithError, match=r"no file or folder runs/tiny, and .*ConnectionError"):
         load_model("runs/tiny")
+
+
+@pytest.mark.parametrize("absent", ["config.json", "model.safetensors"])
+def test_a_half_cached_model_without_a_network(absent, folder, fetched, monkeypatch):
+    (folder / absent).unlink()
+    monkeypatch.setattr(huggingface_hub, "model_info", mock.Mock(side_effect=ConnectionError))
+    assert find_vocabulary("someone/model")[0] == VOCABULARY
+    with pytest.raises(BertsmithError, match="could not be fetched"):
+        load_model("someone/model")
 
 
 def test_paths_are_not_looked_up_on_the_hub(run, monkeypatch):

@@ -25,10 +25,12 @@ def original_ids(vocab_file, do_lower_case, lines, folder):
 def assert_every_path_gives(expected, vocab_file, do_lower_case, lines):
     vocabulary, casing = Vocabulary.load(vocab_file), Casing(do_lower_case)
     full, encoder = FullTokenizer(vocab_file, do_lower_case), Encoder(vocabulary, casing)
+    graph = GraphTokenizer(vocabulary, casing)
+    batches = (lines[start : start + 2000] for start in range(0, len(lines), 2000))
     paths = {
         "FullTokenizer": [full.convert_tokens_to_ids(full.tokenize(line)) for line in lines],
         "Encoder": encode_lines(encoder, lines),
-        "GraphTokenizer": GraphTokenizer(vocabulary, casing).tokenize(lines).to_list(),
+        "GraphTokenizer": [ids for batch in batches for ids in graph.tokenize(batch).to_list()],
     }
     for name, ids in paths.items():
         unlike = [line for line, ours, theirs in zip(lines, ids, expected, strict=True) if ours != theirs]

@@ -1,7 +1,6 @@
 """Rows to batches. Rows of like length share a batch, so that little is spent on padding."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,6 @@ import tensorflow as tf
 from bertsmith.downstream.finetuning.task import NO_LABEL, Row
 
 _BATCHES_SORTED_TOGETHER = 50
-_TOKENS_A_COMPILATION = 100_000  # XLA compiles each shape once, in about the time of training on these.
 _FILLER = Row(np.zeros(0, np.int32), 0, ())
 
 
@@ -32,32 +30,26 @@ class Batches:
             pools = _parts(rng.permutation(len(lengths)), size * _BATCHES_SORTED_TOGETHER)
             epoch = _parts(np.concatenate([p[np.argsort(lengths[p], kind="stable")] for p in pools]), size)
             plan += [epoch[index] for index in rng.permutation(len(epoch))]
-        needed = np.array([lengths[batch].max() for batch in plan[:steps]])
-        padded = padded_lengths(needed, math.inf if self.one_shape else _TOKENS_A_COMPILATION / size)
-        return self._dataset(plan, padded, size, params["start_step"])
+        return self._dataset(plan[params["start_step"] : steps], size)
 
     def order(self) -> np.ndarray:
         """That of `for_prediction`. The longest come first, so that too little memory shows at once."""
         return np.argsort(-self._lengths(), kind="stable")
 
     def for_prediction(self, params: Mapping[str, Any]) -> tf.data.Dataset:
-        plan, lengths = _parts(self.order(), params["batch_size"]), self._lengths()
-        needed = np.array([lengths[batch].max() for batch in plan])
-        if self.one_shape:
-            return self._dataset(plan, padded_lengths(needed, math.inf), params["batch_size"])
-        return self._dataset(plan, needed, None)
+        size = params["batch_size"]
+        return self._dataset(_parts(self.order(), size), size if self.one_shape else None)
 
     def _lengths(self) -> np.ndarray:
         return np.array([len(row.input_ids) for row in self.rows])
 
-    def _dataset(
-        self, plan: list[np.ndarray], lengths: np.ndarray, size: int | None, start: int = 0
-    ) -> tf.data.Dataset:
-        length = int(lengths[0]) if self.one_shape else None
+    def _dataset(self, plan: list[np.ndarray], size: int | None) -> tf.data.Dataset:
+        length = int(self._lengths().max()) if self.one_shape else None
 
         def arrays(step: int) -> np.ndarray:
             rows = [self.rows[index] for index in plan[step]]
-            return _pad(rows + [_FILLER] * (size - len(rows) if size else 0), lengths[step])
+            rows += [_FILLER] * (size - len(rows) if size else 0)
+            return _pad(rows, length or max(len(row.input_ids) for row in rows))
 
         def features(step: tf.Tensor) -> dict[str, tf.Tensor]:
             stacked = tf.ensure_shape(tf.numpy_function(arrays, [step], tf.int32), [4, size, length])
@@ -71,7 +63,7 @@ class Batches:
                 "label_weights": tf.cast(labels != NO_LABEL, tf.float32),
             }
 
-        return tf.data.Dataset.range(start, len(lengths)).map(features).prefetch(2)
+        return tf.data.Dataset.range(len(plan)).map(features).prefetch(2)
 
 
 def _parts(indices: np.ndarray, size: int) -> list[np.ndarray]:
@@ -88,20 +80,3 @@ def _pad(rows: Sequence[Row], length: int) -> np.ndarray:
         stacked[2, index, second_start : len(ids)] = 1
         stacked[3, index, : len(labels)] = labels
     return stacked
-
-
-def padded_lengths(needed: np.ndarray, cost_of_a_length: float) -> np.ndarray:
-    """Rounds lengths up, so that their sum, plus a cost for each one in use, is the least."""
-    values, counts = np.unique(needed, return_counts=True)
-    below = np.concatenate([[0], np.cumsum(counts)])
-    # For the shortest `stop` values: the least cost, and the lengths that give it.
-    best: list[tuple[float, list[int]]] = [(0, [])]
-    for stop, value in enumerate(values.tolist(), 1):
-        best.append(
-            min(
-                (cost + cost_of_a_length + value * (below[stop] - below[start]), [value, *chosen])
-                for start, (cost, chosen) in enumerate(best)
-            )
-        )
-    chosen = np.array(best[-1][1][::-1])
-    return chosen[np.searchsorted(chosen, needed)]

@@ -38,8 +38,8 @@ class Classify(Task[Text]):
         self.learn_labels(file, ((example.line, str(example.label)) for example in examples))
         if len(self.labels) > max(len(examples) / 2, _MOST_LABELS_IN_A_GRID):
             logger.warning(
-                f"{file} has {len(self.labels):,} labels in {len(examples):,} rows. Each is a class of its own, "
-                "even if it is a number. Check --label_column."
+                f"{file} has {len(self.labels):,} labels in {len(examples):,} rows. "
+                "Each is a class of its own, even if it is a number. Check --label_column."
             )
         return examples
 
@@ -87,7 +87,8 @@ class Classify(Task[Text]):
         if cut:
             logger.warning(
                 f"{file}: cut {cut:,} of {len(examples):,} rows to {self.max_length} tokens, with "
-                f"--truncation={truncation}. --max_seq_length can be up to {self.config.max_position_embeddings}."
+                f"--truncation={truncation}. "
+                f"--max_seq_length can be up to {self.config.max_position_embeddings} for this model."
             )
         return rows
 
@@ -129,14 +130,14 @@ def truncate(texts: list[list[int]], max_length: int, truncation: Truncation) ->
     first = min(len(texts[0]), max(room - sum(map(len, texts[1:])), (room + 1) // 2))
     kept = []
     for ids, share in zip(texts, (first, room - first), strict=False):
-        # A quarter and three quarters did best in Sun et al., "How to Fine-Tune BERT for Text Classification?"
+        # The SavedModel export cuts at the same places.
         head = {"head": share, "tail": 0, "head_tail": share // 4}[truncation]
         kept.append(ids if len(ids) <= share else ids[:head] + ids[len(ids) - share + head :])
     return kept
 
 
 def confusion_figures(confusion: np.ndarray) -> dict[str, float]:
-    """Macro F1 is over the labels that occur or are predicted. Matthews' is Gorodkin's form, for any number."""
+    """Macro F1 is over the labels that occur or are predicted. Matthews' is in its multi-class form."""
     counts = confusion.astype(float)
     total, right, actual, predicted = counts.sum(), counts.diagonal(), counts.sum(1), counts.sum(0)
     spread = math.sqrt((total**2 - predicted @ predicted) * (total**2 - actual @ actual))

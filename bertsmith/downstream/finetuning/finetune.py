@@ -38,8 +38,13 @@ def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> E
     devices.connect(options)
     saved_step = max(checkpoint.list_steps(options.output_dir), default=0)
     before, weights = _saved_run(options) if saved_step else _pretrained(options)
-    task = TASKS[options.task](dataclasses.replace(before, task=None), options)
-    task.labels = before.task.labels if before.task else ()
+    # A head for the same task may be trained further. Its settings come from this run's flags alone.
+    old_head = (
+        assets.Task(options.task, before.task.labels)
+        if before.task and before.task.name == options.task
+        else None
+    )
+    task = TASKS[options.task](dataclasses.replace(before, task=old_head), options)
 
     train_file = DataFile(os.path.expanduser(options.train_file), options.input_encoding)
     examples = task.read_training(train_file, options)
@@ -63,7 +68,7 @@ def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> E
     after = dataclasses.replace(
         before, task=assets.Task(options.task, task.labels, task.settings), facts=params
     )
-    keeps_head = before.task and (before.task.name, before.task.labels) == (options.task, task.labels)
+    keeps_head = old_head and old_head.labels == task.labels
     new = {} if keeps_head else names.parts(task.config, after.task)["task head"]
 
     def start(shapes: Shapes) -> Weights:
@@ -71,9 +76,11 @@ def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> E
 
     estimator = Estimator(
         model_fn_builder(task, start),
-        config=options.run_config(),
+        # XLA would compile each length anew, which costs more than it gains.
+        config=options.run_config(jit_compile=options.use_tpu),
         params=params,
         train_batch_size=options.train_batch_size,
+        predict_batch_size=options.eval_batch_size,
         assets=after,
     )
     batches = Batches(rows, task.CHOICES, one_shape=options.use_tpu)
@@ -81,11 +88,7 @@ def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> E
     if not options.eval_file:
         return None
 
-    # Each batch has a length of its own, and one pass would not repay compiling them.
-    config = options.run_config(jit_compile=False)
-    predictions, loss = run_model(
-        task, held_out, held_out_rows, config, options.eval_batch_size, None, progress
-    )
+    predictions, loss = run_model(estimator, task, held_out, held_out_rows, progress)
     scores = task.score(held_out, predictions)
     figures = {name: float(value) for name, value in scores.figures.items()}
     figures |= {"eval_loss": loss, "global_step": params["num_train_steps"]}
@@ -145,5 +148,6 @@ def _check_same_run(options: FinetuneOptions, saved: dict[str, Any], asked: dict
         f"{name} {saved.get(name)}, not {asked[name]}" for name in asked if saved.get(name) != asked[name]
     ]:
         raise BertsmithError(
-            f"{options.output_dir} holds a finished run with {'; '.join(changes)}. Choose another --output_dir."
+            f"{options.output_dir} holds a finished run with {'; '.join(changes)}. "
+            "Choose another --output_dir."
         )

@@ -12,7 +12,7 @@ from bertsmith.training.optimizers import create_optimizer
 from bertsmith.training.spec import EstimatorSpec, ModeKeys, WarmStart
 
 
-def model_fn_builder(task: Task, start: WarmStart | None) -> Callable[..., EstimatorSpec]:
+def model_fn_builder(task: Task, start: WarmStart) -> Callable[..., EstimatorSpec]:
     def model_fn(features: Features, mode: str, params: dict[str, Any]) -> EstimatorSpec:
         logits = task.logits(features, mode == ModeKeys.TRAIN)  # [batch, choices, classes]
         weights = features["label_weights"]  # [batch, choices]
@@ -23,7 +23,7 @@ def model_fn_builder(task: Task, start: WarmStart | None) -> Callable[..., Estim
 
         loss = heads.weighted_mean(losses, weights, params["weight_totals"].get("label_weights"))
         steps = params["num_train_steps"]
-        # Without bias correction, short runs often fail (Mosbach et al., "On the Stability of Fine-tuning BERT").
+        # The original's Adam has no bias correction, which makes a short run's first steps too large.
         update = create_optimizer(
             loss, params["learning_rate"], steps, int(steps * params["warmup_proportion"]), optimizer="adamw"
         )

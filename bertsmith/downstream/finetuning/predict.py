@@ -16,11 +16,12 @@ from bertsmith.downstream.finetuning.tag import Tag
 from bertsmith.downstream.finetuning.task import NO_LABEL, Prediction, Row, Task
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.assets import TaskName
+from bertsmith.formats.sources import Weights
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
 from bertsmith.training.estimator import Estimator
 from bertsmith.training.run_config import RunConfig
-from bertsmith.training.spec import WarmStart
+from bertsmith.training.spec import Shapes
 
 TASKS: dict[TaskName, type[Task]] = {"classify": Classify, "tag": Tag, "qa": AnswerQuestions}
 
@@ -39,17 +40,20 @@ def predict_file(options: PredictOptions, *, progress: Progress = no_progress) -
     examples = task.read_unlabelled(file, options)
     rows = task.encode(file, examples)
 
-    def weights(shapes: Any) -> dict[str, Any]:
+    def weights(shapes: Shapes) -> Weights:
         return {name: value for name, value in model.weights.items() if name in shapes}
 
     with (
         files.atomic_write(os.path.expanduser(options.output_file)) as output,
         tempfile.TemporaryDirectory() as empty,
     ):
-        config = RunConfig(model_dir=empty, jit_compile=False)
-        predictions, _ = run_model(
-            task, examples, rows, config, options.predict_batch_size, weights, progress
+        estimator = Estimator(
+            model_fn_builder(task, weights),
+            empty,
+            RunConfig(jit_compile=False),
+            predict_batch_size=options.predict_batch_size,
         )
+        predictions, _ = run_model(estimator, task, examples, rows, progress)
         for prediction in predictions:
             # JSON can spell half of a surrogate pair, and UTF-8 cannot.
             output.write(json.dumps(prediction, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
@@ -57,26 +61,18 @@ def predict_file(options: PredictOptions, *, progress: Progress = no_progress) -
 
 
 def run_model(
-    task: Task,
-    examples: list[Any],
-    groups: list[list[Row]],
-    config: RunConfig,
-    batch_size: int,
-    start: WarmStart | None,
-    progress: Progress,
+    estimator: Estimator, task: Task, examples: list[Any], groups: list[list[Row]], progress: Progress
 ) -> tuple[list[Prediction], float]:
-    """Each example's prediction, and the mean loss, with the weights in `config.model_dir` or from `start`."""
+    """Each example's prediction, and the mean loss."""
     rows = [row for group in groups for row in group]
-    batches = Batches(rows, task.CHOICES, one_shape=config.use_tpu)
-    estimator = Estimator(model_fn_builder(task, start), config=config, predict_batch_size=batch_size)
+    batches = Batches(rows, task.CHOICES, one_shape=estimator.config.use_tpu)
     logits: list[Any] = [None] * len(rows)
     loss = 0.0
     outputs = zip(batches.order(), estimator.predict(batches.for_prediction), strict=False)
     for done, (index, output) in enumerate(outputs, 1):
         logits[index] = output["logits"]
         loss += float(output["loss"])
-        if done % batch_size == 0 or done == len(rows):
-            progress("predicting", done, len(rows))
+        progress("predicting", done, len(rows))
     in_order = iter(logits)
     predictions = [
         task.decode(example, group, [next(in_order) for _ in group])

@@ -1,7 +1,6 @@
 """Finds the part of a passage that answers a question, or that none does."""
 
 import bisect
-import functools
 import logging
 import math
 from typing import ClassVar
@@ -58,17 +57,12 @@ class AnswerQuestions(Task[Question]):
         questions = self.require_some(file, read_squad(file, "score"))
         unanswerable = next((question for question in questions if not question.answers), None)
         if unanswerable and self.settings["null_score_diff_threshold"] is None:
-            problem = "this question has no answer, but every training question has one, so the model always answers."
-            logger.warning(file.about(unanswerable.line, problem))
+            problem = "this question has no answer, but every training question has one."
+            logger.warning(file.about(unanswerable.line, f"{problem} The model will always answer."))
         return questions
 
     def read_unlabelled(self, file: DataFile, options: PredictOptions) -> list[Question]:
         return self.require_some(file, read_squad(file, "ignore"))
-
-    @functools.cached_property
-    def _tokenize(self) -> "functools._lru_cache_wrapper[tuple[list[int], list[tuple[int, int]]]]":
-        """A passage's questions follow one another."""
-        return functools.lru_cache(maxsize=1)(self.encoder.encode_with_spans)
 
     def _windows(self, question_length: int, passage_length: int) -> list[range]:
         return windows(passage_length, self.max_length - question_length - 3, self.settings["doc_stride"])
@@ -87,7 +81,7 @@ class AnswerQuestions(Task[Question]):
 
     def _rows_of(self, question: Question) -> list[Row]:
         asked = self.encoder.encode(question.text)[: min(_MAX_QUESTION_LENGTH, (self.max_length - 3) // 2)]
-        ids, spans = self._tokenize(question.passage)
+        ids, spans = self.encoder.encode_with_spans(question.passage)
         start, end = question.span or (0, 0)
         first = bisect.bisect_right(spans, start, key=lambda span: span[1])
         last = bisect.bisect_left(spans, end, key=lambda span: span[0]) - 1
@@ -109,7 +103,7 @@ class AnswerQuestions(Task[Question]):
         return tf.where(features["input_mask"][:, None] > 0, logits, -1e4)
 
     def decode(self, example: Question, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
-        _, spans = self._tokenize(example.passage)
+        _, spans = self.encoder.encode_with_spans(example.passage)
         offset, candidates = rows[0].second_start, []
         for window, scores in zip(self._windows(offset - 2, len(spans)), logits, strict=True):
             if window:

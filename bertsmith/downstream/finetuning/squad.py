@@ -113,10 +113,10 @@ def _nearest(passage: str, answer: _Answer) -> int | None:
 
 def _report_misplaced(file: DataFile, use: Answers, question: Question, answer: _Answer, count: int) -> None:
     found = _nearest(question.passage, answer)
+    instead = "nor anywhere in the passage" if found is None else f"but at {found}"
     problem = (
         f"the answer {answer.text[:60]!r} to question {question.id or question.text!r} is not at its "
-        f"answer_start, {answer.start}, {'nor anywhere in the passage' if found is None else f'but at {found}'}. "
-        f"Misplaced answers in this file: {count:,}."
+        f"answer_start, {answer.start}, {instead}. Misplaced answers in this file: {count:,}."
     )
     if use == "locate":
         raise file.error(answer.line, f"{problem} Correct them, or give --repair_answers.")

@@ -42,7 +42,7 @@ def _key(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """The names that the user gave. Without any, a table's texts are those `remembered`, or the usual ones."""
+    """The names that the user gave. Without any, the texts are those `remembered`, or the usual ones."""
 
     labelled: bool
     texts: Sequence[str] = ()
@@ -186,7 +186,7 @@ def _fits(cells: list[str], width: int) -> bool:
 
 
 def _split(file: DataFile, lines: list[str], skipped: int, separator: str, width: int) -> list[Cells]:
-    """Spreadsheets quote their cells. Scripts join cells with tabs, and then a quotation mark is just text."""
+    """Spreadsheets quote their cells. Scripts join them with tabs, and then a quotation mark is text."""
     literal = []
     if separator == "\t" and not (skipped and '"' in lines[skipped - 1]):
         literal = [

@@ -102,8 +102,8 @@ class Task(abc.ABC, Generic[Example]):
         ids = np.concatenate([row.input_ids for group in rows for row in group])
         if (unknown := np.mean(ids == self.encoder.vocabulary.unk_id)) > _MANY_UNKNOWN:
             logger.warning(
-                f"{unknown:.0%} of the tokens in {file} are [UNK]. Check that the model is for this language, "
-                "and --do_lower_case."
+                f"{unknown:.0%} of the tokens in {file} are [UNK]. "
+                "Check that the model is for this language, and --do_lower_case."
             )
         return rows
 
@@ -127,8 +127,11 @@ class Task(abc.ABC, Generic[Example]):
 
     def learn_labels(self, file: DataFile, seen: Iterable[tuple[int, str]]) -> None:
         """`seen` has the line of each label. A head that has just these labels keeps its order."""
-        lines: dict[str, int] = {}
-        counts = collections.Counter(label for line, label in seen if lines.setdefault(label, line))
+        first_lines: dict[str, int] = {}
+        counts = collections.Counter[str]()
+        for line, label in seen:
+            first_lines.setdefault(label, line)
+            counts[label] += 1
         if len(counts) < 2:
             raise BertsmithError(
                 f"Every label in {file} is {next(iter(counts))!r}. Give examples of two or more."
@@ -141,7 +144,7 @@ class Task(abc.ABC, Generic[Example]):
             usual = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
             if usual != label:
                 problem = f"{label!r} and {usual!r} count as two labels. If they are one, spell them alike."
-                logger.warning(file.about(lines[label], problem))
+                logger.warning(file.about(first_lines[label], problem))
 
     def check_labels(self, file: DataFile, seen: Iterable[tuple[int, str]]) -> None:
         known = set(self.labels)
@@ -149,8 +152,8 @@ class Task(abc.ABC, Generic[Example]):
             if label not in known:
                 raise file.error(
                     line,
-                    f"the label {label!r} is not in the training file, which has {listing(list(self.labels), 20)}. "
-                    "Correct it, or add training examples of it.",
+                    f"the label {label!r} is not in the training file, which has "
+                    f"{listing(list(self.labels), 20)}. Correct it, or add training examples of it.",
                 )
 
     def require_some(self, file: DataFile, examples: list[Example]) -> list[Example]:

@@ -1,0 +1,97 @@
+"""Fine-tunes BERT-Tiny here and in transformers, from the same weights with the same settings.
+
+python -m benchmarks.finetune TASKS_FOLDER [nli] [wnut17] [xquad]
+
+The folder holds nli/{train,dev}.tsv, wnut17/{train,dev}.conll and qa/xquad.en.json. A time is the CPU seconds
+of a whole process on one core. The two sides take turns, so that other load on the machine falls on both.
+"""
+
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.finetuning.samples import read_results
+from tests.peers.environments import PEERS, ROOT
+
+SEEDS = (1, 2, 3)
+SIDES = {
+    "bertsmith": [sys.executable, "-m", "bertsmith", "finetune"],
+    "transformers": [PEERS / "transformers/bin/python", ROOT / "benchmarks/finetune_transformers.py"],
+}
+# The task, the figure, the epochs and the learning rate.
+CASES = {
+    "nli": ("classify", "eval_accuracy", 3, 3e-4),
+    "wnut17": ("tag", "eval_f1", 5, 1e-3),
+    "xquad": ("qa", "eval_f1", 3, 1e-3),
+}
+
+
+def find_files(case, tasks, scratch):
+    if case != "xquad":
+        return [next((tasks / case).glob(f"{part}.*")) for part in ("train", "dev")]
+    # XQuAD is one file, so every fourth article is held out.
+    articles = json.loads((tasks / "qa/xquad.en.json").read_text(encoding="utf-8"))["data"]
+    parts = {
+        "train.json": [each for index, each in enumerate(articles) if index % 4],
+        "dev.json": articles[::4],
+    }
+    for name, part in parts.items():
+        (scratch / name).write_text(json.dumps({"data": part}))
+    return [scratch / name for name in parts]
+
+
+def cpu_seconds(command, **flags):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(
+        [*command, *(f"--{k}={v}" for k, v in flags.items())], capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def compare(case, tasks, scratch):
+    task, figure, epochs, rate = CASES[case]
+    train_file, eval_file = find_files(case, tasks, scratch)
+    runs = {side: [] for side in SIDES}
+    for seed in SEEDS:
+        for side, command in SIDES.items():
+            output_dir = scratch / f"{side}-{seed}"
+            seconds = cpu_seconds(
+                command,
+                task=task,
+                init_checkpoint="google/bert_uncased_L-2_H-128_A-2",
+                train_file=train_file,
+                eval_file=eval_file,
+                output_dir=output_dir,
+                num_train_epochs=epochs,
+                learning_rate=rate,
+                train_batch_size=32,
+                random_seed=seed,
+            )
+            runs[side].append((100 * read_results(output_dir)[figure], seconds))
+    for side, results in runs.items():
+        scores, times = (
+            f"{statistics.mean(values):.1f} ({', '.join(f'{value:.1f}' for value in values)})"
+            for values in zip(*results, strict=True)
+        )
+        print(f"{case:8}{side:14}{figure} {scores}  CPU seconds {times}", flush=True)
+
+
+def main(tasks, *cases):
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    threads = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
+    os.environ.update(dict.fromkeys(threads, "1"))
+    for case in cases or CASES:
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(case, Path(tasks), Path(scratch))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

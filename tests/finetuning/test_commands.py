@@ -1,0 +1,175 @@
+"""`finetune` and `predict` from end to end, on toy tasks."""
+
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from bertsmith.downstream.finetuning.finetune import finetune
+from bertsmith.downstream.finetuning.options import FinetuneOptions
+from bertsmith.errors import TrainingStopped
+from bertsmith.formats.assets import Task
+from bertsmith.formats.loading import load_model
+from tests.finetuning import samples
+from tests.finetuning.samples import read_predictions, read_results, small_model
+from tests.formats.models import assert_same_weights, random_model, save_run
+
+MAKERS = {"classify": samples.table, "tag": samples.columns, "qa": samples.questions}
+
+
+@pytest.fixture
+def flags(tmp_path):
+    """`flags(task)` are those of a short run, whose files it writes."""
+
+    def make(task, *, model=None, longest=4, **changes):
+        (tmp_path / "train").write_text(MAKERS[task](60, seed=1, longest=longest))
+        (tmp_path / "eval").write_text(MAKERS[task](13, seed=2, longest=longest))
+        return {
+            "task": task,
+            "init_checkpoint": str(save_run(model or small_model(), tmp_path / "start")),
+            "train_file": str(tmp_path / "train"),
+            "eval_file": str(tmp_path / "eval"),
+            "output_dir": str(tmp_path / "run"),
+            "train_batch_size": 16,
+            "eval_batch_size": 4,
+            "learning_rate": 0.02,
+        } | changes
+
+    return make
+
+
+@pytest.fixture
+def predict(cli, tmp_path):
+    def run(content, checkpoint=tmp_path / "run", **flags):
+        (tmp_path / "new").write_text(content)
+        cli(
+            "predict",
+            checkpoint=checkpoint,
+            input_file=tmp_path / "new",
+            output_file=tmp_path / "out",
+            **flags,
+        )
+        return read_predictions(tmp_path / "out")
+
+    return run
+
+
+def test_classify(cli, flags, predict, tmp_path):
+    # The start has a head of the same shape for another task, and no pooler.
+    start = small_model(Task("tag", ("O", "B-X", "I-X")), without=["pooler"])
+    asked = flags("classify", model=start, max_seq_length=32, truncation="head_tail")
+    outcome = cli("finetune", **asked)
+    results = read_results(tmp_path / "run")
+    assert 0 < results.pop("eval_loss") < 0.3
+    assert results == {
+        "eval_accuracy": 1,
+        "eval_macro_f1": 1,
+        "eval_matthews_correlation": 1,
+        "global_step": 80,
+    }
+    assert ["feline", "0", "5", "0"] in [line.split() for line in outcome.out.splitlines()]
+
+    pairs = [("sat on the mat " * 20 + "dog", "."), ("北京", "ran ."), ("cat", "running " * 30)]
+    predictions = predict("id,premise,hypothesis\n" + "".join(f"n,{a},{b}\n" for a, b in pairs))
+    assert [(each["line"], each["id"]) for each in predictions] == [(2, "n"), (3, "n"), (4, "n")]
+    assert predictions[1]["label"] == "城市"
+
+    cli("export", checkpoint=tmp_path / "run", export_dir=tmp_path / "served", format="saved_model")
+    served, (first, second) = tf.saved_model.load(str(tmp_path / "served")), tf.transpose(pairs)
+    logits = served.signatures["text_pair"](text=first, text_pair=second)["logits"]
+    ours = [list(each["probabilities"].values()) for each in predictions]
+    np.testing.assert_allclose(tf.nn.softmax(logits), ours, atol=1e-5)
+
+    refusal = cli("finetune", status=1, **asked | {"learning_rate": 0.5}).err
+    assert "holds a finished run with learning_rate 0.02, not 0.5" in refusal
+    files = {"input_file": tmp_path / "new", "output_file": tmp_path / "out"}
+    refusal = cli("predict", status=1, checkpoint=tmp_path / "run", plain_text=True, **files).err
+    assert "has single texts, and the training file had pairs" in refusal
+    assert read_predictions(tmp_path / "out") == predictions
+
+
+def test_tag(cli, flags, predict, tmp_path):
+    outcome = cli("finetune", **flags("tag", longest=12, max_seq_length=12, precision="bfloat16"))
+    assert "60 sentences in" in outcome.err
+    results = read_results(tmp_path / "run")
+    assert (results["eval_precision"], results["eval_recall"], results["eval_f1"]) == (1, 1, 1)
+
+    long, blank, short = predict("running on " * 20 + "北京\n\nthe CAT\n", plain_text=True)
+    assert long["tags"] == ["O"] * 40 + ["B-LOC", "I-LOC"]
+    assert long["entities"] == [{"type": "LOC", "start": 40, "end": 42, "text": "北京"}]
+    assert blank == {"line": 2, "words": [], "tags": [], "entities": []}
+    assert (short["words"], short["tags"]) == (["the", "CAT"], ["O", "B-PET"])
+
+
+def test_qa(cli, flags, predict, tmp_path):
+    start = small_model(Task("classify", ("a", "b")))
+    cli("finetune", **flags("qa", model=start, longest=10, max_seq_length=16, doc_stride=6))
+    results = read_results(tmp_path / "run")
+    assert (results["eval_exact_match"], results["eval_f1"]) == (1, 1)
+    assert load_model(str(tmp_path / "run")).task.labels == ()
+
+    passages = ["sat on the mat " * 9 + "CÂT ran", "the dog", "the  北京 mat"]
+    predictions = predict("".join(f'{{"question": "x", "context": "{passage}"}}\n' for passage in passages))
+    found = [(each["answer"], each["start"], each["end"]) for each in predictions]
+    assert found == [("CÂT", 135, 138), ("", None, None), ("北京", 5, 7)]
+
+
+def test_a_stopped_run_resumes_exactly_without_its_start(flags, tmp_path):
+    asked = flags("classify", eval_file=None, num_train_epochs=2.5, save_checkpoints_steps=3)
+    assert finetune(FinetuneOptions(**asked | {"output_dir": str(tmp_path / "whole")})) is None
+
+    def stop(stage, done, *_):
+        if done > 3:
+            raise TrainingStopped(done, "the test")
+
+    with pytest.raises(TrainingStopped):
+        finetune(FinetuneOptions(**asked), progress=stop)
+    shutil.rmtree(tmp_path / "start")
+    finetune(FinetuneOptions(**asked))
+    assert_same_weights(*(load_model(str(tmp_path / name)).weights for name in ("run", "whole")))
+
+
+@pytest.mark.parametrize(
+    ("task", "file", "content", "message"),
+    [
+        ("classify", "eval", samples.table(2, 0) + "a\tb\tbird\n", "line 4: the label 'bird' is not in the"),
+        ("classify", "eval", "text,label\na,feline\n", "line 2: this file has single texts"),
+        ("classify", "train", samples.table(2, 0) + "a\tb\n", "line 4: this row has 2 columns"),
+        ("classify", "train", "text,label\n", "line 1: the file is empty, or has no rows"),
+        ("tag", "eval", "# a comment\nthe\tO\ncat\tI-PET\n", "line 3: the label 'I-PET' is not in the"),
+        (
+            "qa",
+            "train",
+            samples.questions(1, 0).replace('"text": "C', '"text": "c'),
+            "line 12: the answer 'cat'",
+        ),
+        *((task, file, "", "line 1: the file is empty") for task in MAKERS for file in ("train", "eval")),
+    ],
+    ids=range(12),
+)
+def test_bad_data_is_named_before_training(cli, flags, tmp_path, task, file, content, message):
+    asked = flags(task)
+    (tmp_path / file).write_text(content)
+    assert f"error: {tmp_path / file}, {message}" in cli("finetune", status=1, **asked).err
+    assert not (tmp_path / "run").exists()
+
+
+def test_settings_that_cannot_work_are_refused(cli, flags, tmp_path):
+    def refusal(task="classify", **changes):
+        return cli("finetune", status=1, **flags(task, **changes)).err
+
+    assert "--max_seq_length is 49, but the model reads up to 48" in refusal(max_seq_length=49)
+    assert "--truncation is for classify, not tag" in refusal("tag", truncation="tail")
+    assert "--null_score_diff_threshold is for qa" in refusal(null_score_diff_threshold=0)
+    assert "type_vocab_size 1" in refusal(model=small_model(type_vocab_size=1))
+    assert "not one of finetune --task=classify" in refusal(output_dir=tmp_path / "start")
+    assert "missing: No such file" in refusal(eval_file=tmp_path / "missing")
+
+
+def test_predict_needs_a_fine_tuned_model_and_spares_its_input(cli, tmp_path):
+    run, texts = save_run(random_model(), tmp_path / "run"), tmp_path / "texts"
+    texts.write_text("text\ncat\n")
+    for output, message in ((tmp_path / "out", "is not fine-tuned"), (texts, "is also an input")):
+        assert message in cli("predict", status=1, checkpoint=run, input_file=texts, output_file=output).err
+    assert texts.read_text() == "text\ncat\n"
