@@ -7,15 +7,12 @@ python -m benchmarks.create_data memory TEXT_FILES VOCAB_FILE
 import argparse
 import itertools
 import math
-import os
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.measuring import BERTSMITH, measure
 from tests.peers.environments import PEERS
 
 LAYOUTS = ("one file", "50,000 files", "one document")
@@ -50,21 +47,8 @@ open(folder + "/count", "w").write(str(len(masked)))
 """
 
 
-def measure(command: list, **flags) -> tuple[float, float]:
-    """Seconds for the whole process, and the peak megabytes of it or its largest worker."""
-    words = [*map(str, command), *(f"--{name}={value}" for name, value in flags.items())]
-    with tempfile.TemporaryFile("w+") as log:
-        began = time.perf_counter()
-        process = subprocess.Popen(words, stdout=log, stderr=log)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        log.seek(0)
-        assert process.returncode == 0, log.read()[-4000:]
-    return seconds, usage.ru_maxrss * 1024 / 1e6
-
-
 def run_create_data(**flags) -> tuple[float, float]:
-    return measure([sys.executable, "-m", "bertsmith", "create-data"], **flags)
+    return measure(*BERTSMITH, "create-data", **flags)[:2]
 
 
 def read_documents(paths: list[str]) -> list[bytes]:
@@ -110,7 +94,7 @@ def speed(arguments: argparse.Namespace, folder: Path) -> None:
     results = {}  # Seconds, peak megabytes and records.
     if "original" in arguments.peers:
         command = [PEERS / "original/bin/python", "-m", "bert.create_pretraining_data"]
-        cost = measure(command, **flags, input_file=folder / "part", output_file=folder / "original")
+        cost = measure(*command, **flags, input_file=folder / "part", output_file=folder / "original")[:2]
         results["the original"] = (*cost, open_records(str(folder / "original")).count)
     if "huggingface" in arguments.peers:
         command = [
@@ -120,7 +104,7 @@ def speed(arguments: argparse.Namespace, folder: Path) -> None:
             folder / "part",
             arguments.vocab_file,
         ]
-        cost = measure([*command, arguments.length, folder, usable_cpus()])
+        cost = measure(*command, arguments.length, folder, usable_cpus())[:2]
         results["Hugging Face"] = (*cost, int((folder / "count").read_text()))
     peers = list(results)
 

@@ -8,19 +8,18 @@ of a whole process on one core. The two sides take turns, so that other load on 
 
 import json
 import os
-import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.measuring import BERTSMITH, measure
 from tests.finetuning.samples import read_results
 from tests.peers.environments import PEERS, ROOT
 
 SEEDS = (1, 2, 3)
 SIDES = {
-    "bertsmith": [sys.executable, "-m", "bertsmith", "finetune"],
+    "bertsmith": [*BERTSMITH, "finetune"],
     "transformers": [PEERS / "transformers/bin/python", ROOT / "benchmarks/finetune_transformers.py"],
 }
 # The task, the figure, the epochs and the learning rate.
@@ -45,17 +44,6 @@ def find_files(case, tasks, scratch):
     return [scratch / name for name in parts]
 
 
-def cpu_seconds(command, **flags):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run(
-        [*command, *(f"--{k}={v}" for k, v in flags.items())], capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
 def compare(case, tasks, scratch):
     task, figure, epochs, rate = CASES[case]
     train_file, eval_file = find_files(case, tasks, scratch)
@@ -63,8 +51,8 @@ def compare(case, tasks, scratch):
     for seed in SEEDS:
         for side, command in SIDES.items():
             output_dir = scratch / f"{side}-{seed}"
-            seconds = cpu_seconds(
-                command,
+            cost = measure(
+                *command,
                 task=task,
                 init_checkpoint="google/bert_uncased_L-2_H-128_A-2",
                 train_file=train_file,
@@ -75,7 +63,7 @@ def compare(case, tasks, scratch):
                 train_batch_size=32,
                 random_seed=seed,
             )
-            runs[side].append((100 * read_results(output_dir)[figure], seconds))
+            runs[side].append((100 * read_results(output_dir)[figure], cost.cpu_seconds))
     for side, results in runs.items():
         scores, times = (
             f"{statistics.mean(values):.1f} ({', '.join(f'{value:.1f}' for value in values)})"

@@ -9,12 +9,12 @@ python -m benchmarks.text many-words TEXT_FILE MILLIONS
 import os
 import random
 import re
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.measuring import BERTSMITH, measure
 from bertsmith.text import corpus
 from bertsmith.tokenization import Casing, Encoder, FullTokenizer, Vocabulary
 from tests.peers.environments import run_peer
@@ -45,14 +45,7 @@ def seconds_of(work) -> float:
 
 
 def run_command(command: str, **flags) -> tuple[float, float]:
-    """Seconds for the whole process, and the peak megabytes of it or its largest worker."""
-    began, words = time.perf_counter(), [f"--{name}={value}" for name, value in flags.items()]
-    process = subprocess.Popen(
-        [sys.executable, "-m", "bertsmith", command, *words], stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - began, usage.ru_maxrss / 1000
+    return measure(*BERTSMITH, command, **flags)[:2]
 
 
 def tokenize(vocab_file: str, text_file: str) -> None:

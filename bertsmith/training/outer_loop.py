@@ -176,5 +176,5 @@ class OuterLoop:
         )
         raise BertsmithError(
             f"The loss or its gradient became NaN or infinite at step {self._step:,}. {kept}. "
-            "Lower --learning_rate or raise --num_warmup_steps, and run again."
+            "Lower --learning_rate or lengthen the warm-up, and run again."
         )

@@ -54,7 +54,7 @@ class TrainLoop:
             "wait",
         ]
         self._gradients = traced(self._compute_gradients, jit_compile=config.jit_compile)
-        self._apply = traced(self._apply_gradients, jit_compile=config.jit_compile)
+        self._apply = traced(self._apply_gradients, jit_compile=True)  # Its shapes never change.
         self._steps = traced(self._take_steps)
 
     def __call__(self, count: int) -> dict[str, Any]:

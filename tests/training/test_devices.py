@@ -29,7 +29,9 @@ def start_workers(log, flags, prepare=(None, None)):
         support.start_pretraining(
             f"{log}{index}",
             flags,
-            environment={"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})},
+            environment={
+                "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+            },
             prepare=prepare[index],
         )
         for index in range(2)

@@ -14,7 +14,9 @@ from tests.training import support
 
 
 def train(folder, **settings):
-    support.estimator(folder, save_summary_steps=1, **settings).train(support.feed().for_training, max_steps=6)
+    support.estimator(folder, save_summary_steps=1, **settings).train(
+        support.feed().for_training, max_steps=6
+    )
     return support.weights(folder), [entry["loss"] for entry in read_history(str(folder))]
 
 

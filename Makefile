@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS ?= $(or $(BERTSMITH_PEERS),.peers)
+PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
+
+.PHONY: setup demo lint test peers test-peers test-long
+
+setup: .venv/.ready
+
+.venv/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/python scripts/demo.py $(if $(CORPUS),"$(CORPUS)")
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: setup
+	$(PYTEST)
+
+peers: $(PEERS)/original/.ready $(PEERS)/estimator/.ready $(PEERS)/transformers/.ready
+
+$(PEERS)/%/.ready: tests/peers/%.txt
+	PYTHON=$(PYTHON) scripts/make_peer.sh $* $(@D)
+	touch $@
+
+test-peers: setup peers
+	$(PYTEST) tests/peers
+
+test-long: setup peers
+	$(BIN)/pytest -q tests/long

@@ -1,0 +1,31 @@
+"""Runs a command as a process of its own, and says what it cost."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from typing import NamedTuple
+
+BERTSMITH = (sys.executable, "-m", "bertsmith")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_megabytes: float  # Of the process or its largest worker.
+    cpu_seconds: float
+    output: str
+
+
+def measure(*command, **flags) -> Cost:
+    words = [*map(str, command), *(f"--{name}={value}" for name, value in flags.items())]
+    with tempfile.TemporaryFile("w+") as log:
+        began = time.perf_counter()
+        process = subprocess.Popen(words, stdout=log, stderr=log)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        sys.exit(output[-4000:])
+    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime, output)

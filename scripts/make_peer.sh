@@ -1,0 +1,25 @@
+#!/bin/sh
+# make_peer.sh NAME FOLDER builds the environment that tests/peers/NAME.txt lists.
+set -eu
+name=$1 folder=$2
+
+with_python() {
+    for python in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}"/versions/"$1".*/bin/python; do
+        if "$python" -m venv --clear "$folder" 2>/dev/null; then return; fi
+    done
+    for conda in micromamba mamba conda; do
+        if command -v $conda >/dev/null; then
+            $conda create --yes --quiet --prefix "$(realpath -m "$folder")" --channel conda-forge "python=$1" pip
+            return
+        fi
+    done
+    echo "The peer '$name' needs Python $1. Install it, or pyenv with it, or micromamba." >&2
+    exit 1
+}
+
+case $name in
+    original) with_python 3.7 ;;    # The last that TensorFlow 1.15 supports.
+    estimator) with_python 3.11 ;;  # The last that TensorFlow 2.15 supports.
+    *) "${PYTHON:-python3}" -m venv --clear "$folder" ;;
+esac
+"$folder/bin/python" -m pip install --quiet --requirement "tests/peers/$name.txt"
