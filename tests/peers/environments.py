@@ -6,15 +6,17 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PEERS = Path(os.environ.get("BERTSMITH_PEERS", ROOT / ".peers"))
+PEERS = Path(os.environ.get("BERTSMITH_PEERS", ROOT / ".peers")).absolute()
 
 
 def run_peer(peer, *arguments, **flags):
     """Runs the Python of "original", "estimator" or "transformers", and returns its standard output."""
     words = [*map(str, arguments), *(f"--{name}={value}" for name, value in flags.items())]
+    # Importing TensorFlow 2 sets TF2_BEHAVIOR, under which 1.15 cannot run the original.
+    environment = {name: value for name, value in os.environ.items() if name != "TF2_BEHAVIOR"}
     with tempfile.TemporaryDirectory() as elsewhere:
         done = subprocess.run(
-            [PEERS / peer / "bin" / "python", *words], cwd=elsewhere, capture_output=True, text=True
+            [PEERS / peer / "bin" / "python", *words], cwd=elsewhere, env=environment, capture_output=True, text=True
         )
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout

@@ -155,11 +155,9 @@ def test_attention_and_embeddings_equal_those_of_auto_model(theirs):
 
 
 @pytest.fixture
-def release(tmp_path, monkeypatch):
+def release(tmp_path):
     """The original's flags for an export of ours."""
     path = exported(save_run(random_model(), tmp_path / "run"), tmp_path / "release", "checkpoint")
-    # Importing TensorFlow 2 sets this, and under it 1.15 cannot run the original's run_classifier.py.
-    monkeypatch.delenv("TF2_BEHAVIOR", raising=False)
     return {
         "vocab_file": f"{path}/vocab.txt",
         "bert_config_file": f"{path}/bert_config.json",

@@ -1,4 +1,4 @@
-"""In the original's environment, `python original.py CONFIG RECORDS FOLDER` writes what parity tests expect.
+"""In the original's environment, `python original.py CONFIG RECORDS FOLDER [RATE]` writes what tests expect.
 
 FOLDER gets `start`, a checkpoint with random weights; `eval_results.txt`, the original's evaluation of it;
 and `end`, the weights after 20 steps over the records in their order. tests/fixtures/training holds these.
@@ -15,8 +15,8 @@ import numpy as np
 import tensorflow as tf
 from bert import modeling, optimization, run_pretraining
 
-STEPS, WARMUP_STEPS, LEARNING_RATE, BATCH_SIZE = 20, 4, 2e-3, 8
-config_file, records, folder = sys.argv[1:]
+config_file, records, folder, *given = sys.argv[1:]
+STEPS, WARMUP_STEPS, LEARNING_RATE, BATCH_SIZE = 20, 4, float(given[0]) if given else 2e-3, 8
 config = modeling.BertConfig.from_json_file(config_file)
 examples = [tf.train.Example.FromString(r).features.feature for r in tf.io.tf_record_iterator(records)]
 columns = {

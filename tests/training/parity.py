@@ -23,14 +23,14 @@ def check_evaluation(cli, config_file, records, expected, output_dir):
     assert ours["global_step"] == 0
 
 
-def check_training(config_file, records, expected, output_dir):
+def check_training(config_file, records, expected, output_dir, rate=2e-3):
     config = dataclasses.replace(BertConfig.from_json_file(config_file), **support.NO_DROPOUT)
     in_order = input_fn_builder([records], None, None, is_training=False)
-    Estimator(model_fn_builder(config, expected / "start", 2e-3, 20, 4), output_dir).train(
+    Estimator(model_fn_builder(config, expected / "start", rate, 20, 4), output_dir).train(
         lambda: in_order({"batch_size": 1}).unbatch().repeat().batch(8, drop_remainder=True), max_steps=20
     )
     start, end = (checkpoint.read(str(expected / name)) for name in ("start", "end"))
     ours = support.weights(output_dir)
     support.assert_same_weights({name: ours[name] for name in end}, end, 1e-4)
     assert ours.keys() == {"global_step", *(n + slot for n in end for slot in ("", "/adam_m", "/adam_v"))}
-    assert abs(end["bert/pooler/dense/kernel"] - start["bert/pooler/dense/kernel"]).max() > 0.01
+    assert abs(end["bert/pooler/dense/kernel"] - start["bert/pooler/dense/kernel"]).max() > 5 * rate

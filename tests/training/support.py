@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import multiprocessing
 import os
+import signal
 import sys
 from pathlib import Path
 
 import numpy as np
 
-from bertsmith.cli import main
+from bertsmith.cli import main, terminal
 from bertsmith.data.input_fn import RecordFeed
 from bertsmith.data.record_set import open_records
 from bertsmith.estimator import Estimator, RunConfig
@@ -60,6 +61,21 @@ def assert_same_weights(found, expected, tolerance=0):
 def read_results(folder):
     lines = (Path(folder) / "eval_results.txt").read_text().splitlines()
     return {name: float(value) for name, value in (line.split(" = ") for line in lines)}
+
+
+def write_config(folder, **changes):
+    (folder / "changed.json").write_text(dataclasses.replace(CONFIG, **changes).to_json_string())
+    return folder / "changed.json"
+
+
+def raise_signal_at(step, number):
+    """Makes this process send itself a signal as soon as it reports that step, or a later one."""
+
+    def progress(self, stage, done, total, detail=""):
+        if stage == "training" and done >= step:
+            signal.raise_signal(number)
+
+    terminal._Lines.__call__ = progress
 
 
 def start_pretraining(log, flags, *, environment=None, prepare=None, xla=False):

@@ -1,6 +1,7 @@
 import json
 import signal
 import socket
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -74,34 +75,16 @@ def test_two_replicas_under_xla_give_the_results_of_one(flags, one_device, tmp_p
     assert_same_run(tmp_path, one_device)
 
 
-def raise_signal_at_step_6(number):
-    from bertsmith.cli import terminal
-
-    def progress(self, stage, done, total, detail=""):
-        if stage == "training" and done >= 6:
-            signal.raise_signal(number)
-
-    terminal._Lines.__call__ = progress
-
-
-def die_at_step_6():
-    raise_signal_at_step_6(signal.SIGKILL)
-
-
-def terminate_at_step_6():
-    raise_signal_at_step_6(signal.SIGTERM)
-
-
 def test_two_workers_survive_a_kill_and_a_signal_and_give_the_results_of_one(flags, one_device, tmp_path):
     flags = flags | {"output_dir": tmp_path / "run", "iterations_per_loop": 1}
     log = tmp_path / "log"
 
-    chief, other = start_workers(log, flags, (None, die_at_step_6))
+    chief, other = start_workers(log, flags, (None, partial(support.raise_signal_at, 6, signal.SIGKILL)))
     assert [support.exit_status(other), support.exit_status(chief)] == [-signal.SIGKILL, 1]
     assert "Lost contact with another process" in (tmp_path / "log0").read_text()
     assert "Traceback" not in (tmp_path / "log0").read_text()
 
-    workers = start_workers(log, flags, (None, terminate_at_step_6))
+    workers = start_workers(log, flags, (None, partial(support.raise_signal_at, 6, signal.SIGTERM)))
     assert list(map(support.exit_status, workers)) == [75, 75], (tmp_path / "log0").read_text()
     assert checkpoint.list_steps(str(tmp_path / "run")) == [4, 6]
 
