@@ -33,14 +33,16 @@ def model_fn_builder(
             bert_config, features, mode == ModeKeys.TRAIN, use_one_hot_embeddings
         )
         if mode == ModeKeys.PREDICT:
+            shape = tf.shape(features["masked_lm_positions"])
             predictions = {
-                "masked_lm_ids": tf.argmax(token_logits, -1, tf.int32),
-                "masked_lm_log_probs": tf.reduce_max(tf.nn.log_softmax(token_logits), -1),
+                "masked_lm_ids": tf.reshape(tf.argmax(token_logits, -1, tf.int32), shape),
+                "masked_lm_log_probs": tf.reshape(tf.reduce_max(tf.nn.log_softmax(token_logits), -1), shape),
                 "next_sentence_log_probs": tf.nn.log_softmax(pair_logits[:, 0]),
             }
             return EstimatorSpec(mode, predictions, init_checkpoint=init_checkpoint)
 
-        tasks = {"masked_lm": (token_logits, features["masked_lm_ids"], features["masked_lm_weights"])}
+        token_ids, token_weights = (tf.reshape(features[f"masked_lm_{n}"], [-1]) for n in ("ids", "weights"))
+        tasks = {"masked_lm": (token_logits, token_ids, token_weights)}
         if "next_sentence_labels" in features:
             pair_labels = tf.reshape(features["next_sentence_labels"], [-1, pair_logits.shape[1]])
             pair_weights = features.get("next_sentence_weights", tf.ones_like(pair_labels, tf.float32))
@@ -81,7 +83,7 @@ def model_fn_builder(
 def _logits(
     config: BertConfig, features: Mapping[str, tf.Tensor], is_training: bool, use_one_hot_embeddings: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the masked-LM logits [B, P, vocabulary] and the next-sentence logits [B, E, 2]."""
+    """Returns the masked-LM logits [B * P, vocabulary] and the next-sentence logits [B, E, 2]."""
     input_mask, masked_positions = features["input_mask"], features["masked_lm_positions"]
     cls_positions = features.get("cls_positions", tf.zeros_like(masked_positions[:, :1]))  # [B, E]
     if "cls_positions" in features:  # A packed row numbers its examples, and each sees only itself.
@@ -97,9 +99,9 @@ def _logits(
         output_positions=tf.concat([cls_positions, masked_positions], 1),
     )
     examples = cls_positions.shape[1]
+    # Flat, because XLA would answer a reshape of the logits with a copy of them.
+    masked = tf.reshape(model.get_sequence_output()[:, examples:], [-1, config.hidden_size])
     return (
-        heads.masked_lm_logits(
-            config, model.get_sequence_output()[:, examples:], model.get_embedding_table()
-        ),
+        heads.masked_lm_logits(config, masked, model.get_embedding_table()),
         heads.next_sentence_logits(config, model.get_pooled_output(count=examples)),
     )

@@ -126,8 +126,8 @@ def _overlap(records: RecordSet, feed: RecordFeed) -> bool:
 def _describe_run(options: PretrainOptions, inputs: Inputs, feed: RecordFeed) -> None:
     config, records, steps = inputs.config, inputs.records, options.num_train_steps
     logger.info(
-        f"Model: {config.num_hidden_layers} layers, width {config.hidden_size}, "
-        f"{config.vocab_size:,} tokens, {config.count_parameters() / 1e6:.1f}M parameters."
+        f"Model: depth {config.num_hidden_layers}, width {config.hidden_size}, "
+        f"{config.vocab_size:,} tokens, {config.count_parameters():,} parameters."
     )
     examples_a_row = feed.examples_a_row() if feed.pack else 1
     epochs = steps * options.train_batch_size * examples_a_row / records.count

@@ -65,7 +65,9 @@ def test_a_late_start_neither_replays_epochs_nor_opens_earlier_shards(records, m
     last_of_epoch = {"start_step": 10**9 * records.count - 1}
     (expected,) = keys(take(RecordFeed(records), 1, **last_of_epoch)["input_ids"])
     shards = [
-        shard if expected in keys(read(shard.path)["input_ids"]) else replace(shard, path=str(tmp_path / "no"))
+        shard
+        if expected in keys(read(shard.path)["input_ids"])
+        else replace(shard, path=str(tmp_path / "no"))
         for shard in records.shards
     ]
     feed = RecordFeed(replace(records, shards=shards))
@@ -89,7 +91,9 @@ def test_dynamic_masks_hide_whole_chinese_words(tmp_path):
     (tmp_path / "text").write_text(("北京 大学 " * 4 + "\n") * 40 + "\n" + ("大学 北京 " * 4 + "\n") * 40)
     paths = {"input_file": tmp_path / "text", "vocab_file": write_vocabulary(tmp_path / "vocab", "北京大学")}
     paths = {name: str(path) for name, path in (paths | {"output_file": tmp_path / "out"}).items()}
-    create_data(CreateDataOptions(do_whole_word_mask=True, next_sentence_prediction=False, short_seq_prob=0, **paths))
+    create_data(
+        CreateDataOptions(do_whole_word_mask=True, next_sentence_prediction=False, short_seq_prob=0, **paths)
+    )
     records = open_records(paths["output_file"])
     masked = is_masked(take(RecordFeed(records, masker(records)), 1, 32))
     assert masked.any(1).all()

@@ -19,7 +19,9 @@ def flags(common_flags, inputs):  # noqa: F811
 
 
 def test_bert_base_agrees_with_the_original(cli, tmp_path):
-    (config_file := tmp_path / "config.json").write_text(BertConfig.of_size("base", vocab_size=86).to_json_string())
+    (config_file := tmp_path / "config.json").write_text(
+        BertConfig.of_size("base", vocab_size=86).to_json_string()
+    )
     # At the small models' rate this one diverges, and rounding errors grow with it.
     run_peer("original", ROOT / "tests/training/original.py", config_file, support.RECORDS, tmp_path, 2e-5)
     parity.check_evaluation(cli, config_file, support.RECORDS, tmp_path, tmp_path / "evaluated")
@@ -40,7 +42,12 @@ def test_memory_is_flat_over_20000_steps(flags, tmp_path):
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_any_series_of_kills_ends_in_the_same_bits(flags, tmp_path, precision):
-    flags |= {"num_train_steps": 400, "save_checkpoints_steps": 2, "eval_every_steps": 50, "precision": precision}
+    flags |= {
+        "num_train_steps": 400,
+        "save_checkpoints_steps": 2,
+        "eval_every_steps": 50,
+        "precision": precision,
+    }
     flags |= {"save_summary_steps": 1}
 
     def start(name):

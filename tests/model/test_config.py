@@ -23,7 +23,9 @@ def load(tmp_path):
     [("tiny", 4.4), ("mini", 11.2), ("small", 28.8), ("medium", 41.4), ("base", 109.5), ("large", 335.1)],
 )
 def test_the_shipped_configs(size, millions):
-    config = BertConfig.from_json_file(ROOT / ("bert_config.json" if size == "base" else f"configs/{size}.json"))
+    config = BertConfig.from_json_file(
+        ROOT / ("bert_config.json" if size == "base" else f"configs/{size}.json")
+    )
     assert config == BertConfig.of_size(size, vocab_size=30522)
     assert round(config.count_parameters() / 1e6, 1) == millions
 

@@ -39,8 +39,12 @@ def test_the_originals_way_in_a_plain_session_gives_its_losses():
         bert = BertModel(CONFIG, False, given["input_ids"], given["input_mask"], given["segment_ids"], True)
         masks = (given[f"masked_lm_{name}"] for name in ("positions", "ids", "weights"))
         losses = [
-            pretraining.get_masked_lm_output(CONFIG, bert.get_sequence_output(), bert.get_embedding_table(), *masks)[0],
-            pretraining.get_next_sentence_output(CONFIG, bert.get_pooled_output(), given["next_sentence_labels"])[0],
+            pretraining.get_masked_lm_output(
+                CONFIG, bert.get_sequence_output(), bert.get_embedding_table(), *masks
+            )[0],
+            pretraining.get_next_sentence_output(
+                CONFIG, bert.get_pooled_output(), given["next_sentence_labels"]
+            )[0],
         ]
         assignments, found = modeling.get_assignment_map_from_checkpoint(v1.trainable_variables(), START)
         assert {w.op.name: tuple(w.shape) for w in v1.trainable_variables()} == checkpoint.shapes(START)

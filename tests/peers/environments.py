@@ -16,7 +16,11 @@ def run_peer(peer, *arguments, **flags):
     environment = {name: value for name, value in os.environ.items() if name != "TF2_BEHAVIOR"}
     with tempfile.TemporaryDirectory() as elsewhere:
         done = subprocess.run(
-            [PEERS / peer / "bin" / "python", *words], cwd=elsewhere, env=environment, capture_output=True, text=True
+            [PEERS / peer / "bin" / "python", *words],
+            cwd=elsewhere,
+            env=environment,
+            capture_output=True,
+            text=True,
         )
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout

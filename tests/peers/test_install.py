@@ -35,8 +35,15 @@ def test_both_steps_run(source, tmp_path):
     outside["env"].pop("TF_CPP_MIN_LOG_LEVEL")
     assert str(site) in run(sys.executable, "-c", "import bertsmith; print(bertsmith)", **outside).stdout
     text = f"--input_file={support.CORPUS}", f"--vocab_file={support.VOCAB}"
-    run(site / "bin/bertsmith", "create-data", *text, "--output_file=records", "--max_seq_length=32", **outside)
-    flags = "--do_train --do_eval --input_file=records --output_dir=run --num_train_steps=3".split()
+    run(
+        site / "bin/bertsmith",
+        "create-data",
+        *text,
+        "--output_file=records",
+        "--max_seq_length=32",
+        **outside,
+    )
+    flags = ["--do_train", "--do_eval", "--input_file=records", "--output_dir=run", "--num_train_steps=3"]
     config = f"--bert_config_file={support.write_config(tmp_path)}"
     log = run(site / "bin/bertsmith", "pretrain", *flags, config, **outside).stderr
     assert support.read_results(tmp_path / "run")["global_step"] == 3

@@ -53,7 +53,9 @@ def test_one_run_passes_back_and_forth_on_our_records(cli, tmp_path, monkeypatch
 
 def test_the_real_estimator_trains_evaluates_and_predicts_as_ours_does(tmp_path):
     def ours(folder, steps):
-        return in_estimator.train(Estimator(in_estimator.MODEL_FN, folder, RunConfig(jit_compile=False)), steps)
+        return in_estimator.train(
+            Estimator(in_estimator.MODEL_FN, folder, RunConfig(jit_compile=False)), steps
+        )
 
     def theirs(steps):
         return json.loads(run_peer("estimator", in_estimator.__file__, tmp_path / "shared", steps))
@@ -62,6 +64,8 @@ def test_the_real_estimator_trains_evaluates_and_predicts_as_ours_does(tmp_path)
     theirs(3), ours(tmp_path / "shared", 6)
     found = theirs(9)
     assert checkpoint.list_steps(str(tmp_path / "shared")) == [0, 3, 6, 9]
-    support.assert_same_weights(support.weights(tmp_path / "shared"), support.weights(tmp_path / "alone"), 1e-5)
+    support.assert_same_weights(
+        support.weights(tmp_path / "shared"), support.weights(tmp_path / "alone"), 1e-5
+    )
     assert found["figures"] == pytest.approx(expected["figures"], rel=1e-4)
     assert found["predictions"] == expected["predictions"]

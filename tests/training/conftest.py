@@ -11,7 +11,11 @@ def inputs(tmp_path_factory):
     (folder / "config.json").write_text(support.CONFIG.to_json_string())
     # Documents of a few words give short records, which can be packed.
     (folder / "short.txt").write_text("the ferry\nleaves\n\nthe baker\nfolds the dough\n\nthe bell\nrang")
-    common = {"input_file": f"{support.CORPUS},{folder / 'short.txt'}", "vocab_file": str(support.VOCAB), "short_seq_prob": 0.6}
+    common = {
+        "input_file": f"{support.CORPUS},{folder / 'short.txt'}",
+        "vocab_file": str(support.VOCAB),
+        "short_seq_prob": 0.6,
+    }
     common |= {"max_seq_length": 32, "max_predictions_per_seq": 5}
     create_data(CreateDataOptions(output_file=str(folder / "train"), num_shards=3, **common))
     create_data(CreateDataOptions(output_file=str(folder / "held"), dupe_factor=3, random_seed=1, **common))

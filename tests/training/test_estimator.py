@@ -92,7 +92,9 @@ def with_an_op_to_train(features, mode):
 
 def with_the_old_warm_start(features, mode):
     name = "cls/seq_relationship/output_bias"
-    v1.train.init_from_checkpoint(str(support.FIXTURES / "training/start"), {name: v1.get_variable(name, [2])})
+    v1.train.init_from_checkpoint(
+        str(support.FIXTURES / "training/start"), {name: v1.get_variable(name, [2])}
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ from bertsmith.training.run_summary import read_settings
 from tests.training import support
 
 
-@pytest.mark.parametrize(("width", "heads", "layers"), [(128, 2, 2), (256, 4, 4), (96, 3, 1), (128, 1, 2), (312, 12, 2)])
+@pytest.mark.parametrize(
+    ("width", "heads", "layers"), [(128, 2, 2), (256, 4, 4), (96, 3, 1), (128, 1, 2), (312, 12, 2)]
+)
 def test_every_head_starts_by_looking_at_its_neighbour(width, heads, layers):
     config = dataclasses.replace(BertConfig(500, width, layers, heads, 4 * width), type_vocab_size=2)
     ids = np.random.default_rng(0).integers(500, size=(4, 128), dtype=np.int32)
@@ -29,7 +31,11 @@ def test_every_head_starts_by_looking_at_its_neighbour(width, heads, layers):
 def test_it_leaves_an_ordinary_bert_and_flags_win_over_it(pretrain, tmp_path):
     pretrain(recipe="fast", learning_rate=0, dynamic_masking=False)
     settings, model = read_settings(str(tmp_path / "run")), load_model(tmp_path / "run")
-    assert (settings["optimizer"], settings["learning_rate"], settings["dynamic_masking"]) == ("AdamW", 0, False)
+    assert (settings["optimizer"], settings["learning_rate"], settings["dynamic_masking"]) == (
+        "AdamW",
+        0,
+        False,
+    )
     assert model.config == support.CONFIG
     bias = model.weights["cls/predictions/output_bias"]
     assert model.vocabulary.tokens[bias.argmax()] in ("the", ".") and np.exp(bias).sum() == pytest.approx(1)

@@ -7,9 +7,9 @@ import tensorflow as tf
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig
 from bertsmith.optimization import create_optimizer
+from bertsmith.pretraining import model_fn_builder
 from bertsmith.training.history import read_history
 from bertsmith.training.model_call import ModelCall
-from bertsmith.pretraining import model_fn_builder
 from tests.training import support
 
 

@@ -24,10 +24,15 @@ def losses_by_example(features):
     ):
         model_fn_builder(config, None, 0, 1, 0)(features, None, "eval", {})
     (tokens, token_weights), (pairs, pair_weights) = (np.array(call.args[:2]) for call in mean.mock_calls)
-    owners = np.take_along_axis(np.array(features["input_mask"]), np.array(features["masked_lm_positions"]), 1)
+    owners = np.take_along_axis(
+        np.array(features["input_mask"]), np.array(features["masked_lm_positions"]), 1
+    )
     return np.array(
         sorted(
-            ((tokens * token_weights)[row, owners[row] == slot + 1].sum(dtype=float), pairs[row, slot])
+            (
+                (tokens * token_weights).reshape(owners.shape)[row, owners[row] == slot + 1].sum(dtype=float),
+                pairs[row, slot],
+            )
             for row, slot in np.argwhere(pair_weights)
         )
     )

@@ -28,7 +28,9 @@ def test_a_run_reports_evaluates_and_exports(pretrain, cli, inputs, tmp_path):
     log = pretrain(
         num_train_steps=60, eval_file=inputs / "held", do_eval=True, export_dir=tmp_path / "export", **events
     ).err
-    assert "epochs" in log and "training 60/60  mlm loss" in log and "\x1b" not in log and "warning" not in log
+    assert (
+        "epochs" in log and "training 60/60  mlm loss" in log and "\x1b" not in log and "warning" not in log
+    )
 
     results, history = support.read_results(run), read_history(str(run))
     assert results["global_step"] == 60 and 0 < results["next_sentence_auc"] < 1
@@ -40,7 +42,9 @@ def test_a_run_reports_evaluates_and_exports(pretrain, cli, inputs, tmp_path):
     assert evaluations[-1]["masked_lm_loss"] < evaluations[0]["masked_lm_loss"]
     for folder, entries in ((run, training), (run / "eval", evaluations)):
         scalars = EventAccumulator(str(folder)).Reload().Scalars("loss")
-        assert [(s.step, s.value) for s in scalars] == [(e["step"], pytest.approx(e["loss"])) for e in entries]
+        assert [(s.step, s.value) for s in scalars] == [
+            (e["step"], pytest.approx(e["loss"])) for e in entries
+        ]
     best = min(evaluations, key=lambda entry: entry["loss"])
     assert checkpoint.list_steps(str(run / "best")) == [best["step"]]
     assert list(run.glob("plugins/profile/*/*.xplane.pb"))
@@ -113,11 +117,16 @@ def test_a_record_damaged_inside_a_shard_is_traced_to_its_file(pretrain, inputs,
     content = bytearray(shard.read_bytes())
     content[len(content) // 2] ^= 0xFF
     shard.write_bytes(content)
-    assert f"{shard} is gone, or has a record that is damaged" in pretrain(input_file=tmp_path / "in/train", status=1).err
+    assert (
+        f"{shard} is gone, or has a record that is damaged"
+        in pretrain(input_file=tmp_path / "in/train", status=1).err
+    )
 
 
 def test_a_checkpoint_without_heads_starts_a_run_with_a_warning(pretrain, tmp_path):
-    encoder = {name: value for name, value in checkpoint.read(str(ORIGINAL / "start")).items() if "bert/" in name}
+    encoder = {
+        name: value for name, value in checkpoint.read(str(ORIGINAL / "start")).items() if "bert/" in name
+    }
     checkpoint.write(str(tmp_path / "encoder"), encoder)
     flags = {"init_checkpoint": tmp_path / "encoder.index", "bert_config_file": ORIGINAL / "bert_config.json"}
     assert "start anew: cls/predictions" in pretrain(learning_rate=0, **flags).err
@@ -129,7 +138,9 @@ def test_a_loss_that_turns_nan_stops_the_run_and_spares_the_last_checkpoint(tmp_
     def rate(step):
         return tf.where(step < 4, 1e-3, math.nan)
 
-    estimator = support.estimator(tmp_path, learning_rate=rate, save_checkpoints_steps=3, keep_checkpoint_max=1)
+    estimator = support.estimator(
+        tmp_path, learning_rate=rate, save_checkpoints_steps=3, keep_checkpoint_max=1
+    )
     with pytest.raises(ValueError, match=r"NaN or infinite at step 6. The last good checkpoint is .*ckpt-3"):
         estimator.train(support.feed().for_training, max_steps=20)
     assert checkpoint.list_steps(str(tmp_path)) == [3]

@@ -72,7 +72,11 @@ def test_kills_between_steps_and_in_the_middle_of_saves(flags, unbroken, tmp_pat
 
 
 def test_signals_save_and_stop_with_their_status(flags, unbroken, tmp_path):
-    for step, number, expected in [(2, signal.SIGTERM, 75), (6, signal.SIGUSR1, 75), (10, signal.SIGINT, 130)]:
+    for step, number, expected in [
+        (2, signal.SIGTERM, 75),
+        (6, signal.SIGUSR1, 75),
+        (10, signal.SIGINT, 130),
+    ]:
         status, log = run_process(tmp_path, flags, functools.partial(support.raise_signal_at, step, number))
         assert status == expected and f"saved at step {step}." in log
     assert run_process(tmp_path, flags)[0] == 0

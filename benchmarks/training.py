@@ -1,0 +1,141 @@
+"""Times the training step, in its steady state.
+
+python -m benchmarks.training peers TEXT_FILES VOCAB [SIZE...]    beside the original and transformers
+python -m benchmarks.training packing TEXT_FILES VOCAB            --pack_sequences, at length 512
+python -m benchmarks.training masking TEXT_FILES VOCAB            --dynamic_masking
+python -m benchmarks.training memory TEXT_FILES VOCAB             recomputation and accumulation
+"""
+
+import itertools
+import math
+import re
+import shutil
+import sys
+import tempfile
+import timeit
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks.measuring import BERTSMITH, measure
+from bertsmith.data import tfrecord
+from bertsmith.data.decoding import decode_records
+from bertsmith.data.record_set import open_records
+from bertsmith.model.config import BertConfig
+from bertsmith.training.history import read_history
+from tests.peers.environments import PEERS, ROOT
+
+BATCH_AND_STEPS = {"tiny": (32, 25), "mini": (32, 10), "base": (8, 6)}
+WARM_UP_STEPS = 2
+
+
+def make_inputs(folder, text_files, vocab, size, length):
+    """Returns the config, and the flags that the original takes too."""
+    lengths = {"max_seq_length": length, "max_predictions_per_seq": math.ceil(0.15 * length)}
+    paths = {"input_file": text_files, "vocab_file": vocab, "output_file": folder / "records"}
+    measure(*BERTSMITH, "create-data", dupe_factor=1, **paths, **lengths)
+    config = BertConfig.of_size(size, vocab_size=len(open_records(str(folder / "records")).vocabulary))
+    (folder / "config.json").write_text(config.to_json_string())
+    paths = {"input_file": folder / "records", "bert_config_file": folder / "config.json"}
+    return config, {"do_train": True, "output_dir": folder / "run", **paths, **lengths}
+
+
+def steps_of(flags):
+    """The history of each step after the warm-up, and the peak megabytes."""
+    cost = measure(*BERTSMITH, "pretrain", save_summary_steps=1, **flags)
+    steps = read_history(str(flags["output_dir"]))[WARM_UP_STEPS:]
+    shutil.rmtree(flags["output_dir"])
+    return steps, cost.peak_megabytes
+
+
+def ours(flags):
+    steps, peak = steps_of(flags)
+    return [step["sequences_per_second"] for step in steps], peak
+
+
+def theirs(*command, **flags):
+    cost = measure(*command, **flags)
+    values = list(map(float, re.findall(r"examples/sec: (\S+)", cost.output)))
+    return values[WARM_UP_STEPS:], cost.peak_megabytes
+
+
+def product_rate():
+    """The best of NumPy's float32 operations a second, on all cores."""
+    matrix = np.ones((2048, 2048), np.float32)
+    return 2 * 2048**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=10))
+
+
+def operations_a_sequence(config, length=128, predictions=20):
+    """In the matrix products of the whole model, forward and backward, as the original computes it."""
+    width = config.hidden_size
+    layer = length * width * (4 * width + 2 * config.intermediate_size + 2 * length)
+    return 6 * (config.num_hidden_layers * layer + predictions * width * (width + config.vocab_size))
+
+
+def peers(folder, text_files, vocab, *sizes):
+    rate = product_rate()
+    print(f"Matrix products: {rate / 1e9:.0f} GFLOP/s")
+    for size in sizes or BATCH_AND_STEPS:
+        config, flags = make_inputs(folder, text_files, vocab, size, 128)
+        batch, steps = BATCH_AND_STEPS[size]
+        flags |= {"train_batch_size": batch, "num_train_steps": steps}
+        records = itertools.islice(tfrecord.read_records(str(folder / "records")), batch * steps)
+        np.savez(folder / "batches.npz", **decode_records(records, "records"))
+        torch = (
+            PEERS / "transformers/bin/python",
+            ROOT / "benchmarks/training_transformers.py",
+            folder,
+            batch,
+        )
+        results = {
+            "bertsmith": ours(flags),
+            "the original": theirs(PEERS / "original/bin/python", "-m", "bert.run_pretraining", **flags),
+            "transformers": theirs(*torch, "all"),
+            "transformers, masked only": theirs(*torch, "masked"),
+        }
+        shutil.rmtree(flags["output_dir"])
+        for name, (speeds, peak) in results.items():
+            speed, original = median(speeds), median(results["the original"][0])
+            share = speed * operations_a_sequence(config) / rate
+            print(
+                f"{size:6}{name:27}{speed:8.2f} seq/s{speed / original:6.2f}x{share:6.0%}{peak:7.0f} MB",
+                flush=True,
+            )
+
+
+def packing(folder, text_files, vocab):
+    _, flags = make_inputs(folder, text_files, vocab, "tiny", 512)
+    speeds = []
+    for pack in (False, True):
+        steps, _ = steps_of(flags | {"train_batch_size": 8, "num_train_steps": 60, "pack_sequences": pack})
+        full = np.mean([step["tokens_per_second"] / step["sequences_per_second"] for step in steps]) / 512
+        speeds.append(full * 512 * median(step["sequences_per_second"] for step in steps))
+        print(
+            f"pack_sequences={pack!s:6}{full:7.1%} full{speeds[-1]:8,.0f} tokens/s{speeds[-1] / speeds[0]:6.2f}x"
+        )
+
+
+def masking(folder, text_files, vocab):
+    """In turns, so that a drift in the machine's speed falls on both."""
+    _, flags = make_inputs(folder, text_files, vocab, "tiny", 128)
+    speeds = {False: [], True: []}
+    for dynamic in (False, True, True, False):
+        speeds[dynamic] += ours(flags | {"num_train_steps": 60, "dynamic_masking": dynamic})[0]
+    fixed, dynamic = map(median, speeds.values())
+    print(f"fixed masks {fixed:.1f} seq/s, dynamic masks {dynamic:.1f} seq/s: {dynamic / fixed - 1:+.1%}")
+
+
+def memory(folder, text_files, vocab):
+    _, flags = make_inputs(folder, text_files, vocab, "mini", 512)
+    for extra in ({}, {"recompute_activations": True}, {"gradient_accumulation_steps": 4}):
+        speeds, peak = ours(flags | extra | {"train_batch_size": 32, "num_train_steps": 3})
+        print(f"{extra!s:40}{peak:7.0f} MB{median(speeds):7.2f} seq/s")
+
+
+if __name__ == "__main__":
+    benchmarks = {function.__name__: function for function in (peers, packing, masking, memory)}
+    if len(sys.argv) < 4 or sys.argv[1] not in benchmarks:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmarks[sys.argv[1]](Path(scratch), *sys.argv[2:])
