@@ -6,7 +6,6 @@ begins at the tokens' log frequencies. Only values change: the model is an ordin
 """
 
 import math
-import os
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from bertsmith.data.record_set import RecordSet
 from bertsmith.model.config import BertConfig
 from bertsmith.training.spec import Shapes
 
-_E = lambda name, default: float(os.environ.get("X_" + name, default))
-_POSITION_AMPLITUDE, _WORD_DEVIATION = _E("AMP", 0.15), _E("WORD", 0.08)
-_PEAK_SCORE = _E("PEAK", 10)  # A head's attention score at its offset. Elsewhere scores are near zero.
+_POSITION_AMPLITUDE, _WORD_DEVIATION = 0.15, 0.08
+_MOST_POSITION_DIMENSIONS, _OFFSETS = 64, (1, -1, 2, -2, 3, -3, 4, -4)
+_PEAK_SCORE = 10  # A head's attention score at its offset. Elsewhere scores are near zero.
 _SAMPLED_RECORDS = 32_768
 
 
@@ -38,7 +37,7 @@ def log_frequencies(records: RecordSet, vocab_size: int) -> np.ndarray:
 def local_attention(config: BertConfig, rng: np.random.Generator) -> dict[str, np.ndarray]:
     hidden, heads = config.hidden_size, config.num_attention_heads
     head_size = hidden // heads
-    waves = int(min(head_size, hidden // 2, _E("DIMS", 64)) // 2)
+    waves = min(head_size, hidden // 2, _MOST_POSITION_DIMENSIONS) // 2
     span = 2 * waves  # The first `span` hidden dimensions carry position.
     if not waves:
         return {}
@@ -46,7 +45,7 @@ def local_attention(config: BertConfig, rng: np.random.Generator) -> dict[str, n
     angles = np.arange(config.max_position_embeddings)[:, None] * frequencies
     positions = _POSITION_AMPLITUDE * np.concatenate([np.sin(angles), np.cos(angles)], 1)
     words = rng.normal(0, _WORD_DEVIATION, (config.vocab_size, hidden))
-    words[:, :span] /= _E("FIFTH", 5)
+    words[:, :span] /= 5  # Or the words would drown the positions.
     weights = {
         "bert/embeddings/word_embeddings": words,
         "bert/embeddings/position_embeddings": np.pad(positions, [(0, 0), (0, hidden - span)]),
@@ -60,8 +59,7 @@ def local_attention(config: BertConfig, rng: np.random.Generator) -> dict[str, n
     for layer in range(config.num_hidden_layers):
         query, key = rng.normal(0, config.initializer_range, (2, hidden, heads, head_size))
         for head in range(heads):
-            turn = (layer * heads + head) % int(_E("CYCLE", 8))
-            offset = (turn // 2 + 1) * (-1) ** turn  # +1, -1, +2, -2, ...
+            offset = _OFFSETS[(layer * heads + head) % len(_OFFSETS)]
             cosines, sines = np.diag(np.cos(offset * frequencies)), np.diag(np.sin(offset * frequencies))
             query[:span, head, :span] += gain * np.block([[cosines, -sines], [sines, cosines]])
             key[:span, head, :span] += gain * np.eye(span)
