@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import os
 
 import hypothesis
@@ -7,10 +8,18 @@ import pytest
 from bertsmith.cli import main
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The models here are so small that tracing and compiling them is nearly all the work.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+gc.set_threshold(50_000)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_make_parametrize_id(val, argname):
+    # Bytes make unreadable ids, and gzip's hold the time, so parallel workers would disagree on them.
+    return argname if isinstance(val, bytes) else None
 
 
 @dataclasses.dataclass

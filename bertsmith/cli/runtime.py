@@ -1,6 +1,7 @@
 """Starts TensorFlow for a command. This changes the whole process, so the library never does it."""
 
 import ctypes
+import gc
 import logging
 import os
 import sys
@@ -8,6 +9,8 @@ import tempfile
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+# Importing and tracing make millions of objects that live on. At Python's 700, it scans them again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def start_tensorflow() -> None:
@@ -15,6 +18,7 @@ def start_tensorflow() -> None:
     if "tensorflow" in sys.modules:
         return
     _keep_freed_memory()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         return
     # Its native libraries write to the descriptor before they read the log level.

@@ -69,6 +69,7 @@ def _logit_of(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor, total_weight: tf.Tensor | None = None) -> tf.Tensor:
     """Pass the Estimator's `total_weight` where this may be one part of a split batch."""
+    weights = tf.cast(weights, values.dtype)
     total_weight = tf.reduce_sum(weights) if total_weight is None else total_weight
     return tf.math.divide_no_nan(tf.reduce_sum(values * weights), total_weight)
 

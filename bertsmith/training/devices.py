@@ -48,9 +48,10 @@ class Devices:
         except (errors.UnavailableError, errors.AbortedError, errors.CancelledError) as error:
             if self.processes == 1:
                 raise
+            reason = type(error).__name__
             raise BertsmithError(
-                "Lost contact with another process of this run. Start them all again with the same "
-                "commands, and the run continues from its last checkpoint."
+                f"Lost contact with another process of this run ({reason}). Start them all again with the "
+                "same commands, and the run continues from its last checkpoint."
             ) from error
 
     @functools.cached_property

@@ -66,7 +66,8 @@ class Inference:
             shares = strategy.experimental_distribute_values_from_function(
                 lambda context: part_of(batch, context.replica_id_in_sync_group, parts)
             )
-            results = strategy.run(compiled, (shares,))
+            # Given a tf.function itself, MirroredStrategy would compile all replicas into one, on one device.
+            results = strategy.run(lambda share: compiled(share), (shares,))
             return tf.nest.map_structure(lambda result: combine(*arguments, result, **keywords), results)
 
         return run

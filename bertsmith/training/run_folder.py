@@ -98,6 +98,9 @@ class RunFolder:
             logger.warning(f"The run continues with other settings: {changes}.")
         if step and "eval_file" not in changed:  # Losses on other data cannot be compared.
             self._best_loss = self._saved_best_loss()
+        for name in files.list_dir(self.path) if step else ():
+            if name.startswith(".") and name.endswith(".partial"):  # Left by a killed run.
+                files.remove(os.path.join(self.path, name))
         write_settings(self.path, settings)
         if assets:
             assets.save(self.path)

@@ -13,7 +13,7 @@ def run_peer(peer, *arguments, **flags):
     """Runs the Python of "original", "estimator" or "transformers", and returns its standard output."""
     words = [*map(str, arguments), *(f"--{name}={value}" for name, value in flags.items())]
     # Importing TensorFlow 2 sets TF2_BEHAVIOR, under which 1.15 cannot run the original.
-    environment = {name: value for name, value in os.environ.items() if name != "TF2_BEHAVIOR"}
+    environment = {name: os.environ[name] for name in os.environ.keys() - {"TF2_BEHAVIOR", "XLA_FLAGS"}}
     with tempfile.TemporaryDirectory() as elsewhere:
         done = subprocess.run(
             [PEERS / peer / "bin" / "python", *words],

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import multiprocessing
 import os
 import signal
@@ -95,6 +96,7 @@ def exit_status(process, seconds=240):
 
 def _pretrain(log, flags, environment, prepare, xla):
     os.environ.update(environment)
+    gc.set_threshold(50_000)
     with open(log, "ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
