@@ -111,9 +111,7 @@ def packing(folder, text_files, vocab):
         steps, _ = steps_of(flags | {"train_batch_size": 8, "num_train_steps": 60, "pack_sequences": pack})
         full = np.mean([step["tokens_per_second"] / step["sequences_per_second"] for step in steps]) / 512
         speeds.append(full * 512 * median(step["sequences_per_second"] for step in steps))
-        print(
-            f"pack_sequences={pack!s:6}{full:7.1%} full{speeds[-1]:8,.0f} tokens/s{speeds[-1] / speeds[0]:6.2f}x"
-        )
+        print(f"pack={pack!s:6}{full:7.1%} full{speeds[-1]:8,.0f} tokens/s{speeds[-1] / speeds[0]:6.2f}x")
 
 
 def masking(folder, text_files, vocab):

@@ -158,7 +158,11 @@ class TrainLoop:
         gradients = tape.gradient(objective, trainable)
         figures = {**spec.training_metrics, "loss": (spec.loss, 1)}
         return (
-            {name: tf.convert_to_tensor(value) for name, value in gradients.items() if value is not None},
+            {  # A lookup's gradient is sparse, and does not know its shape.
+                name: tf.ensure_shape(tf.convert_to_tensor(value), trainable[name].shape)
+                for name, value in gradients.items()
+                if value is not None
+            },
             {
                 name: (tf.cast(pair[0], tf.float32), tf.cast(pair[1], tf.float32))
                 for name, pair in figures.items()
