@@ -1,5 +1,6 @@
 import dataclasses
 import importlib
+import os
 import re
 import subprocess
 import sys
@@ -13,8 +14,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
 
-def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=True)
+def python(*arguments, **environment):
+    command, environment = [sys.executable, *arguments], os.environ | environment
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=True)
 
 
 def test_help_and_flag_errors_do_not_import_tensorflow():
@@ -44,6 +46,11 @@ def test_a_wrong_command_line_is_explained(cli, words, message):
 @pytest.mark.parametrize("script", ["create_pretraining_data.py", "run_pretraining.py"])
 def test_the_originals_scripts_are_in_a_checkout(script):
     assert "--max_predictions_per_seq" in python(script, "--help").stdout
+
+
+def test_an_ascii_terminal_gets_escapes():
+    records = "tests/fixtures/data/original.tfrecord"
+    assert r"\u2192" in python("-m", "bertsmith", "inspect", records, PYTHONIOENCODING="ascii").stdout
 
 
 def test_the_originals_modules_are_in_a_checkout():

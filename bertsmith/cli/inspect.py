@@ -17,14 +17,15 @@ from bertsmith.errors import BertsmithError
 OPTIONS = inspection.InspectOptions
 
 
-def run(options: inspection.InspectOptions) -> int | None:
+def run(options: inspection.InspectOptions) -> None:
     path = os.path.expanduser(options.input_file)
     if files.is_remote(path):
         runtime.start_tensorflow()
     if any(files.exists(os.path.join(path, name)) for name in ("metrics.jsonl", "checkpoint")):
         from bertsmith.cli import inspect_run
 
-        return inspect_run.run(path, plot=options.plot, as_json=options.json)
+        inspect_run.run(path, plot=options.plot, as_json=options.json)
+        return
     if options.plot:
         raise BertsmithError(f"--plot draws a training run, and {path} holds none. Give its --output_dir.")
 
@@ -55,10 +56,9 @@ def run(options: inspection.InspectOptions) -> int | None:
             "examples": list(map(vars, examples)),
         }
         print(json.dumps(report, indent=2))
-        return 0
+        return
     print_examples(examples, has_pairs=records.has_next_sentence)
     terminal.print_facts(_facts(records, statistics) | ({"verified": "all intact"} if options.verify else {}))
-    return 0
 
 
 def print_examples(examples: list[inspection.Example], *, has_pairs: bool) -> None:

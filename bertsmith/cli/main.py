@@ -3,6 +3,7 @@
 import difflib
 import errno
 import importlib
+import io
 import os
 import signal
 import sys
@@ -36,6 +37,8 @@ _OS_ERROR_FIXES = {
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A cluster's locale may be unable to spell a token.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:] if arguments is None else arguments))
 
 
@@ -43,7 +46,8 @@ def run(arguments: Sequence[str]) -> int:
     """Runs one command line and returns its exit status."""
     with terminal.showing_logs():
         try:
-            return _dispatch(*arguments) or 0
+            _dispatch(*arguments)
+            return 0
         except flags.UsageError as error:
             terminal.error(f"{error} See --help.")
             return 2
@@ -64,14 +68,14 @@ def run(arguments: Sequence[str]) -> int:
         return 1
 
 
-def _dispatch(command: str = "--help", *arguments: str) -> int | None:
+def _dispatch(command: str = "--help", *arguments: str) -> None:
     if command in _HELP_FLAGS:
         listing = "\n".join(f"  {name:<13}{summary}" for name, summary in COMMANDS.items())
         print(f"usage: bertsmith COMMAND [--flag=value ...]\n\n{listing}\n\nEach command takes --help.")
-        return 0
+        return
     if command == "--version":
         print(f"bertsmith {bertsmith.__version__}")
-        return 0
+        return
     if command not in COMMANDS:
         close = difflib.get_close_matches(command, COMMANDS, n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
@@ -80,5 +84,5 @@ def _dispatch(command: str = "--help", *arguments: str) -> int | None:
     if _HELP_FLAGS.intersection(arguments):
         print(f"usage: bertsmith {command} [--flag=value ...]\n\n{COMMANDS[command]}\n")
         print(flags.describe(module.OPTIONS))
-        return 0
-    return module.run(flags.parse(module.OPTIONS, arguments))
+        return
+    module.run(flags.parse(module.OPTIONS, arguments))
