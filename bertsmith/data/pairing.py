@@ -17,6 +17,7 @@ from bertsmith.data.token_stream import STARTS_SENTENCE, TokenStream
 ROW_FACTS = ("length", "start of segment B", "is random next")
 
 _TASK_TOKENS, _MOST_PASSES_A_TASK = 1 << 22, 16
+_PASSES_AS_COSTLY_AS_HOLDING = 4  # Fewer passes get no larger blocks, which would only take more memory.
 # The original draws one target length for a whole document. We draw again this often in a long one.
 _TOKENS_A_TARGET = 1 << 14
 _BATCH_CELLS = 1 << 17
@@ -39,7 +40,7 @@ def plan(job: Job, tokens: int) -> list[Task]:
     """Cuts the work by token position, so that neither the files nor the workers can change a record."""
     passes = job.options.dupe_factor
     pass_counts = [min(_MOST_PASSES_A_TASK, passes - done) for done in range(0, passes, _MOST_PASSES_A_TASK)]
-    blocks = -(-tokens * pass_counts[0] // _TASK_TOKENS)
+    blocks = -(-tokens * max(pass_counts[0], _PASSES_AS_COSTLY_AS_HOLDING) // _TASK_TOKENS)
     return [
         Task(job, pair, index, (tokens * block // blocks, tokens * (block + 1) // blocks, count))
         for index, (count, block) in enumerate(itertools.product(pass_counts, range(blocks)))

@@ -32,6 +32,13 @@ def part_of(batch: Any, index: int | tf.Tensor, parts: int) -> Any:
     return batch if parts == 1 else tf.nest.map_structure(rows, batch)
 
 
+def _dense(gradient: tf.Tensor | tf.IndexedSlices, weight: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's own conversion of a lookup's gradient is slower, and loses the shape."""
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.scatter_nd(tf.cast(gradient.indices[:, None], tf.int32), gradient.values, weight.shape)
+    return gradient
+
+
 class TrainLoop:
     """`loop(count)` takes up to `count` steps, and returns a (total, weight) pair for each figure."""
 
@@ -158,11 +165,7 @@ class TrainLoop:
         gradients = tape.gradient(objective, trainable)
         figures = {**spec.training_metrics, "loss": (spec.loss, 1)}
         return (
-            {  # A lookup's gradient is sparse, and does not know its shape.
-                name: tf.ensure_shape(tf.convert_to_tensor(value), trainable[name].shape)
-                for name, value in gradients.items()
-                if value is not None
-            },
+            {name: _dense(value, trainable[name]) for name, value in gradients.items() if value is not None},
             {
                 name: (tf.cast(pair[0], tf.float32), tf.cast(pair[1], tf.float32))
                 for name, pair in figures.items()
