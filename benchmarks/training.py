@@ -108,7 +108,7 @@ def packing(folder, text_files, vocab):
     _, flags = make_inputs(folder, text_files, vocab, "tiny", 512)
     speeds = []
     for pack in (False, True):
-        steps, _ = steps_of(flags | {"train_batch_size": 8, "num_train_steps": 60, "pack_sequences": pack})
+        steps, _ = steps_of(flags | {"train_batch_size": 8, "num_train_steps": 40, "pack_sequences": pack})
         full = np.mean([step["tokens_per_second"] / step["sequences_per_second"] for step in steps]) / 512
         speeds.append(full * 512 * median(step["sequences_per_second"] for step in steps))
         print(f"pack={pack!s:6}{full:7.1%} full{speeds[-1]:8,.0f} tokens/s{speeds[-1] / speeds[0]:6.2f}x")
@@ -119,7 +119,7 @@ def masking(folder, text_files, vocab):
     _, flags = make_inputs(folder, text_files, vocab, "tiny", 128)
     speeds = {False: [], True: []}
     for dynamic in (False, True, True, False):
-        speeds[dynamic] += ours(flags | {"num_train_steps": 60, "dynamic_masking": dynamic})[0]
+        speeds[dynamic] += ours(flags | {"num_train_steps": 50, "dynamic_masking": dynamic})[0]
     fixed, dynamic = map(median, speeds.values())
     print(f"fixed masks {fixed:.1f} seq/s, dynamic masks {dynamic:.1f} seq/s: {dynamic / fixed - 1:+.1%}")
 
@@ -127,7 +127,7 @@ def masking(folder, text_files, vocab):
 def memory(folder, text_files, vocab):
     _, flags = make_inputs(folder, text_files, vocab, "mini", 512)
     for extra in ({}, {"recompute_activations": True}, {"gradient_accumulation_steps": 4}):
-        speeds, peak = ours(flags | extra | {"train_batch_size": 32, "num_train_steps": 3})
+        speeds, peak = ours(flags | extra | {"train_batch_size": 16, "num_train_steps": 3})
         print(f"{extra!s:40}{peak:7.0f} MB{median(speeds):7.2f} seq/s")
 
 
