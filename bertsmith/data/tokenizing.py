@@ -1,6 +1,7 @@
 """The first stage: ranges of text files become pieces of the token stream."""
 
 import collections
+import ctypes
 import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -69,7 +70,14 @@ def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Fa
             counts.update(tokens=len(ids), sentences=int(np.count_nonzero(lengths)), unknown=len(unknown))
             if job.options.masks_words:
                 counts.update(chinese=int(np.count_nonzero(_is_chinese(job).take(ids))))
+    _release_free_pages()
     return {**counts, "unknown_words": dict(unknown_words.most_common(20))}
+
+
+def _release_free_pages() -> None:
+    """Arrays of ever-changing sizes leave holes in glibc's heap, which would add up over a large corpus."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
 
 
 @functools.lru_cache(maxsize=1)
