@@ -72,7 +72,8 @@ def test_every_flag_is_in_the_docs(command):
 
 def test_links_in_the_docs_lead_somewhere():
     for path, text in PAGES.items():
-        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = (path.parent / name).resolve() if name else path
             titles = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
             anchors = {"", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)}
