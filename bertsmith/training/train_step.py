@@ -33,10 +33,10 @@ def part_of(batch: Any, index: int | tf.Tensor, parts: int) -> Any:
 
 
 def _dense(gradient: tf.Tensor | tf.IndexedSlices, weight: tf.Tensor) -> tf.Tensor:
-    """TensorFlow's own conversion of a lookup's gradient is slower, and loses the shape."""
+    """TensorFlow's own conversion of a lookup's gradient is slower than `scatter_nd`."""
     if isinstance(gradient, tf.IndexedSlices):
         return tf.scatter_nd(tf.cast(gradient.indices[:, None], tf.int32), gradient.values, weight.shape)
-    return gradient
+    return tf.ensure_shape(gradient, weight.shape)  # A slice's gradient loses it when lengths vary.
 
 
 class TrainLoop:
