@@ -104,23 +104,27 @@ def peers(folder, text_files, vocab, *sizes):
             )
 
 
+def without_and_with(switch, flags):
+    """Two lists of steps. The runs take turns, so that a drift in the machine's speed falls on both."""
+    steps = {False: [], True: []}
+    for value in (False, True, True, False):
+        steps[value] += steps_of(flags | {switch: value, "num_train_steps": 50})[0]
+    return steps.values()
+
+
 def packing(folder, text_files, vocab):
     _, flags = make_inputs(folder, text_files, vocab, "tiny", 512)
     speeds = []
-    for pack in (False, True):
-        steps, _ = steps_of(flags | {"train_batch_size": 8, "num_train_steps": 40, "pack_sequences": pack})
+    for steps in without_and_with("pack_sequences", flags | {"train_batch_size": 8}):
         full = np.mean([step["tokens_per_second"] / step["sequences_per_second"] for step in steps]) / 512
         speeds.append(full * 512 * median(step["sequences_per_second"] for step in steps))
-        print(f"pack={pack!s:6}{full:7.1%} full{speeds[-1]:8,.0f} tokens/s{speeds[-1] / speeds[0]:6.2f}x")
+        print(f"{full:7.1%} full{speeds[-1]:8,.0f} tokens/s{speeds[-1] / speeds[0]:6.2f}x")
 
 
 def masking(folder, text_files, vocab):
-    """In turns, so that a drift in the machine's speed falls on both."""
     _, flags = make_inputs(folder, text_files, vocab, "tiny", 128)
-    speeds = {False: [], True: []}
-    for dynamic in (False, True, True, False):
-        speeds[dynamic] += ours(flags | {"num_train_steps": 50, "dynamic_masking": dynamic})[0]
-    fixed, dynamic = map(median, speeds.values())
+    runs = without_and_with("dynamic_masking", flags)
+    fixed, dynamic = (median(step["sequences_per_second"] for step in steps) for steps in runs)
     print(f"fixed masks {fixed:.1f} seq/s, dynamic masks {dynamic:.1f} seq/s: {dynamic / fixed - 1:+.1%}")
 
 

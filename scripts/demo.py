@@ -92,7 +92,7 @@ def main(own_text=None):
         eval_file="demo/heldout.tfrecord",
         bert_config_file="demo/vocab/bert_config.json",
         output_dir="demo/run",
-        num_train_steps=3000,
+        num_train_steps=2000,
         eval_every_steps=500,
         eval_batch_size=64,
     )
