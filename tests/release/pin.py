@@ -1,0 +1,134 @@
+"""Stores what a release writes and what it accepts, for test_release.py to check in every later one.
+
+In a checkout of the release: python -m tests.release.pin tests/fixtures/releases/COMMIT
+"""
+
+import dataclasses
+import importlib
+import inspect
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+TASKS, FORMATS = ("classify", "tag", "qa"), ("checkpoint", "huggingface", "saved_model")
+
+# These run in the release's folder, so that nothing stored holds a machine's own paths.
+RECORDS = "create-data --input_file=corpus.txt --vocab_file=vocab.txt --max_seq_length=32 --short_seq_prob=.6"
+CREATE = {
+    "train": f"{RECORDS} --max_predictions_per_seq=5 --num_shards=3 --compression=gzip --max_ngram_size=2",
+    "held": f"{RECORDS} --max_predictions_per_seq=5 --dupe_factor=2 --random_seed=1",
+}
+TRAIN = {
+    "pretrain": "pretrain --do_train --do_eval --input_file=records/train --eval_file=records/held "
+    "--bert_config_file=config.json --train_batch_size=8 --num_train_steps=12 --num_warmup_steps=2 "
+    "--learning_rate=1e-3 --save_checkpoints_steps=6 --keep_checkpoint_max=1 --save_summary_steps=2 "
+    "--pack_sequences --dynamic_masking",
+    "finetune": "finetune --task=tag --init_checkpoint=~/start --train_file=tag.train --eval_file=tag.eval "
+    "--train_batch_size=16 --num_train_epochs=3 --learning_rate=1e-3 --save_summary_steps=2",
+}
+FINETUNE = (
+    "finetune --task={0} --init_checkpoint=~/start --train_file={0}.train --eval_file={0}.eval "
+    "--train_batch_size=16 --learning_rate=0.02 --max_seq_length=16 --output_dir=finetuned/{0}"
+)
+PREDICT = "predict --checkpoint=finetuned/{0} --input_file={0}.eval --output_file={0}.jsonl"
+EMBED = "embed --checkpoint=exports/{0} --input_file=corpus.txt --output_file=vectors.npy"
+
+STOPPING_HALFWAY = """
+import signal, sys
+from bertsmith.cli import main, terminal
+terminal._Lines.__call__ = lambda _, stage, done, *rest: done >= 6 and signal.raise_signal(signal.SIGTERM)
+main.main(sys.argv[1:])
+"""
+
+
+def run(command, *, status=0, program=("-m", "bertsmith")):
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "HOME": "."}
+    done = subprocess.run([sys.executable, *program, *command.split()], env=environment)
+    assert done.returncode == status, command
+
+
+def write_inputs():
+    from tests.finetuning import samples
+    from tests.formats.models import save_run
+
+    for name in ("corpus.txt", "vocab.txt"):
+        shutil.copy(ROOT / "tests/fixtures/data" / name, name)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    config = {"vocab_size": 86, "max_position_embeddings": 40, "type_vocab_size": 2, "initializer_range": 0.2}
+    Path("config.json").write_text(json.dumps(config | sizes, indent=2) + "\n")
+    save_run(samples.small_model(), "start")
+    for task, make in zip(TASKS, (samples.table, samples.columns, samples.questions), strict=True):
+        Path(f"{task}.train").write_text(make(60, seed=1))
+        Path(f"{task}.eval").write_text(make(13, seed=2))
+
+
+def write_stored_files():
+    for name, command in CREATE.items():
+        run(f"{command} --output_file=records/{name}")
+    for name, command in TRAIN.items():
+        run(f"{command} --output_dir=ended/{name}")
+        run(f"{command} --output_dir=stopped/{name}", status=75, program=("-c", STOPPING_HALFWAY))
+    for name in FORMATS:
+        run(f"export --checkpoint=ended/pretrain --export_dir=exports/{name} --format={name}")
+    run(EMBED.format("checkpoint"))
+    for task in TASKS:
+        run(FINETUNE.format(task))
+        run(PREDICT.format(task))
+
+
+def flags_of(command):
+    """Each flag's values and default, as --help gives them."""
+    shown = subprocess.check_output([sys.executable, "-m", "bertsmith", command, "--help"], text=True)
+    found = re.findall(r"^  --(\w+)=(\S+)(?:  \((.*)\))?$", shown, re.MULTILINE)
+    return {name: f"{values} {default}".strip() for name, values, default in found}
+
+
+def parameters_of(function):
+    """As in a signature: "*" stands before those that need their keyword, and "=" before a default."""
+    found = []
+    for each in inspect.signature(function).parameters.values():
+        found += ["*"] * (each.kind == each.KEYWORD_ONLY and "*" not in found)
+        stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
+        is_plain = isinstance(each.default, str | int | float | tuple | None)
+        default = "" if each.default is each.empty else f"={each.default!r}" if is_plain else "=..."
+        found.append(stars + each.name + default)
+    return found
+
+
+def documented_names():
+    """The parameters of each name on the API page, and of the methods that the docs mention."""
+    docs = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    rows = re.findall(
+        r"^\| `(bertsmith[\w.]*)` \| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE
+    )
+    found = {}
+    for module_name, listed in rows:
+        module = importlib.import_module(module_name)
+        for name in sorted({*re.findall(r"`(\w+)`", listed), *getattr(module, "__all__", ())}):
+            value, path = getattr(module, name), f"{module_name}:{name}"
+            is_bare = inspect.isclass(value) and not inspect.isfunction(value.__init__)
+            found[path] = None if is_bare and not hasattr(value, "_fields") else parameters_of(value)
+            is_options = dataclasses.is_dataclass(value) and name.endswith("Options")
+            for member in vars(value) if inspect.isclass(value) and not is_options else ():
+                is_originals = member.startswith(("get_", "from_", "to_", "convert_", "apply_"))
+                if not member.startswith("_") and (is_originals or re.search(rf"[.`]{member}\b", docs)):
+                    method = getattr(value, member)
+                    found[f"{path}.{member}"] = parameters_of(method) if callable(method) else None
+    return found
+
+
+if __name__ == "__main__":
+    from bertsmith.cli.main import COMMANDS
+
+    Path(sys.argv[1]).mkdir(parents=True)
+    interface = {"commands": {name: flags_of(name) for name in COMMANDS}, "names": documented_names()}
+    sys.path.insert(0, str(ROOT))
+    os.chdir(sys.argv[1])
+    Path("interface.json").write_text(json.dumps(interface, indent=1, ensure_ascii=False) + "\n")
+    write_inputs()
+    write_stored_files()
