@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS ?= $(or $(BERTSMITH_PEERS),.peers)
 PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
 
-.PHONY: setup demo lint test peers test-peers test-long
+.PHONY: setup demo docs lint test peers test-peers test-long
 
 setup: .venv/.ready
 
@@ -14,6 +14,9 @@ setup: .venv/.ready
 
 demo: setup
 	$(BIN)/python scripts/demo.py $(if $(CORPUS),"$(CORPUS)")
+
+docs: setup
+	$(BIN)/python scripts/flag_reference.py > docs/flags.md
 
 lint: setup
 	$(BIN)/ruff check .

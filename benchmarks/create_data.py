@@ -8,7 +8,6 @@ import argparse
 import itertools
 import math
 import shutil
-import statistics
 import tempfile
 from pathlib import Path
 
@@ -78,10 +77,10 @@ def memory(arguments: argparse.Namespace, folder: Path) -> None:
 
 def speed(arguments: argparse.Namespace, folder: Path) -> None:
     # Imported here, since a child's peak memory starts from its parent's.
-    from bertsmith.cpus import usable_cpus
-    from bertsmith.data import inspection
-    from bertsmith.data.record_set import open_records
+    from bertsmith.records import statistics
+    from bertsmith.records.sets import open_records
     from bertsmith.text.vocabulary import Vocabulary
+    from bertsmith.workers import usable_cpus
 
     documents = read_documents(arguments.text_files.split(","))
     for name, chosen in {"all": documents, "part": documents[:: arguments.peer_share]}.items():
@@ -128,8 +127,7 @@ def speed(arguments: argparse.Namespace, folder: Path) -> None:
     if "original" in arguments.peers and arguments.peer_share == 1:
         vocabulary = Vocabulary.load(arguments.vocab_file)
         theirs, ours = (
-            vars(inspection.measure(open_records(str(folder / name)), vocabulary))
-            for name in ("original", "ours")
+            statistics.measure(open_records(str(folder / name)), vocabulary) for name in ("original", "ours")
         )
         print(f"\n{'':25}{'the original':>12}{'ours':>12}")
         for name in ("sampled_records", *COMPARED):

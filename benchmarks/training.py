@@ -19,11 +19,11 @@ from statistics import median
 import numpy as np
 
 from benchmarks.measuring import BERTSMITH, measure
-from bertsmith.data import tfrecord
-from bertsmith.data.decoding import decode_records
-from bertsmith.data.record_set import open_records
 from bertsmith.model.config import BertConfig
-from bertsmith.training.history import read_history
+from bertsmith.records import tfrecord
+from bertsmith.records.schema import decode_records
+from bertsmith.records.sets import open_records
+from bertsmith.runs.history import read_history
 from tests.peers.environments import PEERS, ROOT
 
 BATCH_AND_STEPS = {"tiny": (32, 25), "mini": (32, 10), "base": (8, 6)}

@@ -1,3 +1,40 @@
-"""The BERT pretraining pipeline on today's TensorFlow. docs/api.md lists the public modules."""
+"""The BERT pretraining pipeline on today's TensorFlow. Each command is a function and its options."""
+
+from typing import TYPE_CHECKING
+
+from bertsmith.lazy import public_names
+
+if TYPE_CHECKING:
+    from bertsmith.data import CreateDataOptions, create_data
+    from bertsmith.downstream.attention import AttentionOptions, draw_attention
+    from bertsmith.downstream.embed import EmbedOptions, embed_file
+    from bertsmith.downstream.fill_mask import FillMaskOptions, guess_masks
+    from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
+    from bertsmith.finetuning.predict import predict
+    from bertsmith.finetuning.run import finetune
+    from bertsmith.formats.export import ExportOptions, export
+    from bertsmith.formats.vocab_folder import VocabOptions, make_vocab
+    from bertsmith.inspection import InspectOptions, inspect
+    from bertsmith.pretraining.options import PretrainOptions
+    from bertsmith.pretraining.run import pretrain
+    from bertsmith.text.prepare import PrepareOptions, prepare
 
 __version__ = "0.1.0"
+__all__, __getattr__, __dir__ = public_names(
+    __name__,
+    {
+        "data": "CreateDataOptions create_data",
+        "downstream.attention": "AttentionOptions draw_attention",
+        "downstream.embed": "EmbedOptions embed_file",
+        "downstream.fill_mask": "FillMaskOptions guess_masks",
+        "finetuning.options": "FinetuneOptions PredictOptions",
+        "finetuning.predict": "predict",
+        "finetuning.run": "finetune",
+        "formats.export": "ExportOptions export",
+        "formats.vocab_folder": "VocabOptions make_vocab",
+        "inspection": "InspectOptions inspect",
+        "pretraining.options": "PretrainOptions",
+        "pretraining.run": "pretrain",
+        "text.prepare": "PrepareOptions prepare",
+    },
+)

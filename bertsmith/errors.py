@@ -1,6 +1,7 @@
 """The ways a command ends that call for a message, not a traceback."""
 
 import importlib
+from collections.abc import Sequence
 from types import ModuleType
 
 
@@ -28,3 +29,9 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs the package {module.partition('.')[0]}. "
             f"Install it from the bertsmith checkout with: pip install '.[{extra}]'"
         ) from error
+
+
+def listing(names: Sequence[str], limit: int = 8) -> str:
+    """The first few of `names`, for a message."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

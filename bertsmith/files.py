@@ -14,10 +14,25 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, cast
 
 from bertsmith.errors import BertsmithError
+
+
+def as_path(path: str | os.PathLike) -> str:
+    """Every path that a user gives passes through here, once."""
+    return os.path.expanduser(os.fspath(path))
+
+
+def as_path_list(paths: str | os.PathLike | Iterable[str | os.PathLike]) -> str:
+    entries = split_list(as_path(paths)) if isinstance(paths, str | os.PathLike) else paths
+    return ",".join(map(as_path, entries))
+
+
+def split_list(paths: str) -> list[str]:
+    """The entries of a comma list. A local name that exists is one entry, even with a comma in it."""
+    return [paths] if os.path.exists(paths) else list(filter(None, map(str.strip, paths.split(","))))
 
 
 def is_remote(path: str) -> bool:
@@ -98,8 +113,23 @@ def is_dir(path: str) -> bool:
     return _call(path, os.path.isdir, "isdir")
 
 
+def is_rereadable(path: str) -> bool:
+    """False for a pipe or a device."""
+    return is_remote(path) or os.path.isfile(path)
+
+
 def list_dir(path: str) -> list[str]:
-    return sorted(name.rstrip("/") for name in _call(path, os.listdir, "listdir"))
+    """The names in a folder, or none if there is no such folder."""
+    names = _call(path or ".", os.listdir, "listdir") if is_dir(path or ".") else ()
+    return sorted(name.rstrip("/") for name in names)
+
+
+def walk(path: str) -> list[str]:
+    """A file itself, or all the files below a folder. Hidden ones are left out."""
+    if not is_dir(path):
+        return [path]
+    names = [name for name in list_dir(path) if not name.startswith(".")]
+    return [file for name in names for file in walk(os.path.join(path, name))]
 
 
 def glob(pattern: str) -> list[str]:
@@ -115,9 +145,7 @@ def make_dirs(path: str) -> None:
     try:
         _call(path or ".", lambda local: os.makedirs(local, exist_ok=True), "makedirs")
     except FileExistsError:
-        raise NotADirectoryError(
-            errno.ENOTDIR, "this is a file, not a folder. Choose another path", path
-        ) from None
+        raise NotADirectoryError(errno.ENOTDIR, "a file, not a folder. Choose another", path) from None
 
 
 def remove(path: str) -> None:
@@ -139,14 +167,9 @@ def sync(path: str) -> None:
 
 
 def expand(patterns: str, *, flag: str) -> list[str]:
-    """The paths in a comma list of names and globs. Each entry must match something.
-
-    A local name that exists is taken as it is, even with a comma or a bracket in it.
-    """
+    """The paths in a comma list of names and globs. Each entry must match something."""
     paths: list[str] = []
-    entries = [patterns] if os.path.exists(patterns) else map(str.strip, patterns.split(","))
-    for pattern in filter(None, entries):
-        pattern = os.path.expanduser(pattern)
+    for pattern in split_list(patterns):
         matches = [pattern] if exists(pattern) else glob(pattern)
         if not matches:
             raise BertsmithError(f"{flag}: nothing matches {pattern}. Check the path.")
@@ -157,15 +180,19 @@ def expand(patterns: str, *, flag: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def atomic_write(path: str) -> Iterator[BinaryIO]:
-    """Opens a file that takes the name `path` only once it is whole. Creates its folder."""
-    folder, name = os.path.split(path)
-    make_dirs(folder)
-    partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
+def atomic_write(path: str | os.PathLike, *, scratch: bool = False) -> Iterator[BinaryIO]:
+    """Opens a file that takes the name `path` only once it is whole, and creates its folder.
+
+    A `scratch` file does not wait for the disk, and its folder must exist.
+    """
+    partial = hidden_beside(path := os.fspath(path), f"{uuid.uuid4().hex[:8]}.partial")
+    if not scratch:
+        make_dirs(os.path.dirname(path))
     try:
         with open_binary(partial, "wb") as file:
             yield file
-        sync(partial)
+        if not scratch:
+            sync(partial)
         rename(partial, path)
     except OSError as error:
         if error.filename in (None, partial):
@@ -174,6 +201,12 @@ def atomic_write(path: str) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):  # It would hide the error that brought us here.
             remove(partial)
+
+
+def hidden_beside(path: str, purpose: str) -> str:
+    """The path of a lock or an unfinished copy that belongs to `path`."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.{purpose}")
 
 
 def write_text(path: str, text: str) -> None:
@@ -203,9 +236,7 @@ def read_json(path: str) -> Any:
     except json.JSONDecodeError as error:
         raise BertsmithError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from None
     except RecursionError:
-        raise BertsmithError(
-            f"{path} is nested too deeply to read. Check that it is the right file."
-        ) from None
+        raise BertsmithError(f"{path} is nested too deeply. Check that it is the right file.") from None
 
 
 def read_versioned_json(path: str, *, newest_version: int) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from bertsmith.model.bert import BertModel
 from bertsmith.model.config import BertConfig
 from bertsmith.model.dropout import dropout
 from bertsmith.model.layers import create_initializer, gelu, get_activation, get_shape_list, layer_norm
-from bertsmith.training.bridge import get_assignment_map_from_checkpoint
+from bertsmith.tf1.bridge import get_assignment_map_from_checkpoint
 
 __all__ = [
     "BertConfig",

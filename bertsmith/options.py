@@ -1,11 +1,19 @@
 """Options are frozen dataclasses. Each field is declared once, and the command line makes a flag of it."""
 
 import dataclasses
-from typing import Any
+import numbers
+import types
+import typing
+from typing import Annotated, Any, Literal
 
+from bertsmith import files
 from bertsmith.errors import BertsmithError
 
 REQUIRED: Any = dataclasses.MISSING
+
+# Both may be given as `os.PathLike`, and may begin with ~. A PathList is a comma list, or a list.
+PathName = Annotated[str, "PATH"]
+PathList = Annotated[str, "PATHS"]
 
 
 def option(
@@ -16,7 +24,7 @@ def option(
     maximum: float | None = None,
     positional: bool = False,
 ) -> Any:
-    """Declares a field of type bool, int, float, str or Literal[...], each optionally `| None`.
+    """Declares a field of type bool, int, float, str, PathName, PathList or Literal, or any of them | None.
 
     A positional option may also be given on the command line without its flag's name.
     """
@@ -24,18 +32,48 @@ def option(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def value_type(field: dataclasses.Field) -> Any:
+    """A field's type, without its `| None`."""
+    is_optional = typing.get_origin(field.type) in (typing.Union, types.UnionType)
+    return typing.get_args(field.type)[0] if is_optional else field.type
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """Checks each field's range. Subclasses add checks across fields, after calling this one."""
+    """Checks each value, and gives it the type that its flag has. None stands for the default.
+
+    Subclasses add checks across fields, after calling this `__post_init__`.
+    """
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
+        for field in filter(lambda field: "help" in field.metadata, dataclasses.fields(self)):
             value = getattr(self, field.name)
-            minimum, maximum = field.metadata.get("minimum"), field.metadata.get("maximum")
-            if value is None:
-                continue
-            # Written with `not`, so that NaN is refused too.
-            if minimum is not None and not value >= minimum:
-                raise BertsmithError(f"--{field.name} is {value}, but must be at least {minimum}.")
-            if maximum is not None and not value <= maximum:
-                raise BertsmithError(f"--{field.name} is {value}, but must be at most {maximum}.")
+            value = field.default if value is None else _checked(field, value)
+            if value is REQUIRED:
+                raise BertsmithError(f"Give --{field.name}.")
+            object.__setattr__(self, field.name, value)
+
+
+def _checked(field: dataclasses.Field, value: Any) -> Any:
+    kind, minimum, maximum = value_type(field), field.metadata["minimum"], field.metadata["maximum"]
+
+    def require(condition: Any, expected: str) -> None:
+        if not condition:
+            raise BertsmithError(f"--{field.name} is {value!r}, but must be {expected}.")
+
+    if kind in (PathName, PathList):
+        return files.as_path(value) if kind == PathName else files.as_path_list(value)
+    if typing.get_origin(kind) is Literal:
+        choices = typing.get_args(kind)
+        require(value in choices, f"one of {', '.join(choices)}")
+        return choices[choices.index(value)]
+    if kind is str:  # A list of layers or of column names is written with commas on the command line.
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    if kind is bool:
+        require(value in (True, False), "True or False")
+    else:
+        require(isinstance(value, numbers.Real), "a number")
+        require(kind is float or value % 1 == 0, "a whole number")
+        require(minimum is None or value >= minimum, f"at least {minimum}")  # NaN fails this too.
+        require(maximum is None or value <= maximum, f"at most {maximum}")
+    return kind(value)

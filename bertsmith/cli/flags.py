@@ -3,24 +3,18 @@
 import dataclasses
 import difflib
 import textwrap
-import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, TypeVar
 
 from absl import flags
 
 from bertsmith.errors import BertsmithError
-from bertsmith.options import REQUIRED, Options
+from bertsmith.options import REQUIRED, Options, value_type
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
-_DEFINE: dict[type, Any] = {
-    bool: flags.DEFINE_bool,
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-    str: flags.DEFINE_string,
-}
+_DEFINE: dict[Any, Any] = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
 # Every absl program takes these, so old command lines may carry them.
 _LOGGING_FLAGS = "logtostderr,alsologtostderr,log_dir,v,verbosity,stderrthreshold,showprefixforinfo"
 
@@ -29,34 +23,28 @@ class UsageError(BertsmithError):
     """The command line itself is wrong."""
 
 
-def _value_types(options_class: type[Options]) -> dict[str, Any]:
-    """Each field's type, without its `| None`."""
-    return {
-        name: typing.get_args(hint)[0] if typing.get_origin(hint) in (typing.Union, types.UnionType) else hint
-        for name, hint in typing.get_type_hints(options_class).items()
-    }
+def suggestion(word: str, known: Iterable[str]) -> str:
+    return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(word, known, n=1))
 
 
 def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     # A registry of our own, so that scripts that import us can define flags of the same names.
-    registry = flags.FlagValues()
-    fields, value_types = dataclasses.fields(options_class), _value_types(options_class)
+    registry, fields = flags.FlagValues(), dataclasses.fields(options_class)
     for field in fields:
-        kind = value_types[field.name]
+        kind = value_type(field)
         if typing.get_origin(kind) is Literal:
             flags.DEFINE_enum(field.name, None, typing.get_args(kind), "-", flag_values=registry)
         else:
-            _DEFINE[kind](field.name, None, "-", flag_values=registry)
+            _DEFINE.get(kind, flags.DEFINE_string)(field.name, None, "-", flag_values=registry)
     try:
         _, *words = registry(["bertsmith", f"--undefok={_LOGGING_FLAGS}", *arguments])
     except flags.UnrecognizedFlagError as error:
-        close = difflib.get_close_matches(error.flagname, list(value_types), n=1)
-        hint = f" Did you mean --{close[0]}?" if close else ""
-        raise UsageError(f"There is no flag --{error.flagname}.{hint}") from None
+        flag, known = f"--{error.flagname}", [f"--{field.name}" for field in fields]
+        raise UsageError(f"There is no flag {flag}.{suggestion(flag, known)}") from None
     except flags.Error as error:
         raise UsageError(f"{error}.") from None
 
-    given = {name: registry[name].value for name in value_types if registry[name].present}
+    given = {field.name: registry[field.name].value for field in fields if registry[field.name].present}
     for field in fields:
         if words and field.metadata["positional"] and field.name not in given:
             given[field.name] = words.pop(0)
@@ -67,14 +55,21 @@ def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     return options_class(**given)
 
 
+def reference(options_class: type[Options]) -> Iterator[tuple[str, str, str, str]]:
+    """Each flag's name, values, default and help. Required flags come first, and shared ones last."""
+    fields, own = dataclasses.fields(options_class), options_class.__annotations__
+    for field in sorted(fields, key=lambda field: (field.default is not REQUIRED, field.name not in own)):
+        kind = value_type(field)
+        words = ["true", "false"] if kind is bool else [w for w in typing.get_args(kind) if type(w) is str]
+        default = {REQUIRED: "required", None: ""}.get(field.default, str(field.default))
+        default = default.lower() if kind is bool else default
+        yield field.name, "|".join(words) or kind.__name__.upper(), default, field.metadata["help"]
+
+
 def describe(options_class: type[Options]) -> str:
-    """The list of flags for --help, required ones first."""
-    lines, value_types = [], _value_types(options_class)
-    for field in sorted(dataclasses.fields(options_class), key=lambda field: field.default is not REQUIRED):
-        kind = value_types[field.name]
-        values = "true|false" if kind is bool else "|".join(typing.get_args(kind)) or kind.__name__.upper()
-        default = str(field.default).lower() if kind is bool else field.default
-        note = {REQUIRED: "  (required)", None: ""}.get(field.default, f"  (default: {default})")
-        lines.append(f"  --{field.name}={values}{note}")
-        lines += textwrap.wrap(field.metadata["help"], 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return "\n".join(lines)
+    lines = []
+    for name, values, default, help in reference(options_class):
+        note = {"required": "  (required)", "": ""}.get(default, f"  (default: {default})")
+        lines.append(f"  --{name}={values}{note}")
+        lines += textwrap.wrap(help, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join([*lines, "  --flagfile=PATH\n      Reads more flags from a file, one on each line."])

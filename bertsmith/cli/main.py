@@ -1,8 +1,6 @@
-"""`bertsmith COMMAND`. Each command's module has an options class `OPTIONS` and a function `run(options)`."""
+"""`bertsmith COMMAND`: runs it, and turns each way that it can end into a message and an exit status."""
 
-import difflib
 import errno
-import importlib
 import io
 import os
 import signal
@@ -11,22 +9,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import bertsmith
-from bertsmith.cli import flags, terminal
+from bertsmith.cli import flags, runtime, terminal
+from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING
 from bertsmith.errors import BertsmithError, TrainingStopped
+from bertsmith.options import Options
 
-COMMANDS = {
-    "prepare": "Turn raw text into a corpus with one sentence a line.",
-    "vocab": "Learn a WordPiece vocabulary from a corpus.",
-    "create-data": "Turn a corpus into masked TFRecords (create_pretraining_data.py).",
-    "inspect": "Summarise records, or a training run.",
-    "pretrain": "Train and evaluate on records (run_pretraining.py).",
-    "export": "Write a model as a checkpoint, a Hugging Face folder or a SavedModel.",
-    "finetune": "Train a classifier, a tagger or a question answerer from a checkpoint.",
-    "predict": "Label a file with a fine-tuned model.",
-    "fill-mask": "Show a model's best guesses for [MASK].",
-    "embed": "Turn sentences into vectors.",
-    "attention": "Draw a model's attention heads.",
-}
 _HELP_FLAGS = {"-h", "--help", "--helpshort", "--helpfull"}
 _OS_ERROR_FIXES = {
     errno.ENOSPC: "Free some space and run the same command again; earlier output is intact.",
@@ -68,21 +55,29 @@ def run(arguments: Sequence[str]) -> int:
         return 1
 
 
-def _dispatch(command: str = "--help", *arguments: str) -> None:
-    if command in _HELP_FLAGS:
-        listing = "\n".join(f"  {name:<13}{summary}" for name, summary in COMMANDS.items())
-        print(f"usage: bertsmith COMMAND [--flag=value ...]\n\n{listing}\n\nEach command takes --help.")
-        return
-    if command == "--version":
+def _dispatch(name: str = "--help", *arguments: str) -> None:
+    if name in _HELP_FLAGS:
+        print("usage: bertsmith COMMAND [--flag=value ...]")
+        for title, group in GROUPS.items():
+            print(f"\n{title}:", *(f"  {each:<13}{group[each].help()[0]}" for each in group), sep="\n")
+        print("\n`bertsmith COMMAND --help` gives an example and the flags.")
+    elif name == "--version":
         print(f"bertsmith {bertsmith.__version__}")
-        return
-    if command not in COMMANDS:
-        close = difflib.get_close_matches(command, COMMANDS, n=1)
-        hint = f" Did you mean {close[0]}?" if close else ""
-        raise flags.UsageError(f"There is no command {command}.{hint}")
-    module = importlib.import_module(f"bertsmith.cli.{command.replace('-', '_')}")
-    if _HELP_FLAGS.intersection(arguments):
-        print(f"usage: bertsmith {command} [--flag=value ...]\n\n{COMMANDS[command]}\n")
-        print(flags.describe(module.OPTIONS))
-        return
-    module.run(flags.parse(module.OPTIONS, arguments))
+    elif name not in COMMANDS:
+        raise flags.UsageError(f"There is no command {name}.{flags.suggestion(name, COMMANDS)}")
+    elif _HELP_FLAGS.intersection(arguments):
+        print(f"usage: bertsmith {name} [--flag=value ...]\n")
+        print(*COMMANDS[name].help(), sep="\n\nexample:\n")
+        print(f"\nflags:\n{flags.describe(COMMANDS[name].options_class)}")
+    else:
+        _run_command(name, flags.parse(COMMANDS[name].options_class, arguments))
+
+
+def _run_command(name: str, options: Options) -> None:
+    # Preparing data needs TensorFlow only for paths such as gs://.
+    values = (str(value) for flag, value in vars(options).items() if flag != "dask_scheduler")
+    if name not in PREPARING or any("://" in value for value in values):
+        runtime.start_tensorflow()
+    with terminal.progress() as progress:
+        result = getattr(bertsmith, COMMANDS[name].function)(options, progress=progress)
+    COMMANDS[name].report(options, result)

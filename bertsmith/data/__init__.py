@@ -1,4 +1,4 @@
-"""Pretraining records: making them, describing them and feeding them to a model."""
+"""The job that turns a corpus into pretraining records."""
 
 from bertsmith.data.job import Summary, create_data
 from bertsmith.data.options import CreateDataOptions

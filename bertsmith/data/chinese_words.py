@@ -8,7 +8,6 @@ import numpy as np
 
 from bertsmith.data.options import ChineseWords, CreateDataOptions
 from bertsmith.errors import import_extra
-from bertsmith.text import corpus
 from bertsmith.text.characters import CHINESE, CHINESE_RANGES
 from bertsmith.text.tokenizer import Encoder
 
@@ -36,8 +35,7 @@ def choose_method(options: CreateDataOptions, paths: Sequence[str]) -> ChineseWo
 
 
 def _beginning(path: str, options: CreateDataOptions) -> str:
-    batches = corpus.read_lines(path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes)
-    return "\n".join(filter(str.strip, next(batches, [])))[:_SAMPLED_CHARACTERS]
+    return "\n".join(filter(str.strip, next(options.read_lines(path), [])))[:_SAMPLED_CHARACTERS]
 
 
 def _count(text: str, followed_by: str = "") -> int:

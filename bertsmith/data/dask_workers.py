@@ -11,8 +11,9 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.data import tasks
-from bertsmith.data.workers import Runner, WorkerError, run_through
+from bertsmith.data.tasks import Runner, run_through
 from bertsmith.errors import import_extra
+from bertsmith.workers import WorkerError
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
     try:
         client.run(check)
         submit = functools.partial(client.get_executor(pure=False).submit, _run_task, check)
-        yield lambda planned: run_through(submit, planned, window)
+        yield run_through(submit, window)
     except distributed.KilledWorker:
         raise WorkerError(f"One task killed several Dask workers in turn. Give each 1 GB. {_AGAIN}") from None
     except ImportError as error:
@@ -65,10 +66,10 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
 
 
 def _address(scheduler: str) -> str:
-    is_file = os.path.isfile(path := os.path.expanduser(scheduler))
+    is_file = os.path.isfile(scheduler)
     if ":" in scheduler and not is_file:
         return scheduler
-    content = files.read_json(path) if is_file else None
+    content = files.read_json(scheduler) if is_file else None
     if not isinstance(content, dict) or "address" not in content:
         raise WorkerError(
             f"--dask_scheduler={scheduler} is neither an address, such as tcp://node7:8786, "
@@ -88,7 +89,7 @@ def _check_worker(versions: dict[str, str], shared_paths: Sequence[str]) -> None
             raise _cannot_see(path)
 
 
-def _run_task(check: Any, task: tasks.Task) -> tasks.Facts:
+def _run_task(check: Any, task: tasks.JobTask) -> tasks.Facts:
     check()  # Again, for workers that join later.
     try:
         return task()

@@ -7,22 +7,24 @@ import collections
 import contextlib
 import dataclasses
 import logging
-import os
+import time
 from collections.abc import Iterable, Iterator
 
-from bertsmith import files
-from bertsmith.cpus import usable_cpus
-from bertsmith.data import advice, chinese_words, pairing, publishing, shuffling, token_stream, tokenizing
+from bertsmith import files, outputs
+from bertsmith.data import checks, chinese_words, pairing, publishing, shuffling, token_stream, tokenizing
 from bertsmith.data.dask_workers import dask_workers
-from bertsmith.data.manifest import Manifest, Shard, shard_paths
 from bertsmith.data.options import CreateDataOptions
-from bertsmith.data.tasks import Facts, Job, Task, versions
-from bertsmith.data.workers import Runner, local_workers
+from bertsmith.data.tasks import Facts, Job, JobTask, Runner, run_through, versions
 from bertsmith.data.workspace import absolute, open_job
 from bertsmith.errors import BertsmithError
+from bertsmith.formats.sources import find_vocabulary
 from bertsmith.progress import Progress, no_progress
+from bertsmith.records.manifest import Manifest, Shard, shard_paths
+from bertsmith.records.statistics import Example, read_examples
+from bertsmith.text.casing import Casing
 from bertsmith.text.corpus import find_files
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.text.vocabulary import Vocabulary
+from bertsmith.workers import process_pool, usable_cpus
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +44,8 @@ class Summary:
     mean_predictions: float
     random_next_share: float
     truncated_share: float  # Of the tokens that a pass goes over, those that no record keeps.
+    seconds: float = dataclasses.field(default=0.0, compare=False)
+    examples: tuple[Example, ...] = ()  # The first two records, as tokens.
 
 
 def create_data(
@@ -51,37 +55,33 @@ def create_data(
     casing: Casing | None = None,
     progress: Progress = no_progress,
 ) -> Summary:
-    """Without `vocabulary`, `options.vocab_file` must be a vocab.txt.
-
-    `casing` is the one that came with the vocabulary; the options' own, where given, win over it.
-    """
-    vocabulary = vocabulary or Vocabulary.load(os.path.expanduser(options.vocab_file))
-    casing, paths = options.choose_casing(casing), find_files(options.input_file)
-    publishing.check_outputs(
-        [(output, shard_paths(output, options.num_shards)) for output in options.outputs],
-        [*paths, os.path.expanduser(options.vocab_file)],
-    )
-    advice.on_inputs(options, paths)
-    advice.on_options(options)
+    """`bertsmith create-data`. A `vocabulary` and a `casing` that are given stand in for `vocab_file`'s."""
+    began = time.monotonic()
+    if vocabulary is None:
+        vocabulary, recorded = find_vocabulary(options.vocab_file)
+        casing = casing or recorded
+    casing, paths = options.choose_casing(casing, options.vocab_file), find_files(options.input_file)
+    written = (p for name in options.outputs for p in publishing.written_paths(name, options.num_shards))
+    outputs.check_files((("--output_file", path) for path in written), inputs=[*paths, options.vocab_file])
+    checks.check_inputs(options, paths)
+    checks.check_options(options)
     method = chinese_words.choose_method(options, paths)
     if method != "characters":
         logger.info(f"Masking whole Chinese words, found by {method}.")
     settled = dataclasses.replace(options, chinese_words=method, **vars(casing))
     inputs = [(absolute(path), files.size(path)) for path in paths]
 
-    with (
-        open_job(settled, vocabulary, casing, [path for path, _ in inputs]) as job,
-        _workers(job, inputs) as run,
-    ):
+    with open_job(settled, vocabulary, [path for path, _ in inputs]) as job, _workers(job, inputs) as run:
         stages = _Stages(job, run, progress)
         counts = stages.tokenize(inputs)
-        advice.on_corpus(options, counts)
-        advice.on_vocabulary(vocabulary, casing, counts["unknown"] / counts["tokens"], stages.unknown_words)
+        checks.check_corpus(options, counts)
+        unknown_share = counts["unknown"] / counts["tokens"]
+        checks.check_vocabulary(vocabulary, casing, unknown_share, stages.unknown_words)
         if (options.chinese_words, method) == ("auto", "characters"):
-            advice.on_chinese(counts)
+            checks.check_chinese(counts)
         runs = stages.pair(counts["tokens"])
         counts.update(_total(runs))
-        advice.on_records(options, counts)
+        checks.check_records(options, counts)
         shards, counts["predictions"] = stages.write([run["records"] for run in runs])
         manifest = Manifest(
             shards=(),
@@ -91,34 +91,40 @@ def create_data(
             has_word_starts=method != "characters",
             versions=versions(),
         )
-        publishing.publish(
-            job, {name: dataclasses.replace(manifest, shards=own) for name, own in shards.items()}
-        )
+        manifests = {name: dataclasses.replace(manifest, shards=own) for name, own in shards.items()}
+        publishing.publish(job, manifests)
 
     return Summary(
         shards=tuple(shard for own in shards.values() for shard in own),
         documents=counts["documents"],
         sentences=counts["sentences"],
         tokens=counts["tokens"],
-        unknown_share=counts["unknown"] / counts["tokens"],
+        unknown_share=unknown_share,
         records=counts["records"],
         mean_length=counts["record_tokens"] / counts["records"],
         mean_predictions=counts["predictions"] / counts["records"],
         random_next_share=counts["random_next"] / counts["records"],
         truncated_share=counts["truncated_tokens"] / counts["offered_tokens"],
+        seconds=time.monotonic() - began,
+        examples=tuple(read_examples(shards[options.outputs[0]][0].path, 2, vocabulary)),
     )
 
 
-def _workers(job: Job, inputs: list[tuple[str, int]]) -> contextlib.AbstractContextManager[Runner]:
+@contextlib.contextmanager
+def _workers(job: Job, inputs: list[tuple[str, int]]) -> Iterator[Runner]:
     options = job.options
+    work = sum(size for _, size in inputs) * (options.dupe_factor + _PASSES_AS_COSTLY_AS_TOKENIZING)
+    count = min(options.num_workers or usable_cpus(), 1 + work // _WORK_WORTH_A_PROCESS)
     if options.dask_scheduler:
         staging = [publishing.staging_folder(job, absolute(output)) for output in options.outputs]
         mounted = [path for path in (str(job.scratch), *staging, inputs[0][0]) if not files.is_remote(path)]
-        return dask_workers(options.dask_scheduler, mounted)
-    if "ram://" in options.input_file + options.output_file:  # No other process can see those files.
-        return local_workers(1)
-    work = sum(size for _, size in inputs) * (options.dupe_factor + _PASSES_AS_COSTLY_AS_TOKENIZING)
-    return local_workers(min(options.num_workers or usable_cpus(), 1 + work // _WORK_WORTH_A_PROCESS))
+        with dask_workers(options.dask_scheduler, mounted) as run:
+            yield run
+    elif count == 1 or "ram://" in options.input_file + options.output_file:  # Only we can see ram://.
+        yield lambda tasks: ((task.index, task()) for task in tasks)
+    else:
+        with process_pool(count) as pool:
+            yield run_through(pool.submit, lambda: 2 * count)
 
 
 def _total(facts: Iterable[Facts]) -> collections.Counter[str]:
@@ -133,13 +139,13 @@ class _Stages:
         self._job, self._run, self._progress = job, run, progress
         self.unknown_words: collections.Counter[str] = collections.Counter()
 
-    def _each(self, stage: str, tasks: Iterable[Task], total: int) -> Iterator[tuple[int, Facts]]:
+    def _each(self, stage: str, tasks: Iterable[JobTask], total: int) -> Iterator[tuple[int, Facts]]:
         self._progress(stage, 0, total)
         for done, result in enumerate(self._run(tasks), 1):
             yield result
             self._progress(stage, done, total)
 
-    def _all(self, stage: str, tasks: list[Task]) -> list[Facts]:
+    def _all(self, stage: str, tasks: list[JobTask]) -> list[Facts]:
         return [facts for _, facts in sorted(self._each(stage, tasks, len(tasks)))]
 
     def tokenize(self, inputs: list[tuple[str, int]]) -> collections.Counter[str]:
@@ -169,16 +175,13 @@ class _Stages:
         each = shuffling.buckets_a_shard(job, records, len(targets))
         parts = {i: range(i * each, (i + 1) * each) for i in range(len(targets)) if i not in joined}
 
-        buckets = (
-            task
-            for task in shuffling.plan(job, run_sizes, each * len(targets))
-            if task.index // each in parts
-        )
+        buckets = shuffling.plan(job, run_sizes, each * len(targets))
+        buckets = (task for task in buckets if task.index // each in parts)
         masked = dict(self._each("mask", buckets, each * len(parts)))
         joins = []
         for index, own in parts.items():
             (name, path), counts = targets[index], dict(_total(masked[part] for part in own))
-            joins.append(Task(job, publishing.join, index, (absolute(name), path, own, counts)))
+            joins.append(JobTask(job, publishing.join, index, (absolute(name), path, own, counts)))
         for index, facts in self._each("join", joins, len(joins)):
             joined[index] = facts
             for part in parts[index]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from bertsmith.data.random_segments import SegmentPool
-from bertsmith.data.tasks import Facts, Job, Outputs, Task
+from bertsmith.data.tasks import Facts, Job, JobTask, Outputs
 from bertsmith.data.token_stream import STARTS_SENTENCE, TokenStream
 
 ROW_FACTS = ("length", "start of segment B", "is random next")
@@ -36,13 +36,13 @@ def batch_rows(job: Job) -> int:
     return _BATCH_CELLS // job.options.max_seq_length
 
 
-def plan(job: Job, tokens: int) -> list[Task]:
+def plan(job: Job, tokens: int) -> list[JobTask]:
     """Cuts the work by token position, so that neither the files nor the workers can change a record."""
     passes = job.options.dupe_factor
     pass_counts = [min(_MOST_PASSES_A_TASK, passes - done) for done in range(0, passes, _MOST_PASSES_A_TASK)]
     blocks = -(-tokens * max(pass_counts[0], _PASSES_AS_COSTLY_AS_HOLDING) // _TASK_TOKENS)
     return [
-        Task(job, pair, index, (tokens * block // blocks, tokens * (block + 1) // blocks, count))
+        JobTask(job, pair, index, (tokens * block // blocks, tokens * (block + 1) // blocks, count))
         for index, (count, block) in enumerate(itertools.product(pass_counts, range(blocks)))
     ]
 

@@ -8,20 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from bertsmith import files
-from bertsmith.data.manifest import SUFFIX, Manifest, output_of
 from bertsmith.data.shuffling import part_name
-from bertsmith.data.tasks import Facts, Job, Outputs, Task, read_blocks
-from bertsmith.errors import BertsmithError
-
-
-def hidden_beside(output: str, purpose: str) -> str:
-    folder, name = os.path.split(output)
-    return os.path.join(folder, f".{name}.{purpose}")
+from bertsmith.data.tasks import Facts, Job, JobTask, Outputs, read_blocks
+from bertsmith.records.manifest import SUFFIX, Manifest, output_of, shard_paths
 
 
 def staging_folder(job: Job, output: str) -> str:
     """On the output's own file system, from where a rename is atomic."""
-    return os.path.join(hidden_beside(output, "staging"), job.scratch.name)
+    return os.path.join(files.hidden_beside(output, "staging"), job.scratch.name)
 
 
 def _staged(job: Job, output: str, shard_path: str) -> str:
@@ -51,7 +45,7 @@ def _sha256(blocks: Iterable[bytes]) -> str:
 
 def already_joined(job: Job, index: int, output: str, path: str) -> Facts | None:
     """The facts of a shard that an interrupted run staged, or had even renamed into place."""
-    task, staged = Task(job, join, index), _staged(job, output, path)
+    task, staged = JobTask(job, join, index), _staged(job, output, path)
     if facts := task.finished():
         with contextlib.suppress(FileNotFoundError):
             if _sha256(read_blocks(staged if files.exists(staged) else path)) == facts["sha256"]:
@@ -88,26 +82,7 @@ def _old_shards(output: str) -> set[str]:
     return {path for path in paths if output in (path, output_of(path))}
 
 
-def check_outputs(shards: Iterable[tuple[str, list[str]]], inputs: Iterable[str]) -> None:
-    """Refuses, before any work, what `publish` would fail on or destroy. Takes each output's shard paths."""
-    sources, seen = set(map(_identity, inputs)), set()
-    for output, paths in shards:
-        for path in sorted({*paths, output + SUFFIX, *_old_shards(output)}):
-            is_special = not files.is_remote(path) and os.path.exists(path) and not os.path.isfile(path)
-            if is_special or files.is_dir(path) or output.endswith("/"):
-                raise BertsmithError(
-                    f"--output_file: {path} is a folder or a device. Name a file, such as train.tfrecord."
-                )
-            if (identity := _identity(path)) in sources:
-                raise BertsmithError(f"--output_file: {path} is also an input. Choose another name.")
-            if identity in seen:
-                raise BertsmithError(f"--output_file names {path} twice. Give each output its own name.")
-            seen.add(identity)
-
-
-def _identity(path: str) -> object:
-    """The same for all paths to one file."""
-    with contextlib.suppress(OSError):
-        status = os.stat(path)
-        return status.st_dev, status.st_ino
-    return path if files.is_remote(path) else os.path.realpath(path)
+def written_paths(output: str, num_shards: int | None) -> list[str]:
+    """All that `publish` will replace or remove."""
+    paths = {*shard_paths(output, num_shards), output + SUFFIX, *_old_shards(output)}
+    return [output] if output.endswith("/") else sorted(paths)

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bertsmith.data import pairing
-from bertsmith.data.encoding import encode_records
-from bertsmith.data.manifest import MASKING_OPTIONS
-from bertsmith.data.masking import Masker
-from bertsmith.data.tasks import Facts, Job, Outputs, Task, read_rows
+from bertsmith.data.tasks import Facts, Job, JobTask, Outputs, read_rows
+from bertsmith.records.masking import Masker
+from bertsmith.records.serializing import encode_records
 
 _LEAST_BUCKET_CELLS, _MOST_BUCKET_CELLS, _BUCKETS_WANTED = 1 << 21, 1 << 24, 256
 # A bucket draws on at most about this many runs, so the number of reads grows no faster than the corpus.
@@ -30,7 +29,7 @@ def buckets_a_shard(job: Job, records: int, shards: int) -> int:
     return -(-cells // (bucket_cells * shards))
 
 
-def plan(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[Task]:
+def plan(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[JobTask]:
     """Shares the rows out evenly. Any equal numbers of consecutive buckets differ by one row at most."""
     total, pieces = sum(run_sizes), _deal(job, run_sizes, buckets)
     run = first = left = 0
@@ -42,7 +41,7 @@ def plan(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[Task]:
             count = min(wanted, left)
             taken.append((run, first, count))
             first, left, wanted = first + count, left - count, wanted - count
-        yield Task(job, mask, bucket, (taken,))
+        yield JobTask(job, mask, bucket, (taken,))
 
 
 def _deal(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[_Piece]:
@@ -97,4 +96,4 @@ def _features(job: Job, rows: np.ndarray, rng: np.random.Generator) -> dict[str,
 
 @functools.lru_cache(maxsize=1)
 def _masker(job: Job) -> Masker:
-    return Masker(job.vocabulary, **{name: getattr(job.options, name) for name in MASKING_OPTIONS})
+    return Masker(job.vocabulary, job.options)

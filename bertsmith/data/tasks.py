@@ -8,11 +8,11 @@ import contextlib
 import dataclasses
 import errno
 import functools
+import itertools
 import json
-import os
 import unicodedata
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,9 @@ import numpy as np
 import bertsmith
 from bertsmith import files
 from bertsmith.data.options import CreateDataOptions
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.text.vocabulary import Vocabulary
 
 Facts = dict[str, Any]
-Write = Callable[[bytes], object]
 
 
 def versions() -> dict[str, str]:
@@ -41,13 +40,11 @@ def versions() -> dict[str, str]:
 class Job:
     """Small, since it travels with every task. The vocabulary waits in the scratch folder."""
 
-    options: CreateDataOptions
-    casing: Casing
+    options: CreateDataOptions  # With the casing and the kind of Chinese words settled.
     scratch: Path  # Its name is a digest of the inputs and options, so no other job's files are in it.
 
     def save_vocabulary(self, vocabulary: Vocabulary) -> None:
-        with scratch_file(self.scratch / "vocabulary") as write:
-            write(json.dumps(vocabulary.tokens).encode())
+        write_scratch(self.scratch / "vocabulary", json.dumps(vocabulary.tokens).encode())
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -62,22 +59,10 @@ def _load_vocabulary(scratch: Path) -> Vocabulary:
     return Vocabulary(json.loads((scratch / "vocabulary").read_bytes()))
 
 
-@contextlib.contextmanager
-def scratch_file(path: Path) -> Iterator[Write]:
-    """Like `files.atomic_write`, but it neither waits for the disk nor creates the folder.
-
-    Receipts catch what a power cut loses, and a task that outlives its job finds nowhere to write.
-    """
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file.write
-        os.replace(partial, path)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
+def write_scratch(path: Path, data: bytes) -> None:
+    """Receipts catch what a power cut loses, and a task that outlives its job finds no folder to write in."""
+    with files.atomic_write(path, scratch=True) as file:
+        file.write(data)
 
 
 class Outputs:
@@ -88,19 +73,19 @@ class Outputs:
         self.crcs: dict[str, int] = {}
 
     @contextlib.contextmanager
-    def create(self, name: str) -> Iterator[Write]:
+    def create(self, name: str) -> Iterator[Callable[[bytes], None]]:
         self.crcs[name] = 0
-        with scratch_file(self._scratch / name) as write:
+        with files.atomic_write(self._scratch / name, scratch=True) as file:
 
             def write_and_sum(data: bytes) -> None:
                 self.crcs[name] = google_crc32c.extend(self.crcs[name], data)
-                write(data)
+                file.write(data)
 
             yield write_and_sum
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class JobTask:
     """Calls `function(job, outputs, index, *arguments)`, unless that has been done already."""
 
     job: Job
@@ -113,8 +98,7 @@ class Task:
             return facts
         outputs = Outputs(self.job.scratch)
         facts = self.function(self.job, outputs, self.index, *self.arguments)
-        with scratch_file(self._receipt) as write:
-            write(json.dumps({"crcs": outputs.crcs, "facts": facts}).encode())
+        write_scratch(self._receipt, json.dumps({"crcs": outputs.crcs, "facts": facts}).encode())
         return facts
 
     def finished(self) -> Facts | None:
@@ -130,6 +114,26 @@ class Task:
     @property
     def _receipt(self) -> Path:
         return self.job.scratch / f"{self.function.__name__}-{self.index}.receipt"
+
+
+# Yields each task's index and facts, in the order in which they finish.
+Runner = Callable[[Iterable[JobTask]], Iterator[tuple[int, Facts]]]
+
+
+def run_through(submit: Callable[[JobTask], futures.Future], window: Callable[[], int]) -> Runner:
+    """Keeps `window()` tasks under way, so that the plan of a huge job is never in memory at once."""
+
+    def run(tasks: Iterable[JobTask]) -> Iterator[tuple[int, Facts]]:
+        waiting, running = iter(tasks), dict[futures.Future, int]()
+        while True:
+            for task in itertools.islice(waiting, max(window() - len(running), 0)):
+                running[submit(task)] = task.index
+            if not running:
+                return
+            for future in futures.wait(running, timeout=5, return_when=futures.FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()
+
+    return run
 
 
 def read_blocks(path: Path | str) -> Iterator[bytes]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bertsmith.data.tasks import read_blocks, read_rows, scratch_file
+from bertsmith import files
+from bertsmith.data.tasks import read_blocks, read_rows, write_scratch
 
 STARTS_SENTENCE, CONTINUES_WORD, FLAG_BITS = 1, 2, 2
 
@@ -25,16 +26,15 @@ def breaks_name(index: int) -> str:
 def write_index(scratch: Path, token_counts: Sequence[int]) -> int:
     """Joins each file's document breaks into one list of positions. Returns the number of documents."""
     offsets = np.cumsum([0, *token_counts], dtype=np.int64)
-    with scratch_file(scratch / "offsets") as write:
-        write(offsets.tobytes())
+    write_scratch(scratch / "offsets", offsets.tobytes())
     documents, last = 0, 0
-    with scratch_file(scratch / "documents") as write:
-        write(np.int64(0).tobytes())
+    with files.atomic_write(scratch / "documents", scratch=True) as file:
+        file.write(np.int64(0).tobytes())
         for index in range(len(token_counts)):
             for block in read_blocks(scratch / breaks_name(index)):
                 breaks = np.frombuffer(block, np.int64) + offsets[index]
                 distinct = breaks[np.diff(breaks, prepend=last) > 0]
-                write(distinct.tobytes())
+                file.write(distinct.tobytes())
                 documents, last = documents + len(distinct), breaks[-1]
     return documents
 

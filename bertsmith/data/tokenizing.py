@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith.data import chinese_words, token_stream
-from bertsmith.data.tasks import Facts, Job, Outputs, Task
+from bertsmith.data.tasks import Facts, Job, JobTask, Outputs
 from bertsmith.text import corpus
 from bertsmith.text.characters import is_chinese
 from bertsmith.text.tokenizer import Encoder
@@ -25,7 +25,7 @@ class _Range(NamedTuple):
     stop: int | None  # None in the range that ends the file
 
 
-def plan(job: Job, inputs: Sequence[tuple[str, int]]) -> list[Task]:
+def plan(job: Job, inputs: Sequence[tuple[str, int]]) -> list[JobTask]:
     """Cuts large files and groups small ones, given each file's path and size."""
     total = sum(size for _, size in inputs)
     task_bytes = min(max(total // _TASKS_WANTED, _LEAST_TASK_BYTES), _MOST_TASK_BYTES)
@@ -40,7 +40,7 @@ def plan(job: Job, inputs: Sequence[tuple[str, int]]) -> list[Task]:
                 room = task_bytes
             groups[-1].append(_Range(path, start, stop))
             room -= (stop or size) - start + _BYTES_AS_COSTLY_AS_OPENING
-    return [Task(job, tokenize, index, (ranges,)) for index, ranges in enumerate(groups)]
+    return [JobTask(job, tokenize, index, (ranges,)) for index, ranges in enumerate(groups)]
 
 
 def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Facts:
@@ -83,7 +83,7 @@ def _release_free_pages() -> None:
 @functools.lru_cache(maxsize=1)
 def _encoder(job: Job) -> Encoder:
     """One a process, so that its cache of words stays warm from task to task."""
-    return Encoder(job.vocabulary, job.casing)
+    return Encoder(job.vocabulary, job.options.choose_casing(None))
 
 
 @functools.lru_cache(maxsize=1)
@@ -93,11 +93,9 @@ def _is_chinese(job: Job) -> np.ndarray:
 
 def _batches(job: Job, ranges: list[_Range]) -> Iterator[list[str]]:
     """Batches of lines, with a blank one for each file's end. Small files share a batch."""
-    options, batch, characters = job.options, [], 0
+    batch, characters = [], 0
     for path, start, stop in ranges:
-        for lines in corpus.read_lines(
-            path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes, start=start, stop=stop
-        ):
+        for lines in job.options.read_lines(path, start, stop):
             batch += lines
             characters += sum(map(len, lines)) + len(lines)
             if characters > 1 << 18:

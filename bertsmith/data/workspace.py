@@ -11,11 +11,11 @@ from pathlib import Path
 
 from bertsmith import files
 from bertsmith.data.options import CreateDataOptions
-from bertsmith.data.publishing import hidden_beside, staging_folder
+from bertsmith.data.publishing import staging_folder
 from bertsmith.data.tasks import Job, versions
-from bertsmith.data.workers import WorkerError
 from bertsmith.errors import BertsmithError
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.text.vocabulary import Vocabulary
+from bertsmith.workers import WorkerError
 
 logger = logging.getLogger(__name__)
 
@@ -26,27 +26,19 @@ def absolute(path: str) -> str:
 
 
 @contextlib.contextmanager
-def open_job(
-    options: CreateDataOptions, vocabulary: Vocabulary, casing: Casing, inputs: Sequence[str]
-) -> Iterator[Job]:
+def open_job(options: CreateDataOptions, vocabulary: Vocabulary, inputs: Sequence[str]) -> Iterator[Job]:
     """Keeps what an interrupted run of the same job finished, and clears away that of any other."""
     outputs = [absolute(output) for output in options.outputs]
-    identity = [
-        versions(),
-        options.recipe(),
-        vars(casing),
-        vocabulary.sha256,
-        list(map(os.path.normpath, outputs)),
-    ]
+    identity = [versions(), options.recipe(), vocabulary.sha256, list(map(os.path.normpath, outputs))]
     key = _digest([identity, [(os.path.normpath(path), *_size_and_time(path)) for path in inputs]])
-    job = Job(options, casing, _scratch_root(options, outputs[0]) / key)
+    job = Job(options, _scratch_root(options, outputs[0]) / key)
     folders = [str(job.scratch), *(staging_folder(job, output) for output in outputs)]
 
     with contextlib.ExitStack() as locks:
         for output in outputs:
             refusal = f"Another job is writing {output}. Wait for it to end, or choose another --output_file."
             # An object store has no locks. One in the scratch folder stops the jobs that share that folder.
-            lock = hidden_beside(output, "lock")
+            lock = files.hidden_beside(output, "lock")
             if files.is_remote(output):
                 lock = f"{_scratch_root(options, output)}.lock"
             locks.enter_context(files.exclusive(lock, refusal=refusal))
@@ -84,8 +76,8 @@ def _size_and_time(path: str) -> tuple[int, int]:
 
 def _scratch_root(options: CreateDataOptions, output: str) -> Path:
     if not options.scratch_dir and not files.is_remote(output):
-        return Path(hidden_beside(output, "scratch"))
-    folder = os.path.expanduser(options.scratch_dir or tempfile.gettempdir())
+        return Path(files.hidden_beside(output, "scratch"))
+    folder = options.scratch_dir or tempfile.gettempdir()
     if files.is_remote(folder):
         raise BertsmithError(f"--scratch_dir={folder} is not a mounted folder. Give a local or shared one.")
     return Path(absolute(folder), f".bertsmith-{_digest(os.path.normpath(output))}.scratch")

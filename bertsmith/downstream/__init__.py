@@ -1,1 +1,1 @@
-"""Using a pretrained model: fine-tuning, prediction and a look inside."""
+"""Using a pretrained model as it is: fill-mask, embeddings and attention."""

@@ -5,25 +5,32 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bertsmith import files
 from bertsmith.downstream import attention_picture
-from bertsmith.downstream.looking import TextOptions, choose, encode_with_masks, pad_batch
-from bertsmith.errors import BertsmithError
+from bertsmith.downstream.inputs import TextOptions, choose, encode_with_masks
 from bertsmith.formats.loading import Model, as_model
-from bertsmith.options import option
+from bertsmith.options import PathName, option
+from bertsmith.outputs import picture_format
+from bertsmith.progress import Progress, no_progress
 
 __all__ = ["Attention", "attention"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AttentionOptions(TextOptions):
-    output_file: str = option("attention.png", "The picture to write: .png, .svg or .pdf.")
+    """Draw a model's attention heads.
+
+    bertsmith attention --checkpoint=run 'The cat sat on the mat.'
+    """
+
+    output_file: PathName = option("attention.png", "The picture to write: .png, .svg or .pdf.")
     layers: str = option("all", "The layers to draw: all, or a list such as 0,5,-1.")
     heads: str = option("all", "The heads to draw of each layer: all, or a list such as 0,1.")
-    font_file: str | None = option(None, "A font for the tokens, if the machine has none for their script.")
+    font_file: PathName | None = option(None, "A font for the tokens, if the machine has no suitable one.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        attention_picture.format_of(self.output_file)
+        picture_format("--output_file", self.output_file)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,16 +54,21 @@ class Attention:
             [(f"layer {layer}, head {head}", self.probabilities[layer, head]) for head in chosen_heads]
             for layer in chosen_layers
         ]
-        attention_picture.draw(panels, self.tokens, str(output_file), font_file)
+        font_file = font_file and files.as_path(font_file)
+        attention_picture.draw(panels, self.tokens, files.as_path(output_file), font_file)
 
 
 def attention(model: Model | str, text: str, text_pair: str | None = None) -> Attention:
-    from bertsmith.formats.network import Network
+    from bertsmith.formats.forward import ForwardPass
 
     model = as_model(model)
-    segments = encode_with_masks(model, text, text_pair)
-    if not any(segments):
-        raise BertsmithError("The text has no tokens. Give a sentence.")
-    inputs = pad_batch(model.vocabulary, [segments])
-    layers = Network(model).encode(*inputs).get_attention_probabilities()
+    inputs = encode_with_masks(model, text, text_pair)
+    layers = ForwardPass(model).encode(*inputs).get_attention_probabilities()
     return Attention([model.vocabulary.tokens[i] for i in inputs[0, 0]], np.concatenate(layers))
+
+
+def draw_attention(options: AttentionOptions, *, progress: Progress = no_progress) -> Attention:
+    """`bertsmith attention`"""
+    found = attention(options.load_model(), options.text, options.text_pair)
+    found.draw(options.output_file, layers=options.layers, heads=options.heads, font_file=options.font_file)
+    return found

@@ -5,45 +5,29 @@ Lengths are in cells: one cell is one token wide.
 
 import contextlib
 import logging
-import os
 import unicodedata
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError, import_extra
+from bertsmith.errors import BertsmithError
+from bertsmith.outputs import picture_format
 
 logger = logging.getLogger(__name__)
 
-_FORMATS = ("png", "svg", "pdf")
 _CELL_INCHES, _DOTS_PER_INCH, _FONT_POINTS = 0.18, 100, 9
 _MAX_CELLS = 700
 _TITLE_CELLS, _LEGEND_CELLS, _MIN_WIDTH_CELLS = 2, 4.5, 26
 
 
-def format_of(output_file: str) -> str:
-    """The picture's format. Refuses now what would keep it from being drawn later."""
-    import_extra("matplotlib", extra="plot", purpose="Drawing attention")
-    extension = os.path.splitext(output_file)[1][1:].lower()
-    if extension not in _FORMATS:
-        raise BertsmithError(f"--output_file is {output_file}. End it with .png, .svg or .pdf.")
-    return extension
-
-
-def draw(
-    panels: Sequence[Sequence[tuple[str, np.ndarray]]],
-    tokens: list[str],
-    output_file: str,
-    font_file: str | None,
-) -> None:
+def draw(panels: list[list[tuple]], tokens: list[str], output_file: str, font_file: str | None) -> None:
     """`panels` holds rows of (title, probabilities [tokens, tokens])."""
-    picture_format = format_of(output_file)
+    file_format = picture_format("--output_file", output_file)
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
 
-    families, labels = _fonts_and_labels(tokens, font_file and os.path.expanduser(font_file))
+    families, labels = _fonts_and_labels(tokens, font_file)
     size, margin = len(tokens), 1 + max(map(_label_cells, labels))
     step_x, step_y = max(margin + size + 1, 10), _TITLE_CELLS + size + margin
     width = max(step_x * len(panels[0]), _MIN_WIDTH_CELLS)
@@ -76,8 +60,8 @@ def draw(
     figure.colorbar(mesh, legend, orientation="horizontal", ticks=[0, 0.05, 0.25, 0.5, 1], format="%g")
     legend.tick_params(labelsize=_FONT_POINTS)
     legend.set_xlabel("share of a row's attention that goes to a column", size=_FONT_POINTS)
-    with files.atomic_write(os.path.expanduser(output_file)) as file:
-        figure.savefig(file, format=picture_format, dpi=_DOTS_PER_INCH)
+    with files.atomic_write(output_file) as file:
+        figure.savefig(file, format=file_format, dpi=_DOTS_PER_INCH)
 
 
 def _label_cells(label: str) -> float:
@@ -95,7 +79,7 @@ def _fonts_and_labels(tokens: list[str], font_file: str | None) -> tuple[list[st
             ft2font.FT2Font(font_file)
         except RuntimeError:
             raise BertsmithError(
-                f"--font_file={font_file} is not a font. Give a .ttf, .otf or .ttc file."
+                f"--font_file={font_file} is not a font. Give a .ttf or .otf file."
             ) from None
     paths = [*filter(None, [font_file]), str(font_manager.findfont("DejaVu Sans"))]
     # Matplotlib's own list is cached, and misses a font that was installed since.

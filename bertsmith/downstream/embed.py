@@ -4,19 +4,20 @@ import dataclasses
 import itertools
 import json
 import logging
-import os
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from bertsmith import files
-from bertsmith.downstream.looking import choose, pad_batch
+from bertsmith import files, outputs
+from bertsmith.downstream.inputs import choose
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, ModelOptions, as_model
-from bertsmith.options import REQUIRED, option
+from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
+from bertsmith.text.framing import frame, pad, truncate
 from bertsmith.text.tokenizer import Encoder
 
 __all__ = ["Embedding", "embed", "embed_stream"]
@@ -31,7 +32,12 @@ _BATCHES_SORTED_TOGETHER = 16
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EmbedOptions(ModelOptions, corpus.CorpusOptions):
-    output_file: str = option(REQUIRED, "A .npy or .jsonl file, with one row for each line of the input.")
+    """Turn sentences into vectors.
+
+    bertsmith embed --checkpoint=run --input_file=heldout.txt --output_file=vectors.npy
+    """
+
+    output_file: PathName = option(REQUIRED, "A .npy or .jsonl file, with a row for each input line.")
     layers: str = option("-1", "Layers whose outputs are joined end to end: all, or a list such as -1,-2.")
     pooling: Pooling = option("mean", "The mean over a line's tokens, its [CLS] vector, or every token's.")
     max_seq_length: int = option(128, "Longer lines are cut to this many tokens.", minimum=3)
@@ -52,7 +58,7 @@ def embed(model: Model | str, texts: Iterable[str], **settings: Any) -> np.ndarr
     """[texts, width], or [texts, longest, width] padded with zeros. The settings are `embed_stream`'s."""
     rows = [embedding.values for embedding in embed_stream(model, texts, **settings)]
     length = max(map(len, rows), default=0)
-    return np.array([_pad(row, length) for row in rows], np.float32)
+    return np.array([_pad_tokens(row, length) for row in rows], np.float32)
 
 
 def embed_stream(
@@ -67,18 +73,22 @@ def embed_stream(
     """One embedding for each text, in order, holding only a few batches at a time. `A ||| B` is a pair."""
     import tensorflow as tf
 
-    from bertsmith.formats.network import IDS_SIGNATURE, Network
+    from bertsmith.formats.forward import IDS_SIGNATURE, ForwardPass
 
     if isinstance(texts, str) or pooling not in get_args(Pooling):
         raise BertsmithError(f"Give a list of texts, and one pooling of {', '.join(get_args(Pooling))}.")
     model = as_model(model)
     chosen = choose(layers, model.config.num_hidden_layers, flag="--layers")
     max_seq_length = min(max_seq_length, model.config.max_position_embeddings)
-    vocabulary, encoder, network = model.vocabulary, Encoder(model.vocabulary, model.casing), Network(model)
+    vocabulary, encoder, forward = (
+        model.vocabulary,
+        Encoder(model.vocabulary, model.casing),
+        ForwardPass(model),
+    )
 
     @tf.function(input_signature=IDS_SIGNATURE, autograph=False)
     def compute(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> tf.Tensor:
-        outputs = network.encode(input_ids, input_mask, segment_ids).get_all_encoder_layers()
+        outputs = forward.encode(input_ids, input_mask, segment_ids).get_all_encoder_layers()
         hidden = tf.concat([outputs[index] for index in chosen], -1)  # [batch, length, width]
         if pooling == "mean":
             weights = tf.cast(input_mask, tf.float32)[..., None]
@@ -87,14 +97,15 @@ def embed_stream(
 
     remaining, cut, blank = iter(texts), 0, 0
     while window := list(itertools.islice(remaining, batch_size * _BATCHES_SORTED_TOGETHER)):
-        examples = [[encoder.encode(part) for part in text.rsplit(_PAIR_SEPARATOR, 1)] for text in window]
-        cut += sum(_truncate(segments, max_seq_length) for segments in examples)
+        whole = [[encoder.encode(part) for part in text.rsplit(_PAIR_SEPARATOR, 1)] for text in window]
+        examples = [truncate(segments, max_seq_length) for segments in whole]
+        cut += sum(map(operator.ne, examples, whole))
         blank += sum(not any(segments) for segments in examples)
         # Texts of like length share a batch, so that little is spent on padding.
         order, done = np.argsort([sum(map(len, segments)) for segments in examples], kind="stable"), {}
         for start in range(0, len(order), batch_size):
             batch = order[start : start + batch_size]
-            inputs = pad_batch(vocabulary, [examples[index] for index in batch])
+            inputs = pad([frame(vocabulary, examples[index]) for index in batch])
             for index, ids, mask, values in zip(batch, *inputs[:2], compute(*inputs).numpy(), strict=True):
                 tokens = [vocabulary.tokens[token_id] for token_id in ids[: mask.sum()]]
                 done[index] = Embedding(tokens, values[: len(tokens)] if pooling == "tokens" else values)
@@ -108,37 +119,23 @@ def embed_stream(
         )
 
 
-def _truncate(segments: list[list[int]], max_length: int) -> bool:
-    """Shortens the longer segment until both fit, as the original does. Says whether any was cut."""
-    excess = sum(map(len, segments)) + len(segments) + 1 - max_length
-    for _ in range(excess):
-        max(reversed(segments), key=len).pop()
-    return excess > 0
-
-
-def _pad(values: np.ndarray, length: int) -> np.ndarray:
+def _pad_tokens(values: np.ndarray, length: int) -> np.ndarray:
     return values if values.ndim == 1 else np.pad(values, ((0, length - len(values)), (0, 0)))
 
 
 def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> int:
-    """Writes a row for each line, blank ones included, so that rows and lines match. Returns how many."""
-    paths, output_file = corpus.find_files(options.input_file), os.path.expanduser(options.output_file)
-    corpus.check_outputs({"--output_file": output_file}, inputs=paths)
+    """`bertsmith embed`: writes a row for each line, blank ones included, and returns how many."""
+    paths, output_file = corpus.find_files(options.input_file), options.output_file
+    outputs.check_files([("--output_file", output_file)], inputs=paths)
 
     def read_lines() -> Iterator[str]:
-        for path in paths:
-            batches = corpus.read_lines(
-                path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes
-            )
-            yield from itertools.chain.from_iterable(batches)
+        return (line for path in paths for lines in options.read_lines(path) for line in lines)
 
     # A first pass finds bad bytes before the long work does. A pipe cannot be read twice.
-    can_reread = all(files.is_remote(path) or os.path.isfile(path) for path in paths)
+    can_reread = all(map(files.is_rereadable, paths))
     is_npy = output_file.endswith(".npy")
     if is_npy and files.is_remote(output_file) and not can_reread:
-        raise BertsmithError(
-            f"{output_file} must begin with its length, which a pipe does not tell. Use .jsonl."
-        )
+        raise BertsmithError(f"{output_file} must start with its length, and a pipe has none. Use .jsonl.")
     total = sum(1 for _ in read_lines()) if can_reread else None
     model, count = options.load_model(), 0
     length = min(options.max_seq_length, model.config.max_position_embeddings)
@@ -153,7 +150,7 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
     with files.atomic_write(output_file) as file:
         for count, embedding in enumerate(embeddings, 1):
             if is_npy:
-                row = _pad(embedding.values, length)
+                row = _pad_tokens(embedding.values, length)
                 if count == 1:
                     _write_npy_header(file, (total or 0, *row.shape))
                 file.write(row.astype("<f4", copy=False).tobytes())

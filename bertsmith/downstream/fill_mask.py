@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.downstream.looking import TextOptions, encode_with_masks, pad_batch
+from bertsmith.downstream.inputs import TextOptions, encode_with_masks
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, as_model
 from bertsmith.options import option
+from bertsmith.progress import Progress, no_progress
 from bertsmith.text.vocabulary import MASK
 
 __all__ = ["Candidate", "fill_mask"]
@@ -16,6 +17,11 @@ __all__ = ["Candidate", "fill_mask"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FillMaskOptions(TextOptions):
+    """Show a model's best guesses for [MASK].
+
+    bertsmith fill-mask --checkpoint=run 'It was [MASK].'
+    """
+
     top_k: int = option(5, "How many candidates to show for each [MASK].", minimum=1)
 
     def __post_init__(self) -> None:
@@ -39,18 +45,23 @@ def fill_mask(
     """For each [MASK] in order, the likeliest pieces. All are guessed at once, each blind to the others."""
     import tensorflow as tf
 
-    from bertsmith.formats.network import Network
+    from bertsmith.formats.forward import ForwardPass
 
     _require_mask(text, text_pair)
     model = as_model(model)
     if not model.has("masked-LM head"):
         raise BertsmithError(f"{model.name} has no masked-LM head. Use a model as pretraining left it.")
-    vocabulary, network = model.vocabulary, Network(model)
-    inputs = pad_batch(vocabulary, [encode_with_masks(model, text, text_pair)])
-    hidden = network.encode(*inputs).get_sequence_output()[inputs[0] == vocabulary.mask_id]  # [masks, hidden]
+    vocabulary, forward = model.vocabulary, ForwardPass(model)
+    inputs = encode_with_masks(model, text, text_pair)
+    hidden = forward.encode(*inputs).get_sequence_output()[inputs[0] == vocabulary.mask_id]  # [masks, hidden]
     # The config's vocab_size may be padded beyond the vocabulary.
-    probabilities = tf.nn.softmax(network.masked_lm_logits(hidden)).numpy()[:, : len(vocabulary)]
+    probabilities = tf.nn.softmax(forward.masked_lm_logits(hidden)).numpy()[:, : len(vocabulary)]
     return [
         [Candidate(vocabulary.tokens[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top_k]]
         for row in probabilities
     ]
+
+
+def guess_masks(options: FillMaskOptions, *, progress: Progress = no_progress) -> list[list[Candidate]]:
+    """`bertsmith fill-mask`"""
+    return fill_mask(options.load_model(), options.text, options.text_pair, top_k=options.top_k)

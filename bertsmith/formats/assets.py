@@ -2,26 +2,18 @@
 
 import dataclasses
 import os
-from typing import Any, Literal, get_args
+from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.formats.task_heads import HEADS, TaskInfo, TaskName
 from bertsmith.model.config import BertConfig
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.text.casing import Casing, casing_from_json
+from bertsmith.text.vocabulary import Vocabulary
 
 CONFIG_FILE, VOCAB_FILE, NOTES_FILE = "bert_config.json", "vocab.txt", "bertsmith.json"
 _FORMAT_VERSION = 1
-
-TaskName = Literal["classify", "tag", "qa"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """What a model was fine-tuned for. `settings` is the task's own JSON, such as `max_seq_length`."""
-
-    name: TaskName
-    labels: tuple[str, ...] = ()
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+_FREE_TO_CHANGE = {"hidden_dropout_prob", "attention_probs_dropout_prob", "initializer_range"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +23,7 @@ class Assets:
     config: BertConfig | None
     vocabulary: Vocabulary | None
     casing: Casing | None
-    task: Task | None = None
+    task: TaskInfo | None = None
     facts: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def save(self, folder: str) -> None:
@@ -46,6 +38,18 @@ class Assets:
         if self.vocabulary is not None:
             self.vocabulary.save(os.path.join(folder, VOCAB_FILE))
         files.write_json(os.path.join(folder, NOTES_FILE), notes)
+
+    def differences_from(self, folder: str) -> list[str]:
+        """What keeps this model from continuing the run in `folder`, though the weights' shapes may agree."""
+        saved, differences = Assets.load(folder), []
+        if saved.config and self.config:
+            old, new = dataclasses.asdict(saved.config), dataclasses.asdict(self.config)
+            changed = [name for name in old if old[name] != new[name] and name not in _FREE_TO_CHANGE]
+            differences += [f"{name} {old[name]}, not {new[name]}" for name in changed]
+        if saved.vocabulary and self.vocabulary and saved.vocabulary != self.vocabulary:
+            differences.append("another vocabulary")
+        old_task, new_task = (task and (task.name, task.labels) for task in (saved.task, self.task))
+        return differences + ["another task or other labels"] * (old_task != new_task)
 
     @classmethod
     def load(cls, folder: str, *, config_file: str | None = None) -> "Assets":
@@ -68,27 +72,12 @@ class Assets:
             raise BertsmithError(f"{path} is damaged ({error}). Restore it, or delete it.") from None
 
 
-def casing_from_json(settings: dict[str, Any]) -> Casing:
-    """Raises TypeError for anything but booleans: the string "false" would count as true."""
-    lower, strip = settings.get("do_lower_case"), settings.get("strip_accents")
-    if not isinstance(lower, bool) or not isinstance(strip, bool | None):
-        raise TypeError("do_lower_case and strip_accents must be true or false, without quotes")
-    return Casing(lower, strip)
-
-
-def guess_casing(vocabulary: Vocabulary) -> Casing:
-    """A vocabulary learned from lower-cased text has capitals only in tokens such as `[CLS]` and `<S>`."""
-    return Casing(
-        not any(token.isalpha() and token.istitle() and len(token) > 1 for token in vocabulary.tokens)
-    )
-
-
 def find_file(folder: str, name: str) -> str | None:
     path = os.path.join(folder, name)
     return path if files.exists(path) else None
 
 
-def _read_task(name: TaskName, labels: list[str], settings: dict[str, Any]) -> Task:
-    if name not in get_args(TaskName):
+def _read_task(name: TaskName, labels: list[str], settings: dict[str, Any]) -> TaskInfo:
+    if name not in HEADS:
         raise ValueError(f"there is no task {name}")
-    return Task(name, tuple(labels), dict(settings))
+    return TaskInfo(name, tuple(labels), dict(settings))

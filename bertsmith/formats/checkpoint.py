@@ -16,6 +16,7 @@ import numpy as np
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 
+STEP = "global_step"
 SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 _DATA_SUFFIX = ".data-00000-of-00001"
 
@@ -24,8 +25,10 @@ class DamagedCheckpoint(BertsmithError):
     """A checkpoint's files are cut off, changed or incomplete."""
 
 
-def is_optimizer_state(name: str) -> bool:
-    return name == "global_step" or name.startswith("optimizer/") or name.endswith(("/adam_m", "/adam_v"))
+def without_training_state(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """The model's own weights. An optimizer's slot is named `WEIGHT/SLOT`, and has its weight's shape."""
+    is_slot = {name: shapes.get(name.rpartition("/")[0]) == shape for name, shape in shapes.items()}
+    return [name for name in shapes if not (is_slot[name] or name == STEP or name.startswith("optimizer/"))]
 
 
 @contextlib.contextmanager
@@ -106,24 +109,25 @@ def remove(prefix: str) -> None:
     """Removes a checkpoint's files, if they are there."""
     folder, name = os.path.split(prefix)
     files.remove(prefix + ".index")
-    for entry in _entries(folder):
+    for entry in files.list_dir(folder):
         if entry != name and SUFFIX.sub("", entry) == name:
             files.remove(os.path.join(folder, entry))
 
 
+def prefix_at(folder: str, step: int) -> str:
+    return os.path.join(folder, f"model.ckpt-{step}")
+
+
 def list_steps(folder: str) -> list[int]:
     """Each N, in ascending order, for which the folder holds `model.ckpt-N`."""
-    matches = (re.fullmatch(r"model\.ckpt-(\d+)\.index", entry) for entry in _entries(folder))
+    matches = (re.fullmatch(r"model\.ckpt-(\d+)\.index", entry) for entry in files.list_dir(folder))
     return sorted(int(match[1]) for match in matches if match)
 
 
-def write_state(folder: str, prefixes: Iterable[str]) -> None:
-    """Writes the file that `tf.train.latest_checkpoint` reads. The prefixes lie in `folder`, newest last."""
-    names = [os.path.basename(prefix) for prefix in prefixes]
-    lines = [f'model_checkpoint_path: "{name}"\n' for name in names[-1:]]
-    lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names]
+def keep_only(folder: str, steps: list[int]) -> None:
+    """Lists these checkpoints for `tf.train.latest_checkpoint`, newest last, and then removes the others."""
+    lines = [f'model_checkpoint_path: "model.ckpt-{steps[-1]}"\n']
+    lines += [f'all_model_checkpoint_paths: "model.ckpt-{step}"\n' for step in steps]
     files.write_text(os.path.join(folder, "checkpoint"), "".join(lines))
-
-
-def _entries(folder: str) -> list[str]:
-    return files.list_dir(folder or ".") if files.is_dir(folder or ".") else []
+    for step in set(list_steps(folder)) - set(steps):
+        remove(prefix_at(folder, step))

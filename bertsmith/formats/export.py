@@ -12,11 +12,13 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.formats import assets, checkpoint, huggingface_reader, huggingface_writer, names
+from bertsmith.formats import assets, checkpoint, huggingface_reader, huggingface_writer
 from bertsmith.formats.loading import Model, ModelOptions, load_model
 from bertsmith.formats.sources import SAVED_MODEL_FILE
 from bertsmith.model.config import BertConfig
-from bertsmith.options import REQUIRED, option
+from bertsmith.options import REQUIRED, PathName, option
+from bertsmith.outputs import MODEL_FILE, check_replaced_folder
+from bertsmith.progress import Progress, no_progress
 
 __all__ = ["ExportOptions", "ExportSummary", "export"]
 
@@ -26,8 +28,6 @@ ExportFormat = Literal["checkpoint", "huggingface", "saved_model"]
 
 _CHECKPOINT = "bert_model.ckpt"
 _ASSET_FILES = {assets.VOCAB_FILE, assets.NOTES_FILE}
-# A folder holds a model once it has one of these.
-_MAIN_FILES = {f"{_CHECKPOINT}.index", SAVED_MODEL_FILE, huggingface_reader.WEIGHTS_FILE}
 # For each format, the entries of its folder.
 _LAYOUTS = (
     {*_ASSET_FILES, assets.CONFIG_FILE, f"{_CHECKPOINT}.index", f"{_CHECKPOINT}.data-00000-of-00001"},
@@ -45,7 +45,12 @@ _LAYOUTS = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportOptions(ModelOptions):
-    export_dir: str = option(REQUIRED, "The folder to write: a new one, an empty one or an earlier export.")
+    """Write a model as a checkpoint, a Hugging Face folder or a SavedModel.
+
+    bertsmith export --checkpoint=run --export_dir=my-bert --format=huggingface
+    """
+
+    export_dir: PathName = option(REQUIRED, "A new folder, an empty one, or an earlier export to replace.")
     format: ExportFormat = option(
         "checkpoint", "The layout of Google's releases, a transformers folder, or a TensorFlow SavedModel."
     )
@@ -58,13 +63,12 @@ class ExportSummary:
     size_in_bytes: int
 
 
-def export(options: ExportOptions) -> ExportSummary:
+def export(options: ExportOptions, *, progress: Progress = no_progress) -> ExportSummary:
+    """`bertsmith export`"""
     check_export_dir(options.export_dir)
     model, target = options.load_model(), _full_path(options.export_dir)
     if (_full_path(model.name) + "/").startswith(target + "/"):
-        raise BertsmithError(
-            f"--export_dir={options.export_dir} holds the model itself. Choose another folder."
-        )
+        raise BertsmithError(f"--export_dir={options.export_dir} holds the model itself. Choose another.")
     model = _as_exported(model, options.format)
     with _replacing(target) as folder:
         if options.format == "checkpoint":
@@ -84,40 +88,15 @@ def export(options: ExportOptions) -> ExportSummary:
                 "Check the disk and run the command again."
             )
     parameters = sum(value.size for value in model.weights.values())
-    return ExportSummary(model.name, parameters, sum(map(files.size, _files_under(target))))
+    return ExportSummary(model.name, parameters, sum(map(files.size, files.walk(target))))
 
 
 def check_export_dir(export_dir: str) -> None:
-    """Refuses a path that holds anything but an earlier export."""
-    if not export_dir:
-        raise BertsmithError("--export_dir is empty. Name the folder to write.")
-    path = _full_path(export_dir)
-    if not files.exists(path):
-        return
-    if not files.is_dir(path):
-        raise BertsmithError(f"--export_dir={export_dir} is a file. Name a new or empty folder.")
-    if path == os.getcwd() or os.path.ismount(path):
-        raise BertsmithError(
-            f"--export_dir={export_dir} is the current folder or a mount point, which an export cannot "
-            f"replace. Name a folder inside it, such as {os.path.join(export_dir, 'model')}."
-        )
-    entries = set(files.list_dir(path)) - {".DS_Store"}
-    foreign = min((entries - layout for layout in _LAYOUTS), key=len)
-    if entries and (foreign or not entries & _MAIN_FILES or assets.NOTES_FILE not in entries):
-        raise BertsmithError(
-            f"--export_dir={export_dir} holds files that no export wrote "
-            f"({names.listing(sorted(foreign or entries), 3)}). Name a new or empty folder."
-        )
+    check_replaced_folder("--export_dir", export_dir, layouts=_LAYOUTS, mark=assets.NOTES_FILE)
 
 
 def _full_path(path: str) -> str:
-    return path.rstrip("/") if files.is_remote(path) else os.path.realpath(os.path.expanduser(path))
-
-
-def _files_under(path: str) -> list[str]:
-    if not files.is_dir(path):
-        return [path]
-    return [file for name in files.list_dir(path) for file in _files_under(os.path.join(path, name))]
+    return path.rstrip("/") if files.is_remote(path) else os.path.realpath(path)
 
 
 def _move(folder: str, target: str) -> None:
@@ -125,7 +104,7 @@ def _move(folder: str, target: str) -> None:
     if not files.is_remote(folder):
         files.rename(folder, target)
         return
-    for path in sorted(_files_under(folder), key=lambda path: os.path.basename(path) in _MAIN_FILES):
+    for path in sorted(files.walk(folder), key=lambda p: bool(MODEL_FILE.fullmatch(os.path.basename(p)))):
         moved = target + path.removeprefix(folder)
         files.make_dirs(os.path.dirname(moved))
         files.rename(path, moved)
@@ -135,16 +114,13 @@ def _move(folder: str, target: str) -> None:
 @contextlib.contextmanager
 def _replacing(target: str) -> Iterator[str]:
     """Yields a scratch folder that takes the place of `target` if all goes well."""
-    parent, name = os.path.split(target)
-    partial, replaced, lock = (
-        os.path.join(parent, f".{name}.{end}") for end in ("partial", "replaced", "lock")
-    )
+    partial, replaced, lock = (files.hidden_beside(target, end) for end in ("partial", "replaced", "lock"))
     with files.exclusive(lock, refusal=f"Another process is exporting to {target}. Wait until it ends."):
         files.remove(partial)  # What a killed export left.
         files.make_dirs(partial)
         try:
             yield partial
-            for path in _files_under(partial):
+            for path in files.walk(partial):
                 files.sync(path)
             check_export_dir(target)
             if files.exists(target):
@@ -164,16 +140,12 @@ def _replacing(target: str) -> Iterator[str]:
 def _as_exported(model: Model, format: ExportFormat) -> Model:
     weights, facts = model.weights, model.facts
     if model.task is None and model.missing_parts:
-        logger.warning(
-            f"{model.name} has no {' and no '.join(model.missing_parts)}, so neither has the export."
-        )
-    if format == "huggingface" and model.task is not None and model.task.name != "classify":
+        logger.warning(f"{model.name} has no {' and no '.join(model.missing_parts)}, nor will the export.")
+    if format == "huggingface" and model.task is not None and not model.task.head.is_pooled:
         # These tasks do not use the pooler, and their classes there have none.
         weights = {name: value for name, value in weights.items() if not name.startswith("bert/pooler/")}
     if format == "huggingface" and model.truncation == "head_tail":
-        logger.warning(
-            "transformers has no head_tail truncation, and will keep only the head of a long text."
-        )
+        logger.warning("transformers has no head_tail truncation, and keeps only the head of a text.")
     if step := re.search(r"model\.ckpt-(\d+)$", model.name):
         facts = facts | {"exported_step": int(step[1])}
     return dataclasses.replace(model, weights=weights, facts=facts)

@@ -11,11 +11,13 @@ import numpy as np
 import safetensors
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import names
-from bertsmith.formats.assets import VOCAB_FILE, Task, TaskName, casing_from_json, find_file
+from bertsmith.formats.assets import VOCAB_FILE, find_file
+from bertsmith.formats.task_heads import HEADS, TaskInfo
 from bertsmith.model.config import BertConfig
-from bertsmith.text.vocabulary import CONTINUATION, Casing, Vocabulary
+from bertsmith.text.casing import Casing, casing_from_json
+from bertsmith.text.vocabulary import CONTINUATION, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -23,11 +25,6 @@ CONFIG_FILE, WEIGHTS_FILE, INDEX_FILE = "config.json", "model.safetensors", "mod
 TOKENIZER_FILE, TOKENIZER_CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
 ADDED_TOKENS_FILE = "added_tokens.json"
 
-TASK_CLASSES: dict[TaskName, str] = {
-    "classify": "BertForSequenceClassification",
-    "tag": "BertForTokenClassification",
-    "qa": "BertForQuestionAnswering",
-}
 # From their name to ours: `gelu` is the exact form there and the tanh form here. Exports use the first match.
 ACTIVATIONS = {
     "gelu": "gelu_erf",
@@ -67,7 +64,7 @@ def _reading(what: str) -> Iterator[None]:
         ) from error
 
 
-def read_config(folder: str, *, name: str) -> tuple[BertConfig, Task | None]:
+def read_config(folder: str, *, name: str) -> tuple[BertConfig, TaskInfo | None]:
     theirs = _DEFAULTS | _read_object(folder, CONFIG_FILE)
     for key, expected in _ONLY_VALUES.items():
         if theirs.get(key) not in (None, expected):
@@ -78,23 +75,20 @@ def read_config(folder: str, *, name: str) -> tuple[BertConfig, Task | None]:
     activation = theirs.get("hidden_act", "gelu")
     if activation not in list(ACTIVATIONS):
         raise BertsmithError(f"{name} has hidden_act={activation}. Choose a model with gelu, relu or tanh.")
-    ours = {
-        field.name: theirs[field.name] for field in dataclasses.fields(BertConfig) if field.name in theirs
-    }
+    ours = {f.name: theirs[f.name] for f in dataclasses.fields(BertConfig) if f.name in theirs}
     config = BertConfig.from_dict(ours | {"hidden_act": ACTIVATIONS[activation]})
     config.validate(source=(source := os.path.join(name, CONFIG_FILE)))
     with _reading(source):
         return config, _read_task(theirs, name)
 
 
-def _read_task(config: dict[str, Any], name: str) -> Task | None:
-    for task, class_name in TASK_CLASSES.items():
-        if class_name in (config.get("architectures") or ()):
-            if task == "qa":
-                return Task(task)
-            labels = config.get("id2label") or {
-                str(i): f"LABEL_{i}" for i in range(config.get("num_labels", 2))
-            }
+def _read_task(config: dict[str, Any], name: str) -> TaskInfo | None:
+    for task, head in HEADS.items():
+        if head.transformers_class in (config.get("architectures") or ()):
+            if head.outputs:
+                return TaskInfo(task)
+            count = config.get("num_labels", 2)
+            labels = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(count)}
             if set(labels) != set(map(str, range(len(labels)))):
                 raise BertsmithError(f"{name}: id2label in {CONFIG_FILE} must number the labels from 0.")
             if len(labels) == 1 or config.get("problem_type") in ("regression", "multi_label_classification"):
@@ -102,7 +96,7 @@ def _read_task(config: dict[str, Any], name: str) -> Task | None:
                     f"The head of {name} gives scores, or several labels at once. bertsmith has no such "
                     "task: its predictions and exports take the head for a choice of one label."
                 )
-            return Task(task, tuple(str(labels[str(index)]) for index in range(len(labels))))
+            return TaskInfo(task, tuple(str(labels[str(index)]) for index in range(len(labels))))
     return None
 
 
@@ -146,7 +140,7 @@ def _tokens_by_id(folder: str, name: str) -> dict[int, str]:
     if appended := {index: token for token, index in added.items() if index not in tokens}:
         logger.warning(
             f"{name} has added tokens, which here are ordinary pieces and match only as such: "
-            f"{names.listing(list(appended.values()))}."
+            f"{listing(list(appended.values()))}."
         )
     return tokens | appended
 
@@ -174,7 +168,7 @@ def read_weights(folder: str, *, name: str) -> dict[str, np.ndarray]:
     if file_names == [WEIGHTS_FILE] and not find_file(folder, WEIGHTS_FILE):
         raise refuse_pickle(name)
     if absent := [file_name for file_name in file_names if not find_file(folder, file_name)]:
-        raise BertsmithError(f"{name} lacks {names.listing(absent, 3)}. Copy or download the whole model.")
+        raise BertsmithError(f"{name} lacks {listing(absent, 3)}. Copy or download the whole model.")
     weights = {}
     for file_name in file_names:
         for theirs, value in _read_safetensors(os.path.join(folder, file_name)).items():
@@ -204,9 +198,7 @@ def _read_safetensors(path: str) -> dict[str, np.ndarray]:
         if tensor["dtype"] == "BF16":  # The upper half of a float32.
             value = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
         elif tensor["dtype"] in _FLOAT_TYPES:
-            value = np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]]).astype(
-                np.float32, copy=False
-            )
+            value = np.asarray(np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]]), np.float32)
         elif name.endswith("_ids"):  # Buffers such as position_ids, which older versions saved.
             continue
         else:

@@ -15,13 +15,12 @@ from bertsmith.formats.loading import Model
 from bertsmith.text.vocabulary import CLS, CONTINUATION, MASK, MAX_WORD_CHARACTERS, SEP, UNK
 
 MODEL_CARD_FILE = "README.md"
-_PIPELINES = {"classify": "text-classification", "tag": "token-classification", "qa": "question-answering"}
 
 
 def architecture(model: Model) -> str:
     """The class that has this model's parts."""
     if model.task is not None:
-        return layout.TASK_CLASSES[model.task.name]
+        return model.task.head.transformers_class
     if not model.missing_parts:
         return "BertForPreTraining"
     return "BertForMaskedLM" if model.has("masked-LM head") else "BertModel"
@@ -42,9 +41,7 @@ def write(model: Model, folder: str) -> None:
 
 
 def _config(model: Model) -> dict[str, Any]:
-    activation = next(
-        theirs for theirs, ours in layout.ACTIVATIONS.items() if ours == model.config.hidden_act
-    )
+    activation = next(name for name, ours in layout.ACTIVATIONS.items() if ours == model.config.hidden_act)
     config = {
         "architectures": [architecture(model)],
         "model_type": "bert",
@@ -52,7 +49,7 @@ def _config(model: Model) -> dict[str, Any]:
         "hidden_act": activation,
         "pad_token_id": model.vocabulary.pad_id,
     }
-    if model.task is not None and model.task.name != "qa":
+    if model.task is not None and model.task.labels:
         config["id2label"] = dict(enumerate(model.task.labels))
         config["label2id"] = {label: index for index, label in enumerate(model.task.labels)}
     return config
@@ -84,7 +81,7 @@ def _tokenizer(model: Model) -> dict[str, Any]:
         "truncation": None,
         "padding": None,
         "added_tokens": [
-            {"id": ids[token], "content": token, "special": True, **matching} for token in specials
+            {"id": ids[each], "content": each, "special": True, **matching} for each in specials
         ],
         "normalizer": {
             "type": "BertNormalizer",
@@ -119,10 +116,9 @@ def _model_card(model: Model) -> str:
     }
     if model.task is not None and model.task.labels:
         facts["labels"] = ", ".join(model.task.labels)
-    rows = "".join(
-        f"| {_as_text(name)} | {_as_text(value)} |\n" for name, value in (facts | model.facts).items()
-    )
-    pipeline = _PIPELINES[model.task.name] if model.task else "fill-mask"
+    facts |= model.facts
+    rows = "".join(f"| {_as_text(name)} | {_as_text(value)} |\n" for name, value in facts.items())
+    pipeline = model.task.head.pipeline_tag if model.task else "fill-mask"
     return f"""---
 library_name: transformers
 pipeline_tag: {"feature-extraction" if class_name == "BertModel" else pipeline}

@@ -1,4 +1,4 @@
-"""A whole model in memory, checked against its config: what export and the looking commands work on."""
+"""A whole model in memory, checked against its config: what is exported, or run as it is."""
 
 import dataclasses
 import logging
@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import names
-from bertsmith.formats.assets import Assets, Task, guess_casing
-from bertsmith.formats.sources import Weights, open_model
+from bertsmith.formats.assets import Assets
+from bertsmith.formats.sources import Source, Weights, find_vocabulary, open_model
+from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.formats.warm_start import choose_config
 from bertsmith.model.config import BertConfig
-from bertsmith.options import REQUIRED, Options, option
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.options import REQUIRED, PathName, option
+from bertsmith.text.casing import Casing, CasingOptions, guess_casing
+from bertsmith.text.vocabulary import Vocabulary
 
 __all__ = ["Model", "load_model"]
 
@@ -30,7 +33,7 @@ class Model:
     config: BertConfig
     vocabulary: Vocabulary
     casing: Casing
-    task: Task | None
+    task: TaskInfo | None
     facts: dict[str, Any]
     weights: Weights = dataclasses.field(repr=False)
 
@@ -59,23 +62,49 @@ class Model:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelOptions(Options):
-    checkpoint: str = option(
+class AssetOptions(CasingOptions):
+    """What a model's own files leave out, or have wrong."""
+
+    bert_config_file: PathName | None = option(None, "A bert_config.json to use in place of the model's own.")
+    vocab_file: PathName | None = option(None, "A vocabulary to use in place of the model's own.")
+
+    def describe(self, source: Source, *, may_change_size: bool = False) -> Assets:
+        """The source's assets with these options applied. The config, vocabulary and casing are all known."""
+        config, vocabulary, casing = source.assets.config, source.assets.vocabulary, source.assets.casing
+        if self.vocab_file:
+            vocabulary, casing_of_file = find_vocabulary(self.vocab_file)
+            casing = casing or casing_of_file
+            if source.assets.vocabulary not in (None, vocabulary):
+                logger.warning(f"{source.name} comes with another vocabulary. Using yours, as asked.")
+        if may_change_size:
+            config = choose_config(self.bert_config_file, config, vocabulary)
+        if config is None or vocabulary is None:
+            absent = {"--bert_config_file": config, "--vocab_file": vocabulary}
+            flags = " and ".join(flag for flag, value in absent.items() if value is None)
+            raise BertsmithError(f"{source.name} lacks files that describe its weights. Give {flags}.")
+        _check_vocabulary_size(source.name, len(vocabulary), config.vocab_size)
+        if casing is None and self.do_lower_case is None:
+            casing = guess_casing(vocabulary)
+            logger.warning(
+                f"{source.name} does not say whether it reads lower-cased text. Going by its vocabulary, "
+                f"--do_lower_case={casing.do_lower_case}; give that flag to settle it."
+            )
+        config = dataclasses.replace(config, hidden_act=(config.hidden_act or "linear").lower())
+        casing = self.choose_casing(casing, source.name)
+        return Assets(config, vocabulary, casing, source.find_task(), source.assets.facts)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOptions(AssetOptions):
+    checkpoint: PathName = option(
         REQUIRED, "A run's output_dir, a checkpoint, an export, a Hugging Face folder or a hub name."
     )
-    bert_config_file: str | None = option(None, "The model's config, if none lies beside the checkpoint.")
-    vocab_file: str | None = option(None, "Its vocab.txt, if none lies beside the checkpoint.")
-    do_lower_case: bool | None = option(None, "Whether it reads lower-cased text, if it does not say.")
-    strip_accents: bool | None = option(None, "Whether it reads text without accents. Follows do_lower_case.")
 
     def load_model(self) -> Model:
-        return load_model(
-            self.checkpoint,
-            bert_config_file=self.bert_config_file,
-            vocab_file=self.vocab_file,
-            do_lower_case=self.do_lower_case,
-            strip_accents=self.strip_accents,
-        )
+        source = open_model(self.checkpoint, self.bert_config_file)
+        assets = vars(self.describe(source))
+        weights = _checked_weights(source.name, source.weights, assets["config"], assets["task"])
+        return Model(source.name, **assets, weights=weights)
 
 
 def load_model(name: str, **overrides: Any) -> Model:
@@ -83,70 +112,37 @@ def load_model(name: str, **overrides: Any) -> Model:
 
     `bert_config_file`, `vocab_file`, `do_lower_case` and `strip_accents` override its own files.
     """
-    source = open_model(name, **overrides)
-    config, vocabulary, casing = source.assets.config, source.assets.vocabulary, source.assets.casing
-    if config is None or vocabulary is None:
-        absent = {"--bert_config_file": config, "--vocab_file": vocabulary}
-        flags = " and ".join(flag for flag, value in absent.items() if value is None)
-        raise BertsmithError(
-            f"{source.name} has weights, but not every file that describes them. Give {flags}."
-        )
-    if len(vocabulary) > config.vocab_size:
-        raise BertsmithError(
-            f"The vocabulary has {len(vocabulary):,} tokens, but {source.name} has vocab_size "
-            f"{config.vocab_size:,}. Give the --vocab_file that it was trained with."
-        )
-    if len(vocabulary) < config.vocab_size - _MAX_PADDING_ROWS:
-        logger.warning(
-            f"The vocabulary has only {len(vocabulary):,} tokens, and {source.name} has vocab_size "
-            f"{config.vocab_size:,}. Check that it is the --vocab_file that the model was trained with."
-        )
-    if casing is None:
-        casing = guess_casing(vocabulary)
-        logger.warning(
-            f"{source.name} does not say whether it reads lower-cased text. Going by its vocabulary, "
-            f"--do_lower_case={casing.do_lower_case}; give that flag to settle it."
-        )
-    config = dataclasses.replace(config, hidden_act=(config.hidden_act or "linear").lower())
-    stored = source.read_weights()
-    task = source.assets.task or _task_of_the_original(source.name, stored)
-    weights = _checked_weights(source.name, stored, config, task)
-    return Model(source.name, config, vocabulary, casing, task, source.assets.facts, weights)
+    return ModelOptions(checkpoint=name, **overrides).load_model()
 
 
 def as_model(model: Model | str) -> Model:
     return model if isinstance(model, Model) else load_model(model)
 
 
-def _task_of_the_original(name: str, stored: Weights) -> Task | None:
-    """Recognises what the original's run_squad.py and run_classifier.py save, by their heads."""
-    if "cls/squad/output_bias" in stored:
-        return Task("qa")
-    if "output_bias" not in stored:
-        return None
-    labels = tuple(f"LABEL_{index}" for index in range(len(stored["output_bias"])))
-    logger.warning(
-        f"{name} has a head but no label names. Taking it for a classifier of {len(labels)} labels."
-    )
-    return Task("classify", labels)
+def _check_vocabulary_size(name: str, tokens: int, vocab_size: int) -> None:
+    problem = f"{tokens:,} tokens, but {name} has vocab_size {vocab_size:,}."
+    if tokens > vocab_size:
+        raise BertsmithError(f"The vocabulary has {problem} Give the --vocab_file that it was trained with.")
+    if tokens < vocab_size - _MAX_PADDING_ROWS:
+        logger.warning(f"The vocabulary has only {problem} Check that the model was trained with it.")
 
 
-def _checked_weights(name: str, stored: Weights, config: BertConfig, task: Task | None) -> Weights:
+def _checked_weights(name: str, stored: Weights, config: BertConfig, task: TaskInfo | None) -> Weights:
     fix = "Give the --bert_config_file that it was trained with."
     layers = {found[1] for weight in stored if (found := re.match(r"bert/encoder/layer_(\d+)/", weight))}
     if not layers:
         raise BertsmithError(
-            f"{name} has no weight named bert/encoder/..., only {names.listing(list(stored), 3)}. "
+            f"{name} has no weight named bert/encoder/..., only {listing(list(stored), 3)}. "
             "Give a BERT as bertsmith, google-research/bert or transformers saves it."
         )
     if len(layers) != config.num_hidden_layers:
         raise BertsmithError(f"{name} has {len(layers)} layers, the config {config.num_hidden_layers}. {fix}")
-    needed = {"encoder", "task head", "pooler" if task and task.name == "classify" else None}
+    needed = {"encoder", "task head", "pooler" if task and task.head.is_pooled else None}
     weights = {}
     for part, shapes in names.parts(config, task).items():
         if missing := [weight for weight in shapes if weight not in stored]:
             if part in needed:
-                raise BertsmithError(f"{name} lacks {names.listing(missing, 3)}. Give a whole model.")
+                raise BertsmithError(f"{name} lacks {listing(missing, 3)}. Give a whole model.")
             continue
         for weight, shape in shapes.items():
             if stored[weight].shape != shape:
@@ -154,7 +150,5 @@ def _checked_weights(name: str, stored: Weights, config: BertConfig, task: Task 
                     f"{weight} has shape {list(stored[weight].shape)} in {name}, "
                     f"and {list(shape)} by the config. {fix}"
                 )
-            if not np.isfinite(stored[weight]).all():
-                raise BertsmithError(f"{weight} in {name} holds NaN or infinity. Use an earlier checkpoint.")
             weights[weight] = stored[weight].astype(np.float32, copy=False)
     return weights

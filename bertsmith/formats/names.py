@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from bertsmith.formats.assets import Task
+from bertsmith.formats.task_heads import TaskInfo
 from bertsmith.model.config import BertConfig
 
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
@@ -32,11 +32,11 @@ def _layer_norm(scope: str, width: int) -> Shapes:
     return {f"{scope}/LayerNorm/gamma": (width,), f"{scope}/LayerNorm/beta": (width,)}
 
 
-def _linear_head(scope: str, outputs: int, width: int) -> Shapes:
-    return {f"{scope}output_weights": (outputs, width), f"{scope}output_bias": (outputs,)}
+def _linear_head(prefix: str, outputs: int, width: int) -> Shapes:
+    return {f"{prefix}output_weights": (outputs, width), f"{prefix}output_bias": (outputs,)}
 
 
-def parts(config: BertConfig, task: Task | None) -> dict[Part, Shapes]:
+def parts(config: BertConfig, task: TaskInfo | None) -> dict[Part, Shapes]:
     """The shapes of the encoder, the pooler, and either both pretraining heads or the task's head."""
     width = config.hidden_size
     encoder: Shapes = {
@@ -63,9 +63,7 @@ def parts(config: BertConfig, task: Task | None) -> dict[Part, Shapes]:
             },
             "next-sentence head": _linear_head("cls/seq_relationship/", 2, width),
         }
-    if task.name == "qa":
-        return body | {"task head": _linear_head("cls/squad/", 2, width)}
-    return body | {"task head": _linear_head("", len(task.labels), width)}
+    return body | {"task head": _linear_head(task.head.prefix, task.outputs, width)}
 
 
 def to_transformers(name: str) -> str:
@@ -92,9 +90,3 @@ def from_transformers(name: str) -> str:
     ):
         name = re.sub(pattern, replacement, name)
     return name.replace(".", "/")
-
-
-def listing(names: list[str], limit: int = 8) -> str:
-    """Names for a message."""
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more

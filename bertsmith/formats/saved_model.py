@@ -7,8 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.formats import checkpoint
+from bertsmith.formats.forward import IDS_SIGNATURE, ForwardPass
 from bertsmith.formats.loading import Model
-from bertsmith.formats.network import IDS_SIGNATURE, Network
+from bertsmith.text.framing import frame
 from bertsmith.text.graph_tokenizer import GraphTokenizer
 from bertsmith.text.tokenizer import Encoder
 from bertsmith.text.vocabulary import MASK
@@ -85,14 +86,14 @@ class _Exported(tf.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        network, self._preprocessor = Network(model), _Preprocessor(model)
-        self.weights = dict(network.weights)  # `sources` reads an export back through this name.
-        self.trainable_variables = list(network.weights.values())
+        forward, self._preprocessor = ForwardPass(model), _Preprocessor(model)
+        self.weights = dict(forward.weights)  # `sources` reads an export back through this name.
+        self.trainable_variables = list(forward.weights.values())
 
         def call(
             input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor, training: bool = False
         ) -> Tensors:
-            return network.outputs(network.encode(input_ids, input_mask, segment_ids, training))
+            return forward.outputs(forward.encode(input_ids, input_mask, segment_ids, training))
 
         self.__call__ = tf.function(call, autograph=False)
         for training in (False, True):
@@ -102,12 +103,10 @@ class _Exported(tf.Module):
             self.preprocess.get_concrete_function(*signature)
         if model.has("masked-LM head"):
             hidden = tf.TensorSpec([None, None, model.config.hidden_size])
-            self.masked_lm_logits = tf.function(network.masked_lm_logits, [hidden], autograph=False)
+            self.masked_lm_logits = tf.function(forward.masked_lm_logits, [hidden], autograph=False)
 
 
-def _signatures(
-    module: _Exported, labels: tuple[str, ...], *, with_masked_lm: bool
-) -> list[Callable[..., Tensors]]:
+def _signatures(module: _Exported, labels: tuple[str, ...], *, with_masked_lm: bool) -> list[Callable]:
     """From ids, from one text and from two."""
 
     def from_ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Tensors:
@@ -128,7 +127,7 @@ def _signatures(
 
 def write(model: Model, folder: str) -> None:
     module, has_head = _Exported(model), model.has("masked-LM head")
-    labels = model.task.labels if model.task and model.task.name != "qa" else ()
+    labels = model.task.labels if model.task else ()
     full = _signatures(module, labels, with_masked_lm=has_head)
     signatures = dict(zip(("serving_default", "text", "text_pair"), full, strict=True))
     if has_head:
@@ -144,13 +143,11 @@ def computes_like(folder: str, model: Model) -> bool:
     text, vocabulary = "Café 北京", model.vocabulary
     served = tf.saved_model.load(folder)
     actual = served.signatures["text"](text=tf.constant([text]))
-    ids = tf.constant(
-        [[vocabulary.cls_id, *Encoder(vocabulary, model.casing).encode(text), vocabulary.sep_id]]
-    )
+    ids = frame(vocabulary, [Encoder(vocabulary, model.casing).encode(text)]).input_ids[None]
     if actual["input_ids"].shape[1] < ids.shape[1]:  # The model's longest sequence is shorter still.
         ids = actual["input_ids"]
-    network = Network(model)
-    expected = network.outputs(network.encode(ids, tf.ones_like(ids), tf.zeros_like(ids)))
+    forward = ForwardPass(model)
+    expected = forward.outputs(forward.encode(ids, tf.ones_like(ids), tf.zeros_like(ids)))
     return np.array_equal(actual["input_ids"], ids) and all(
         np.allclose(actual[name], value, atol=1e-2, rtol=1e-2) for name, value in expected.items()
     )

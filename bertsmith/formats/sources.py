@@ -11,11 +11,13 @@ from collections.abc import Callable
 import numpy as np
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
-from bertsmith.formats import checkpoint, hub, huggingface_reader, names
-from bertsmith.formats.assets import NOTES_FILE, VOCAB_FILE, Assets, find_file, guess_casing
+from bertsmith.errors import BertsmithError, listing
+from bertsmith.formats import checkpoint, hub, huggingface_reader
+from bertsmith.formats.assets import NOTES_FILE, VOCAB_FILE, Assets, find_file
+from bertsmith.formats.task_heads import HEADS, TaskInfo
 from bertsmith.model.config import BertConfig
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.text.casing import Casing, guess_casing
+from bertsmith.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -37,51 +39,38 @@ _MODEL_FILE = re.compile(
 Weights = dict[str, np.ndarray]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Source:
-    """A model that has been found, under the prefix, folder or hub name `name`.
-
-    `read_weights()` reads its weights, by the original's names and without optimizer state.
-    """
+    """A model that has been found, under the prefix, folder or hub name `name`."""
 
     name: str
     assets: Assets
-    read_weights: Callable[[], Weights]
+    _read_weights: Callable[[], Weights]
 
+    @functools.cached_property
+    def weights(self) -> Weights:
+        """By the original's names, and without optimizer state. They are read on first use."""
+        weights = self._read_weights()
+        for name, value in weights.items():
+            if value.dtype.kind == "f" and not np.isfinite(value).all():
+                raise BertsmithError(f"{name} in {self.name} has NaN or infinity. Use another checkpoint.")
+        return weights
 
-def open_model(
-    name: str,
-    *,
-    bert_config_file: str | None = None,
-    vocab_file: str | None = None,
-    do_lower_case: bool | None = None,
-    strip_accents: bool | None = None,
-) -> Source:
-    """Finds a model and reads all but its weights. The arguments override what its own files say."""
-    source = _find_model(os.path.expanduser(name), bert_config_file and os.path.expanduser(bert_config_file))
-    vocabulary, casing = source.assets.vocabulary, source.assets.casing
-    if vocab_file:
-        vocabulary, casing_of_file = find_vocabulary(vocab_file)
-        casing = casing or casing_of_file
-        if source.assets.vocabulary not in (None, vocabulary):
-            logger.warning(f"{name} comes with another vocabulary. Using that of {vocab_file}, as asked.")
-    if do_lower_case is not None and (casing is None or casing.do_lower_case != do_lower_case):
-        if casing is not None:
-            logger.warning(
-                f"{name} expects do_lower_case={casing.do_lower_case}. Using {do_lower_case}, as asked."
-            )
-        casing = Casing(do_lower_case)
-    if strip_accents is not None:
-        if casing is None:
-            raise BertsmithError(f"{name} does not say how it cases text. Give --do_lower_case as well.")
-        casing = Casing(casing.do_lower_case, strip_accents)
-    assets = dataclasses.replace(source.assets, vocabulary=vocabulary, casing=casing)
-    return dataclasses.replace(source, assets=assets)
+    def find_task(self) -> TaskInfo | None:
+        """What the original's run_squad.py and run_classifier.py save is recognised by its head."""
+        if self.assets.task:
+            return self.assets.task
+        for task, head in HEADS.items():
+            if (bias := self.weights.get(f"{head.prefix}output_bias")) is not None:
+                labels = () if head.outputs else tuple(f"LABEL_{index}" for index in range(len(bias)))
+                if labels:
+                    logger.warning(f"{self.name} has a head but no label names. Taking it for --task={task}.")
+                return TaskInfo(task, labels)
+        return None
 
 
 def find_vocabulary(name: str) -> tuple[Vocabulary, Casing | None]:
     """The vocabulary in a file, or that of a model, with the casing if it is recorded. Reads no weights."""
-    name = os.path.expanduser(name)
     vocabulary: Vocabulary | None
     if files.is_dir(name):
         folder = _companions_folder(name)
@@ -121,14 +110,14 @@ def _download_small_files(name: str, *wanted: str) -> str:
     if hub.is_name(name):
         return hub.download(name, wanted, optional=_SMALL_HUB_FILES)
     folder, base_name = os.path.split(name.rstrip("/"))
-    entries = files.list_dir(folder or ".") if files.is_dir(folder or ".") else []
-    candidates = {checkpoint.SUFFIX.sub("", entry) for entry in entries} - {base_name}
+    candidates = {checkpoint.SUFFIX.sub("", entry) for entry in files.list_dir(folder)} - {base_name}
     close = difflib.get_close_matches(base_name, sorted(candidates), n=1)
     hint = f"Did you mean {os.path.join(folder, close[0])}?" if close else "Check the path."
     raise BertsmithError(f"There is no file or folder {name}. {hint}")
 
 
-def _find_model(name: str, config_file: str | None) -> Source:
+def open_model(name: str, config_file: str | None = None) -> Source:
+    """Finds a model and reads all but its weights. `config_file` stands in for its own config."""
     prefix = checkpoint.SUFFIX.sub("", name)
     if files.exists(prefix + ".index"):
         return _open_checkpoint(prefix, config_file)
@@ -144,20 +133,18 @@ def _find_model(name: str, config_file: str | None) -> Source:
         return _open_folder(folder or ".", config_file)
     if name.endswith((".bin", ".pt", ".pth", ".pkl")):
         raise huggingface_reader.refuse_pickle(name)
-    raise BertsmithError(
-        f"{name} is not a model. Give a checkpoint, a model's unpacked folder or a hub name."
-    )
+    raise BertsmithError(f"{name} is not a model. Give a checkpoint, an unpacked folder or a hub name.")
 
 
 def _open_folder(folder: str, config_file: str | None) -> Source:
     entries = files.list_dir(folder)
     if steps := checkpoint.list_steps(folder):
-        return _open_checkpoint(os.path.join(folder, f"model.ckpt-{steps[-1]}"), config_file)
+        return _open_checkpoint(checkpoint.prefix_at(folder, steps[-1]), config_file)
     if huggingface_reader.WEIGHTS_FILE in entries or huggingface_reader.INDEX_FILE in entries:
         return _open_huggingface(folder, config_file)
     prefixes = [os.path.join(folder, e.removesuffix(".index")) for e in entries if e.endswith(".index")]
     if len(prefixes) > 1:
-        raise BertsmithError(f"{folder} holds several checkpoints. Give one: {names.listing(prefixes)}.")
+        raise BertsmithError(f"{folder} holds several checkpoints. Give one: {listing(prefixes)}.")
     if prefixes:
         return _open_checkpoint(prefixes[0], config_file)
     if SAVED_MODEL_FILE in entries:
@@ -173,8 +160,7 @@ def _open_folder(folder: str, config_file: str | None) -> Source:
 
 def _open_checkpoint(prefix: str, config_file: str | None) -> Source:
     def read_weights() -> Weights:
-        wanted = [name for name in checkpoint.shapes(prefix) if not checkpoint.is_optimizer_state(name)]
-        return checkpoint.read(prefix, wanted)
+        return checkpoint.read(prefix, checkpoint.without_training_state(checkpoint.shapes(prefix)))
 
     assets = Assets.load(_companions_folder(os.path.dirname(prefix)), config_file=config_file)
     return Source(prefix, assets, read_weights)
@@ -187,9 +173,8 @@ def _read_saved_model(folder: str) -> Weights:
     prefix, graph_key = os.path.join(folder, "variables", "variables"), "_CHECKPOINTABLE_OBJECT_GRAPH"
     nodes = []
     if graph_key in checkpoint.shapes(prefix):
-        nodes = TrackableObjectGraph.FromString(
-            checkpoint.read(prefix, [graph_key])[graph_key].tobytes()
-        ).nodes
+        graph = checkpoint.read(prefix, [graph_key])[graph_key]
+        nodes = TrackableObjectGraph.FromString(graph.tobytes()).nodes
     keys = {
         attribute.checkpoint_key: weight.local_name
         for root in nodes[:1]

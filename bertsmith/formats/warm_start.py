@@ -1,25 +1,49 @@
-"""Fits a source's weights to the model that starts from them, which may have more tokens or positions."""
+"""Starting from a checkpoint, with a model that may have fewer layers, more tokens or more positions."""
 
+import dataclasses
 import logging
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
-from bertsmith.errors import BertsmithError
+from bertsmith import files
+from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import names
-from bertsmith.formats.sources import Source, Weights
+from bertsmith.formats.names import Shapes
+from bertsmith.formats.sources import Source, Weights, open_model
+from bertsmith.model.config import BertConfig
 from bertsmith.text.tokenizer import split_pieces
 from bertsmith.text.vocabulary import UNK, Vocabulary
 
 logger = logging.getLogger(__name__)
 
+_UNUSED = re.compile(r"\[unused\w*\]")
 _ROW_FOR_EACH_TOKEN = (names.WORD_EMBEDDINGS, names.MASKED_LM_BIAS)
+
+
+def choose_config(
+    config_file: str | None, inherited: BertConfig | None, vocabulary: Vocabulary | None
+) -> BertConfig | None:
+    """The file's config, or else the checkpoint's with room for the whole vocabulary."""
+    if not config_file:
+        tokens = len(vocabulary or ())
+        return inherited and dataclasses.replace(inherited, vocab_size=max(inherited.vocab_size, tokens))
+    config = BertConfig.from_json_file(config_file)
+    if inherited and inherited.hidden_size == config.hidden_size:  # No shape would show either difference.
+        if inherited.num_attention_heads != config.num_attention_heads:
+            raise BertsmithError(
+                f"{config_file} has {config.num_attention_heads} attention heads, but the "
+                f"checkpoint was trained with {inherited.num_attention_heads}. Use its config."
+            )
+        if (inherited.hidden_act, config.hidden_act) == ("gelu_erf", "gelu"):
+            config.hidden_act = inherited.hidden_act
+    return config
 
 
 def fit_weights(
     source: Source,
-    shapes: Mapping[str, tuple[int, ...]],
+    shapes: Shapes,
     *,
     vocabulary: Vocabulary | None = None,
     fresh: Collection[str] = (),
@@ -29,13 +53,14 @@ def fit_weights(
     The caller initialises what is left out: the names in `fresh` and, with a warning, those it lacks.
     """
     old_pieces = _old_pieces_of_new_tokens(source, vocabulary)
-    stored = source.read_weights()
+    stored = source.weights
+    del source.weights  # Or this copy would stay in memory for the whole run.
     wanted = {name: tuple(shape) for name, shape in shapes.items() if name not in fresh}
     weights = {name: stored[name] for name in wanted if name in stored}
     if not weights:
         raise BertsmithError(
             f"No weight in {source.name} has a name that this model uses. It holds "
-            f"{names.listing(list(stored), 3)}; the model needs {names.listing(list(wanted), 3)}. "
+            f"{listing(list(stored), 3)}; the model needs {listing(list(wanted), 3)}. "
             "Start from a BERT checkpoint."
         )
     for name, value in weights.items():
@@ -55,19 +80,20 @@ def fit_weights(
             "from the mean of its old pieces."
         )
     if missing := [name for name in wanted if name not in weights]:
-        logger.warning(
-            f"{source.name} lacks these weights, so they start anew: {names.listing(missing, 12)}."
-        )
+        logger.warning(f"{source.name} lacks these weights, so they start anew: {listing(missing, 12)}.")
     if unused := [name for name in stored if name.startswith("bert/encoder/") and name not in shapes]:
-        logger.warning(
-            f"{source.name} has more layers than this model, which leaves out {names.listing(unused, 2)}."
-        )
+        logger.warning(f"{source.name} has more layers than this model. Left out: {listing(unused, 2)}.")
     return {name: value.astype(np.float32, copy=False) for name, value in weights.items()}
 
 
-def _refuse_shape(
-    source: Source, name: str, stored: tuple[int, ...], wanted: tuple[int, ...]
-) -> BertsmithError:
+def values_from(start: str | Callable[[Shapes], Mapping[str, np.ndarray]] | None, shapes: Shapes) -> Weights:
+    """Carries out an `EstimatorSpec.init_checkpoint`."""
+    if callable(start):
+        return dict(start(shapes))
+    return fit_weights(open_model(files.as_path(start)), shapes) if start else {}
+
+
+def _refuse_shape(source: Source, name: str, stored: tuple, wanted: tuple) -> BertsmithError:
     fix = "Use the checkpoint's own bert_config.json."
     if name in _ROW_FOR_EACH_TOKEN and stored[1:] == wanted[1:] and stored < wanted:
         fix += (
@@ -77,6 +103,12 @@ def _refuse_shape(
     return BertsmithError(
         f"{name} has shape {list(stored)} in {source.name} and {list(wanted)} in this model. {fix}"
     )
+
+
+def extends(new: Vocabulary, old: Vocabulary) -> bool:
+    """Whether every id that means a token in `old` means the same one in `new`."""
+    pairs = zip(old.tokens, new.tokens, strict=False)
+    return len(new) >= len(old) and all(was == token or _UNUSED.fullmatch(was) for was, token in pairs)
 
 
 def _old_pieces_of_new_tokens(source: Source, new: Vocabulary | None) -> dict[int, list[int]]:
@@ -91,7 +123,7 @@ def _old_pieces_of_new_tokens(source: Source, new: Vocabulary | None) -> dict[in
         )
     changed = [index for index, token in enumerate(old.tokens) if token != new.tokens[index]]
     for index in changed:
-        if not re.fullmatch(r"\[unused\w*\]", old.tokens[index]):
+        if not _UNUSED.fullmatch(old.tokens[index]):
             raise BertsmithError(
                 f"Id {index} is {new.tokens[index]!r} in the vocabulary and {old.tokens[index]!r} in that of "
                 f"{source.name}, so the weights would stand for the wrong tokens. {fix}"

@@ -64,7 +64,7 @@ class BertConfig:
 
     @classmethod
     def from_json_file(cls, json_file: str) -> "BertConfig":
-        content = files.read_json(json_file := str(json_file))
+        content = files.read_json(json_file := files.as_path(json_file))
         if not isinstance(content, dict):
             raise BertsmithError(f"{json_file} is not a BERT config, which is one JSON object.")
         config = cls.from_dict(content)

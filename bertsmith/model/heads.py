@@ -1,11 +1,11 @@
-"""The layers on top of the encoder, and the two pretraining losses. Logits and losses are float32."""
+"""The layers on top of the encoder, and the cross-entropy of their logits. Both are float32."""
 
 from collections.abc import Callable
 
 import tensorflow as tf
 
 from bertsmith.model.config import BertConfig
-from bertsmith.model.layers import Dense, LayerNorm, activate, create_initializer, gather_positions, project
+from bertsmith.model.layers import Dense, LayerNorm, activate, create_initializer, project
 
 v1 = tf.compat.v1
 
@@ -20,9 +20,8 @@ def masked_lm_logits(config: BertConfig, hidden: tf.Tensor, embedding_table: tf.
     return tf.cast(project(hidden, embedding_table, bias, transposed=True), tf.float32)
 
 
-def task_logits(config: BertConfig, hidden: tf.Tensor, outputs: int, *, scope: str = "") -> tf.Tensor:
+def task_logits(config: BertConfig, hidden: tf.Tensor, outputs: int, prefix: str = "") -> tf.Tensor:
     """hidden [..., hidden] -> [..., outputs], with weights named as in all the original's heads."""
-    prefix = f"{scope}/" if scope else ""
     initializer = create_initializer(config.initializer_range)
     weights = v1.get_variable(
         f"{prefix}output_weights", [outputs, config.hidden_size], initializer=initializer
@@ -33,7 +32,7 @@ def task_logits(config: BertConfig, hidden: tf.Tensor, outputs: int, *, scope: s
 
 def next_sentence_logits(config: BertConfig, pooled_output: tf.Tensor) -> tf.Tensor:
     """[..., hidden] -> [..., 2], where 0 is "follows" and 1 is "random"."""
-    return task_logits(config, pooled_output, 2, scope="cls/seq_relationship")
+    return task_logits(config, pooled_output, 2, "cls/seq_relationship/")
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -72,34 +71,3 @@ def weighted_mean(values: tf.Tensor, weights: tf.Tensor, total_weight: tf.Tensor
     weights = tf.cast(weights, values.dtype)
     total_weight = tf.reduce_sum(weights) if total_weight is None else total_weight
     return tf.math.divide_no_nan(tf.reduce_sum(values * weights), total_weight)
-
-
-def gather_indexes(sequence_tensor: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-    """[batch, length, hidden] at positions [batch, count] -> [batch * count, hidden]."""
-    return tf.reshape(gather_positions(sequence_tensor, positions), [-1, sequence_tensor.shape[-1]])
-
-
-def get_masked_lm_output(
-    bert_config: BertConfig,
-    input_tensor: tf.Tensor,
-    output_weights: tf.Tensor,
-    positions: tf.Tensor,
-    label_ids: tf.Tensor,
-    label_weights: tf.Tensor,
-    *,
-    total_weight: tf.Tensor | None = None,
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Returns the loss, each prediction's loss [batch * count] and their log-probabilities."""
-    logits = masked_lm_logits(bert_config, gather_indexes(input_tensor, positions), output_weights)
-    losses = cross_entropy(logits, tf.reshape(label_ids, [-1]))
-    loss = weighted_mean(losses, tf.reshape(label_weights, [-1]), total_weight)
-    return loss, losses, tf.nn.log_softmax(logits)
-
-
-def get_next_sentence_output(
-    bert_config: BertConfig, input_tensor: tf.Tensor, labels: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Returns the loss, each example's loss [batch] and the log-probabilities [batch, 2]."""
-    logits = next_sentence_logits(bert_config, input_tensor)
-    losses = cross_entropy(logits, tf.reshape(labels, [-1]))
-    return tf.reduce_mean(losses), losses, tf.nn.log_softmax(logits)

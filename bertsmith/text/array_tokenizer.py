@@ -11,7 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bertsmith.text import characters
-from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, Casing, Vocabulary
+from bertsmith.text.casing import Casing
+from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, Vocabulary
 
 BLOCK_CHARACTERS = 1 << 17  # So that a block's arrays stay in the processor's cache.
 

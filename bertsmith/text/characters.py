@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
-from bertsmith.text.vocabulary import Casing
+from bertsmith.text.casing import Casing
 
 # The Han blocks of Unicode 8. Later ones, kana and Hangul are letters like any other.
 CHINESE_RANGES = (

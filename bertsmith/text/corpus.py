@@ -9,7 +9,6 @@ import io
 import itertools
 import logging
 import lzma
-import os
 import re
 import sys
 import zlib
@@ -18,7 +17,7 @@ from typing import Any, BinaryIO, Literal
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.options import REQUIRED, Options, option
+from bertsmith.options import REQUIRED, Options, PathList, option
 
 logger = logging.getLogger(__name__)
 
@@ -44,10 +43,10 @@ _ENCODINGS_WITH_A_MARK = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "u
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CorpusOptions(Options):
-    input_file: str = option(
+    input_file: PathList = option(
         REQUIRED,
         "Text files, plain or in gzip, bzip2 or xz: a comma list of files, globs and folders. "
-        "- reads standard input.",
+        "For every command but create-data, - is standard input.",
     )
     input_encoding: str = option("utf-8", "The encoding of files without a byte order mark, such as gbk.")
     on_bad_bytes: Literal["error", "replace"] = option(
@@ -58,6 +57,10 @@ class CorpusOptions(Options):
         super().__post_init__()
         _codec_name(self.input_encoding)
 
+    def read_lines(self, path: str, start: int = 0, stop: int | None = None) -> Iterator[list[str]]:
+        encoding, on_bad_bytes = self.input_encoding, self.on_bad_bytes
+        return read_lines(path, encoding=encoding, on_bad_bytes=on_bad_bytes, start=start, stop=stop)
+
 
 def find_files(input_file: str) -> list[str]:
     """The files in a comma list of names, globs and folders. Folders give all but their hidden files."""
@@ -66,7 +69,7 @@ def find_files(input_file: str) -> list[str]:
     found: list[str] = []
     in_folders: set[str] = set()  # A ** matches a folder and then, again, everything in it.
     for path in files.expand(input_file, flag="--input_file"):
-        inside = [file for file in _files_under(path) if file not in in_folders]
+        inside = [file for file in files.walk(path) if file not in in_folders]
         found += inside
         in_folders.update(file for file in inside if file != path)
     if not found:
@@ -74,34 +77,9 @@ def find_files(input_file: str) -> list[str]:
     return found
 
 
-def _files_under(path: str) -> list[str]:
-    if not files.is_dir(path):
-        return [path]
-    names = [name for name in files.list_dir(path) if not name.startswith(".")]
-    return [file for name in names for file in _files_under(os.path.join(path, name))]
-
-
-def check_outputs(outputs: dict[str, str], *, inputs: list[str]) -> None:
-    """Refuses outputs, given by flag, that would replace an input, each other or anything but a file."""
-    taken = {os.path.realpath(os.path.expanduser(path)): "an input" for path in inputs}
-    for flag, path in outputs.items():
-        real = os.path.realpath(os.path.expanduser(path))
-        if (
-            path == STANDARD_INPUT
-            or path.endswith("/")
-            or (os.path.exists(real) and not os.path.isfile(real))
-        ):
-            raise BertsmithError(f"{flag}: {path} is not a file. Give the name of a file to write.")
-        if real in taken:
-            raise BertsmithError(
-                f"{flag}: {path} is also {taken[real]}, and would be lost. Choose another path."
-            )
-        taken[real] = flag
-
-
 def can_split(path: str, encoding: str = "utf-8") -> bool:
     """Whether `read_lines` can take a byte range of this file: it is uncompressed UTF-8, and no pipe."""
-    if path == STANDARD_INPUT or not (files.is_remote(path) or os.path.isfile(path)):
+    if path == STANDARD_INPUT or not files.is_rereadable(path):
         return False
     with files.open_binary(path) as file:
         head = file.read(16)

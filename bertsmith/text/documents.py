@@ -81,8 +81,7 @@ class DocumentReader:
     def _lines(self, path: str) -> Lines:
         """The file's lines, which always finish with a document's end."""
         options, name = self._options, corpus.name_of(path)
-        batches = corpus.read_lines(path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes)
-        lines = enumerate(itertools.chain.from_iterable(batches), 1)
+        lines = enumerate(itertools.chain.from_iterable(options.read_lines(path)), 1)
         first = next((numbered for numbered in lines if numbered[1].strip()), None)
         if first is None:
             return iter(())

@@ -14,7 +14,8 @@ import tensorflow as tf
 import tensorflow_text
 
 from bertsmith.text import characters
-from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, UNK, Casing, Vocabulary
+from bertsmith.text.casing import Casing
+from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, UNK, Vocabulary
 
 _KERNEL_MAX_PIECE_BYTES = 255
 

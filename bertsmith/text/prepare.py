@@ -14,9 +14,9 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from bertsmith import files
+from bertsmith import files, outputs
 from bertsmith.errors import BertsmithError
-from bertsmith.options import REQUIRED, option
+from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
 from bertsmith.text.documents import DocumentOptions, DocumentReader
@@ -35,12 +35,17 @@ _COMPRESSORS: dict[str, Any] = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PrepareOptions(DocumentOptions):
-    output_file: str = option(REQUIRED, "The corpus to write. A name in .gz, .bz2 or .xz is compressed.")
+    """Turn raw text into a corpus with one sentence a line.
+
+    bertsmith prepare --input_file=my_text --output_file=corpus.txt --heldout_file=heldout.txt
+    """
+
+    output_file: PathName = option(REQUIRED, "The corpus to write. A name in .gz, .bz2 or .xz is compressed.")
     language: str = option(
         "en", "The code of the language whose abbreviations to know. en suits Chinese too."
     )
     deduplicate: bool = option(False, "Drop documents that repeat an earlier one, but for case and spacing.")
-    heldout_file: str | None = option(None, "Where to set whole documents aside for evaluation.")
+    heldout_file: PathName | None = option(None, "Where to set whole documents aside for evaluation.")
     heldout_fraction: float | None = option(
         None, f"The share of documents to set aside; {_DEFAULT_HELDOUT_FRACTION} if not given."
     )
@@ -86,10 +91,11 @@ class _HashedPart(NamedTuple):
         return int.from_bytes(self.digest[:8], "big") / 2**64
 
 
-def prepare(options: PrepareOptions, progress: Progress = no_progress) -> PrepareReport:
+def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> PrepareReport:
+    """`bertsmith prepare`: writes the corpus, and returns what went into it and what was dropped."""
     paths = corpus.find_files(options.input_file)
-    outputs = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
-    corpus.check_outputs({flag: path for flag, path in outputs.items() if path}, inputs=paths)
+    wanted = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
+    outputs.check_files(((flag, path) for flag, path in wanted.items() if path), inputs=paths)
     report, reader = PrepareReport(len(paths)), DocumentReader(options)
     parts = _hashed_parts(reader, paths, options.random_seed, progress)
     with contextlib.ExitStack() as stack:
@@ -151,7 +157,7 @@ def _look_ahead(parts: Iterator[_HashedPart]) -> tuple[Iterator[_HashedPart], fl
 
 class _Output:
     def __init__(self, stack: contextlib.ExitStack, path: str, tally: Tally) -> None:
-        self._file, self._tally = stack.enter_context(files.atomic_write(os.path.expanduser(path))), tally
+        self._file, self._tally = stack.enter_context(files.atomic_write(path)), tally
         if compressor := _COMPRESSORS.get(os.path.splitext(path)[1]):
             self._file = stack.enter_context(compressor(self._file))
 

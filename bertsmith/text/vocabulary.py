@@ -1,6 +1,5 @@
-"""A WordPiece vocabulary, and the casing that its pieces assume."""
+"""A WordPiece vocabulary."""
 
-import dataclasses
 import hashlib
 import re
 from collections.abc import Iterable
@@ -14,18 +13,6 @@ MAX_WORD_CHARACTERS = 200  # A longer word is [UNK].
 
 _FORMAT = "A vocab.txt has one token a line and nothing else."
 _MAX_FILE_BYTES = 64 << 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Casing:
-    """Accents are stripped along with lower-casing, as in the original, unless `strip_accents` is given."""
-
-    do_lower_case: bool = True
-    strip_accents: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.strip_accents is None:
-            object.__setattr__(self, "strip_accents", self.do_lower_case)
 
 
 class Vocabulary:
@@ -52,7 +39,7 @@ class Vocabulary:
             raise BertsmithError(f"{path}: {error}") from None
 
     def save(self, path: str) -> None:
-        files.write_text(str(path), self._text())
+        files.write_text(files.as_path(path), self._text())
 
     @property
     def sha256(self) -> str:
@@ -77,7 +64,7 @@ class Vocabulary:
 
 def read_tokens(path: str) -> list[str]:
     """The lines of a vocab.txt, whichever special tokens it has."""
-    path = str(path)
+    path = files.as_path(path)
     if files.is_dir(path):
         raise BertsmithError(f"{path} is a folder. Give the path of a vocab.txt.")
     if files.size(path) > _MAX_FILE_BYTES:

@@ -6,20 +6,21 @@ import logging
 from collections.abc import Container
 from typing import Literal
 
-from bertsmith.cpus import usable_cpus
 from bertsmith.errors import BertsmithError
 from bertsmith.options import option
-from bertsmith.progress import Progress, no_progress
+from bertsmith.progress import Progress
 from bertsmith.text import corpus
+from bertsmith.text.casing import Casing
 from bertsmith.text.merges import merged_pieces
 from bertsmith.text.tokenizer import split_pieces
-from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, SPECIAL_TOKENS, Casing, Vocabulary
+from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, SPECIAL_TOKENS, Vocabulary
 from bertsmith.text.word_counts import count_words
+from bertsmith.workers import usable_cpus
 
 logger = logging.getLogger(__name__)
 
 _WORRYING_UNKNOWN_RATE = 0.01
-_WORRYING_PIECES_A_WORD = 2
+_WORRYING_PIECES_PER_WORD = 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,7 @@ class LearningOptions(corpus.CorpusOptions):
         maximum=1,
     )
     num_workers: int | None = option(
-        None, "Processes that count words; by default one a CPU, up to 8.", minimum=1
+        None, "Processes that count words; by default one for each CPU, up to 8.", minimum=1
     )
 
 
@@ -56,7 +57,7 @@ class Fit:
     unknown_words: int
 
     @property
-    def pieces_a_word(self) -> float:
+    def pieces_per_word(self) -> float:
         return self.pieces / self.words
 
     @property
@@ -68,15 +69,12 @@ class Fit:
 class Learned:
     vocabulary: Vocabulary
     fit: Fit
-    fit_of_base: Fit | None
+    fit_of_base: Fit | None  # That of the vocabulary that was extended.
+    new_tokens: int
 
 
 def learn_vocabulary(
-    options: LearningOptions,
-    casing: Casing,
-    *,
-    base: Vocabulary | None = None,
-    progress: Progress = no_progress,
+    options: LearningOptions, casing: Casing, base: Vocabulary | None, progress: Progress
 ) -> Learned:
     """With a `base`, merging goes on from the pieces that it cuts words into, and new ids follow its own."""
     if base and options.vocab_size <= len(base):
@@ -118,12 +116,12 @@ def learn_vocabulary(
             f"{fit.unknown_rate:.1%} of the corpus's tokens are [UNK]. Raise --vocab_size or "
             f"--character_coverage, and look for words of over {MAX_WORD_CHARACTERS} characters."
         )
-    if options.method == "likelihood" and fit.pieces_a_word > _WORRYING_PIECES_A_WORD:
+    if options.method == "likelihood" and fit.pieces_per_word > _WORRYING_PIECES_PER_WORD:
         logger.warning(
-            f"A word takes {fit.pieces_a_word:.1f} pieces, because likelihood prefers rare pairs. "
+            f"A word takes {fit.pieces_per_word:.1f} pieces, because likelihood prefers rare pairs. "
             f"Raise --min_count from {options.min_count}, or use --method=frequency."
         )
-    return Learned(vocabulary, fit, _measure(counts, base) if base else None)
+    return Learned(vocabulary, fit, _measure(counts, base) if base else None, len(tokens) - len(base or ()))
 
 
 def _missing_characters(
@@ -179,9 +177,8 @@ def _most_used(candidates: list[str], tokens: list[str], words: dict[str, int], 
             for piece in split_pieces(word, known):
                 uses[piece] += count
         # Half at a time, because dropping a piece sends its words to others.
-        dropped = set(
-            sorted(candidates, key=uses.__getitem__)[: max(excess // 2, min(excess, room // 20), 1)]
-        )
+        count = max(excess // 2, min(excess, room // 20), 1)
+        dropped = set(sorted(candidates, key=uses.__getitem__)[:count])
         candidates = [piece for piece in candidates if piece not in dropped]
     return candidates
 

@@ -2,30 +2,24 @@
 
 import collections
 import itertools
-import multiprocessing
-import os
-import signal
-import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future
 
-from bertsmith.errors import BertsmithError
 from bertsmith.progress import Progress, no_progress
-from bertsmith.text import characters, corpus
-from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS, Casing
+from bertsmith.text import characters
+from bertsmith.text.casing import Casing
+from bertsmith.text.corpus import CorpusOptions
+from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS
+from bertsmith.workers import process_pool
 
 MAX_WORDS = 1_000_000
 
 _BLOCK_CHARACTERS = 2_000_000
+_STAGE = "Counting words in files"
 
 
 def count_words(
-    paths: list[str],
-    options: corpus.CorpusOptions,
-    casing: Casing,
-    workers: int,
-    progress: Progress = no_progress,
+    paths: list[str], options: CorpusOptions, casing: Casing, workers: int, progress: Progress = no_progress
 ) -> dict[str, int]:
     """Exact up to `MAX_WORDS` different words; past that, the rarest are forgotten along the way.
 
@@ -36,7 +30,7 @@ def count_words(
         total.update(counts)
         if len(total) > 2 * MAX_WORDS:
             total = collections.Counter(_commonest(total))
-    progress("Counting words in files", len(paths), len(paths))
+    progress(_STAGE, len(paths), len(paths))
     return _commonest(total)
 
 
@@ -45,20 +39,16 @@ def _commonest(counts: dict[str, int]) -> dict[str, int]:
     return {word: counts[word] for word in ranked[:MAX_WORDS]}
 
 
-def _blocks(paths: list[str], options: corpus.CorpusOptions, progress: Progress) -> Iterator[str]:
+def _blocks(paths: list[str], options: CorpusOptions, progress: Progress) -> Iterator[str]:
     texts, size, done = [], 0, 0
     for index, path in enumerate(paths):
-        for lines in corpus.read_lines(
-            path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes
-        ):
+        for lines in options.read_lines(path):
             texts.append(" ".join(lines))
             size += len(texts[-1])
             if size >= _BLOCK_CHARACTERS:
                 yield " ".join(texts)
                 texts, size, done = [], 0, done + size
-                progress(
-                    "Counting words in files", index, len(paths), f"{done // 10**6:,} million characters"
-                )
+                progress(_STAGE, index, len(paths), f"{done // 10**6:,} million characters")
     yield " ".join(texts)
 
 
@@ -79,28 +69,9 @@ def _count_blocks(blocks: Iterator[str], casing: Casing, workers: int) -> Iterat
     for block in itertools.islice(blocks, None if workers == 1 else 2):
         yield _count_block(block, casing)
     pending: collections.deque[Future[dict[str, int]]] = collections.deque()
-    if (third := next(blocks, None)) is None:
-        return
-    try:
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker) as pool:
-            for block in itertools.chain([third], blocks):
-                pending.append(pool.submit(_count_block, block, casing))
-                if len(pending) > 2 * workers:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
-    except BrokenProcessPool:
-        raise BertsmithError(
-            "A worker died, perhaps for lack of memory. Try a lower --num_workers."
-        ) from None
-
-
-def _start_worker() -> None:
-    """Leaves Ctrl-C to the parent, and ends with the parent even if that is killed."""
-
-    def exit_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    with process_pool(workers) as pool:
+        for block in blocks:
+            pending.append(pool.submit(_count_block, block, casing))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

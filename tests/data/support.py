@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bertsmith.data import CreateDataOptions, create_data, job, pairing, shuffling, tfrecord, tokenizing
-from bertsmith.data.decoding import decode_records
+from bertsmith.data import CreateDataOptions, create_data, job, pairing, shuffling, tokenizing
+from bertsmith.records import tfrecord
+from bertsmith.records.schema import decode_records
 from bertsmith.text.vocabulary import SPECIAL_TOKENS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "data"

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith.data.chinese_words import encode_lines
-from bertsmith.data.record_set import open_records
+from bertsmith.records.sets import open_records
+from bertsmith.text.casing import Casing
 from bertsmith.text.tokenizer import Encoder
-from bertsmith.text.vocabulary import SPECIAL_TOKENS, Casing, Vocabulary
+from bertsmith.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 from tests.data.support import FIRST_WORD, is_masked, read, unmasked, write_vocabulary
 
 # No character occurs twice, so an id tells whether it starts a word.
@@ -44,7 +45,7 @@ def test_words_choose_the_masks_and_change_no_id(create_from, tmp_path, separato
     continues = (ids >= FIRST_WORD) & ~np.isin(ids, STARTS) & (np.roll(ids, 1, axis=1) >= FIRST_WORD)
     assert (chosen == np.roll(chosen, 1, axis=1))[continues].all()
     assert (features["word_starts"] == features["input_mask"] * ~continues).all()
-    assert open_records(str(path)).has_word_starts
+    assert open_records(str(path)).sources[str(path)].has_word_starts
 
 
 def test_a_missing_extra_is_named_and_can_be_done_without(create_from, monkeypatch):

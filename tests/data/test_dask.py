@@ -1,4 +1,4 @@
-"""A real scheduler and two workers on loopback. The tests share them, and use them up in this order."""
+"""A real scheduler and two workers on loopback. A test that kills one of them has a cluster of its own."""
 
 import dataclasses
 import json
@@ -21,8 +21,7 @@ class Cluster:
     processes: list[subprocess.Popen]  # The scheduler, and then the workers.
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def start_cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dask")
     file, worker = str(folder / "scheduler.json"), ["worker", "--nthreads=1", "--no-nanny"]
     common = [
@@ -45,6 +44,10 @@ def cluster(tmp_path_factory):
         for process in processes:
             process.kill()
             process.wait()
+
+
+cluster = pytest.fixture(start_cluster, scope="module", name="cluster")
+own_cluster = pytest.fixture(start_cluster, name="own_cluster")
 
 
 def killing(process):
@@ -80,21 +83,25 @@ def test_bad_input_is_reported_from_a_worker(create, cluster, tmp_path):
     assert "text, line 1" in error
 
 
-def test_a_killed_worker_changes_no_byte(corpus, cluster, small_tasks, tmp_path, monkeypatch):
+def test_a_killed_worker_changes_no_byte(corpus, own_cluster, small_tasks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     corpus.create("here/train", num_shards=3)
-    address = json.loads(Path(cluster.file).read_text())["address"]
-    corpus.create("there/train", killing(cluster.processes[2]), num_shards=3, dask_scheduler=address)
-    assert cluster.processes[2].wait(timeout=5) == -9
+    address = json.loads(Path(own_cluster.file).read_text())["address"]
+    corpus.create("there/train", killing(own_cluster.processes[2]), num_shards=3, dask_scheduler=address)
+    assert own_cluster.processes[2].wait(timeout=5) == -9
     assert contents(tmp_path / "there") == contents(tmp_path / "here")
 
 
-def test_after_the_scheduler_dies_a_local_run_continues(corpus, cluster, small_tasks, tmp_path, monkeypatch):
+def test_after_the_scheduler_dies_a_local_run_continues(
+    corpus, own_cluster, small_tasks, tmp_path, monkeypatch
+):
     monkeypatch.setattr("bertsmith.data.dask_workers._CONNECT_SECONDS", 2)
     flags = {"dupe_factor": 10}
     with pytest.raises(BertsmithError, match="Lost the Dask scheduler"):
-        corpus.create(tmp_path / "out", killing(cluster.processes[0]), dask_scheduler=cluster.file, **flags)
-    cluster.processes[1].kill()
+        corpus.create(
+            tmp_path / "out", killing(own_cluster.processes[0]), dask_scheduler=own_cluster.file, **flags
+        )
+    own_cluster.processes[1].kill()
     assert list(tmp_path.glob(".out.scratch/*/mask-*.receipt"))
     resumed, fresh = (corpus.create(tmp_path / name, **flags).shards[0] for name in ("out", "fresh"))
     assert resumed.sha256 == fresh.sha256

@@ -131,8 +131,8 @@ def test_paths_that_are_refused(create, tmp_path):
         ({"input_file": "-"}, "standard input is not a regular file"),
         ({"input_file": corpus, "output_file": tmp_path / "link"}, "is also an input"),
         ({"output_file": FIXTURES / "vocab.txt"}, "is also an input"),
-        ({"output_file": tmp_path}, "is a folder"),
-        ({"output_file": f"{tmp_path}/a,{tmp_path}/./a"}, "twice"),
+        ({"output_file": tmp_path}, "is not a file"),
+        ({"output_file": f"{tmp_path}/a,{tmp_path}/./a"}, "is also written for --output_file"),
         ({"vocab_file": tmp_path / "vocab.txt"}, "There is no file"),
     ]:
         assert words in create(status=1, **flags).err

@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
-from bertsmith.data.inspection import verify
-from bertsmith.data.record_set import open_records
 from bertsmith.errors import BertsmithError
+from bertsmith.records.sets import open_records
+from bertsmith.records.statistics import verify
 from tests.data.support import FIXTURES, contents, numbered_corpus
 
 # The pipes close, and so `run` returns, only when the job and all its workers have gone.

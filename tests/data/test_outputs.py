@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from bertsmith.data.inspection import verify
-from bertsmith.data.record_set import open_records
+from bertsmith.records.sets import open_records
+from bertsmith.records.statistics import verify
 from tests.data.support import FIXTURES, contents, read
 
 

@@ -1,16 +1,19 @@
 """`finetune` and `predict` from end to end, on toy tasks."""
 
+import dataclasses
 import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from bertsmith.downstream.finetuning.finetune import finetune
-from bertsmith.downstream.finetuning.options import FinetuneOptions
 from bertsmith.errors import TrainingStopped
-from bertsmith.formats.assets import Task
+from bertsmith.finetuning.options import FinetuneOptions
+from bertsmith.finetuning.run import finetune
 from bertsmith.formats.loading import load_model
+from bertsmith.formats.names import WORD_EMBEDDINGS
+from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.text.vocabulary import Vocabulary
 from tests.finetuning import samples
 from tests.finetuning.samples import read_predictions, read_results, small_model
 from tests.formats.models import assert_same_weights, random_model, save_run
@@ -57,7 +60,7 @@ def predict(cli, tmp_path):
 
 def test_classify(cli, flags, predict, tmp_path):
     # The start has a head of the same shape for another task, and no pooler.
-    start = small_model(Task("tag", ("O", "B-X", "I-X")), without=["pooler"])
+    start = small_model(TaskInfo("tag", ("O", "B-X", "I-X")), without=["pooler"])
     asked = flags("classify", model=start, max_seq_length=32, truncation="head_tail")
     outcome = cli("finetune", **asked)
     results = read_results(tmp_path / "run")
@@ -103,7 +106,7 @@ def test_tag(cli, flags, predict, tmp_path):
 
 
 def test_qa(cli, flags, predict, tmp_path):
-    start = small_model(Task("classify", ("a", "b")))
+    start = small_model(TaskInfo("classify", ("a", "b")))
     cli("finetune", **flags("qa", model=start, longest=10, max_seq_length=16, doc_stride=6))
     results = read_results(tmp_path / "run")
     assert (results["eval_exact_match"], results["eval_f1"]) == (1, 1)
@@ -128,6 +131,34 @@ def test_a_stopped_run_resumes_exactly_without_its_start(flags, tmp_path):
     shutil.rmtree(tmp_path / "start")
     finetune(FinetuneOptions(**asked))
     assert_same_weights(*(load_model(str(tmp_path / name)).weights for name in ("run", "whole")))
+
+
+def test_it_starts_as_pretraining_does_with_fewer_layers_or_more_tokens(flags, tmp_path):
+    start = small_model(num_hidden_layers=2)
+    (vocabulary := Vocabulary([*start.vocabulary.tokens, "dogs"])).save(tmp_path / "vocab.txt")
+    config = dataclasses.replace(start.config, num_hidden_layers=1, vocab_size=len(vocabulary))
+    (tmp_path / "config.json").write_text(config.to_json_string())
+    changes = {"bert_config_file": tmp_path / "config.json", "vocab_file": tmp_path / "vocab.txt"}
+    asked = flags("classify", model=start, learning_rate=0, num_train_epochs=0.1, eval_file=None, **changes)
+    finetune(FinetuneOptions(**asked))
+
+    ended = load_model(tmp_path / "run")
+    assert (ended.config, ended.vocabulary) == (config, vocabulary)
+    words, old_words = ended.weights.pop(WORD_EMBEDDINGS), start.weights[WORD_EMBEDDINGS]
+    pieces = [vocabulary.ids["dog"], vocabulary.ids["##s"]]
+    np.testing.assert_array_equal(words, [*old_words, old_words[pieces].mean(0)])
+    encoder = [name for name in ended.weights if name.startswith("bert/")]
+    assert_same_weights(*({name: model.weights[name] for name in encoder} for model in (ended, start)))
+
+
+def test_a_vocabulary_that_replaces_the_models_own_leaves_its_embeddings(cli, flags, tmp_path):
+    start = small_model()
+    Vocabulary(["The", *start.vocabulary.tokens[1:]]).save(tmp_path / "vocab.txt")
+    asked = flags("classify", learning_rate=0, num_train_epochs=0.1, vocab_file=tmp_path / "vocab.txt")
+    assert "comes with another vocabulary" in cli("finetune", **asked).err
+    np.testing.assert_array_equal(
+        load_model(tmp_path / "run").weights[WORD_EMBEDDINGS], start.weights[WORD_EMBEDDINGS]
+    )
 
 
 @pytest.mark.parametrize(

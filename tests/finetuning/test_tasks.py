@@ -4,20 +4,24 @@ import itertools
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.downstream.finetuning.batches import Batches
-from bertsmith.downstream.finetuning.classify import Classify, truncate
-from bertsmith.downstream.finetuning.conll import Sentence
-from bertsmith.downstream.finetuning.options import TaskOptions
-from bertsmith.downstream.finetuning.qa import AnswerQuestions, best_span
-from bertsmith.downstream.finetuning.reading import DataFile
-from bertsmith.downstream.finetuning.squad import Question
-from bertsmith.downstream.finetuning.tables import Text
-from bertsmith.downstream.finetuning.tag import Tag
-from bertsmith.downstream.finetuning.task import NO_LABEL, Row
+from bertsmith.estimator import Estimator, RunConfig
+from bertsmith.finetuning.batches import Batches
+from bertsmith.finetuning.classify import Classify
+from bertsmith.finetuning.options import TaskOptions
+from bertsmith.finetuning.qa import AnswerQuestions, best_span
+from bertsmith.finetuning.readers.conll import Sentence
+from bertsmith.finetuning.readers.data_file import DataFile
+from bertsmith.finetuning.readers.squad import Question
+from bertsmith.finetuning.readers.tables import Text
+from bertsmith.finetuning.tag import Tag
+from bertsmith.finetuning.task import Row
 from bertsmith.formats import assets
+from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.text.framing import Framed
 from tests.formats.models import CONFIG, VOCABULARY, Casing
 
 FILE, TAGS = DataFile("file"), ("O", "B-X", "I-X")
@@ -25,26 +29,8 @@ WORDS = st.sampled_from(["the", "Café", "CAFE\u0301", "İs", "running", "北", 
 
 
 def make(task_class, labels=(), **flags):
-    described = assets.Assets(CONFIG, VOCABULARY, Casing(), assets.Task("tag", labels))
+    described = assets.Assets(CONFIG, VOCABULARY, Casing(), TaskInfo("tag", labels))
     return task_class(described, TaskOptions(**flags))
-
-
-@pytest.mark.parametrize(
-    ("truncation", "kept"),
-    [("head", range(8)), ("tail", range(12, 20)), ("head_tail", [0, 1, *range(14, 20)])],
-)
-def test_truncation(truncation, kept):
-    assert truncate([list(range(20))], 10, truncation) == [list(kept)]
-    assert truncate([[7], list(range(20))], 12, truncation) == [[7], list(kept)]
-
-
-@given(st.integers(0, 20), st.integers(0, 20), st.integers(8, 30))
-def test_the_longer_of_a_pair_gives_way_a_token_at_a_time(first, second, limit):
-    pair = [list(range(first)), list(range(second))]
-    kept = truncate(pair, limit, "head")
-    while sum(map(len, pair)) + 3 > limit:
-        pair[len(pair[0]) <= len(pair[1])].pop()
-    assert kept == pair
 
 
 def test_cut_texts_and_unknown_tokens_are_counted(caplog):
@@ -74,16 +60,19 @@ def test_every_word_is_labelled_once_on_its_first_piece(pairs, limit):
     task = make(Tag, TAGS, max_seq_length=limit)
     sentence = Sentence(1, [word for word, _ in pairs], [tag for _, tag in pairs])
     (rows,) = task.rows(FILE, [sentence])
-    assert all(len(row.input_ids) <= limit for row in rows)
+    assert all(len(row.inputs.input_ids) <= limit for row in rows)
     labelled = [
-        row.input_ids[at] for row in rows for at, label in enumerate(row.label_ids) if label != NO_LABEL
+        row.inputs.input_ids[at] for row in rows for at, label in enumerate(row.labels) if label is not None
     ]
     assert labelled == [[*task.encoder.encode(word), VOCABULARY.unk_id][0] for word in sentence.words]
-    assert task.decode(sentence, rows, [np.eye(3)[row.label_ids] for row in rows])["tags"] == sentence.tags
+    assert (
+        task.decode(sentence, rows, [np.eye(3)[[label or 0 for label in row.labels]] for row in rows])["tags"]
+        == sentence.tags
+    )
 
 
 def pointing_at_labels(rows):
-    return [np.eye(len(row.input_ids))[list(row.label_ids)] for row in rows]
+    return [np.eye(len(row.inputs.input_ids))[list(row.labels)] for row in rows]
 
 
 @given(st.lists(WORDS), st.lists(WORDS.filter(lambda w: len(w) < 6), min_size=1, max_size=3), st.lists(WORDS))
@@ -93,7 +82,7 @@ def test_an_answer_comes_back_as_the_same_characters(before, inside, after):
     span = len(prefix), len(prefix + answer)
     question = Question(1, "id", "cat .", " ".join([prefix + answer, *after]), (answer,), span)
     (rows,) = task.rows(FILE, [question])
-    assert all(len(row.input_ids) <= 16 and row.second_start == 4 for row in rows)
+    assert all(len(row.inputs.input_ids) <= 16 and row.inputs.second_start == 4 for row in rows)
     found = task.decode(question, rows, pointing_at_labels(rows))
     assert (found["answer"], found["start"], found["end"]) == (answer, *span)
 
@@ -124,16 +113,16 @@ def test_the_best_span_is_that_of_a_full_search(length, longest, seed):
 
 
 LENGTHS = np.random.default_rng(0).integers(3, 100, 403)
-ROWS = [Row(np.ones(length, np.int32), 2, [index]) for index, length in enumerate(LENGTHS)]
+ROWS = [Row(Framed(np.ones(length, np.int32), 2), [index]) for index, length in enumerate(LENGTHS)]
 
 
 def training_batches(*, seed=1, start_step=0, one_shape=False):
     params = {"batch_size": 8, "num_train_steps": 102, "seed": seed, "start_step": start_step}
-    return list(Batches(ROWS, 1, one_shape).for_training(params).as_numpy_iterator())
+    return list(Batches(ROWS, 1, one_shape=one_shape).for_training(params).as_numpy_iterator())
 
 
 def rows_in(batches):
-    return [int(index) for batch in batches for index in batch["label_ids"][batch["label_weights"] > 0]]
+    return [int(index) for batch in batches for index in batch["labels"][batch["label_weights"] > 0]]
 
 
 def test_an_epoch_has_each_row_once_and_little_padding():
@@ -155,3 +144,22 @@ def test_a_tpu_gets_one_shape():
     assert {batch["input_ids"].shape for batch in training_batches(one_shape=True)} == {(8, 99)}
     dataset = Batches(ROWS, 1, one_shape=True).for_prediction({"batch_size": 8})
     assert dataset.element_spec["input_ids"].shape == (8, 99)
+
+
+def test_a_task_may_have_its_own_label_type_and_loss(tmp_path):
+    class Score(Classify):
+        LABEL_TYPE = np.float32
+
+        def losses(self, logits, labels):
+            return tf.square(logits[..., 0] - labels)
+
+        def training_metrics(self, logits, labels, weights):
+            return {}
+
+    task = make(Score, ("score",))
+    scores = {"cat": -0.25, "dog": 1.5}
+    batches = Batches([task.row([scores[w]], task.encoder.encode(w)) for w in scores], 1, task.LABEL_TYPE)
+    params = {"num_train_steps": 150, "learning_rate": 0.01, "warmup_proportion": 0.1, "batch_size": 2}
+    estimator = Estimator(task.model_fn, tmp_path, RunConfig(jit_compile=False), params)
+    found = estimator.train(batches.for_training).predict(batches.for_prediction)
+    assert [each["logits"].item() for each in found] == pytest.approx([-0.25, 1.5], abs=0.1)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith.formats import checkpoint, names
-from bertsmith.formats.assets import Task
 from bertsmith.formats.loading import Model
+from bertsmith.formats.task_heads import TaskInfo
 from bertsmith.model.config import BertConfig
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.text.casing import Casing
+from bertsmith.text.vocabulary import Vocabulary
 
 # The special tokens are not where Google's vocabularies have them, so that no fixed id can pass.
 VOCABULARY = Vocabulary(
@@ -25,9 +26,9 @@ VOCABULARY = Vocabulary(
 )
 CONFIG = BertConfig(len(VOCABULARY), 16, 2, 2, 24, max_position_embeddings=24, type_vocab_size=2)
 TASKS = {
-    "classify": Task("classify", ("bad", "so|so", "好"), {"max_seq_length": 12, "truncation": "tail"}),
-    "tag": Task("tag", ("O", "B-PER", "I-PER"), {"max_seq_length": 16}),
-    "qa": Task("qa", (), {"max_seq_length": 20, "doc_stride": 4}),
+    "classify": TaskInfo("classify", ("bad", "so|so", "好"), {"max_seq_length": 12, "truncation": "tail"}),
+    "tag": TaskInfo("tag", ("O", "B-PER", "I-PER"), {"max_seq_length": 16}),
+    "qa": TaskInfo("qa", (), {"max_seq_length": 20, "doc_stride": 4}),
 }
 
 

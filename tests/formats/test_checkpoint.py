@@ -24,8 +24,7 @@ def test_tensorflow_finds_the_newest_checkpoint_after_its_folder_moves(tmp_path)
     prefixes = [str(tmp_path / "run" / f"model.ckpt-{step}") for step in (1, 9, 10)]
     for prefix in prefixes:
         checkpoint.write(prefix, WEIGHTS)
-    checkpoint.write_state(str(tmp_path / "run"), prefixes)
-    checkpoint.remove(prefixes[0])
+    checkpoint.keep_only(str(tmp_path / "run"), [9, 10])
     moved = str((tmp_path / "run").rename(tmp_path / "moved"))
     assert checkpoint.list_steps(moved) == [9, 10]
     assert tf.train.load_variable(tf.train.latest_checkpoint(moved), "global_step") == 3

@@ -8,7 +8,8 @@ import pytest
 from bertsmith import files
 from bertsmith.formats import checkpoint, huggingface_writer
 from bertsmith.formats.loading import load_model
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.text.casing import Casing
+from bertsmith.text.vocabulary import Vocabulary
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, random_model, save_run
 
 FORMATS = ["checkpoint", "huggingface"]  # SavedModels take seconds to write, and have a file of their own.

@@ -17,7 +17,7 @@ from bertsmith.formats import hub, names
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.sources import find_vocabulary, open_model
 from bertsmith.model.config import BertConfig
-from bertsmith.text.vocabulary import Casing
+from bertsmith.text.casing import Casing
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, edit_json
 
 
@@ -91,16 +91,16 @@ def test_either_tokenizer_file_is_enough(absent, model, folder):
 
 def test_added_tokens_are_appended(folder, caplog):
     (folder / "added_tokens.json").write_text(json.dumps({"covid": len(VOCABULARY)}))
-    assert find_vocabulary(folder)[0].tokens == (*VOCABULARY.tokens, "covid")
+    assert find_vocabulary(str(folder))[0].tokens == (*VOCABULARY.tokens, "covid")
     assert "added tokens" in caplog.text
 
 
 def test_a_head_that_does_not_choose_one_label_is_pointed_out(folder, caplog):
     edit_json(folder / "config.json", architectures=["BertForSequenceClassification"])
-    assert open_model(folder).assets.task.labels == ("LABEL_0", "LABEL_1")
+    assert open_model(str(folder)).assets.task.labels == ("LABEL_0", "LABEL_1")
     assert not caplog.text
     edit_json(folder / "config.json", problem_type="multi_label_classification")
-    open_model(folder)
+    open_model(str(folder))
     assert "several labels at once" in caplog.text
 
 

@@ -9,10 +9,11 @@ import pytest
 
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint, names
-from bertsmith.formats.assets import Task, guess_casing
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.sources import find_vocabulary
-from bertsmith.text.vocabulary import Casing, Vocabulary
+from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.text.casing import Casing, guess_casing
+from bertsmith.text.vocabulary import Vocabulary
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, edit_json, random_model, save_run
 
 
@@ -121,7 +122,7 @@ def test_unusable_weights_are_refused(change, message, model, run):
 
 @pytest.mark.parametrize(
     ("task", "expected"),
-    [("classify", Task("classify", ("LABEL_0", "LABEL_1", "LABEL_2"))), ("qa", Task("qa"))],
+    [("classify", TaskInfo("classify", ("LABEL_0", "LABEL_1", "LABEL_2"))), ("qa", TaskInfo("qa"))],
 )
 def test_heads_of_the_originals_scripts_are_recognised(task, expected, tmp_path):
     unlabelled = dataclasses.replace(random_model(TASKS[task]), task=None)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import saved_model
-from bertsmith.formats.assets import Task
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
+from bertsmith.formats.task_heads import TaskInfo
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, random_model, reference, save_run
 
 close = functools.partial(np.testing.assert_allclose, atol=1e-4)
@@ -112,7 +112,7 @@ def test_a_classifier_names_its_labels_and_cuts_text_as_in_training(tmp_path):
 
 @functools.cache
 def framing(truncation):
-    task = Task("classify", ("a", "b"), {"max_seq_length": 12, "truncation": truncation})
+    task = TaskInfo("classify", ("a", "b"), {"max_seq_length": 12, "truncation": truncation})
     return tf.function(saved_model._Preprocessor(random_model(task)).frame, saved_model._TEXT_SIGNATURE)
 
 

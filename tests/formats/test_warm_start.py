@@ -19,7 +19,7 @@ def notes(caplog):
 def fit(run, *, fresh=(), **settings):
     wanted = random_model(**settings)
     shapes = {name: value.shape for name, value in wanted.weights.items()}
-    return fit_weights(open_model(run), shapes, vocabulary=wanted.vocabulary, fresh=fresh)
+    return fit_weights(open_model(str(run)), shapes, vocabulary=wanted.vocabulary, fresh=fresh)
 
 
 def test_the_same_model_gets_every_weight_and_no_message(model, run, caplog):
@@ -50,7 +50,7 @@ def test_layers_that_are_left_out_are_mentioned(run, caplog):
 
 def test_no_matching_name_is_refused(run):
     with pytest.raises(BertsmithError, match=r"No weight in .* the model needs electra/embeddings"):
-        fit_weights(open_model(run), {"electra/embeddings": (3, 4)})
+        fit_weights(open_model(str(run)), {"electra/embeddings": (3, 4)})
 
 
 @pytest.mark.parametrize(

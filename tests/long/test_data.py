@@ -9,8 +9,8 @@ import time
 import pytest
 
 from benchmarks.create_data import LAYOUTS, run_create_data, write_corpus
-from bertsmith.data.record_set import open_records
 from bertsmith.errors import BertsmithError
+from bertsmith.records.sets import open_records
 from tests.data.support import contents, numbered_corpus
 
 

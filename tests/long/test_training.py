@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from bertsmith.modeling import BertConfig
-from bertsmith.training.history import read_history
+from bertsmith.runs.history import read_history
 from tests.peers.environments import ROOT, run_peer
-from tests.training import parity, support
-from tests.training.conftest import common_flags, inputs  # noqa: F401
+from tests.pretraining import parity, support
+from tests.pretraining.conftest import common_flags, inputs  # noqa: F401
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def test_bert_base_agrees_with_the_original(cli, tmp_path):
         BertConfig.of_size("base", vocab_size=86).to_json_string()
     )
     # At the small models' rate this one diverges, and rounding errors grow with it.
-    run_peer("original", ROOT / "tests/training/original.py", config_file, support.RECORDS, tmp_path, 2e-5)
+    run_peer("original", ROOT / "tests/pretraining/original.py", config_file, support.RECORDS, tmp_path, 2e-5)
     parity.check_evaluation(cli, config_file, support.RECORDS, tmp_path, tmp_path / "evaluated")
     parity.check_training(config_file, support.RECORDS, tmp_path, tmp_path / "trained", 2e-5)
 

@@ -12,7 +12,7 @@ from bertsmith.model.execution import Execution, executing
 from bertsmith.model.weights import discover, using_weights
 from bertsmith.modeling import BertConfig, BertModel
 from tests.data.support import read
-from tests.training.support import FIXTURES, RECORDS, read_results
+from tests.pretraining.support import FIXTURES, RECORDS, read_results
 
 v1 = tf.compat.v1
 CONFIG = BertConfig.from_json_file(FIXTURES / "training/bert_config.json")

@@ -6,14 +6,14 @@ import random
 import numpy as np
 import pytest
 
-from bertsmith.downstream.finetuning.classify import confusion_figures
-from bertsmith.downstream.finetuning.finetune import finetune
-from bertsmith.downstream.finetuning.options import FinetuneOptions, PredictOptions
-from bertsmith.downstream.finetuning.predict import predict_file
-from bertsmith.downstream.finetuning.tag import score_tags
-from bertsmith.formats.assets import Task
+from bertsmith.finetuning.classify import confusion_metrics
+from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
+from bertsmith.finetuning.predict import predict_file
+from bertsmith.finetuning.run import finetune
+from bertsmith.finetuning.tag import score_tags
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
+from bertsmith.formats.task_heads import TaskInfo
 from tests.finetuning import samples
 from tests.formats.models import random_model, save_run
 from tests.peers.environments import ROOT, run_peer
@@ -76,7 +76,7 @@ def theirs(root):
     """Trains each task on both sides. With the head given, no dropout and one batch, nothing is random."""
     trainings = []
     for task, (labels, content, _) in TASKS.items():
-        start = random_model(Task(task, labels), max_position_embeddings=48, **samples.NO_DROPOUT)
+        start = random_model(TaskInfo(task, labels), max_position_embeddings=48, **samples.NO_DROPOUT)
         (data := root / f"{task}.data").write_text(content)
         flags = {
             "task": task,
@@ -148,11 +148,11 @@ def test_an_exported_question_answerer_predicts_as_ours(theirs, root):
 
 
 def test_entity_scores_equal_seqevals(theirs):
-    ours = [list(score_tags(*tagging).figures.values()) for tagging in TAGGINGS]
+    ours = [list(score_tags(*tagging).metrics.values()) for tagging in TAGGINGS]
     np.testing.assert_allclose(ours, theirs["score_tags"], atol=1e-12)
 
 
 def test_classification_scores_equal_scikit_learns(theirs):
     confusions = [np.histogram2d(*labelling, bins=range(6))[0] for labelling in LABELLINGS]
-    ours = [list(confusion_figures(confusion).values()) for confusion in confusions]
+    ours = [list(confusion_metrics(confusion).values()) for confusion in confusions]
     np.testing.assert_allclose(ours, theirs["score_labels"], atol=1e-12)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.peers.environments import ROOT
-from tests.training import support
+from tests.pretraining import support
 
 
 def run(*words, **settings):

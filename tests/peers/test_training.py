@@ -10,7 +10,7 @@ import pytest
 from bertsmith.estimator import Estimator, RunConfig
 from bertsmith.formats import checkpoint
 from tests.peers.environments import ROOT, run_peer
-from tests.training import in_estimator, parity, support
+from tests.pretraining import in_estimator, parity, support
 
 CONFIG_FILE = support.FIXTURES / "training/bert_config.json"
 LENGTHS = {"max_seq_length": 32, "max_predictions_per_seq": 5}
@@ -21,7 +21,7 @@ TRAINING = {"bert_config_file": CONFIG_FILE, "do_train": True, "train_batch_size
 def test_evaluation_and_twenty_steps_agree_on_the_originals_records(cli, tmp_path):
     records = tmp_path / "records"
     run_peer("original", "-m", "bert.create_pretraining_data", output_file=records, **TEXT, **LENGTHS)
-    run_peer("original", ROOT / "tests/training/original.py", CONFIG_FILE, records, tmp_path)
+    run_peer("original", ROOT / "tests/pretraining/original.py", CONFIG_FILE, records, tmp_path)
     parity.check_evaluation(cli, CONFIG_FILE, records, tmp_path, tmp_path / "evaluated")
     parity.check_training(CONFIG_FILE, records, tmp_path, tmp_path / "trained")
 
@@ -67,5 +67,5 @@ def test_the_real_estimator_trains_evaluates_and_predicts_as_ours_does(tmp_path)
     support.assert_same_weights(
         support.weights(tmp_path / "shared"), support.weights(tmp_path / "alone"), 1e-5
     )
-    assert found["figures"] == pytest.approx(expected["figures"], rel=1e-4)
+    assert found["metrics"] == pytest.approx(expected["metrics"], rel=1e-4)
     assert found["predictions"] == expected["predictions"]

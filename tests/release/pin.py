@@ -123,7 +123,7 @@ def documented_names():
 
 
 if __name__ == "__main__":
-    from bertsmith.cli.main import COMMANDS
+    from bertsmith.cli.commands import COMMANDS
 
     Path(sys.argv[1]).mkdir(parents=True)
     interface = {"commands": {name: flags_of(name) for name in COMMANDS}, "names": documented_names()}

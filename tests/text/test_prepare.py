@@ -165,7 +165,7 @@ def test_bad_lines_can_be_skipped(prepare):
         ("One.", {"heldout_file": "heldout.txt"}, "none to train on"),
         ("One.", {"heldout_fraction": 0.1}, "needs --heldout_file"),
         ("One.", {"heldout_file": "h.txt", "heldout_fraction": 10}, "between 0 and 1"),
-        ("One.", {"heldout_file": "./corpus.txt"}, "is also --output_file"),
+        ("One.", {"heldout_file": "./corpus.txt"}, "is also written for --output_file"),
         ("One.", {"output_file": "./raw"}, "is also an input"),
         ("One.", {"output_file": "."}, "is not a file"),
     ],

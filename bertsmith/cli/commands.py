@@ -1,0 +1,44 @@
+"""The commands. Each is a public function of `bertsmith`, its options class, and a report of the result."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import bertsmith
+from bertsmith.cli import inspect_report, reports
+from bertsmith.options import Options
+
+
+class Command(NamedTuple):
+    function: str
+    options: str
+    report: Callable[[Any, Any], None]
+
+    @property
+    def options_class(self) -> type[Options]:
+        return getattr(bertsmith, self.options)
+
+    def help(self) -> list[str]:
+        """What it does, and an example: the two paragraphs of its options' docstring."""
+        return (inspect.getdoc(self.options_class) or "").split("\n\n")
+
+
+PREPARING = {
+    "prepare": Command("prepare", "PrepareOptions", reports.prepare),
+    "vocab": Command("make_vocab", "VocabOptions", reports.vocab),
+    "create-data": Command("create_data", "CreateDataOptions", reports.create_data),
+    "inspect": Command("inspect", "InspectOptions", inspect_report.show),
+}
+TRAINING = {
+    "pretrain": Command("pretrain", "PretrainOptions", reports.pretrain),
+    "finetune": Command("finetune", "FinetuneOptions", reports.finetune),
+}
+USING = {
+    "export": Command("export", "ExportOptions", reports.export),
+    "predict": Command("predict", "PredictOptions", reports.predict),
+    "fill-mask": Command("guess_masks", "FillMaskOptions", reports.fill_mask),
+    "embed": Command("embed_file", "EmbedOptions", reports.embed),
+    "attention": Command("draw_attention", "AttentionOptions", reports.attention),
+}
+GROUPS = {"Prepare data": PREPARING, "Train": TRAINING, "Use a model": USING}
+COMMANDS = PREPARING | TRAINING | USING

@@ -1,0 +1,91 @@
+"""What `bertsmith inspect` prints of records and of runs."""
+
+import datetime
+import json
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from rich.filesize import decimal
+from rich.text import Text
+
+import bertsmith
+from bertsmith.cli import terminal
+from bertsmith.runs.history import metrics_of
+
+
+def show(options: "bertsmith.InspectOptions", report: dict[str, Any]) -> None:
+    if options.json:
+        print(json.dumps(report, indent=2))
+    elif "records" in report:
+        print_examples(report["examples"], has_pairs=report["next_sentence_prediction"])
+        terminal.print_facts(_record_facts(types.SimpleNamespace(**report)))
+    else:
+        _print_run(report, options.plot)
+
+
+def print_examples(examples: Iterable[dict[str, Any]], *, has_pairs: bool) -> None:
+    """A token to predict is written `shown→label`, so that it stands out in a log file too."""
+    for number, example in enumerate(examples, 1):
+        pair = " (random next)" if example["is_random_next"] else " (actual next)"
+        terminal.stdout.print(Text(f"record {number}{pair if has_pairs else ''}", "bold"))
+        words = [
+            terminal.plain(token, "magenta") + terminal.plain(f"→{example['labels'][position]}", "green")
+            if position in example["labels"]
+            else terminal.plain(token, "cyan" if token in ("[CLS]", "[SEP]") else "")
+            for position, token in enumerate(example["tokens"])
+        ]
+        terminal.stdout.print(Text(" ").join(words), end="\n\n")
+
+
+def describe_files(sizes: list[int]) -> str:
+    return f"{len(sizes):,} file{'s' * (len(sizes) > 1)}, {decimal(sum(sizes))}"
+
+
+def describe_casing(do_lower_case: bool, strip_accents: bool) -> str:
+    return f"{'lower-cased' if do_lower_case else 'cased'}, accents {'stripped' if strip_accents else 'kept'}"
+
+
+def _record_facts(found: types.SimpleNamespace) -> dict[str, str]:
+    facts = {"records": f"{found.records:,} in {describe_files([shard['size'] for shard in found.shards])}"}
+    if found.sampled_records < found.records:
+        facts["sample"] = f"{found.sampled_records:,} records; --max_records=0 reads all"
+    if found.casing:
+        facts["vocabulary"] = f"{found.vocab_size:,} tokens, {describe_casing(**found.casing)}"
+    facts["length"] = (
+        f"mean {found.mean_length:.1f} of {found.max_seq_length}; shortest {found.min_length}, "
+        f"median {found.median_length}, longest {found.max_length}"
+    )
+    facts["padding"] = f"{found.padding_share:.1%}"
+    facts["predictions"] = (
+        f"mean {found.mean_predictions:.1f} of {found.max_predictions_per_seq}; "
+        f"{found.masked_share:.1%} of tokens"
+    )
+    facts["shown as"] = f"{found.unchanged_share:.1%} unchanged"
+    if found.unknown_share is None:
+        facts["[UNK]"] = "not known; give --vocab_file for this, the [MASK] share and readable examples"
+    else:
+        facts["shown as"] += f", {found.mask_token_share:.1%} [MASK], {found.random_token_share:.1%} random"
+        facts["[UNK]"] = f"{found.unknown_share:.2%} of tokens"
+    facts["random next"] = f"{found.random_next_share:.1%}" if found.next_sentence_prediction else "no pairs"
+    return facts | ({"verified": "all intact"} if found.verified else {})
+
+
+def _print_run(report: dict[str, Any], plot: str | None) -> None:
+    facts = {
+        "checkpoints": ", ".join(map(str, report["checkpoints"])) or "none yet",
+        "time in steps": datetime.timedelta(seconds=round(report["seconds"])),
+    }
+    terminal.print_facts(facts | report["settings"] | ({"plot": plot} if plot else {}))
+    if entries := {title: report[title] for title in ("training", "evaluation", "best") if report[title]}:
+        names = [
+            "step",
+            *sorted({name for entry in entries.values() for name in metrics_of(entry)} - {"seconds"}),
+        ]
+        rows = [[name, *(_number(entry.get(name)) for entry in entries.values())] for name in names]
+        terminal.stdout.print()
+        terminal.print_table(["", *entries], rows)
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"

@@ -1,0 +1,121 @@
+"""What each command prints, given its options and the result of its function."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import bertsmith
+from bertsmith.cli import terminal
+from bertsmith.cli.inspect_report import describe_casing, describe_files, print_examples
+
+if TYPE_CHECKING:
+    from bertsmith.data import Summary
+    from bertsmith.downstream.attention import Attention
+    from bertsmith.downstream.fill_mask import Candidate
+    from bertsmith.finetuning.task import Evaluation
+    from bertsmith.formats.export import ExportSummary
+    from bertsmith.formats.vocab_folder import VocabSummary
+    from bertsmith.text.prepare import PrepareReport
+
+
+def prepare(options: bertsmith.PrepareOptions, report: PrepareReport) -> None:
+    outputs = [(options.output_file, report.training), (options.heldout_file, report.heldout)]
+    terminal.print_table(
+        ["written to", "documents", "sentences", "MB"],
+        [
+            (path, f"{tally.documents:,}", f"{tally.sentences:,}", f"{tally.bytes / 1e6:,.2f}")
+            for path, tally in outputs
+            if path
+        ],
+    )
+    counts = {
+        "input files": report.input_files,
+        "repeated documents dropped": report.repeated_documents if options.deduplicate else None,
+        "empty records dropped": report.empty_records or None,
+        "bad lines dropped": report.skipped_lines if options.skip_bad_lines else None,
+        "unreadable characters (U+FFFD)": report.replaced_characters or None,
+    }
+    terminal.print_facts({name: f"{count:,}" for name, count in counts.items() if count is not None})
+
+
+def vocab(options: bertsmith.VocabOptions, made: VocabSummary) -> None:
+    fit, before = made.fit, made.fit_of_base
+    facts = {
+        "tokens": f"{len(made.vocabulary):,}",
+        "words in the corpus": f"{fit.words:,}",
+        "pieces per word": f"{fit.pieces_per_word:.3f}",
+        "[UNK] rate": f"{fit.unknown_rate:.3%}",
+        "casing": describe_casing(**vars(made.casing)),
+        "model": f"{made.config.num_hidden_layers} layers of width {made.config.hidden_size}",
+        "written to": f"{options.output_dir}: vocab.txt, bert_config.json, tokenizer_config.json",
+    }
+    if before:
+        facts["tokens"] += f", of which {made.new_tokens:,} are new"
+        facts["pieces per word"] += f", from {before.pieces_per_word:.3f}"
+        facts["[UNK] rate"] += f", from {before.unknown_rate:.3%}"
+    terminal.print_facts(facts)
+
+
+def create_data(options: bertsmith.CreateDataOptions, summary: Summary) -> None:
+    first, *others = summary.shards
+    print_examples(map(vars, summary.examples), has_pairs=options.next_sentence_prediction)
+    facts = {
+        "corpus": f"{summary.documents:,} documents, {summary.sentences:,} sentences, "
+        f"{summary.tokens:,} tokens ({summary.unknown_share:.2%} [UNK])",
+        "records": f"{summary.records:,} in {describe_files([shard.size for shard in summary.shards])}",
+        "length": f"mean {summary.mean_length:.1f} of {options.max_seq_length}",
+        "predictions": f"mean {summary.mean_predictions:.1f} of {options.max_predictions_per_seq}",
+        "random next": f"{summary.random_next_share:.1%}" if options.next_sentence_prediction else "no pairs",
+        "truncation": f"{summary.truncated_share:.1%} of tokens lost in each pass",
+        "wrote": first.path + (f" to {others[-1].path}" if others else ""),
+        "time": f"{summary.seconds:.1f} s",
+    }
+    terminal.print_facts(facts)
+
+
+def pretrain(options: bertsmith.PretrainOptions, results: dict[str, float]) -> None:
+    terminal.print_facts({name: round(results[name], 4) for name in sorted(results)})
+
+
+def finetune(options: bertsmith.FinetuneOptions, evaluation: Evaluation | None) -> None:
+    if evaluation:
+        header, *rows = evaluation.table
+        terminal.print_table(header, [list(map(_shown, row)) for row in rows])
+        terminal.stdout.print()
+    metrics = evaluation.metrics if evaluation else {}
+    terminal.print_facts({**{name: _shown(metrics[name]) for name in metrics}, "model": options.output_dir})
+
+
+def _shown(value: object) -> object:
+    return f"{value:.4f}" if isinstance(value, float) else value
+
+
+def export(options: bertsmith.ExportOptions, summary: ExportSummary) -> None:
+    terminal.print_facts(
+        {
+            "source": summary.source,
+            "export": f"{options.export_dir} ({options.format})",
+            "size": f"{summary.parameters:,} parameters, {summary.size_in_bytes / 1e6:,.1f} MB",
+            "check": "read back, and equal to the source",
+        }
+    )
+
+
+def predict(options: bertsmith.PredictOptions, count: int) -> None:
+    terminal.print_facts({"predictions": f"{count:,}", "output": options.output_file})
+
+
+def fill_mask(options: bertsmith.FillMaskOptions, masks: list[list[Candidate]]) -> None:
+    for number, candidates in enumerate(masks, 1):
+        if number > 1:
+            terminal.stdout.print()
+        header = (f"[MASK] {number}" if len(masks) > 1 else "[MASK]", "probability")
+        terminal.print_table(header, [(token, f"{probability:.4f}") for token, probability in candidates])
+
+
+def embed(options: bertsmith.EmbedOptions, count: int) -> None:
+    terminal.print_facts({"lines": f"{count:,}", "output": options.output_file})
+
+
+def attention(options: bertsmith.AttentionOptions, found: Attention) -> None:
+    terminal.print_facts({"tokens": " ".join(found.tokens), "picture": options.output_file})

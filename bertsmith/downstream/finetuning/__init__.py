@@ -1,1 +1,0 @@
-"""Fine-tuning and prediction. Each task is a reader, a head and a metric on the one Estimator."""

@@ -1,0 +1,51 @@
+"""What fill-mask, embed and attention share: text to a model's inputs, and choices of layers or heads."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from bertsmith.errors import BertsmithError
+from bertsmith.formats.loading import Model, ModelOptions
+from bertsmith.options import REQUIRED, option
+from bertsmith.text.framing import frame, pad
+from bertsmith.text.tokenizer import Encoder
+from bertsmith.text.vocabulary import MASK
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TextOptions(ModelOptions):
+    text: str = option(REQUIRED, "One text. It may also stand without the flag's name.", positional=True)
+    text_pair: str | None = option(None, "A second text, read as segment B.")
+
+
+def encode_with_masks(model: Model, text: str, text_pair: str | None) -> np.ndarray:
+    """The inputs [3, 1, length] for one or two texts, in which `[MASK]` is the special token."""
+    encoder, segments = Encoder(model.vocabulary, model.casing), []
+    for segment in (text,) if text_pair is None else (text, text_pair):
+        masked = ([model.vocabulary.mask_id, *encoder.encode(part)] for part in segment.split(MASK))
+        segments.append([token_id for part in masked for token_id in part][1:])
+    if not any(segments):
+        raise BertsmithError("The text has no tokens. Give a sentence.")
+    inputs, limit = pad([frame(model.vocabulary, segments)]), model.config.max_position_embeddings
+    if (length := inputs.shape[2]) > limit:
+        raise BertsmithError(
+            f"The text has {length:,} tokens, and the model reads up to {limit}. Shorten it."
+        )
+    return inputs
+
+
+def choose(choice: str | Sequence[int], count: int, *, flag: str) -> list[int]:
+    """Indices from 0 for "all", a comma list or a list. Negative ones count from the end."""
+    if choice == "all":
+        return list(range(count))
+    try:
+        indices = [range(count)[int(i)] for i in (choice.split(",") if isinstance(choice, str) else choice)]
+    except (ValueError, IndexError):
+        indices = []
+    if not indices:
+        raise BertsmithError(
+            f"{flag} is {choice}, but the model has {count}. Give all, or a comma list of numbers "
+            f"from 0 to {count - 1}; -1 is the last."
+        )
+    return indices

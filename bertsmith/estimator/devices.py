@@ -1,0 +1,144 @@
+"""Finds the devices and hosts that a run has, and lets the hosts agree."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError
+from bertsmith.estimator.config import EngineOptions
+
+logger = logging.getLogger(__name__)
+resolvers = tf.distribute.cluster_resolver
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    strategy: tf.distribute.Strategy
+    kind: str
+    processes: int = 1
+    is_chief: bool = True
+
+    @property
+    def replicas(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    def __str__(self) -> str:
+        devices = f"{self.replicas} {self.kind}" + "s" * (self.replicas > 1)
+        return devices + f" in {self.processes} processes" * (self.processes > 1)
+
+    def total(self, *values: float) -> np.ndarray:
+        """Sums each value over all replicas. No process returns until every one has called."""
+        if self.processes == 1:
+            return np.array(values, np.float32) * self.replicas
+        return self._sum(tf.constant(values, tf.float32)).numpy()
+
+    @contextlib.contextmanager
+    def noticing_lost_processes(self) -> Iterator[None]:
+        errors = tf.errors
+        try:
+            yield
+        except (errors.UnavailableError, errors.AbortedError, errors.CancelledError) as error:
+            if self.processes == 1:
+                raise
+            reason = type(error).__name__
+            raise BertsmithError(
+                f"Lost contact with another process of this run ({reason}). Start them all again with the "
+                "same commands, and the run continues from its last checkpoint."
+            ) from error
+
+    @functools.cached_property
+    def _sum(self) -> Any:
+        return tf.function(lambda x: self.strategy.reduce("SUM", self.strategy.run(tf.identity, (x,)), None))
+
+
+def connect(options: EngineOptions) -> Devices:
+    """With several processes or a TPU, call this before any other TensorFlow operation."""
+    if options.use_tpu:
+        address = options.tpu_name or options.master or "local"
+        return _tpu(address, options.tpu_zone, options.gcp_project, options.num_tpu_cores)
+    return _cpus_or_gpus()
+
+
+@functools.cache  # Initialising a TPU again would wipe its memory.
+def _tpu(address: str, zone: str | None, project: str | None, cores: int | None) -> Devices:
+    try:
+        resolver = resolvers.TPUClusterResolver(tpu=address, zone=zone, project=project)
+        tf.config.experimental_connect_to_cluster(resolver)
+        topology = tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (tf.errors.OpError, ValueError, RuntimeError, ImportError) as error:
+        raise BertsmithError(
+            f"Cannot use the TPU {address!r}: {str(error).splitlines()[0]}\n"
+            "Check --tpu_name, and that tensorflow-tpu is installed (see docs/cluster-training.md)."
+        ) from error
+    assignment = None
+    if cores and cores < topology.num_tasks * topology.num_tpus_per_task:
+        assignment = tf.tpu.experimental.DeviceAssignment.build(topology, num_replicas=cores)
+    strategy = tf.distribute.TPUStrategy(resolver, experimental_device_assignment=assignment)
+    if cores and cores > strategy.num_replicas_in_sync:
+        logger.warning(f"--num_tpu_cores is {cores}, but this TPU has {strategy.num_replicas_in_sync}.")
+    return Devices(strategy, "TPU core")
+
+
+@functools.cache  # A process can join a cluster only once.
+def _cpus_or_gpus() -> Devices:
+    gpus = tf.config.get_visible_devices("GPU")
+    try:
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    except (RuntimeError, ValueError):
+        logger.debug("The program has already set its GPUs up.")
+    kind = "GPU" if gpus else "CPU"
+
+    if resolver := _cluster_from_environment(len(gpus)):
+        cluster = resolver.cluster_spec().as_dict()
+        processes = sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
+        is_chief = (resolver.task_type, resolver.task_id) == ("chief" if "chief" in cluster else "worker", 0)
+        logger.info(
+            f"This is {resolver.task_type} {resolver.task_id}, waiting for all {processes} processes."
+        )
+        return Devices(tf.distribute.MultiWorkerMirroredStrategy(resolver), kind, processes, is_chief)
+    if len(local := tf.config.list_logical_devices(kind)) > 1:
+        return Devices(tf.distribute.MirroredStrategy([device.name for device in local]), kind)
+    return Devices(tf.distribute.get_strategy(), kind)
+
+
+def _cluster_from_environment(gpus: int) -> Any:
+    if text := os.environ.get("TF_CONFIG"):
+        try:
+            described = json.loads(text)
+            cluster = described.get("cluster", {})
+            if sum(map(len, cluster.values())) < 2:
+                return None
+            cluster[described["task"]["type"]][int(described["task"]["index"])]
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise BertsmithError(
+                f"TF_CONFIG is not valid ({error!r}). It must look like "
+                '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
+            ) from None
+        if others := sorted(cluster.keys() - {"chief", "worker"}):
+            raise BertsmithError(f'TF_CONFIG has the job "{others[0]}". Use only "chief" and "worker".')
+        return resolvers.TFConfigClusterResolver()
+    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) < 2:
+        return None
+    # Jobs that share a node need different ports. Slurm has already chosen each task's GPUs, so the
+    # resolver's GPU counts serve only to give every task an address.
+    port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 700 * 16
+    slurm = resolvers.SlurmClusterResolver(
+        port_base=port, gpus_per_node=tasks, gpus_per_task=1, auto_set_gpu=False
+    )
+    cluster = slurm.cluster_spec()
+    return resolvers.SimpleClusterResolver(
+        cluster,
+        task_type=slurm.task_type,
+        task_id=slurm.task_id,
+        num_accelerators={"GPU": gpus},
+        rpc_layer="grpc",
+    )

@@ -1,0 +1,198 @@
+"""The Estimator contract on `tf.function` and `tf.distribute`."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.estimator import devices
+from bertsmith.estimator.config import RunConfig
+from bertsmith.estimator.inference import Inference
+from bertsmith.estimator.loop import TrainingLoop
+from bertsmith.estimator.spec import ModeKeys, call_with_accepted
+from bertsmith.estimator.state import BoundModel
+from bertsmith.estimator.step import TrainStep
+from bertsmith.estimator.stopping import StopRequests
+from bertsmith.formats import checkpoint
+from bertsmith.formats.checkpoint import STEP
+from bertsmith.progress import Progress, no_progress
+from bertsmith.runs.folder import ModelFiles, RunFolder
+
+logger = logging.getLogger(__name__)
+InputFn = Callable[..., Any]
+
+
+class Estimator:
+    """Trains, evaluates and runs `model_fn(features, labels, mode, params)` on all visible devices.
+
+    `input_fn(params)` returns a `tf.data.Dataset` of whole batches, the same in every process. `params`
+    also holds `batch_size`, `seed` and `start_step`; and for `model_fn`, `weight_totals`: for each feature
+    named `*_weights`, the divisor that makes a weighted sum the mean over the whole batch. Tokens per second
+    are counted from the [batch, length] feature named `*_mask` that has the most nonzero values.
+    """
+
+    def __init__(
+        self,
+        model_fn: Callable[..., Any],
+        model_dir: str | None = None,
+        config: RunConfig | None = None,
+        params: Mapping[str, Any] | None = None,
+        *,
+        train_batch_size: int | None = None,
+        eval_batch_size: int | None = None,
+        predict_batch_size: int | None = None,
+        assets: ModelFiles | None = None,
+    ) -> None:
+        self.config, self.params = config or RunConfig(), dict(params or {})
+        if not (model_dir := model_dir or self.config.model_dir):
+            raise BertsmithError("An Estimator needs a model_dir, as an argument or in its RunConfig.")
+        self.model_dir = files.as_path(model_dir)
+        self._model_fn, self._assets = model_fn, assets
+        self._batch_sizes = {
+            ModeKeys.TRAIN: train_batch_size,
+            ModeKeys.EVAL: eval_batch_size,
+            ModeKeys.PREDICT: predict_batch_size,
+        }
+        self._devices = devices.connect(self.config)
+
+    @property
+    def is_chief(self) -> bool:
+        """Whether this is the one process that should write results."""
+        return self._devices.is_chief
+
+    def latest_checkpoint(self) -> str | None:
+        steps = checkpoint.list_steps(self.model_dir)
+        return checkpoint.prefix_at(self.model_dir, steps[-1]) if steps else None
+
+    def train(
+        self,
+        input_fn: InputFn,
+        *,
+        steps: int | None = None,
+        max_steps: int | None = None,
+        eval_input_fn: InputFn | None = None,
+        eval_every_steps: int | None = None,
+        progress: Progress = no_progress,
+    ) -> "Estimator":
+        """Trains for `steps` more steps, up to step `max_steps`, or until the data ends.
+
+        `eval_input_fn` is evaluated every `eval_every_steps` (by default, at every checkpoint) and at the
+        end, and the weights with the lowest loss are kept in `best/`.
+        Raises `TrainingStopped` after a signal or `max_run_minutes`.
+        """
+        if steps is not None and max_steps is not None:
+            raise BertsmithError(f"Give steps ({steps}) or max_steps ({max_steps}), not both.")
+        folder, stop_requests = self._folder(), StopRequests(self._devices, self.config.max_run_minutes)
+        with stop_requests.listening(), folder.locked(), self._devices.noticing_lost_processes():
+            model, _ = self._bind(input_fn, ModeKeys.TRAIN)
+            resumed = bool(values := folder.read_newest(model.saved_values))
+            model.create_variables(values or model.first_values())
+            step = model.step
+            last_step = max_steps if steps is None else step + steps
+            if last_step is not None and step >= last_step:
+                logger.info(f"Nothing is left to train: the run is at step {step:,} of {last_step:,}.")
+                return self
+            if resumed:
+                unused = "; any --init_checkpoint is not used" if model.outline.init_checkpoint else ""
+                logger.info(f"Resuming at step {step:,} from {folder.prefix(step)}{unused}.")
+            logger.info(f"Training on {self._devices} in {self.config.precision}.")
+
+            dataset = self._dataset(input_fn, ModeKeys.TRAIN, start_step=step)
+            loop = TrainingLoop(
+                model=model,
+                take_steps=TrainStep(model, dataset),
+                evaluate=self._evaluator(eval_input_fn, model, stop_requests) if eval_input_fn else None,
+                eval_every_steps=eval_every_steps or self.config.save_checkpoints_steps,
+                last_step=last_step,
+                folder=folder,
+                stop_requests=stop_requests,
+                progress=progress,
+            )
+            with folder.recording(step, self._settings(model)):
+                loop.run()
+        return self
+
+    def evaluate(
+        self,
+        input_fn: InputFn,
+        steps: int | None = None,
+        *,
+        checkpoint_path: str | None = None,
+        progress: Progress = no_progress,
+    ) -> dict[str, float]:
+        """The metrics, `loss` and `global_step`, over the whole dataset or its first `steps` batches."""
+        model, dataset = self._bind(input_fn, ModeKeys.EVAL)
+
+        def batches() -> Iterator[Any]:
+            for done, batch in enumerate(itertools.islice(dataset, steps), 1):
+                yield batch
+                progress("evaluating", done, steps)
+
+        return self._restore(model, checkpoint_path).evaluate(batches()) | {STEP: model.step}
+
+    def predict(self, input_fn: InputFn, *, checkpoint_path: str | None = None) -> Iterator[Any]:
+        """Each example's predictions as NumPy values, in input order."""
+        model, dataset = self._bind(input_fn, ModeKeys.PREDICT)
+        return self._restore(model, checkpoint_path).predict(dataset)
+
+    def _folder(self) -> RunFolder:
+        keep = self.config.keep_checkpoint_max
+        return RunFolder(self.model_dir, self._assets, is_chief=self.is_chief, keep=keep)
+
+    def _params(self, mode: str, start_step: int = 0) -> dict[str, Any]:
+        batch_size = {"batch_size": self._batch_sizes[mode]} if self._batch_sizes[mode] else {}
+        return {**self.params, **batch_size, "seed": self.config.random_seed, "start_step": start_step}
+
+    def _dataset(self, input_fn: InputFn, mode: str, start_step: int = 0) -> tf.data.Dataset:
+        dataset = call_with_accepted(input_fn, params=self._params(mode, start_step), mode=mode)
+        if not isinstance(dataset, tf.data.Dataset):
+            raise BertsmithError(f"input_fn returned {type(dataset)}, not a tf.data.Dataset of batches.")
+        return dataset
+
+    def _bind(self, input_fn: InputFn, mode: str) -> tuple[BoundModel, tf.data.Dataset]:
+        dataset = self._dataset(input_fn, mode)
+        model = BoundModel(self._model_fn, mode, self._params(mode), self.config, dataset.element_spec)
+        return model, dataset
+
+    def _restore(self, model: BoundModel, checkpoint_path: str | None) -> Inference:
+        read = model.saved_values
+        values = read(files.as_path(checkpoint_path)) if checkpoint_path else self._folder().read_newest(read)
+        if not values and not model.outline.init_checkpoint:
+            logger.warning(f"{self.model_dir} holds no checkpoint, so the weights are random.")
+        model.create_variables(values or model.first_values())
+        return Inference(model)
+
+    def _evaluator(self, input_fn: InputFn, trained: BoundModel, stop_requests: StopRequests) -> Callable:
+        model, dataset = self._bind(input_fn, ModeKeys.EVAL)
+        model.state = trained.state
+        inference = Inference(model)
+
+        def batches() -> Iterator[Any]:
+            for batch in dataset:
+                yield batch
+                if stop_requests.reason():
+                    return
+
+        def evaluate() -> dict[str, float] | None:
+            metrics = inference.evaluate(batches())
+            return None if stop_requests.reason() else metrics
+
+        return evaluate
+
+    def _settings(self, model: BoundModel) -> dict[str, Any]:
+        """What decides the course of a run, so that a resumed one can say what has changed."""
+        settings = {
+            **self.params,
+            "train_batch_size": self._batch_sizes[ModeKeys.TRAIN],
+            **model.update.optimizer.settings(),
+            "max_gradient_norm": model.update.max_gradient_norm,
+            "random_seed": self.config.random_seed,
+            "precision": self.config.precision,
+            "gradient_accumulation_steps": self.config.gradient_accumulation_steps,
+            "replicas": self._devices.replicas,
+        }
+        return {name: value for name, value in settings.items() if isinstance(value, str | int | float)}

@@ -1,0 +1,153 @@
+"""Optimizers as plain descriptions of an update, which the Estimator or the bridge carries out."""
+
+import abc
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError
+from bertsmith.estimator.schedules import LinearSchedule
+
+v1 = tf.compat.v1
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimizer(abc.ABC):
+    """`learning_rate` is a number or a function of the step. In a plain graph it may be a tensor."""
+
+    # Each trainable weight gets a variable of its shape for each of these, named WEIGHT/SLOT, at first zero.
+    SLOTS: ClassVar[tuple[str, ...]] = ()
+
+    learning_rate: Any
+
+    @abc.abstractmethod
+    def updated(
+        self, name: str, gradient: tf.Tensor, step: tf.Tensor, weight: tf.Tensor, *slots: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        """The next values of a weight and its slots, after `step` earlier updates."""
+
+    def slots_of(self, weight_name: str) -> list[str]:
+        return [f"{weight_name}/{slot}" for slot in self.SLOTS]
+
+    def rate(self, step: tf.Tensor) -> tf.Tensor:
+        rate = self.learning_rate(step) if callable(self.learning_rate) else self.learning_rate
+        return tf.cast(rate, tf.float32)
+
+    def settings(self) -> dict[str, Any]:
+        """Its fields and those of its schedule, for a run's record."""
+        fields = {name: value for name, value in vars(self).items() if name != "name"}
+        schedule = vars(self.learning_rate) if dataclasses.is_dataclass(self.learning_rate) else {}
+        return fields | schedule | {"optimizer": type(self).__name__}
+
+    def minimize(self, loss: tf.Tensor, *, max_gradient_norm: float = 0.0) -> "Update":
+        """A `train_op` for an `EstimatorSpec`. A norm of 0 means no clipping."""
+        return Update(loss, self, max_gradient_norm)
+
+    def apply_gradients(
+        self, grads_and_vars: Iterable[tuple[Any, Any]], global_step: Any = None, name: str | None = None
+    ) -> tf.Operation:
+        """An op for a plain graph. As in the original, it leaves the step for the caller to advance."""
+        step = v1.train.get_or_create_global_step() if global_step is None else global_step
+        assignments = []
+        for gradient, weight in grads_and_vars:
+            if gradient is None:
+                continue
+            with v1.variable_scope(weight.op.name, reuse=v1.AUTO_REUSE):
+                slots = [
+                    v1.get_variable(s, weight.shape, tf.float32, tf.zeros, trainable=False)
+                    for s in self.SLOTS
+                ]
+            values = self.updated(weight.op.name, tf.convert_to_tensor(gradient), step, weight, *slots)
+            with tf.control_dependencies(values):
+                assignments += [old.assign(new) for old, new in zip((weight, *slots), values, strict=True)]
+        return tf.group(assignments, name=name)
+
+
+@dataclasses.dataclass(frozen=True)
+class AdamWeightDecayOptimizer(Optimizer):
+    """The original's Adam: decoupled weight decay, and no bias correction."""
+
+    SLOTS = ("adam_m", "adam_v")
+
+    weight_decay_rate: float = 0.0
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-6
+    exclude_from_weight_decay: Sequence[str] | None = None
+    name: str = dataclasses.field(default="AdamWeightDecayOptimizer", repr=False)
+
+    def updated(
+        self, name: str, gradient: tf.Tensor, step: tf.Tensor, weight: tf.Tensor, *slots: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        m, v = slots
+        m = self.beta_1 * m + (1 - self.beta_1) * gradient
+        v = self.beta_2 * v + (1 - self.beta_2) * tf.square(gradient)
+        change = self._direction(m, v, step)
+        if not any(re.search(pattern, name) for pattern in self.exclude_from_weight_decay or ()):
+            change = self._rescaled(change + self.weight_decay_rate * weight, weight)
+        return weight - self.rate(step) * change, m, v
+
+    def _direction(self, m: tf.Tensor, v: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        return m / (tf.sqrt(v) + self.epsilon)
+
+    def _rescaled(self, change: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+        return change
+
+
+class AdamW(AdamWeightDecayOptimizer):
+    """With bias correction (Loshchilov and Hutter, 2019)."""
+
+    def _direction(self, m: tf.Tensor, v: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        count = tf.cast(step + 1, tf.float32)
+        m, v = m * (1 / (1 - self.beta_1**count)), v * (1 / (1 - self.beta_2**count))
+        return super()._direction(m, v, step)
+
+
+class Lamb(AdamW):
+    """AdamW whose change to a decayed weight is in proportion to that weight's norm (You et al., 2020)."""
+
+    def _rescaled(self, change: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+        weight_norm, change_norm = tf.norm(weight), tf.norm(change)
+        return change * tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Update:
+    """One step: lower `loss` with `optimizer`, after clipping the gradients' global norm."""
+
+    loss: tf.Tensor
+    optimizer: Optimizer
+    max_gradient_norm: float
+
+    def clipping_factor(self, gradient_norm: tf.Tensor) -> tf.Tensor:
+        return tf.minimum(self.max_gradient_norm / gradient_norm, 1.0) if self.max_gradient_norm else 1.0
+
+
+def create_optimizer(
+    loss: tf.Tensor,
+    init_lr: float | Callable[[tf.Tensor], tf.Tensor],
+    num_train_steps: int,
+    num_warmup_steps: int | None,
+    use_tpu: bool = False,
+    *,
+    optimizer: str = "bert_adam",
+    weight_decay_rate: float = 0.01,
+    beta_1: float = 0.9,
+    beta_2: float = 0.999,
+    epsilon: float = 1e-6,
+    max_gradient_norm: float = 1.0,
+) -> Update:
+    """The original's update by default. A function of the step as `init_lr` replaces its schedule.
+
+    `use_tpu` has no effect: the Estimator sums gradients over replicas on any device.
+    """
+    kinds = {"bert_adam": AdamWeightDecayOptimizer, "adamw": AdamW, "lamb": Lamb}
+    if optimizer not in kinds:
+        raise BertsmithError(f"There is no optimizer {optimizer!r}. Choose one of {', '.join(kinds)}.")
+    rate = init_lr if callable(init_lr) else LinearSchedule(init_lr, num_train_steps, num_warmup_steps or 0)
+    not_decayed = ("LayerNorm", "layer_norm", "bias")
+    chosen = kinds[optimizer](rate, weight_decay_rate, beta_1, beta_2, epsilon, not_decayed)
+    return chosen.minimize(loss, max_gradient_norm=max_gradient_norm)

@@ -1,0 +1,116 @@
+"""A `model_fn` bound to a mode and to its variables, which have the names that checkpoints give them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError
+from bertsmith.estimator import devices
+from bertsmith.estimator.config import RunConfig
+from bertsmith.estimator.optimizers import Update
+from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, call_with_accepted, features_and_labels
+from bertsmith.formats import checkpoint
+from bertsmith.formats.checkpoint import STEP
+from bertsmith.formats.warm_start import values_from
+from bertsmith.model.execution import Execution, executing
+from bertsmith.model.weights import discover, initial_values, using_weights
+
+LOSS_SCALE, STEPS_AT_SCALE = "optimizer/loss_scale", "optimizer/steps_at_scale"
+Values = dict[str, np.ndarray]
+
+
+class BoundModel:
+    """One trial call in a throw-away graph gives `weights`, and an `outline` spec whose tensors are dummies.
+
+    `state` has the variables: the weights, the step and, in training, the optimizer's.
+    """
+
+    def __init__(
+        self,
+        model_fn: Callable[..., Any],
+        mode: str,
+        params: Mapping[str, Any],
+        config: RunConfig,
+        batch: Any,
+    ) -> None:
+        """`batch` is a dataset's `element_spec`."""
+        self._model_fn, self._mode, self._params, self.config = model_fn, mode, params, config
+        self.devices = devices.connect(config)
+        self.outline: EstimatorSpec
+        self.state: dict[str, Any] = {}
+
+        def try_out() -> None:
+            placeholders = tf.nest.map_structure(lambda s: tf.compat.v1.placeholder(s.dtype, s.shape), batch)
+            self.outline = self._call(placeholders, Execution(tf.as_dtype(config.precision)), {})
+            if any(op.type == "RestoreV2" for op in tf.compat.v1.get_default_graph().get_operations()):
+                raise BertsmithError(
+                    "model_fn calls init_from_checkpoint. Return EstimatorSpec(init_checkpoint=...) instead."
+                )
+
+        self.weights = discover(try_out)
+        self.weights.pop(STEP, None)  # The Estimator has its own.
+        if not isinstance(self.outline, EstimatorSpec):
+            raise BertsmithError(f"model_fn returned {type(self.outline)}, not bertsmith's EstimatorSpec.")
+        if mode == ModeKeys.TRAIN and not isinstance(self.outline.train_op, Update):
+            raise BertsmithError("train_op must come from create_optimizer or an optimizer's minimize.")
+        needed = "predictions" if mode == ModeKeys.PREDICT else "loss"
+        if getattr(self.outline, needed) is None:
+            raise BertsmithError(f"model_fn must give its EstimatorSpec `{needed}` in mode {mode!r}.")
+        self.update: Any = self.outline.train_op if mode == ModeKeys.TRAIN else None
+
+    def __call__(
+        self, batch: Any, weights: Values, dropout_key: Any = 0, totals: Any = None
+    ) -> EstimatorSpec:
+        recompute = self.config.recompute_activations and self._mode == ModeKeys.TRAIN
+        with using_weights(weights):
+            return self._call(
+                batch, Execution(tf.as_dtype(self.config.precision), recompute, dropout_key), totals
+            )
+
+    def _call(self, batch: Any, execution: Execution, weight_totals: Any) -> EstimatorSpec:
+        features, labels = features_and_labels(batch)
+        settings = {"params": {**self._params, "weight_totals": weight_totals or {}}, "config": self.config}
+        with executing(execution):
+            return call_with_accepted(
+                self._model_fn, features=features, labels=labels, mode=self._mode, **settings
+            )
+
+    @property
+    def step(self) -> int:
+        return int(self.state[STEP].numpy())
+
+    def first_values(self) -> Values:
+        """A new run's weights: from `init_checkpoint` where it has them, else from their initializers."""
+        values = values_from(
+            self.outline.init_checkpoint, {name: w.shape for name, w in self.weights.items()}
+        )
+        others = {name: weight for name, weight in self.weights.items() if name not in values}
+        return values | initial_values(others, self.config.random_seed)
+
+    def saved_values(self, prefix: str) -> Values:
+        """What a checkpoint of this same model holds for it."""
+        saved = checkpoint.shapes(prefix)
+        for name, weight in self.weights.items():
+            if saved.get(name) != weight.shape:
+                found = f"shape {list(saved[name])}" if name in saved else "nothing"
+                raise BertsmithError(
+                    f"{prefix} belongs to another model: for {name} it has {found}, and this model needs "
+                    f"{list(weight.shape)}. Use that run's config, or another --output_dir."
+                )
+        return checkpoint.read(prefix, [n for n in saved if self.update or n == STEP or n in self.weights])
+
+    def create_variables(self, values: Values) -> None:
+        """Empties `values` as it goes, so that a large model is not in memory twice."""
+        defaults: dict[str, Any] = {STEP: np.int64(0)}
+        for name, weight in self.weights.items():
+            slots = self.update.optimizer.slots_of(name) if self.update and weight.trainable else []
+            defaults |= dict.fromkeys(slots, np.broadcast_to(np.float32(0), weight.shape))
+        if self.update and self.config.precision == "float16":
+            defaults |= {LOSS_SCALE: np.float32(2**15), STEPS_AT_SCALE: np.float32(0)}
+        dtypes = {name: weight.dtype for name, weight in self.weights.items()} | {STEP: tf.int64}
+        with self.devices.strategy.scope():  # With several processes, all take the chief's values.
+            for name in (*self.weights, *defaults):
+                value = values.pop(name, defaults.get(name))
+                self.state[name] = tf.Variable(value, dtype=dtypes.get(name), trainable=False)

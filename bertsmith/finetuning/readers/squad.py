@@ -1,0 +1,145 @@
+"""Reads questions in SQuAD's format, and scores answers in its way."""
+
+import collections
+import logging
+import re
+import string
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from bertsmith import files
+from bertsmith.finetuning.readers.data_file import DataFile, JsonObject, json_objects
+from bertsmith.text import characters
+
+logger = logging.getLogger(__name__)
+
+_CHINESE = re.compile(f"[{characters.CHINESE}]")
+_KINDS = {str: "a string", list: "a list", int: "a whole number"}
+
+# What to do with the answers: not read them, need only their texts, or need their places too.
+Answers = Literal["ignore", "score", "locate", "repair"]
+
+
+class Question(NamedTuple):
+    """`answers` is empty if the passage has none. `span` is the [start, end) of one of them, where known."""
+
+    line: int
+    id: Any
+    text: str
+    passage: str
+    answers: tuple[str, ...] = ()
+    span: tuple[int, int] | None = None
+
+
+class _Answer(NamedTuple):
+    line: int
+    text: str
+    start: int
+
+
+def read_squad(file: DataFile, use: Answers) -> list[Question]:
+    questions, misplaced = [], []
+    for fields, passage in _questions(file):
+        question = Question(fields.line, fields.get("id"), _field(file, fields, "question", str), passage)
+        answers = [] if use == "ignore" else _answers(file, fields)
+        # A negative offset marks a further reference that is worded unlike the passage.
+        checked = [answer for answer in answers if answer.start >= 0] or answers
+        misplaced += [(question, answer) for answer in checked if _nearest(passage, answer) != answer.start]
+        starts = ((_nearest(passage, answer), answer.text) for answer in checked)
+        span = next(((start, start + len(text)) for start, text in starts if start is not None), None)
+        if span or not answers or use == "score":
+            questions.append(question._replace(answers=tuple(answer.text for answer in answers), span=span))
+    if misplaced:
+        _report_misplaced(file, use, *misplaced[0], count=len(misplaced))
+    return questions
+
+
+def _questions(file: DataFile) -> Iterator[tuple[JsonObject, str]]:
+    """From SQuAD's nested lists, or from the flat records that the `datasets` library writes."""
+    # Read whole, because SQuAD itself is one line of 40 MB.
+    text = files.read_text(file.path).replace("\r\n", "\n").replace("\r", "\n")
+    for top in json_objects(file, text):
+        for entry in _objects(file, top, "data") if "data" in top else [top]:
+            for paragraph in [entry] if "context" in entry else _objects(file, entry, "paragraphs"):
+                passage = _field(file, paragraph, "context", str)
+                for fields in [paragraph] if "question" in paragraph else _objects(file, paragraph, "qas"):
+                    yield fields, passage
+
+
+def _field(file: DataFile, fields: JsonObject, name: str, kind: type) -> Any:
+    if type(fields.get(name)) is not kind:
+        problem = f'"{name}" must be {_KINDS[kind]}' if name in fields else f'this object has no "{name}"'
+        raise file.error(fields.line, f"{problem}. See SQuAD's format in docs/finetuning.md.")
+    return fields[name]
+
+
+def _objects(file: DataFile, fields: JsonObject, name: str) -> list[JsonObject]:
+    if not all(isinstance(value, JsonObject) for value in _field(file, fields, name, list)):
+        raise file.error(
+            fields.line, f'"{name}" must hold objects. See SQuAD\'s format in docs/finetuning.md.'
+        )
+    return fields[name]
+
+
+def _answers(file: DataFile, fields: JsonObject) -> list[_Answer]:
+    if fields.get("is_impossible") is True:
+        return []
+    if isinstance(columns := fields.get("answers"), JsonObject):
+        texts, starts = (_field(file, columns, name, list) for name in ("text", "answer_start"))
+        answers = [
+            _Answer(columns.line, *pair) for pair in zip(texts, [*starts, *[-1] * len(texts)], strict=False)
+        ]
+    else:
+        listed: list[Any] = _objects(file, fields, "answers")
+        answers = [_Answer(each.line, each.get("text"), each.get("answer_start")) for each in listed]
+    for answer in answers:
+        if not (isinstance(answer.text, str) and answer.text.strip() and type(answer.start) is int):
+            raise file.error(
+                answer.line,
+                'an answer needs a "text" that is not empty and a whole number as "answer_start". '
+                'A question without an answer has "answers": [].',
+            )
+    return answers
+
+
+def _nearest(passage: str, answer: _Answer) -> int | None:
+    """Where the answer's text begins, as near as can be to where it is said to."""
+    start = max(answer.start, 0)
+    places = {passage.find(answer.text, start), passage.rfind(answer.text, 0, start + len(answer.text))}
+    return min(sorted(places - {-1}), key=lambda place: abs(place - start), default=None)
+
+
+def _report_misplaced(file: DataFile, use: Answers, question: Question, answer: _Answer, count: int) -> None:
+    found = _nearest(question.passage, answer)
+    instead = "nor anywhere in the passage" if found is None else f"but at {found}"
+    problem = (
+        f"the answer {answer.text[:60]!r} to question {question.id or question.text!r} is not at its "
+        f"answer_start, {answer.start}, {instead}. Misplaced answers in this file: {count:,}."
+    )
+    if use == "locate":
+        raise file.error(answer.line, f"{problem} Correct them, or give --repair_answers.")
+    outcome = {
+        "score": "Scoring needs only their texts.",
+        "repair": "Each is moved to the nearest place that has its text, or left out if there is none.",
+    }
+    logger.warning(file.about(answer.line, f"{problem} {outcome[use]}"))
+
+
+def score_answer(question: Question, answer: str) -> tuple[float, float]:
+    """Exact match and F1, each against the reference that suits it best."""
+    is_chinese = bool(_CHINESE.search(question.text + "".join(question.answers)))
+    given = _words(answer, is_chinese)
+    references = [words for text in question.answers if (words := _words(text, is_chinese))] or [[]]
+    return float(given in references), max(_overlap(given, reference) for reference in references)
+
+
+def _words(text: str, is_chinese: bool) -> list[str]:
+    """Without case, punctuation and articles. In Chinese, each character is a word."""
+    is_punctuation = characters.is_punctuation if is_chinese else string.punctuation.__contains__
+    text = "".join(character for character in text.lower() if not is_punctuation(character))
+    return (_CHINESE.sub(r" \g<0> ", text) if is_chinese else re.sub(r"\b(an?|the)\b", " ", text)).split()
+
+
+def _overlap(given: list[str], reference: list[str]) -> float:
+    shared = (collections.Counter(given) & collections.Counter(reference)).total()
+    return 2 * shared / (len(given) + len(reference)) if given or reference else 1.0

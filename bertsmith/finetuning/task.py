@@ -1,0 +1,207 @@
+"""A fine-tuning task: its reader, labels, head, loss and metrics. Everything else is shared."""
+
+import abc
+import collections
+import dataclasses
+import logging
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError, listing
+from bertsmith.estimator.metrics import Metric, accuracy
+from bertsmith.estimator.optimizers import create_optimizer
+from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, Shapes
+from bertsmith.finetuning.options import TaskOptions
+from bertsmith.finetuning.readers.data_file import DataFile
+from bertsmith.formats.assets import Assets
+from bertsmith.formats.sources import Weights
+from bertsmith.formats.task_heads import TaskInfo, TaskName
+from bertsmith.model import heads
+from bertsmith.model.bert import BertModel
+from bertsmith.model.config import BertConfig
+from bertsmith.text.framing import Framed, frame
+from bertsmith.text.tokenizer import Encoder
+
+logger = logging.getLogger(__name__)
+
+_MANY_UNKNOWN = 0.05
+
+Example = TypeVar("Example")
+Use = Literal["train", "evaluate", "predict"]
+Prediction = dict[str, Any]
+Features = dict[str, tf.Tensor]
+
+
+class Row(NamedTuple):
+    """One input of the model. It makes some choices, and `labels` has the right one for each, or None."""
+
+    inputs: Framed
+    labels: Sequence[Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """`metrics` are those of eval_results.txt. `table` has a header, and then rows with more detail."""
+
+    metrics: dict[str, float]
+    table: list[list[Any]]
+
+
+class Task(abc.ABC, Generic[Example]):
+    """`settings` holds the flags named in `DEFAULTS`, and is stored with the model, as are `labels`.
+
+    A task whose labels are not classes replaces `LABEL_TYPE`, `losses` and `training_metrics`.
+    """
+
+    NAME: ClassVar[TaskName]  # That of its head in `formats/task_heads.py`.
+    DEFAULTS: ClassVar[dict[str, Any]]
+    CHOICES: ClassVar[int | None]  # In a row. None stands for one at each token.
+    UNIT: ClassVar[str]  # What its examples are called.
+    LABEL_TYPE: ClassVar[type] = np.int32
+
+    def __init__(self, assets: Assets, options: TaskOptions) -> None:
+        assert assets.config and assets.vocabulary and assets.casing
+        self.config: BertConfig = assets.config
+        self.encoder = Encoder(assets.vocabulary, assets.casing)
+        self.labels = assets.task.labels if assets.task else ()
+        self.options = options
+        self.first_weights: Weights = {}
+        limit = self.config.max_position_embeddings
+        self.settings = (
+            {**self.DEFAULTS, "max_seq_length": min(self.DEFAULTS["max_seq_length"], limit)}
+            | (assets.task.settings if assets.task else {})
+            | {name: value for name in self.DEFAULTS if (value := options.get(name)) is not None}
+        )
+        self.max_length: int = self.settings["max_seq_length"]
+        if self.max_length > limit:
+            raise BertsmithError(
+                f"--max_seq_length is {self.max_length}, but the model reads up to {limit} tokens. Lower it."
+            )
+
+    @abc.abstractmethod
+    def read(self, file: DataFile, use: Use) -> list[Example]:
+        """For training, it also takes the labels and the settings that depend on the data from the file."""
+
+    @abc.abstractmethod
+    def rows(self, file: DataFile, examples: list[Example]) -> list[list[Row]]:
+        """One row or more for each example."""
+
+    @abc.abstractmethod
+    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
+        """[batch, choices, classes]"""
+
+    @abc.abstractmethod
+    def decode(self, example: Example, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
+        """One line of `bertsmith predict`'s output."""
+
+    @abc.abstractmethod
+    def score(self, examples: list[Example], predictions: list[Prediction]) -> Evaluation: ...
+
+    def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        """[batch, choices]"""
+        return heads.cross_entropy(logits, labels)
+
+    def training_metrics(self, logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> dict[str, Metric]:
+        return {"accuracy": accuracy(labels, tf.argmax(logits, -1), weights)}
+
+    def model_fn(self, features: Features, mode: str, params: dict[str, Any]) -> EstimatorSpec:
+        logits = self.logits(features, mode == ModeKeys.TRAIN)
+        labels, weights = features["labels"], features["label_weights"]  # [batch, choices]
+        losses = self.losses(logits, labels)
+        if mode == ModeKeys.PREDICT:
+            predictions = {"logits": logits, "loss": tf.reduce_sum(losses * weights, 1)}
+            return EstimatorSpec(mode, predictions, init_checkpoint=self._hand_over)
+        loss = heads.weighted_mean(losses, weights, params["weight_totals"].get("label_weights"))
+        steps, warmup = params["num_train_steps"], params["warmup_proportion"]
+        # The original's Adam has no bias correction, which makes a short run's first steps too large.
+        update = create_optimizer(
+            loss, params["learning_rate"], steps, int(steps * warmup), optimizer="adamw"
+        )
+        metrics = self.training_metrics(logits, labels, weights)
+        return EstimatorSpec(
+            mode, None, loss, update, training_metrics=metrics, init_checkpoint=self._hand_over
+        )
+
+    def _hand_over(self, shapes: Shapes) -> Weights:
+        """Gives `first_weights` up, so that they are not in memory twice."""
+        return {name: self.first_weights.pop(name) for name in shapes if name in self.first_weights}
+
+    @property
+    def info(self) -> TaskInfo:
+        return TaskInfo(self.NAME, self.labels, self.settings)
+
+    def encode(self, file: DataFile, examples: list[Example]) -> list[list[Row]]:
+        """`rows`, with a warning if the vocabulary does not suit the text."""
+        rows = self.rows(file, examples)
+        ids = np.concatenate([row.inputs.input_ids for group in rows for row in group])
+        if (unknown := np.mean(ids == self.encoder.vocabulary.unk_id)) > _MANY_UNKNOWN:
+            logger.warning(
+                f"{unknown:.0%} of the tokens in {file} are [UNK]. "
+                "Check that the model is for this language, and --do_lower_case."
+            )
+        return rows
+
+    def row(self, labels: Sequence[Any], *texts: Sequence[int]) -> Row:
+        if len(texts) > self.config.type_vocab_size:
+            raise BertsmithError("The model has type_vocab_size 1, so it cannot read pairs. Use another.")
+        return Row(frame(self.encoder.vocabulary, texts), labels)
+
+    def bert(self, features: Features, is_training: bool, **arguments: tf.Tensor) -> BertModel:
+        inputs = (features[name] for name in ("input_ids", "input_mask", "segment_ids"))
+        return BertModel(self.config, is_training, *inputs, **arguments)
+
+    def head(self, hidden: tf.Tensor) -> tf.Tensor:
+        return heads.task_logits(self.config, hidden, self.info.outputs, self.info.head.prefix)
+
+    def learn_labels(self, file: DataFile, seen: Iterable[tuple[int, str]]) -> None:
+        """`seen` has the line of each label. A head that has just these labels keeps its order."""
+        first_lines: dict[str, int] = {}
+        counts = collections.Counter[str]()
+        for line, label in seen:
+            first_lines.setdefault(label, line)
+            counts[label] += 1
+        if len(counts) < 2:
+            raise BertsmithError(
+                f"Every label in {file} is {next(iter(counts))!r}. Give examples of two or more."
+            )
+        if set(self.labels) != set(counts):
+            self.labels = tuple(sorted(counts, key=lambda label: (label.isdecimal() and len(label), label)))
+        logger.info(f"Labels: {listing([f'{label} ({counts[label]:,})' for label in self.labels], 20)}.")
+        spellings: dict[str, str] = {}
+        for label, _ in counts.most_common():
+            usual = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+            if usual != label:
+                problem = f"{label!r} and {usual!r} count as two labels. If they are one, spell them alike."
+                logger.warning(file.about(first_lines[label], problem))
+
+    def check_labels(self, file: DataFile, seen: Iterable[tuple[int, str]]) -> None:
+        known = set(self.labels)
+        for line, label in seen:
+            if label not in known:
+                raise file.error(
+                    line,
+                    f"the label {label!r} is not in the training file, which has "
+                    f"{listing(self.labels, 20)}. Correct it, or add training examples of it.",
+                )
+
+    def require_some(self, file: DataFile, examples: list[Example]) -> list[Example]:
+        if not examples:
+            raise file.error(1, f"the file is empty, or has no {self.UNIT}. Check that it was saved in full.")
+        return examples
+
+
+def windows(length: int, size: int, stride: int) -> list[range]:
+    """Ranges of at most `size` that cover range(length), and begin at most `stride` apart."""
+    stride = min(stride, size)
+    return [
+        range(start, min(start + size, length)) for start in range(0, max(length - size, 0) + stride, stride)
+    ]
+
+
+def f1_score(right: Any, predicted: Any, actual: Any) -> Any:
+    """From counts, or arrays of them."""
+    return 2 * right / np.maximum(predicted + actual, 1)

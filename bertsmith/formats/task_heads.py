@@ -1,0 +1,41 @@
+"""The head of each fine-tuning task: all that reading and writing a fine-tuned model needs to know of it."""
+
+import dataclasses
+from typing import Any, Literal
+
+TaskName = Literal["classify", "tag", "qa"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """One linear layer, with the weights `output_weights` and `output_bias` under `prefix`."""
+
+    transformers_class: str
+    pipeline_tag: str  # As model cards on the Hugging Face Hub name the task.
+    is_pooled: bool  # Whether it reads the pooled output, or else every token's.
+    prefix: str = ""
+    outputs: int | None = None  # None stands for one for each label.
+
+
+HEADS: dict[TaskName, Head] = {
+    "classify": Head("BertForSequenceClassification", "text-classification", is_pooled=True),
+    "tag": Head("BertForTokenClassification", "token-classification", is_pooled=False),
+    "qa": Head("BertForQuestionAnswering", "question-answering", False, prefix="cls/squad/", outputs=2),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskInfo:
+    """What a model was fine-tuned for. `settings` is the task's own JSON, such as `max_seq_length`."""
+
+    name: TaskName
+    labels: tuple[str, ...] = ()
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def head(self) -> Head:
+        return HEADS[self.name]
+
+    @property
+    def outputs(self) -> int:
+        return self.head.outputs or len(self.labels)

@@ -1,0 +1,73 @@
+"""`bertsmith vocab`: a new vocabulary, in a folder with the config and the casing that go with it."""
+
+import dataclasses
+import os
+
+from bertsmith import files, outputs
+from bertsmith.errors import BertsmithError
+from bertsmith.formats import sources
+from bertsmith.formats.assets import CONFIG_FILE, VOCAB_FILE, Assets
+from bertsmith.formats.huggingface_reader import TOKENIZER_CONFIG_FILE
+from bertsmith.model.config import BertConfig, ModelSize
+from bertsmith.options import REQUIRED, PathName, option
+from bertsmith.progress import Progress, no_progress
+from bertsmith.text import corpus
+from bertsmith.text.casing import Casing, CasingOptions, guess_casing
+from bertsmith.text.vocabulary import Vocabulary
+from bertsmith.text.vocabulary_learning import Learned, LearningOptions, learn_vocabulary
+
+FILES = (VOCAB_FILE, CONFIG_FILE, TOKENIZER_CONFIG_FILE)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VocabOptions(CasingOptions, LearningOptions):
+    """Learn a WordPiece vocabulary from a corpus.
+
+    bertsmith vocab --input_file=corpus.txt --output_dir=vocab --vocab_size=8000 --model_size=tiny
+    """
+
+    output_dir: PathName = option(REQUIRED, f"The folder for {', '.join(FILES)}.")
+    model_size: ModelSize | None = option(
+        None, "The architecture in bert_config.json. By default that of the model being extended, or base."
+    )
+    extend: PathName | None = option(
+        None, "A vocab.txt, a model's folder or a hub name to add tokens to. Its ids stay as they are."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class VocabSummary(Learned):
+    casing: Casing
+    config: BertConfig
+
+
+def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> VocabSummary:
+    """`bertsmith vocab`"""
+    base, base_casing, config = _find_base(options.extend) if options.extend else (None, None, None)
+    casing = options.choose_casing(base_casing, options.extend or "")
+    paths = vocab_file, config_file, casing_file = [os.path.join(options.output_dir, name) for name in FILES]
+    inputs = corpus.find_files(options.input_file)
+    inputs += [options.extend, os.path.join(options.extend, VOCAB_FILE)] if options.extend else []
+    outputs.check_folder("--output_dir", options.output_dir)
+    outputs.check_files((("--output_dir", path) for path in paths), inputs=inputs)
+    files.make_dirs(options.output_dir)
+
+    learned = learn_vocabulary(options, casing, base, progress)
+    if options.model_size or config is None:
+        config = BertConfig.of_size(options.model_size or "base", vocab_size=0)
+    config.vocab_size = len(learned.vocabulary)
+    learned.vocabulary.save(vocab_file)
+    files.write_text(config_file, config.to_json_string())
+    files.write_json(casing_file, dataclasses.asdict(casing))
+    return VocabSummary(**vars(learned), casing=casing, config=config)
+
+
+def _find_base(name: str) -> tuple[Vocabulary, Casing, BertConfig | None]:
+    """The vocabulary to extend, with its casing and, if it lies with one, its model's config."""
+    vocabulary, casing = sources.find_vocabulary(name)
+    folder = (os.path.dirname(name) or ".") if name.endswith(".txt") else name
+    try:
+        config = sources.open_model(folder).assets.config
+    except BertsmithError:  # There are no weights.
+        config = Assets.load(folder).config
+    return vocabulary, casing or guess_casing(vocabulary), config

@@ -1,0 +1,67 @@
+"""`bertsmith inspect`: what a set of records or a training run holds."""
+
+import dataclasses
+import os
+from typing import Any
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.formats.sources import find_vocabulary
+from bertsmith.options import REQUIRED, Options, PathList, PathName, option
+from bertsmith.progress import Progress, no_progress
+from bertsmith.records import statistics
+from bertsmith.records.sets import open_records
+from bertsmith.runs.curves import draw_curves
+from bertsmith.runs.history import HISTORY_FILE, read_history
+from bertsmith.runs.summary import summarize_run
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InspectOptions(Options):
+    """Summarise records, or a training run.
+
+    bertsmith inspect records/train --verify
+    """
+
+    input_file: PathList = option(
+        REQUIRED, "Records (a comma list of files, globs and folders), or a training folder.", positional=True
+    )
+    vocab_file: PathName | None = option(None, "The vocabulary of records that have no manifest.")
+    max_records: int = option(
+        20_000, "Take the statistics from this many records, spread over the shards; 0 for all.", minimum=0
+    )
+    num_examples: int = option(2, "How many records to show.", minimum=0)
+    verify: bool = option(False, "Check every record's checksum, and every shard's against its manifest.")
+    json: bool = option(False, "Print JSON, for scripts.")
+    plot: PathName | None = option(None, "For a training folder: draw its curves to this picture file.")
+
+
+def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dict[str, Any]:
+    """`bertsmith inspect`: returns what --json prints."""
+    path = options.input_file
+    if any(files.exists(os.path.join(path, name)) for name in (HISTORY_FILE, "checkpoint")):
+        if options.plot:
+            draw_curves(read_history(path), options.plot)
+        return {"format_version": 1, **summarize_run(path)}
+    if options.plot:
+        raise BertsmithError(f"--plot draws a training run, and {path} holds none. Give its --output_dir.")
+
+    records = open_records(path)
+    vocabulary = find_vocabulary(options.vocab_file)[0] if options.vocab_file else records.vocabulary
+    if options.verify:
+        statistics.verify(records, progress)
+    measured = statistics.measure(records, vocabulary, options.max_records)
+    examples = statistics.read_examples(records.shards[0].path, options.num_examples, vocabulary)
+    return {
+        "format_version": 1,
+        "records": records.count,
+        "max_seq_length": records.max_seq_length,
+        "max_predictions_per_seq": records.max_predictions_per_seq,
+        "next_sentence_prediction": records.has_next_sentence,
+        "vocab_size": len(vocabulary) if vocabulary else None,
+        "casing": vars(records.casing) if records.casing else None,
+        "verified": options.verify,
+        **measured,
+        "shards": list(map(vars, records.shards)),
+        "examples": list(map(vars, examples)),
+    }

@@ -1,0 +1,74 @@
+"""May a command write here? Every command asks before it starts work, so that nothing of a user's is lost."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError, import_extra, listing
+
+# A folder holds a model once it has one of these.
+MODEL_FILE = re.compile(r".*\.ckpt.*\.index|.*\.safetensors|saved_model\.pb|pytorch_model.*\.bin")
+
+
+def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) -> None:
+    """Refuses each (flag, path) that would replace an input, another output or anything but a file."""
+    taken = dict.fromkeys(map(_identity, inputs), "an input")
+    for flag, path in outputs:
+        is_device = files.exists(path) and not files.is_rereadable(path)
+        if path == "-" or path.endswith("/") or is_device or files.is_dir(path):
+            raise BertsmithError(f"{flag}: {path} is not a file. Give the name of a file to write.")
+        if (identity := _identity(path)) in taken:
+            raise BertsmithError(
+                f"{flag}: {path} is also {taken[identity]} and would be lost. Choose another."
+            )
+        taken[identity] = f"written for {flag}"
+
+
+def check_folder(flag: str, folder: str, *, may_hold_run: bool = False) -> None:
+    """Refuses to write into a folder that holds a model, since its config or vocabulary would be replaced."""
+    entries = _entries(flag, folder)
+    is_run = may_hold_run and any(entry.startswith("model.ckpt-") for entry in entries)
+    if (found := list(filter(MODEL_FILE.fullmatch, entries))) and not is_run:
+        raise BertsmithError(f"{flag}={folder} holds a model ({listing(found, 2)}). Choose another folder.")
+
+
+def check_replaced_folder(flag: str, folder: str, *, layouts: Iterable[set[str]], mark: str) -> None:
+    """Refuses to replace all but an earlier export: a model in one of `layouts`, with the file `mark`."""
+    entries = set(_entries(flag, folder)) - {".DS_Store"}
+    if (path := os.path.realpath(folder)) == os.getcwd() or os.path.ismount(path):
+        raise BertsmithError(
+            f"{flag}={folder} is the current folder or a mount point, which an export cannot "
+            f"replace. Name a folder inside it, such as {os.path.join(folder, 'model')}."
+        )
+    foreign = min((entries - layout for layout in layouts), key=len)
+    if entries and (foreign or mark not in entries or not any(map(MODEL_FILE.fullmatch, entries))):
+        raise BertsmithError(
+            f"{flag}={folder} holds files that no export wrote "
+            f"({listing(sorted(foreign or entries), 3)}). Name a new or empty folder."
+        )
+
+
+def picture_format(flag: str, path: str) -> str:
+    """Refuses now what would keep a picture from being drawn later."""
+    import_extra("matplotlib", extra="plot", purpose="Drawing a picture")
+    if (extension := os.path.splitext(path)[1][1:].lower()) not in ("png", "svg", "pdf"):
+        raise BertsmithError(f"{flag} is {path}. End it with .png, .svg or .pdf.")
+    return extension
+
+
+def _entries(flag: str, folder: str) -> list[str]:
+    if not folder:
+        raise BertsmithError(f"{flag} is empty. Name the folder to write.")
+    if files.exists(folder) and not files.is_dir(folder):
+        raise BertsmithError(f"{flag}={folder} is a file. Name a new or empty folder.")
+    return files.list_dir(folder)
+
+
+def _identity(path: str) -> object:
+    """The same for all paths to one file."""
+    with contextlib.suppress(OSError):
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+    return path if files.is_remote(path) else os.path.realpath(path)

@@ -1,0 +1,68 @@
+"""Initial weights that take a new model past the plateau on which it ignores context.
+
+Some hidden dimensions carry position, as sines and cosines. Each head's keys read them as they are and its
+queries read them rotated by one offset, so that the head begins by looking at a neighbour. The output bias
+begins at the tokens' log frequencies. Only values change: the model is an ordinary BERT.
+"""
+
+import math
+
+import numpy as np
+
+from bertsmith.estimator.spec import Shapes
+from bertsmith.model.config import BertConfig
+from bertsmith.records.feed import RecordFeed
+from bertsmith.records.sets import RecordSet
+
+_POSITION_AMPLITUDE, _WORD_DEVIATION = 0.15, 0.08
+_MOST_POSITION_DIMENSIONS, _OFFSETS = 64, (1, -1, 2, -2, 3, -3, 4, -4)
+_PEAK_SCORE = 10  # A head's attention score at its offset. Elsewhere scores are near zero.
+_SAMPLED_RECORDS = 32_768
+
+
+def first_weights(config: BertConfig, records: RecordSet, seed: int, shapes: Shapes) -> dict[str, np.ndarray]:
+    weights = local_attention(config, np.random.default_rng(seed % 2**31))
+    weights["cls/predictions/output_bias"] = log_frequencies(records, config.vocab_size)
+    return {name: value.astype(np.float32) for name, value in weights.items() if name in shapes}
+
+
+def log_frequencies(records: RecordSet, vocab_size: int) -> np.ndarray:
+    counts = np.ones(vocab_size)
+    batches = RecordFeed(records, vocab_size=vocab_size).for_training({"batch_size": 1024})
+    for batch in batches.take(math.ceil(min(records.count, _SAMPLED_RECORDS) / 1024)).as_numpy_iterator():
+        counts += np.bincount(batch["masked_lm_ids"][batch["masked_lm_weights"] > 0], minlength=vocab_size)
+    return np.log(counts / counts.sum())
+
+
+def local_attention(config: BertConfig, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    hidden, heads = config.hidden_size, config.num_attention_heads
+    head_size = hidden // heads
+    waves = min(head_size, hidden // 2, _MOST_POSITION_DIMENSIONS) // 2
+    span = 2 * waves  # The first `span` hidden dimensions carry position.
+    if not waves:
+        return {}
+    frequencies = np.linspace(0.05, 3.1, waves)
+    angles = np.arange(config.max_position_embeddings)[:, None] * frequencies
+    positions = _POSITION_AMPLITUDE * np.concatenate([np.sin(angles), np.cos(angles)], 1)
+    words = rng.normal(0, _WORD_DEVIATION, (config.vocab_size, hidden))
+    words[:, :span] /= 5  # Or the words would drown the positions.
+    weights = {
+        "bert/embeddings/word_embeddings": words,
+        "bert/embeddings/position_embeddings": np.pad(positions, [(0, 0), (0, hidden - span)]),
+        "bert/embeddings/token_type_embeddings": np.zeros((config.type_vocab_size, hidden)),
+    }
+
+    # After layer norm, a position's dot product with itself is its share of the variance, times the width.
+    position_energy = waves * _POSITION_AMPLITUDE**2
+    own_product = hidden * position_energy / (position_energy + (hidden - span) * _WORD_DEVIATION**2)
+    gain = math.sqrt(_PEAK_SCORE * math.sqrt(head_size) / own_product)
+    for layer in range(config.num_hidden_layers):
+        query, key = rng.normal(0, config.initializer_range, (2, hidden, heads, head_size))
+        for head in range(heads):
+            offset = _OFFSETS[(layer * heads + head) % len(_OFFSETS)]
+            cosines, sines = np.diag(np.cos(offset * frequencies)), np.diag(np.sin(offset * frequencies))
+            query[:span, head, :span] += gain * np.block([[cosines, -sines], [sines, cosines]])
+            key[:span, head, :span] += gain * np.eye(span)
+        for name, kernel in (("query", query), ("key", key)):
+            weights[f"bert/encoder/layer_{layer}/attention/self/{name}/kernel"] = kernel.reshape(hidden, -1)
+    return weights

@@ -1,0 +1,101 @@
+"""`NAME.manifest.json`: what a set of shards holds and how it was made."""
+
+import dataclasses
+import functools
+import os
+import re
+from typing import Any
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.records.masking import MaskingOptions
+from bertsmith.text.casing import Casing
+from bertsmith.text.vocabulary import Vocabulary
+
+SUFFIX = ".manifest.json"
+FORMAT_VERSION = 1
+_MASKING = tuple(field.name for field in dataclasses.fields(MaskingOptions))
+_REQUIRED_OPTIONS = ("max_seq_length", "next_sentence_prediction", *_MASKING)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    path: str
+    count: int
+    size: int
+    sha256: str
+    compression: str  # "" or "GZIP"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Manifest:
+    shards: tuple[Shard, ...]
+    options: dict[str, Any]
+    vocabulary: Vocabulary
+    casing: Casing
+    has_word_starts: bool
+    versions: dict[str, str]
+    is_complete: bool = True  # False while shards are being renamed into place.
+    obsolete: tuple[str, ...] = ()  # Paths of an earlier set's shards that are yet to be removed.
+
+    @functools.cached_property
+    def shards_by_name(self) -> dict[str, Shard]:
+        return {os.path.basename(shard.path): shard for shard in self.shards}
+
+    @functools.cached_property
+    def masking(self) -> MaskingOptions:
+        return MaskingOptions(**{name: self.options[name] for name in _MASKING})
+
+    def save(self, path: str) -> None:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "state": "complete" if self.is_complete else "renaming",
+            "versions": self.versions,
+            "options": self.options,
+            "casing": dataclasses.asdict(self.casing),
+            "has_word_starts": self.has_word_starts,
+            "shards": [vars(shard) | {"path": os.path.basename(shard.path)} for shard in self.shards],
+            "obsolete": [os.path.basename(path) for path in self.obsolete],
+            "vocabulary": {"sha256": self.vocabulary.sha256, "tokens": self.vocabulary.tokens},
+        }
+        files.write_json(path, content)
+
+    @classmethod
+    def load(cls, path: str) -> "Manifest":
+        def beside(name: str) -> str:
+            # Obsolete shards get removed, so a manifest may name nothing outside its own folder.
+            if os.path.basename(name) != name:
+                raise ValueError(f"{name} is not in its folder")
+            return os.path.join(os.path.dirname(path), name)
+
+        content = files.read_versioned_json(path, newest_version=FORMAT_VERSION)
+        try:
+            vocabulary = Vocabulary(content["vocabulary"]["tokens"])
+            if vocabulary.sha256 != content["vocabulary"]["sha256"]:
+                raise ValueError("the vocabulary does not match its hash")
+            return cls(
+                shards=tuple(Shard(**shard | {"path": beside(shard["path"])}) for shard in content["shards"]),
+                options=content["options"] | {name: content["options"][name] for name in _REQUIRED_OPTIONS},
+                vocabulary=vocabulary,
+                casing=Casing(**content["casing"]),
+                has_word_starts=content["has_word_starts"],
+                versions=content["versions"],
+                is_complete=content["state"] == "complete",
+                obsolete=tuple(map(beside, content["obsolete"])),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise BertsmithError(
+                f"{path} is damaged ({type(error).__name__}: {error}). "
+                "Restore it, or remove it: records work without a manifest."
+            ) from None
+
+
+def shard_paths(output: str, num_shards: int | None) -> list[str]:
+    if num_shards is None:
+        return [output]
+    return [f"{output}-{index:05}-of-{num_shards:05}" for index in range(num_shards)]
+
+
+def output_of(shard_path: str) -> str:
+    """NAME, given NAME-00003-of-00008 or NAME itself."""
+    return re.sub(r"-\d{5}-of-\d{5}$", "", shard_path)

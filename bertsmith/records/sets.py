@@ -1,0 +1,192 @@
+"""Finds the record files that a pattern means, checks that they belong together, and describes them."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterator
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.records import tfrecord
+from bertsmith.records.manifest import SUFFIX, Manifest, Shard, output_of
+from bertsmith.records.masking import MaskingOptions
+from bertsmith.records.schema import decode_records
+from bertsmith.text.casing import Casing
+from bertsmith.text.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_SAMPLED_RECORDS, _LEAST_SAMPLED_A_FILE = 2000, 8
+_BYTES_WORTH_A_NOTE = 1 << 28
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """The output that a shard belongs to. Two are equal if their records are masked in the same way."""
+
+    name: str = dataclasses.field(compare=False)
+    masking: MaskingOptions | None  # None if no manifest says.
+    has_word_starts: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordSet:
+    """Without a manifest, `vocabulary` and `casing` are None, and `largest_id` comes from a sample."""
+
+    shards: tuple[Shard, ...]
+    sources: dict[str, Source]  # By the shard's path.
+    max_seq_length: int
+    max_predictions_per_seq: int
+    has_next_sentence: bool
+    largest_id: int
+    vocabulary: Vocabulary | None = None
+    casing: Casing | None = None
+    missing: tuple[str, ...] = ()  # Shards that a manifest lists, and that do not exist.
+
+    @property
+    def count(self) -> int:
+        return sum(shard.count for shard in self.shards)
+
+    def check_lengths(self, **lengths: int | None) -> None:
+        for name, given in lengths.items():
+            if given not in (None, getattr(self, name)):
+                raise BertsmithError(
+                    f"--{name} is {given}, but the records in {self.shards[0].path} have "
+                    f"{getattr(self, name)}. Leave the flag out: it is read from the records."
+                )
+
+    @property
+    def fingerprint(self) -> str:
+        """Depends on the shards' bytes and their order, and not on their names."""
+        return hashlib.sha256("".join(shard.sha256 for shard in self.shards).encode()).hexdigest()[:16]
+
+
+def open_records(patterns: str, *, flag: str = "--input_file") -> RecordSet:
+    """Takes a comma list of files, globs, folders and the NAMEs of sharded outputs."""
+    manifest_of = functools.cache(_complete_manifest)
+    paths = [path for entry in files.split_list(patterns) for path in _find_shards(entry, flag, manifest_of)]
+    if not paths:
+        raise BertsmithError(f"{flag}: there are no record files in '{patterns}'. Check the path.")
+    sample = max(_SAMPLED_RECORDS // len(paths), _LEAST_SAMPLED_A_FILE)
+    parts, manifests = [], {}
+    for path in paths:
+        output = path if files.exists(path + SUFFIX) else output_of(path)
+        if manifest := manifest_of(output):
+            parts.append(_from_manifest(path, manifest, output))
+            manifests[output] = manifest
+        else:
+            parts.append(_from_records(path, sample))
+
+    listed = {shard.path for manifest in manifests.values() for shard in manifest.shards}
+    missing = tuple(sorted(path for path in listed.difference(paths) if not files.exists(path)))
+    if missing:
+        logger.warning(f"{len(missing)} shard(s) that a manifest lists are missing, such as {missing[0]}.")
+    return dataclasses.replace(_merge(parts, flag), missing=missing)
+
+
+def _find_shards(pattern: str, flag: str, manifest_of: Callable[[str], Manifest | None]) -> Iterator[str]:
+    if manifest := manifest_of(pattern.removesuffix(SUFFIX)):
+        yield from filter(files.exists, (shard.path for shard in manifest.shards))
+        return
+    if files.is_dir(pattern):
+        matches = [os.path.join(pattern, name) for name in files.list_dir(pattern)]
+    else:
+        matches = files.expand(pattern, flag=flag)
+    for path in matches:
+        # Locks and unfinished files are hidden, but some file systems' globs match those too.
+        is_hidden = os.path.basename(path).startswith(".") and path != pattern
+        if path.endswith(SUFFIX):
+            manifest_of(path.removesuffix(SUFFIX))  # Refuses a set in mid-rename.
+        elif not is_hidden and not files.is_dir(path):
+            yield path
+
+
+def _complete_manifest(output: str) -> Manifest | None:
+    if not files.exists(output + SUFFIX):
+        return None
+    manifest = Manifest.load(output + SUFFIX)
+    if not manifest.is_complete:
+        raise BertsmithError(
+            f"{output}{SUFFIX} says that its shards are being renamed into place, so old and new may be "
+            "mixed. Wait for `bertsmith create-data` to end, or run it again if it was stopped."
+        )
+    return manifest
+
+
+def _from_manifest(path: str, manifest: Manifest, output: str) -> RecordSet:
+    shard, manifest_path = manifest.shards_by_name.get(os.path.basename(path)), output + SUFFIX
+    if not shard:
+        raise BertsmithError(
+            f"{path} is not among the shards that {manifest_path} lists, so it is left from another run. "
+            "Move it away, or narrow the pattern."
+        )
+    if (size := files.size(path)) != shard.size:
+        raise BertsmithError(
+            f"{path} has {size:,} bytes, but {manifest_path} says {shard.size:,}. It was cut off or "
+            "replaced: copy it again, or remove the manifest if you replaced it on purpose."
+        )
+    return RecordSet(
+        shards=(dataclasses.replace(shard, path=path),),
+        sources={path: Source(output, manifest.masking, manifest.has_word_starts)},
+        max_seq_length=manifest.options["max_seq_length"],
+        max_predictions_per_seq=manifest.options["max_predictions_per_seq"],
+        has_next_sentence=manifest.options["next_sentence_prediction"],
+        largest_id=len(manifest.vocabulary) - 1,
+        vocabulary=manifest.vocabulary,
+        casing=manifest.casing,
+    )
+
+
+def _from_records(path: str, sample: int) -> RecordSet:
+    if files.size(path) > _BYTES_WORTH_A_NOTE:
+        logger.info(f"Counting the records in {path}, which has no manifest.")
+    digest = hashlib.sha256()
+    records = tfrecord.read_records(path, digest=digest)
+    sampled = list(itertools.islice(records, sample))
+    # The last record is sampled too, since files of different shapes are sometimes joined with `cat`.
+    count, last = collections.deque(enumerate(itertools.chain(sampled, records), 1), maxlen=1).pop()
+    features = decode_records([*sampled, last], path)
+    shard = Shard(path, count, files.size(path), digest.hexdigest(), tfrecord.detect_compression(path))
+    return RecordSet(
+        shards=(shard,),
+        sources={path: Source(output_of(path), None, "word_starts" in features)},
+        max_seq_length=features["input_ids"].shape[1],
+        max_predictions_per_seq=features["masked_lm_ids"].shape[1],
+        has_next_sentence=bool(features["segment_ids"].any()),
+        largest_id=int(max(features["input_ids"].max(), features["masked_lm_ids"].max())),
+    )
+
+
+def _merge(parts: list[RecordSet], flag: str) -> RecordSet:
+    first = next((part for part in parts if part.vocabulary), parts[0])
+    for part in parts:
+        if difference := _difference(first, part):
+            raise BertsmithError(
+                f"{flag} mixes records that cannot be used together: {first.shards[0].path} and "
+                f"{part.shards[0].path} differ in {difference}. Leave one out, or make both alike."
+            )
+    # Records without a manifest do not say how they were masked, so they follow the first that does.
+    known = first.sources[first.shards[0].path].masking
+    sources = {path: source for part in parts for path, source in part.sources.items()}
+    return dataclasses.replace(
+        first,
+        shards=tuple(part.shards[0] for part in parts),
+        sources={path: dataclasses.replace(s, masking=s.masking or known) for path, s in sources.items()},
+        largest_id=max(part.largest_id for part in parts),
+    )
+
+
+def _difference(first: RecordSet, other: RecordSet) -> str | None:
+    for name in ("max_seq_length", "max_predictions_per_seq", "has_next_sentence", "casing"):
+        expected, found = getattr(first, name), getattr(other, name)
+        if found is not None and found != expected:
+            return f"{name.replace('has_next_sentence', 'next_sentence_prediction')} ({expected} and {found})"
+    if first.vocabulary and other.vocabulary and first.vocabulary != other.vocabulary:
+        return f"their vocabularies (of {len(first.vocabulary):,} and {len(other.vocabulary):,} tokens)"
+    if first.vocabulary and other.largest_id > first.largest_id:
+        return f"their vocabularies (of {len(first.vocabulary):,} tokens, and with id {other.largest_id:,})"
+    return None

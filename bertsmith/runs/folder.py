@@ -1,0 +1,122 @@
+"""A run's folder: its checkpoints, settings and history. Only the chief writes."""
+
+import contextlib
+import logging
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.formats import checkpoint
+from bertsmith.runs import history
+from bertsmith.runs.events import EventWriter
+from bertsmith.runs.summary import BEST_FOLDER, read_settings, write_settings
+
+logger = logging.getLogger(__name__)
+
+_BEST_LOSS = "optimizer/held_out_loss"
+
+
+class ModelFiles(Protocol):
+    """Whatever describes a model beside its checkpoints, so that an export needs only the folder."""
+
+    def save(self, folder: str) -> None: ...
+
+    def differences_from(self, folder: str) -> list[str]: ...
+
+
+class RunFolder:
+    def __init__(self, path: str, assets: ModelFiles | None, *, is_chief: bool, keep: int) -> None:
+        self.path, self._assets, self._is_chief, self._keep = path, assets, is_chief, keep
+        self._best_folder = os.path.join(path, BEST_FOLDER)
+        self._damaged: set[int] = set()
+        self._events: EventWriter | None = None
+        self._best_loss = math.inf
+        self.evaluated_at: int | None = None
+
+    def prefix(self, step: int) -> str:
+        return checkpoint.prefix_at(self.path, step)
+
+    def locked(self) -> contextlib.AbstractContextManager:
+        refusal = f"Another trainer is using {self.path}. Wait for it to end, or choose another --output_dir."
+        lock = os.path.join(self.path, ".lock")
+        return files.exclusive(lock, refusal=refusal) if self._is_chief else contextlib.nullcontext()
+
+    def read_newest(self, read: Callable[[str], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """`read(prefix)` of the newest checkpoint that is whole. Empty if the run is new."""
+        steps = checkpoint.list_steps(self.path)
+        if steps and self._assets and (differences := self._assets.differences_from(self.path)):
+            raise BertsmithError(
+                f"{self.path} holds a run of another model, with {' and '.join(differences)}. "
+                "Choose another --output_dir."
+            )
+        for step in reversed(steps):
+            try:
+                return read(self.prefix(step))
+            except checkpoint.DamagedCheckpoint:
+                if step == steps[0]:
+                    raise
+                self._damaged.add(step)
+                logger.warning(f"{self.prefix(step)} is damaged, so the checkpoint before it is used.")
+        return {}
+
+    @contextlib.contextmanager
+    def recording(self, step: int, settings: Mapping[str, Any]) -> Iterator[None]:
+        """Takes the folder back to `step`, and says how `settings` differ from those that got it there."""
+        entries = [entry for entry in history.read_history(self.path) if step and entry["step"] <= step]
+        self.evaluated_at = max((entry["step"] for entry in entries if entry["mode"] == "eval"), default=None)
+        if not self._is_chief:
+            yield
+            return
+        before = read_settings(self.path) if step else {}
+        changed = [name for name in before if name in settings and before[name] != settings[name]]
+        if changed:
+            changes = "; ".join(f"{name} was {before[name]} and is {settings[name]}" for name in changed)
+            logger.warning(f"The run continues with other settings: {changes}.")
+        if step and "eval_file" not in changed:  # Losses on other data cannot be compared.
+            self._best_loss = self._saved_best_loss()
+        for name in files.list_dir(self.path) if step else ():
+            if name.startswith(".") and name.endswith(".partial"):  # Left by a killed run.
+                files.remove(os.path.join(self.path, name))
+        write_settings(self.path, settings)
+        if self._assets:
+            self._assets.save(self.path)
+        history.write_history(self.path, entries)
+        with contextlib.closing(EventWriter(self.path, entries)) as self._events:
+            yield
+
+    def _saved_best_loss(self) -> float:
+        for step in checkpoint.list_steps(self._best_folder)[-1:]:
+            with contextlib.suppress(checkpoint.DamagedCheckpoint):
+                prefix = checkpoint.prefix_at(self._best_folder, step)
+                return float(checkpoint.read(prefix, [_BEST_LOSS])[_BEST_LOSS])
+        return math.inf
+
+    def record(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:
+        if mode == "eval":
+            self.evaluated_at = step
+        if self._events:
+            rounded = {name: float(f"{value:.7g}") for name, value in metrics.items()}
+            entry = {"mode": mode, "step": step, "time": round(time.time(), 3), **rounded}
+            history.append_history(self.path, entry)
+            self._events.add(entry)
+
+    def save(self, step: int, state: Mapping[str, Any]) -> None:
+        """Old checkpoints go only once the new one is whole."""
+        if self._is_chief:
+            checkpoint.write(self.prefix(step), state)
+            self._damaged.discard(step)
+            whole = [old for old in checkpoint.list_steps(self.path) if old not in self._damaged]
+            checkpoint.keep_only(self.path, whole[-self._keep :])
+
+    def save_if_best(self, step: int, weights: Mapping[str, Any], held_out_loss: float) -> None:
+        if self._is_chief and held_out_loss < self._best_loss:
+            prefix = checkpoint.prefix_at(self._best_folder, step)
+            checkpoint.write(prefix, {**weights, _BEST_LOSS: np.float64(held_out_loss)})
+            checkpoint.keep_only(self._best_folder, [step])
+            self._best_loss = held_out_loss

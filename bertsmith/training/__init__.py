@@ -1,1 +1,0 @@
-"""The Estimator, and pretraining on it."""

@@ -1,0 +1,78 @@
+"""Worker processes, and how many of them a job may use."""
+
+import concurrent.futures as futures
+import contextlib
+import math
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from bertsmith.errors import BertsmithError
+
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+class WorkerError(BertsmithError):
+    """The input is fine but a worker is not, so finished work is worth keeping."""
+
+
+def usable_cpus() -> int:
+    """The least of the affinity mask, the cgroup quotas and Slurm's allocation: often fewer than it sees."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = [visible, *_cgroup_quotas()]
+    with contextlib.suppress(KeyError, ValueError):
+        limits.append(int(os.environ["SLURM_CPUS_PER_TASK"]))
+    return min(limit for limit in limits if limit > 0)
+
+
+def _cgroup_quotas() -> Iterator[int]:
+    """A quota on any ancestor of our group binds us too. Version 1 writes "none" as -1, version 2 as max."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        own = Path(group.lstrip("/"))
+        for ancestor in (own, *own.parents):
+            with contextlib.suppress(OSError, ValueError):
+                folder = _CGROUP_ROOT / controllers / ancestor
+                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                yield math.ceil(int(quota) / int(period))
+
+
+@contextlib.contextmanager
+def process_pool(count: int) -> Iterator[futures.Executor]:
+    """A pool whose processes end at once when this one fails, is interrupted or is killed."""
+    # A fork is ready at once, but is not safe beside TensorFlow's threads, nor on macOS.
+    can_fork = sys.platform == "linux" and "tensorflow" not in sys.modules
+    context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
+    stop_reader, stop_writer = context.Pipe(duplex=False)
+    pool = futures.ProcessPoolExecutor(count, context, _start_worker, (stop_reader,))
+    with stop_reader, stop_writer, pool:
+        try:
+            yield pool
+        except futures.BrokenExecutor:
+            raise WorkerError(
+                "A worker process died; perhaps it was killed for memory. Run the same command again, "
+                f"with --num_workers below {count} if memory is short."
+            ) from None
+        except BaseException:
+            stop_writer.send_bytes(b"stop")  # Otherwise the pool would wait for the tasks under way.
+            raise
+
+
+def _start_worker(stop: multiprocessing.connection.Connection) -> None:
+    """Leaves Ctrl-C to the parent, and exits as soon as the parent says so or dies."""
+
+    def watch() -> None:
+        parent: Any = multiprocessing.parent_process()
+        multiprocessing.connection.wait([stop, parent.sentinel])
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

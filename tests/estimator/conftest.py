@@ -1,0 +1,1 @@
+from tests.pretraining.conftest import common_flags, inputs  # noqa: F401

@@ -1,0 +1,123 @@
+import csv
+import gzip
+import io
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from bertsmith.errors import BertsmithError
+from bertsmith.finetuning.readers.tables import Columns, read_table
+
+LABELLED = Columns(labelled=True)
+CLEAN = "text\tlabel\na fine film\t1\ndull, très dull\t0\n"
+ROWS = [(("a fine film",), "1"), (("dull, très dull",), "0")]
+reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def read(file, columns=LABELLED):
+    return [(row.texts, row.label) for row in read_table(file, columns)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r").rstrip(),
+        CLEAN.encode("utf-16"),
+        gzip.compress(CLEAN.encode()),
+        "Reviews, 2024\n\n" + CLEAN + "\t\n \n",
+        CLEAN.replace("\n", "\t\n"),
+        CLEAN.replace("1\n", "1\ntext\tlabel\n"),
+        'Text, Label\na fine film, 1\n"dull, très dull", 0\n',
+        ',label,sentence\n0,1.0,a fine film\n1,0.0,"dull, très dull"\n',
+        "sep=;\nreview;Gold Label;stars\na fine film;1;4,5\n;;\ndull, très dull; 0 ;1\n",
+        '"text"\t"label"\n"a fine film"\t"1"\n"dull, très dull"\t"0"\n',
+        '{"text": "a fine film", "label": 1}\n\n{"label": "0", "text": "dull, tr\\u00e8s dull", "x": [{}]}',
+        json.dumps([{"text": text, "label": float(label)} for (text,), label in ROWS], indent=2),
+    ],
+)
+def test_a_table_saved_in_another_way_reads_the_same(saved, content):
+    assert read(saved(content)) == ROWS
+
+
+def test_flags_name_columns_headers_and_encodings(saved):
+    assert read(saved(CLEAN.encode("cp1252"), "cp1252")) == ROWS
+    headerless = saved("x\t1\t\ta fine film\ny\t0\t*\tdull, très dull\n")
+    assert read(headerless, Columns(True, header=["source", "label", "", "text"])) == ROWS
+    named = Columns(True, texts=["B", "a"], label="y")
+    assert read(saved("a,b,text,y,label\n1,2,3,4,5\n"), named) == [(("2", "1"), "4")]
+
+
+@pytest.mark.parametrize(
+    "header", ["sentence1,sentence2,gold_label", "question,sentence,label", "#1 String,#2 String,Quality"]
+)
+def test_pairs_are_found_by_their_usual_names(saved, header):
+    assert read(saved(f"{header}\na,b,c\n")) == [(("a", "b"), "c")]
+
+
+def test_remembered_columns_come_before_the_usual_ones(saved):
+    columns = Columns(False, remembered=["title"])
+    assert read(saved("text,title\na,b\n"), columns) == [(("b",), None)]
+    assert read(saved("text\na\n"), columns) == [(("a",), None)]
+
+
+@pytest.mark.parametrize("texts", [['"Yes," he said', "no"], ['"it opens', "between", 'it closes"']])
+def test_stray_quotes_between_tabs_are_text(saved, texts):
+    content = "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts)
+    assert read(saved(content)) == [((text,), "x") for text in texts]
+
+
+def test_rows_keep_their_line_and_id(saved):
+    rows = read_table(saved('id,text\n7,"two\nlines"\n\n8,' + "long " * 40_000), Columns(False))
+    assert [(row.line, row.id, len(row.texts[0])) for row in rows] == [(2, "7", 9), (5, "8", 200_000)]
+    assert csv.field_size_limit() == 131_072
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN + "no label\n", "line 4: this row has 1 column, and the header has 2"),
+        (CLEAN + '"stray quote\t1\nno label\n', "line 5: this row has 1 column"),
+        (CLEAN + "text\t \n", "line 4: the label is empty"),
+        ("text,label\none, two,1\n", "line 2: this row has 3 columns.*Put quotes"),
+        ('text,label\nfine,1\n"never closed,1\nfine,0\n', "line 3: a quoted cell does not end"),
+        ("a fine film\t1\n", "line 1: found no text column among 'a fine film', '1'.*--column_names"),
+        ("text,stars\na,1\n", "line 1: found no label column.*--label_column"),
+        ("text,review,label\na,b,1\n", "the text could be text or review. Choose with --text_column"),
+        ("text,label,class\na,1,2\n", "the label could be label or class. Choose with --label_column"),
+        ("text,Text,label\na,b,1\n", "several columns are named text"),
+        ('{"text": "a", "label": 1}\n{"text": "b"}', "line 2: there is no label"),
+        ('{"text": "a", "label": [1, 2]}', "line 1: the label is a list"),
+        ('{"text": "a", "label": 1}\n{"text": "b",\n', "line 2: this is not valid JSON"),
+        ('{"text": "a", "label": 1}\n7', "line 2: this is not an object"),
+        ('{"text": ' + "[" * 100_000, "line 1: this is not an object"),
+        (CLEAN.encode("cp1252"), r"line 3: .* --input_encoding \(such as gb18030 or cp1252\)\.$"),
+    ],
+    ids=range(16),
+)
+def test_a_bad_table_is_named_with_its_line(saved, content, message):
+    file = saved(content)
+    with pytest.raises(BertsmithError, match=message) as refusal:
+        read(file)
+    assert str(refusal.value).startswith(file.path)
+
+
+@reusing_files
+@given(st.lists(st.text('ab "\t\n,;|北{', min_size=1), min_size=1), st.sampled_from("\t,;|"))
+def test_what_a_spreadsheet_writes_is_read_back(saved, texts, separator):
+    content = io.StringIO()
+    rows = [(f"x{text}", "yes") for text in texts]
+    csv.writer(content, delimiter=separator).writerows([("text", "label"), *rows])
+    assert read(saved(content.getvalue())) == [((text,), label) for text, label in rows]
+
+
+@reusing_files
+@given(st.lists(st.sampled_from(["text", "label", *'"\t\n,{}[]: \0'])).map("".join))
+def test_any_content_is_read_or_refused(saved, content):
+    try:
+        assert all(label for _, label in read(saved(content)))
+    except BertsmithError as error:
+        assert str(error).startswith(saved(content).path)

@@ -1,0 +1,109 @@
+"""A model small enough to train in a moment, and ways to run it."""
+
+import dataclasses
+import functools
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from bertsmith.cli import main, terminal
+from bertsmith.estimator import Estimator, RunConfig
+from bertsmith.estimator.config import EngineOptions
+from bertsmith.formats import checkpoint
+from bertsmith.modeling import BertConfig
+from bertsmith.pretraining import model_fn_builder
+from bertsmith.records.feed import RecordFeed
+from bertsmith.records.sets import open_records
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+CORPUS, VOCAB, RECORDS = (FIXTURES / "data" / n for n in ("corpus.txt", "vocab.txt", "original.tfrecord"))
+CONFIG = BertConfig(86, 8, 1, 2, 16, max_position_embeddings=40, type_vocab_size=2, initializer_range=0.2)
+NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+
+# Children that are forked from a server with TensorFlow imported start seconds sooner.
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload([__name__, "bertsmith.pretraining.run"])
+
+
+def feed(**fields):
+    return RecordFeed(open_records(str(RECORDS)), **fields)
+
+
+def estimator(folder, config=CONFIG, *, dropout=False, learning_rate=3e-3, steps=6, **settings):
+    """XLA is off unless asked for, since compiling takes far longer than these runs."""
+    config = config if dropout else dataclasses.replace(config, **NO_DROPOUT)
+    return Estimator(
+        model_fn_builder(config, None, learning_rate, steps, 0),
+        config=RunConfig(model_dir=str(folder), **{"jit_compile": False, **settings}),
+        train_batch_size=8,
+        eval_batch_size=8,
+    )
+
+
+def without_xla(set_attribute=setattr):
+    set_attribute(
+        EngineOptions, "run_config", functools.partialmethod(EngineOptions.run_config, jit_compile=False)
+    )
+
+
+def weights(folder, step=None):
+    return checkpoint.read(f"{folder}/model.ckpt-{step or checkpoint.list_steps(str(folder))[-1]}")
+
+
+def assert_same_weights(found, expected, tolerance=0):
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def read_results(folder):
+    lines = (Path(folder) / "eval_results.txt").read_text().splitlines()
+    return {name: float(value) for name, value in (line.split(" = ") for line in lines)}
+
+
+def write_config(folder, **changes):
+    (folder / "changed.json").write_text(dataclasses.replace(CONFIG, **changes).to_json_string())
+    return folder / "changed.json"
+
+
+def raise_signal_at(step, number):
+    """Makes this process send itself a signal as soon as it reports that step, or a later one."""
+
+    def progress(self, stage, done, total, detail=""):
+        if stage == "training" and done >= step:
+            signal.raise_signal(number)
+
+    terminal._Lines.__call__ = progress
+
+
+def start_pretraining(log, flags, *, environment=None, prepare=None, xla=False):
+    """Runs the command in a process of its own, which first calls `prepare`."""
+    process = processes.Process(target=_pretrain, args=(log, flags, environment or {}, prepare, xla))
+    process.daemon = True
+    process.start()
+    return process
+
+
+def exit_status(process, seconds=240):
+    process.join(seconds)
+    status = process.exitcode
+    process.kill()
+    return status
+
+
+def _pretrain(log, flags, environment, prepare, xla):
+    os.environ.update(environment)
+    gc.set_threshold(50_000)
+    with open(log, "ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    if not xla:
+        without_xla()
+    if prepare:
+        prepare()
+    sys.exit(main.run(["pretrain", *(f"--{name}={value}" for name, value in flags.items())]))

@@ -1,0 +1,143 @@
+"""The order, the masks and the packing of training batches."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bertsmith.data import CreateDataOptions, create_data
+from bertsmith.records import feed as feed_module
+from bertsmith.records import order
+from bertsmith.records.feed import RecordFeed
+from bertsmith.records.masking import Masker
+from bertsmith.records.packing import RowLayout
+from bertsmith.records.sets import open_records
+from tests.data.support import is_masked, numbered_corpus, random_documents, read, unmasked, write_vocabulary
+
+
+@pytest.fixture(scope="module")
+def records(tmp_path_factory):
+    """Seven shards of records, of which some are short and no two are alike."""
+    folder = tmp_path_factory.mktemp("feed")
+    corpus = numbered_corpus(folder, random_documents(30))
+    corpus.create(folder / "train", num_shards=7, dupe_factor=1, max_seq_length=64, short_seq_prob=0.7)
+    return open_records(str(folder / "train"))
+
+
+def take(feed, steps, batch_size=1, **params):
+    batches = list(feed.for_training({"batch_size": batch_size, **params}).take(steps).as_numpy_iterator())
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def keys(ids):
+    return [tuple(row) for row in ids.tolist()]
+
+
+def stored(records):
+    return read(*(shard.path for shard in records.shards))
+
+
+def maskers(records):
+    return {source: Masker(records.vocabulary, source.masking) for source in records.sources.values()}
+
+
+def test_each_epoch_has_every_record_once_in_a_new_order_that_mixes_shards(records):
+    count, in_files = records.count, keys(stored(records)["input_ids"])
+    seen = [in_files.index(row) for row in keys(take(RecordFeed(records), 2, count)["input_ids"])]
+    assert sorted(seen[:count]) == sorted(seen[count:]) == list(range(count))
+    assert abs(np.corrcoef([range(count), seen[:count], seen[count:]])[np.triu_indices(3, 1)]).max() < 0.25
+    assert keys(take(RecordFeed(records), 1, 8, seed=1)["input_ids"]) != [in_files[i] for i in seen[:8]]
+
+
+@pytest.mark.parametrize("pack_and_mask", [False, True])
+def test_starting_at_any_step_continues_the_same_batches(records, monkeypatch, pack_and_mask):
+    monkeypatch.setattr(order, "_SHARDS_A_GROUP", 3)
+    monkeypatch.setattr(feed_module, "WINDOW", 16)
+    feed = RecordFeed(records, maskers(records), pack=True) if pack_and_mask else RecordFeed(records)
+    whole = take(feed, 70, 7)
+    for step in (1, 13, 22, 41, 60):
+        for name, values in take(feed, 10, 7, start_step=step).items():
+            np.testing.assert_array_equal(values, whole[name][7 * step : 7 * (step + 10)], f"{name} {step}")
+
+
+def test_a_late_start_neither_replays_epochs_nor_opens_earlier_shards(records, monkeypatch, tmp_path):
+    monkeypatch.setattr(order, "_SHARDS_A_GROUP", 1)
+    last_of_epoch = {"start_step": 10**9 * records.count - 1}
+    (expected,) = keys(take(RecordFeed(records), 1, **last_of_epoch)["input_ids"])
+    shards = [
+        shard
+        if expected in keys(read(shard.path)["input_ids"])
+        else replace(shard, path=str(tmp_path / "no"))
+        for shard in records.shards
+    ]
+    feed = RecordFeed(replace(records, shards=shards))
+    assert keys(take(feed, 1, **last_of_epoch)["input_ids"]) == [expected]
+
+
+def test_evaluation_reads_each_record_once_with_its_own_masks(records):
+    feed = RecordFeed(records, maskers(records), pack=True)
+    batches = [batch["input_ids"] for batch in feed.for_evaluation({"batch_size": 13})]
+    np.testing.assert_array_equal(np.concatenate(batches), stored(records)["input_ids"])
+
+
+def test_dynamic_masks_are_new_in_each_epoch_and_hide_the_same_text(records):
+    drawn, fixed = take(RecordFeed(records, maskers(records)), 2, records.count), stored(records)
+    assert sorted(keys(unmasked(drawn))) == sorted(2 * keys(unmasked(fixed)))
+    assert drawn["masked_lm_weights"].sum() == 2 * fixed["masked_lm_weights"].sum()
+    assert len({*keys(drawn["input_ids"]), *keys(fixed["input_ids"])}) > 2.8 * records.count
+
+
+def test_dynamic_masks_hide_whole_chinese_words(tmp_path):
+    (tmp_path / "text").write_text(("北京 大学 " * 4 + "\n") * 40 + "\n" + ("大学 北京 " * 4 + "\n") * 40)
+    paths = {"input_file": tmp_path / "text", "vocab_file": write_vocabulary(tmp_path / "vocab", "北京大学")}
+    paths = {name: str(path) for name, path in (paths | {"output_file": tmp_path / "out"}).items()}
+    create_data(
+        CreateDataOptions(do_whole_word_mask=True, next_sentence_prediction=False, short_seq_prob=0, **paths)
+    )
+    records = open_records(paths["output_file"])
+    masked = is_masked(take(RecordFeed(records, maskers(records)), 1, 32))
+    assert masked.any(1).all()
+    np.testing.assert_array_equal(masked[:, 1:-1:2], masked[:, 2::2])
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_each_source_keeps_its_own_masking_and_words(tmp_path, pack):
+    vocab_file = write_vocabulary(tmp_path / "vocab", [*"北京大学", "word"])
+    sources = {"words": ("北京 大学 " * 5, 0.2, True), "single": ("word " * 20, 0.5, False)}
+    for name, (line, share, whole) in sources.items():
+        (tmp_path / f"{name}.txt").write_text(f"{line}\n\n" * 4)
+        masking = {"masked_lm_prob": share, "do_whole_word_mask": whole, "next_sentence_prediction": False}
+        paths = {"input_file": tmp_path / f"{name}.txt", "output_file": tmp_path / name}
+        create_data(CreateDataOptions(vocab_file=vocab_file, max_seq_length=22, **paths, **masking))
+    records = open_records(f"{tmp_path}/single,{tmp_path}/words")
+    rows = take(RecordFeed(records, maskers(records), pack), 1, records.count)
+    masked, is_chinese = is_masked(rows), unmasked(rows)[:, 1] != records.vocabulary.ids["word"]
+    assert is_chinese.sum() == records.count / 2
+    np.testing.assert_array_equal(masked.sum(1), np.where(is_chinese, 4, 11))
+    np.testing.assert_array_equal(masked[is_chinese, 1:-1:2], masked[is_chinese, 2::2])
+
+
+def test_packed_rows_hold_each_example_once_and_less_padding(records):
+    feed = RecordFeed(records, pack=True)
+    rows = take(feed, 1, sum(feed._count_rows()))
+    examples = [
+        tuple(ids[numbers == number])
+        for ids, numbers in zip(rows["input_ids"], rows["input_mask"], strict=True)
+        for number in range(1, numbers.max() + 1)
+    ]
+    assert sorted(examples) == sorted(tuple(ids[ids > 0]) for ids in stored(records)["input_ids"])
+    assert len(rows["input_ids"]) < len(examples)
+
+
+@given(st.lists(st.tuples(st.integers(1, 64), st.integers(1, 10)), min_size=1, max_size=80))
+def test_any_examples_are_placed_once_in_rows_that_cannot_be_joined(examples):
+    layout, (lengths, predictions) = RowLayout.of(64, 10), np.array(examples).T
+    rows = layout.assign(lengths, predictions)
+    assert sorted(rows[rows >= 0]) == list(range(len(examples)))
+    used = (np.stack([lengths[rows], predictions[rows], np.ones_like(rows)]) * (rows >= 0)).sum(2).T
+    limits = [layout.length, layout.predictions, layout.examples]
+    assert (used <= limits).all()
+    assert all((first + second > limits).any() for first, second in itertools.combinations(used, 2))

@@ -1,0 +1,1 @@
+from tests.pretraining.conftest import common_flags, inputs, pretrain  # noqa: F401
