@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import os
 import types
 import typing
 from typing import Annotated, Any, Literal
@@ -14,6 +15,7 @@ REQUIRED: Any = dataclasses.MISSING
 # Both may be given as `os.PathLike`, and may begin with ~. A PathList is a comma list, or a list.
 PathName = Annotated[str, "PATH"]
 PathList = Annotated[str, "PATHS"]
+CommaList = Annotated[str, "LIST"]  # It may be given as a list too.
 
 
 def option(
@@ -24,7 +26,7 @@ def option(
     maximum: float | None = None,
     positional: bool = False,
 ) -> Any:
-    """Declares a field of type bool, int, float, str, PathName, PathList or Literal, or any of them | None.
+    """Declares a field of type bool, int, float, str, Literal or one of those above, optionally `| None`.
 
     A positional option may also be given on the command line without its flag's name.
     """
@@ -62,14 +64,18 @@ def _checked(field: dataclasses.Field, value: Any) -> Any:
             raise BertsmithError(f"--{field.name} is {value!r}, but must be {expected}.")
 
     if kind in (PathName, PathList):
+        entries = value if kind == PathList and isinstance(value, list | tuple) else [value]
+        require(all(isinstance(entry, str | os.PathLike) for entry in entries), "a path")
         return files.as_path(value) if kind == PathName else files.as_path_list(value)
     if typing.get_origin(kind) is Literal:
         choices = typing.get_args(kind)
         require(value in choices, f"one of {', '.join(choices)}")
         return choices[choices.index(value)]
-    if kind is str:  # A list of layers or of column names is written with commas on the command line.
+    if kind == CommaList:
         return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    if kind is bool:
+    if kind is str:
+        require(isinstance(value, str | int), "a string")
+    elif kind is bool:
         require(value in (True, False), "True or False")
     else:
         require(isinstance(value, numbers.Real), "a number")

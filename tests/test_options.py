@@ -23,6 +23,8 @@ PATHS = {"input_file": "in", "output_file": "out", "vocab_file": "vocab"}
         ({"dupe_factor": float("inf")}, "must be a whole number"),
         ({"dupe_factor": 0}, "must be at least 1"),
         ({"masked_lm_prob": float("nan")}, "must be at least 0"),
+        ({"vocab_file": 3}, "must be a path"),
+        ({"input_encoding": ["gbk"]}, "must be a string"),
         ({"vocab_file": None}, "Give --vocab_file"),
     ],
 )

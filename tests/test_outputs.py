@@ -20,7 +20,11 @@ def test_no_command_writes_into_a_folder_that_holds_a_model(cli, tmp_path, comma
     start, before = save_run(random_model(), tmp_path / "start"), contents(folder)
     flags = {
         "vocab": {"input_file": FIXTURES / "corpus.txt"},
-        "pretrain": {"do_eval": True, "input_file": FIXTURES / "original.tfrecord", "init_checkpoint": start},
+        "pretrain": {
+            "do_train": True,
+            "input_file": FIXTURES / "original.tfrecord",
+            "init_checkpoint": start,
+        },
         "finetune": {"task": "classify", "train_file": tmp_path / "train.tsv", "init_checkpoint": start},
     }
     assert f"holds a model ({name})" in cli(command, output_dir=folder, status=1, **flags[command]).err

@@ -9,7 +9,7 @@ from bertsmith import files
 from bertsmith.downstream import attention_picture
 from bertsmith.downstream.inputs import TextOptions, choose, encode_with_masks
 from bertsmith.formats.loading import Model, as_model
-from bertsmith.options import PathName, option
+from bertsmith.options import CommaList, PathName, option
 from bertsmith.outputs import picture_format
 from bertsmith.progress import Progress, no_progress
 
@@ -24,8 +24,8 @@ class AttentionOptions(TextOptions):
     """
 
     output_file: PathName = option("attention.png", "The picture to write: .png, .svg or .pdf.")
-    layers: str = option("all", "The layers to draw: all, or a list such as 0,5,-1.")
-    heads: str = option("all", "The heads to draw of each layer: all, or a list such as 0,1.")
+    layers: CommaList = option("all", "The layers to draw: all, or a list such as 0,5,-1.")
+    heads: CommaList = option("all", "The heads to draw of each layer: all, or a list such as 0,1.")
     font_file: PathName | None = option(None, "A font for the tokens, if the machine has no suitable one.")
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ from bertsmith import files, outputs
 from bertsmith.downstream.inputs import choose
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, ModelOptions, as_model
-from bertsmith.options import REQUIRED, PathName, option
+from bertsmith.options import REQUIRED, CommaList, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
 from bertsmith.text.framing import frame, pad, truncate
@@ -38,7 +38,9 @@ class EmbedOptions(ModelOptions, corpus.CorpusOptions):
     """
 
     output_file: PathName = option(REQUIRED, "A .npy or .jsonl file, with a row for each input line.")
-    layers: str = option("-1", "Layers whose outputs are joined end to end: all, or a list such as -1,-2.")
+    layers: CommaList = option(
+        "-1", "Layers whose outputs are joined end to end: all, or a list such as -1,-2."
+    )
     pooling: Pooling = option("mean", "The mean over a line's tokens, its [CLS] vector, or every token's.")
     max_seq_length: int = option(128, "Longer lines are cut to this many tokens.", minimum=3)
     batch_size: int = option(32, "Lines computed at once.", minimum=1)

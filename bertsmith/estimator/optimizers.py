@@ -38,9 +38,9 @@ class Optimizer(abc.ABC):
 
     def settings(self) -> dict[str, Any]:
         """Its fields and those of its schedule, for a run's record."""
-        fields = {name: value for name, value in vars(self).items() if name != "name"}
-        schedule = vars(self.learning_rate) if dataclasses.is_dataclass(self.learning_rate) else {}
-        return fields | schedule | {"optimizer": type(self).__name__}
+        fields = {name: value for name, value in dataclasses.asdict(self).items() if name != "name"}
+        schedule = fields["learning_rate"]
+        return fields | (schedule if isinstance(schedule, dict) else {}) | {"optimizer": type(self).__name__}
 
     def minimize(self, loss: tf.Tensor, *, max_gradient_norm: float = 0.0) -> "Update":
         """A `train_op` for an `EstimatorSpec`. A norm of 0 means no clipping."""

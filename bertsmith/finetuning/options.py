@@ -7,7 +7,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import EngineOptions
 from bertsmith.formats.loading import AssetOptions, ModelOptions
 from bertsmith.formats.task_heads import TaskName
-from bertsmith.options import REQUIRED, Options, PathName, option
+from bertsmith.options import REQUIRED, CommaList, Options, PathName, option
 from bertsmith.text.framing import Truncation
 
 _TASKS_OF_FLAG = {
@@ -34,7 +34,9 @@ class TaskOptions(Options):
         None, "classify: the name of the column of texts. tag: the number of the column of words, from 1."
     )
     text_pair_column: str | None = option(None, "classify: the name of the column of second texts.")
-    column_names: str | None = option(None, "classify: a comma list of names, if the table has no header.")
+    column_names: CommaList | None = option(
+        None, "classify: a comma list of names, if the table has no header."
+    )
     max_seq_length: int | None = option(
         None, "The most tokens that the model reads at once. 128 in a new run, or 384 for qa.", minimum=8
     )

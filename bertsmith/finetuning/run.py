@@ -21,7 +21,7 @@ from bertsmith.formats import checkpoint, names
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sources import Source, Weights, open_model
 from bertsmith.formats.task_heads import TaskInfo
-from bertsmith.formats.warm_start import extends, fit_weights
+from bertsmith.formats.warm_start import fit_weights
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.summary import write_eval_results
 
@@ -37,7 +37,7 @@ def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> E
     devices.connect(options)
     # A run that resumes does not need its --init_checkpoint, which may be gone by now.
     saved_step = max(checkpoint.list_steps(options.output_dir), default=0)
-    source = None if saved_step else open_model(options.init_checkpoint)
+    source = None if saved_step else open_model(options.init_checkpoint, options.bert_config_file)
     before = options.describe(source, may_change_size=True) if source else _saved_run(options)
     # A head for the same task may be trained further. Its settings come from this run's flags alone.
     old = before.task if before.task and before.task.name == options.task else None
@@ -102,11 +102,10 @@ def _saved_run(options: FinetuneOptions) -> Assets:
 
 
 def _first_weights(source: Source, task: Task, *, keeps_head: bool) -> Weights:
-    parts = names.parts(task.config, task.info)
-    vocabulary, own = task.encoder.vocabulary, source.assets.vocabulary
+    parts, vocabulary = names.parts(task.config, task.info), task.encoder.vocabulary
     shapes = {name: shape for part in parts.values() for name, shape in part.items()}
-    # Any other --vocab_file corrects the model's own, and leaves its embeddings as they are.
-    grown = vocabulary if own and extends(vocabulary, own) else None
+    # A vocabulary that fits the embeddings stands in for the model's own, and leaves them as they are.
+    grown = vocabulary if len(vocabulary) > len(source.weights.get(names.WORD_EMBEDDINGS, ())) else None
     return fit_weights(source, shapes, vocabulary=grown, fresh=() if keeps_head else parts["task head"])
 
 

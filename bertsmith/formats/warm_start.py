@@ -18,7 +18,6 @@ from bertsmith.text.vocabulary import UNK, Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_UNUSED = re.compile(r"\[unused\w*\]")
 _ROW_FOR_EACH_TOKEN = (names.WORD_EMBEDDINGS, names.MASKED_LM_BIAS)
 
 
@@ -105,12 +104,6 @@ def _refuse_shape(source: Source, name: str, stored: tuple, wanted: tuple) -> Be
     )
 
 
-def extends(new: Vocabulary, old: Vocabulary) -> bool:
-    """Whether every id that means a token in `old` means the same one in `new`."""
-    pairs = zip(old.tokens, new.tokens, strict=False)
-    return len(new) >= len(old) and all(was == token or _UNUSED.fullmatch(was) for was, token in pairs)
-
-
 def _old_pieces_of_new_tokens(source: Source, new: Vocabulary | None) -> dict[int, list[int]]:
     """For the id of each token that is appended, or that takes an `[unusedN]` slot, its ids in the source."""
     old = source.assets.vocabulary
@@ -123,7 +116,7 @@ def _old_pieces_of_new_tokens(source: Source, new: Vocabulary | None) -> dict[in
         )
     changed = [index for index, token in enumerate(old.tokens) if token != new.tokens[index]]
     for index in changed:
-        if not _UNUSED.fullmatch(old.tokens[index]):
+        if not re.fullmatch(r"\[unused\w*\]", old.tokens[index]):
             raise BertsmithError(
                 f"Id {index} is {new.tokens[index]!r} in the vocabulary and {old.tokens[index]!r} in that of "
                 f"{source.name}, so the weights would stand for the wrong tokens. {fix}"

@@ -15,7 +15,7 @@ from bertsmith.pretraining.options import PretrainOptions
 from bertsmith.pretraining.recipes import Recipe, choose_recipe
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.masking import Masker, MaskingOptions
-from bertsmith.records.sets import RecordSet, Source, open_records
+from bertsmith.records.sets import RecordSet, RecordSource, open_records
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -32,11 +32,11 @@ class Inputs:
     warm_start: WarmStart | None
 
     def training_feed(self, whole_words: bool | None) -> RecordFeed:
-        sources = dict.fromkeys(self.records.sources.values()) if self.recipe.dynamic_masking else ()
-        maskers = {source: self._masker(whole_words, source) for source in sources}
+        distinct = dict.fromkeys(self.records.sources.values()) if self.recipe.dynamic_masking else ()
+        maskers = {source: self._masker(whole_words, source) for source in distinct}
         return RecordFeed(self.records, maskers, self.recipe.pack_sequences, self.config.vocab_size)
 
-    def _masker(self, whole_words: bool | None, source: Source) -> Masker:
+    def _masker(self, whole_words: bool | None, source: RecordSource) -> Masker:
         """Masks as the source's records were masked, except where the options say otherwise."""
         if not self.assets.vocabulary:
             raise BertsmithError(

@@ -26,7 +26,8 @@ _ORIGINAL_MAX_EVAL_STEPS = 100
 
 def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> dict[str, float]:
     """`bertsmith pretrain`: returns the metrics of `do_eval`, if any. May raise `TrainingStopped`."""
-    outputs.check_folder("--output_dir", options.output_dir, may_hold_run=True)
+    if options.do_train:
+        outputs.check_folder("--output_dir", options.output_dir, may_hold_run=True)
     devices.connect(options)
     if options.export_dir:
         check_export_dir(options.export_dir)
@@ -82,6 +83,8 @@ def _estimator(options: PretrainOptions, inputs: Inputs) -> Estimator:
         max_gradient_norm=options.max_gradient_norm,
     )
     # The Estimator keeps its params, and names those that have changed when it resumes.
+    is_mixed = recipe.dynamic_masking and len(set(inputs.records.sources.values())) > 1
+    stored_masking = "as in each source" if is_mixed else "as in the records"
     params = {
         "input_file": _identity(inputs.records),
         "eval_file": _identity(inputs.held_out) if inputs.held_out else "none",
@@ -90,7 +93,7 @@ def _estimator(options: PretrainOptions, inputs: Inputs) -> Estimator:
         "attention_probs_dropout_prob": config.attention_probs_dropout_prob,
         "pack_sequences": recipe.pack_sequences,
         "dynamic_masking": recipe.dynamic_masking,
-        "masked_lm_prob": (recipe.dynamic_masking and recipe.masked_lm_prob) or "as in the records",
+        "masked_lm_prob": (recipe.dynamic_masking and recipe.masked_lm_prob) or stored_masking,
     }
     facts = {
         **({"init_checkpoint": options.init_checkpoint} if options.init_checkpoint else {}),

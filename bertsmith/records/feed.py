@@ -18,7 +18,7 @@ from bertsmith.records.masking import Masker
 from bertsmith.records.order import shuffled_rows
 from bertsmith.records.packing import WINDOW, RowLayout
 from bertsmith.records.schema import feature_widths
-from bertsmith.records.sets import RecordSet, Source, open_records
+from bertsmith.records.sets import RecordSet, RecordSource, open_records
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class RecordFeed:
     """In training, each source's masker draws new masks, and `pack` puts several examples in a row."""
 
     records: RecordSet
-    maskers: Mapping[Source, Masker] = dataclasses.field(default_factory=dict)
+    maskers: Mapping[RecordSource, Masker] = dataclasses.field(default_factory=dict)
     pack: bool = False
     vocab_size: int | None = None
 

@@ -25,7 +25,7 @@ _BYTES_WORTH_A_NOTE = 1 << 28
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class RecordSource:
     """The output that a shard belongs to. Two are equal if their records are masked in the same way."""
 
     name: str = dataclasses.field(compare=False)
@@ -38,7 +38,7 @@ class RecordSet:
     """Without a manifest, `vocabulary` and `casing` are None, and `largest_id` comes from a sample."""
 
     shards: tuple[Shard, ...]
-    sources: dict[str, Source]  # By the shard's path.
+    sources: dict[str, RecordSource]  # By the shard's path.
     max_seq_length: int
     max_predictions_per_seq: int
     has_next_sentence: bool
@@ -131,7 +131,7 @@ def _from_manifest(path: str, manifest: Manifest, output: str) -> RecordSet:
         )
     return RecordSet(
         shards=(dataclasses.replace(shard, path=path),),
-        sources={path: Source(output, manifest.masking, manifest.has_word_starts)},
+        sources={path: RecordSource(output, manifest.masking, manifest.has_word_starts)},
         max_seq_length=manifest.options["max_seq_length"],
         max_predictions_per_seq=manifest.options["max_predictions_per_seq"],
         has_next_sentence=manifest.options["next_sentence_prediction"],
@@ -153,7 +153,7 @@ def _from_records(path: str, sample: int) -> RecordSet:
     shard = Shard(path, count, files.size(path), digest.hexdigest(), tfrecord.detect_compression(path))
     return RecordSet(
         shards=(shard,),
-        sources={path: Source(output_of(path), None, "word_starts" in features)},
+        sources={path: RecordSource(output_of(path), None, "word_starts" in features)},
         max_seq_length=features["input_ids"].shape[1],
         max_predictions_per_seq=features["masked_lm_ids"].shape[1],
         has_next_sentence=bool(features["segment_ids"].any()),

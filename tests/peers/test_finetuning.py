@@ -6,9 +6,9 @@ import random
 import numpy as np
 import pytest
 
+import bertsmith
 from bertsmith.finetuning.classify import confusion_metrics
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
-from bertsmith.finetuning.predict import predict_file
 from bertsmith.finetuning.run import finetune
 from bertsmith.finetuning.tag import score_tags
 from bertsmith.formats.export import ExportOptions, export
@@ -111,7 +111,7 @@ def theirs(root):
 def predictions(root, task, model="ours"):
     (root / "new").write_text(TASKS[task][2])
     paths = {"checkpoint": root / task / model, "input_file": root / "new", "output_file": root / "out"}
-    predict_file(PredictOptions(**{name: str(path) for name, path in paths.items()}))
+    bertsmith.predict(PredictOptions(**{name: str(path) for name, path in paths.items()}))
     return samples.read_predictions(root / "out")
 
 

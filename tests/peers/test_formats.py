@@ -9,11 +9,12 @@ import pytest
 from bertsmith.downstream.attention import attention
 from bertsmith.downstream.embed import embed, embed_stream
 from bertsmith.downstream.fill_mask import fill_mask
-from bertsmith.downstream.inputs import encode_with_masks, pad_batch
+from bertsmith.downstream.inputs import encode_with_masks
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.forward import ForwardPass
 from bertsmith.formats.loading import load_model
 from bertsmith.text.casing import Casing
+from bertsmith.text.framing import Framed, pad
 from tests.formats.models import TASKS, assert_same_model, random_model, reference, save_run
 from tests.peers.environments import ROOT, run_peer
 
@@ -59,8 +60,10 @@ def in_transformers(jobs, folder):
 
 def assert_computes_like(theirs, model, texts=TEXTS, pairs=PAIRS, atol=1e-4):
     """Compares the ids and every output of the transformers model. Returns the largest difference."""
-    examples = [encode_with_masks(model, *pair) for pair in zip(texts, pairs, strict=True)]
-    inputs, network = pad_batch(model.vocabulary, examples), ForwardPass(model)
+    rows = [encode_with_masks(model, *pair)[:, 0] for pair in zip(texts, pairs, strict=True)]
+    inputs = pad([Framed(ids, np.sum(segment_ids == 0)) for ids, _, segment_ids in rows])
+    inputs[0][inputs[1] == 0] = model.vocabulary.pad_id
+    network = ForwardPass(model)
     assert inputs.tolist() == [theirs[name] for name in ("input_ids", "attention_mask", "token_type_ids")]
     outputs = network.outputs(network.encode(*inputs))
     if model.has("masked-LM head"):

@@ -10,7 +10,8 @@ import pytest
 from bertsmith.estimator import Estimator, RunConfig
 from bertsmith.formats import checkpoint
 from tests.peers.environments import ROOT, run_peer
-from tests.pretraining import in_estimator, parity, support
+from tests.pretraining import parity, support
+from tests.tf1 import in_estimator
 
 CONFIG_FILE = support.FIXTURES / "training/bert_config.json"
 LENGTHS = {"max_seq_length": 32, "max_predictions_per_seq": 5}

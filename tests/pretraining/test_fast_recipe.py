@@ -68,5 +68,4 @@ def test_it_learns_to_read_context_while_the_original_recipe_is_on_its_plateau(p
         return read_history(str(run))[-1]["masked_lm_loss"]
 
     losses = [held_out_loss("fast", None), *(held_out_loss("original", rate) for rate in (2e-3, 6e-3))]
-    print(losses)
     assert losses[0] < min(losses[1:]) / 2

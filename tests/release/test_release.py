@@ -4,6 +4,7 @@ import functools
 import gzip
 import importlib
 import json
+import re
 import shutil
 
 import numpy as np
@@ -53,8 +54,7 @@ def test_its_flags_are_accepted_with_the_same_values_and_defaults(release, cli):
         now = pin.flags_of(command)
         for name, described in flags.items():
             (values, _, default), (new_values, _, new_default) = (
-                text.replace("PATHS", "STR").replace("PATH", "STR").partition(" ")
-                for text in (described, now[name])
+                re.sub(r"^(PATHS?|LIST)", "STR", text).partition(" ") for text in (described, now[name])
             )
             assert set(values.split("|")) <= set(new_values.split("|")), (command, name)
             assert default in (new_default, "required"), (command, name)
