@@ -1,5 +1,6 @@
 """The BERT pretraining pipeline on today's TensorFlow. Each command is a function and its options."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from bertsmith.lazy import public_names
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
     from bertsmith.pretraining.options import PretrainOptions
     from bertsmith.pretraining.run import pretrain
     from bertsmith.text.prepare import PrepareOptions, prepare
+
+if sys.platform == "win32":
+    raise ImportError(
+        "bertsmith needs file locks and signals that Windows lacks. Install and run it under WSL."
+    )
 
 __version__ = "0.1.0"
 __all__, __getattr__, __dir__ = public_names(

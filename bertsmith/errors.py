@@ -17,7 +17,8 @@ class TrainingStopped(Exception):
         self.step, self.reason = step, reason
 
     def __str__(self) -> str:
-        return f"Stopped by {self.reason} and saved at step {self.step:,}. Run the same command to continue."
+        saved = f"and saved at step {self.step:,}" if self.step else "before the first step"
+        return f"Stopped by {self.reason} {saved}. Run the same command to continue."
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:

@@ -13,11 +13,14 @@ import json
 import os
 import re
 import shutil
+import stat
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, cast
 
 from bertsmith.errors import BertsmithError
+
+_WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)  # The last is the kernel's own ENOTSUPP.
 
 
 def as_path(path: str | os.PathLike) -> str:
@@ -35,6 +38,11 @@ def split_list(paths: str) -> list[str]:
     return [paths] if os.path.exists(paths) else list(filter(None, map(str.strip, paths.split(","))))
 
 
+def absolute(path: str) -> str:
+    """For another process, which may have another working directory."""
+    return path if is_remote(path) else os.path.join(os.getcwd(), path)
+
+
 def is_remote(path: str) -> bool:
     return re.match(r"[a-zA-Z][\w+.-]*://", path) is not None
 
@@ -46,6 +54,11 @@ def _gfile(path: str) -> Iterator[Any]:
     try:
         yield tf.io.gfile
     except tf.errors.OpError as error:
+        if isinstance(error, tf.errors.UnimplementedError) and "scheme" in error.message:
+            raise BertsmithError(
+                f"{path}: this TensorFlow has no file system for {path.partition(':')[0]}://. Use gs://, "
+                "or mount the storage as a folder, or copy the files to one."
+            ) from None
         code = errno.ENOENT if isinstance(error, tf.errors.NotFoundError) else errno.EIO
         raise OSError(code, error.message, path) from error
 
@@ -106,11 +119,22 @@ def _call(path: str, local: Any, remote: str, *arguments: Any) -> Any:
 
 
 def exists(path: str) -> bool:
-    return _call(path, os.path.exists, "exists")
+    return _kind(path) is not None
 
 
 def is_dir(path: str) -> bool:
-    return _call(path, os.path.isdir, "isdir")
+    return _kind(path) == "folder"
+
+
+def _kind(path: str) -> str | None:
+    """Only "not found" means absent. The usual functions would take an outage for that too."""
+    try:
+        status = _call(path, os.stat, "stat")
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+            return None
+        raise
+    return "folder" if (status.is_directory if is_remote(path) else stat.S_ISDIR(status.st_mode)) else "file"
 
 
 def is_rereadable(path: str) -> bool:
@@ -270,7 +294,7 @@ def exclusive(lock_path: str, *, refusal: str) -> Iterator[None]:
             except BlockingIOError:
                 raise BertsmithError(refusal) from None
             except OSError as error:
-                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                if error.errno not in _WITHOUT_LOCKS:
                     raise
             if os.fstat(lock.fileno()).st_nlink == 0:
                 continue  # The last holder removed the file between our open and our lock.

@@ -2,9 +2,14 @@ import errno
 import fcntl
 import gzip
 import os
+import subprocess
+import sys
 import uuid
+from unittest import mock
 
 import pytest
+import tensorflow as tf
+from tensorflow.python.lib.io import _pywrap_file_io
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
@@ -111,11 +116,40 @@ def test_a_lock_has_one_holder_and_leaves_nothing(tmp_path):
     assert files.list_dir(f"{tmp_path}/run") == []
 
 
-def test_a_file_system_without_locks_is_not_refused(tmp_path, monkeypatch):
+@pytest.mark.parametrize("code", [errno.ENOSYS, 524])
+def test_a_file_system_without_locks_is_not_refused(tmp_path, monkeypatch, code):
     def flock(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
+        raise OSError(code, os.strerror(code))
 
     monkeypatch.setattr(fcntl, "flock", flock)
     with files.exclusive(f"{tmp_path}/.lock", refusal="busy"):
         files.write_text(f"{tmp_path}/a", "done")
     assert files.list_dir(str(tmp_path)) == ["a"]
+
+
+@pytest.mark.parametrize("ask", [files.exists, files.is_dir, files.list_dir, files.remove])
+def test_an_outage_is_not_taken_for_an_absent_file(folder, monkeypatch, ask):
+    files.write_text(f"{folder}/a", "text")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="unreachable"):
+        patch.setattr(os, "stat", mock.Mock(side_effect=OSError(errno.ESTALE, "unreachable")))
+        for name in ("Stat", "IsDirectory", "FileExists"):
+            patch.setattr(
+                _pywrap_file_io,
+                name,
+                mock.Mock(side_effect=tf.errors.UnavailableError(None, None, "unreachable")),
+            )
+        ask(folder)
+
+
+def test_a_scheme_that_tensorflow_lacks_is_named():
+    assert not {"s3", "hdfs"} & set(tf.io.gfile.get_registered_schemes())  # So this contacts nothing.
+    for scheme in ("s3", "hdfs"):
+        with pytest.raises(BertsmithError, match=f"no file system for {scheme}://.*mount"):
+            files.exists(f"{scheme}://bucket/a")
+
+
+def test_windows_is_pointed_to_wsl():
+    program = "import sys; sys.platform = 'win32'; import bertsmith"
+    assert (
+        "under WSL" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    )

@@ -1,5 +1,7 @@
 """`bertsmith COMMAND`: runs it, and turns each way that it can end into a message and an exit status."""
 
+import atexit
+import contextlib
 import errno
 import io
 import os
@@ -10,8 +12,10 @@ from typing import NoReturn
 
 import bertsmith
 from bertsmith.cli import flags, runtime, terminal
-from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING
+from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING, TRAINING
 from bertsmith.errors import BertsmithError, TrainingStopped
+from bertsmith.estimator import stopping
+from bertsmith.gpus import has_nvidia_gpu
 from bertsmith.options import Options
 
 _HELP_FLAGS = {"-h", "--help", "--helpshort", "--helpfull"}
@@ -26,6 +30,7 @@ _OS_ERROR_FIXES = {
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A cluster's locale may be unable to spell a token.
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(signal.signal, signal.SIGUSR1, signal.SIG_IGN)  # TensorFlow takes a second to shut down.
     sys.exit(run(sys.argv[1:] if arguments is None else arguments))
 
 
@@ -75,9 +80,11 @@ def _dispatch(name: str = "--help", *arguments: str) -> None:
 
 def _run_command(name: str, options: Options) -> None:
     # Preparing data needs TensorFlow only for paths such as gs://.
-    values = (str(value) for flag, value in vars(options).items() if flag != "dask_scheduler")
-    if name not in PREPARING or any("://" in value for value in values):
-        runtime.start_tensorflow()
-    with terminal.progress() as progress:
-        result = getattr(bertsmith, COMMANDS[name].function)(options, progress=progress)
+    given = vars(options)
+    is_remote = any("://" in str(given[flag]) for flag in given.keys() - {"dask_scheduler"})
+    with stopping.at_once(given["output_dir"]) if name in TRAINING else contextlib.nullcontext():
+        if name not in PREPARING or is_remote:
+            runtime.start_tensorflow(on_accelerator=given.get("use_tpu") or has_nvidia_gpu())
+        with terminal.progress() as progress:
+            result = getattr(bertsmith, COMMANDS[name].function)(options, progress=progress)
     COMMANDS[name].report(options, result)

@@ -1,11 +1,13 @@
 """Starts TensorFlow for a command. This changes the whole process, so the library never does it."""
 
+import contextlib
 import ctypes
 import gc
 import logging
 import os
+import subprocess
 import sys
-import tempfile
+from collections.abc import Iterator
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -13,31 +15,43 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-def start_tensorflow() -> None:
+def start_tensorflow(*, on_accelerator: bool = False) -> None:
     """Imports TensorFlow without its start-up noise. Set TF_CPP_MIN_LOG_LEVEL=0 to see everything."""
     if "tensorflow" in sys.modules:
         return
-    _keep_freed_memory()
+    _keep_freed_memory(on_accelerator)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         return
-    # Its native libraries write to the descriptor before they read the log level.
-    real_stderr = os.dup(2)
-    try:
-        with tempfile.TemporaryFile() as noise:
-            os.dup2(noise.fileno(), 2)
-            import tensorflow as tf
+    with _showing_stderr_only_on_failure():  # Its native libraries write before they read the log level.
+        import tensorflow as tf
 
-            tf.config.list_physical_devices()
-    finally:
-        os.dup2(real_stderr, 2)
-        os.close(real_stderr)
+        tf.config.list_physical_devices()
     tf.get_logger().setLevel(logging.ERROR)
 
 
-def _keep_freed_memory() -> None:
+@contextlib.contextmanager
+def _showing_stderr_only_on_failure() -> Iterator[None]:
+    """Another process holds the text, so that it is shown even if this one aborts."""
+    script = 'text=$(cat); [ -z "$text" ] || printf "%s\\n" "$text" >&2'
+    real_stderr = os.dup(2)
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True) as holder:
+        assert holder.stdin
+        os.dup2(holder.stdin.fileno(), 2)
+        try:
+            yield
+            holder.kill()
+        finally:
+            os.dup2(real_stderr, 2)
+            os.close(real_stderr)
+
+
+def _keep_freed_memory(on_accelerator: bool) -> None:
     """A step frees its buffers and the next asks for them again. Returning them costs a fault a page."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
-        mallopt(_M_ARENA_MAX, 1)
+        # Only the main arena can keep a large buffer. But beside an accelerator there are none, and the
+        # threads of the input pipeline would queue for that arena's lock.
+        if not on_accelerator and "MALLOC_ARENA_MAX" not in os.environ:
+            mallopt(_M_ARENA_MAX, 1)

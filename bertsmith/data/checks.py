@@ -4,13 +4,11 @@ import collections
 import logging
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from bertsmith import files
 from bertsmith.data.chinese_words import CHINESE_SHARE
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.errors import BertsmithError
-from bertsmith.text import corpus
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -18,19 +16,6 @@ logger = logging.getLogger(__name__)
 
 _MANY_UNKNOWN, _MUCH_TRUNCATED, _MOSTLY_RANDOM = 0.02, 0.25, 0.8
 _WITHOUT_PAIRS = "--next_sentence_prediction=false"
-
-
-def check_inputs(options: CreateDataOptions, paths: Sequence[str]) -> None:
-    named = set(files.split_list(options.input_file))
-    for path in paths:
-        if not files.is_rereadable(path):
-            raise BertsmithError(
-                f"--input_file: {corpus.name_of(path)} is not a regular file, so it cannot be read in "
-                "parallel or again after an interruption. Save the text to a file; it may be compressed."
-            )
-        # An empty file among a glob's thousands loses nothing. One that was named is a mistake.
-        if path in named and not any(any(map(str.strip, lines)) for lines in options.read_lines(path)):
-            raise BertsmithError(f"--input_file: {path} holds no text. Fill it, or leave it out.")
 
 
 def check_options(options: CreateDataOptions) -> None:

@@ -15,15 +15,13 @@ from bertsmith.text.tokenizer import Encoder
 CHINESE_SHARE = 0.05
 # Segmented Chinese has a space after every other character, and ordinary Chinese next to none.
 _SEGMENTED_SHARE = 0.15
-_SAMPLED_FILES, _SAMPLED_CHARACTERS = 32, 100_000
 _NEWLINE = ord("\n")
 
 
-def choose_method(options: CreateDataOptions, paths: Sequence[str]) -> ChineseWords:
+def choose_method(options: CreateDataOptions, samples: Sequence[str]) -> ChineseWords:
     """`--chinese_words` with `auto` settled. Refuses jieba where it is not installed."""
     method: ChineseWords = options.chinese_words if options.masks_words else "characters"
     if method == "auto":
-        samples = (_beginning(path, options) for path in paths[:: -(-len(paths) // _SAMPLED_FILES)])
         chinese = "".join(text for text in samples if _count(text) > CHINESE_SHARE * len(text))
         spaced = _count(chinese, followed_by=rf"[^\S\n]+[{CHINESE}]")
         method = (
@@ -32,10 +30,6 @@ def choose_method(options: CreateDataOptions, paths: Sequence[str]) -> ChineseWo
     if method == "jieba":
         _jieba()
     return method
-
-
-def _beginning(path: str, options: CreateDataOptions) -> str:
-    return "\n".join(filter(str.strip, next(options.read_lines(path), [])))[:_SAMPLED_CHARACTERS]
 
 
 def _count(text: str, followed_by: str = "") -> int:

@@ -56,7 +56,7 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
         submit = functools.partial(client.get_executor(pure=False).submit, _run_task, check)
         yield run_through(submit, window)
     except distributed.KilledWorker:
-        raise WorkerError(f"One task killed several Dask workers in turn. Give each 1 GB. {_AGAIN}") from None
+        raise WorkerError(f"One task killed several Dask workers in turn. Give each 2 GB. {_AGAIN}") from None
     except ImportError as error:
         raise WorkerError(f"The Dask cluster lacks a package ({error}). Install bertsmith there.") from None
     except (futures.CancelledError, distributed.comm.CommClosedError, ConnectionError) as error:

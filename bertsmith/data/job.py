@@ -13,9 +13,10 @@ from collections.abc import Iterable, Iterator
 from bertsmith import files, outputs
 from bertsmith.data import checks, chinese_words, pairing, publishing, shuffling, token_stream, tokenizing
 from bertsmith.data.dask_workers import dask_workers
+from bertsmith.data.inputs import Inputs, probe_inputs
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.data.tasks import Facts, Job, JobTask, Runner, run_through, versions
-from bertsmith.data.workspace import absolute, open_job
+from bertsmith.data.workspace import open_job
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.progress import Progress, no_progress
@@ -63,15 +64,17 @@ def create_data(
     casing, paths = options.choose_casing(casing, options.vocab_file), find_files(options.input_file)
     written = (p for name in options.outputs for p in publishing.written_paths(name, options.num_shards))
     outputs.check_files((("--output_file", path) for path in written), inputs=[*paths, options.vocab_file])
-    checks.check_inputs(options, paths)
+    inputs = probe_inputs(options, paths)
     checks.check_options(options)
-    method = chinese_words.choose_method(options, paths)
+    method = chinese_words.choose_method(options, inputs.samples)
     if method != "characters":
         logger.info(f"Masking whole Chinese words, found by {method}.")
     settled = dataclasses.replace(options, chinese_words=method, **vars(casing))
-    inputs = [(absolute(path), files.size(path)) for path in paths]
 
-    with open_job(settled, vocabulary, [path for path, _ in inputs]) as job, _workers(job, inputs) as run:
+    with (
+        open_job(settled, vocabulary, [path for path, _ in inputs.sizes]) as job,
+        _workers(job, inputs.sizes) as run,
+    ):
         stages = _Stages(job, run, progress)
         counts = stages.tokenize(inputs)
         checks.check_corpus(options, counts)
@@ -116,7 +119,7 @@ def _workers(job: Job, inputs: list[tuple[str, int]]) -> Iterator[Runner]:
     work = sum(size for _, size in inputs) * (options.dupe_factor + _PASSES_AS_COSTLY_AS_TOKENIZING)
     count = min(options.num_workers or usable_cpus(), 1 + work // _WORK_WORTH_A_PROCESS)
     if options.dask_scheduler:
-        staging = [publishing.staging_folder(job, absolute(output)) for output in options.outputs]
+        staging = [publishing.staging_folder(job, files.absolute(output)) for output in options.outputs]
         mounted = [path for path in (str(job.scratch), *staging, inputs[0][0]) if not files.is_remote(path)]
         with dask_workers(options.dask_scheduler, mounted) as run:
             yield run
@@ -148,7 +151,7 @@ class _Stages:
     def _all(self, stage: str, tasks: list[JobTask]) -> list[Facts]:
         return [facts for _, facts in sorted(self._each(stage, tasks, len(tasks)))]
 
-    def tokenize(self, inputs: list[tuple[str, int]]) -> collections.Counter[str]:
+    def tokenize(self, inputs: Inputs) -> collections.Counter[str]:
         pieces = self._all("tokenize", tokenizing.plan(self._job, inputs))
         self.unknown_words = _total([piece.pop("unknown_words") for piece in pieces])
         counts = _total(pieces)
@@ -181,7 +184,7 @@ class _Stages:
         joins = []
         for index, own in parts.items():
             (name, path), counts = targets[index], dict(_total(masked[part] for part in own))
-            joins.append(JobTask(job, publishing.join, index, (absolute(name), path, own, counts)))
+            joins.append(JobTask(job, publishing.join, index, (files.absolute(name), path, own, counts)))
         for index, facts in self._each("join", joins, len(joins)):
             joined[index] = facts
             for part in parts[index]:

@@ -3,18 +3,17 @@
 import collections
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from bertsmith.data import chinese_words, token_stream
+from bertsmith.data.inputs import Inputs
 from bertsmith.data.tasks import Facts, Job, JobTask, Outputs
-from bertsmith.text import corpus
 from bertsmith.text.characters import is_chinese
 from bertsmith.text.tokenizer import Encoder
 
-_LEAST_TASK_BYTES, _MOST_TASK_BYTES, _TASKS_WANTED = 1 << 20, 1 << 25, 256
 _BYTES_AS_COSTLY_AS_OPENING = 4096
 _LINES_SEARCHED_FOR_UNKNOWNS = 50
 
@@ -25,15 +24,12 @@ class _Range(NamedTuple):
     stop: int | None  # None in the range that ends the file
 
 
-def plan(job: Job, inputs: Sequence[tuple[str, int]]) -> list[JobTask]:
-    """Cuts large files and groups small ones, given each file's path and size."""
-    total = sum(size for _, size in inputs)
-    task_bytes = min(max(total // _TASKS_WANTED, _LEAST_TASK_BYTES), _MOST_TASK_BYTES)
+def plan(job: Job, inputs: Inputs) -> list[JobTask]:
+    """Cuts large files and groups small ones."""
     groups: list[list[_Range]] = []
-    room = 0
-    for path, size in inputs:
-        is_cut = size > task_bytes and corpus.can_split(path, job.options.input_encoding)
-        starts = list(range(0, size, task_bytes)) if is_cut else [0]
+    room, task_bytes = 0, inputs.task_bytes
+    for path, size in inputs.sizes:
+        starts = list(range(0, size, task_bytes)) if path in inputs.to_cut else [0]
         for start, stop in zip(starts, [*starts[1:], None], strict=True):
             if room <= 0:
                 groups.append([])

@@ -20,15 +20,10 @@ from bertsmith.workers import WorkerError
 logger = logging.getLogger(__name__)
 
 
-def absolute(path: str) -> str:
-    """Dask's workers have working directories of their own."""
-    return path if files.is_remote(path) else os.path.join(os.getcwd(), path)
-
-
 @contextlib.contextmanager
 def open_job(options: CreateDataOptions, vocabulary: Vocabulary, inputs: Sequence[str]) -> Iterator[Job]:
     """Keeps what an interrupted run of the same job finished, and clears away that of any other."""
-    outputs = [absolute(output) for output in options.outputs]
+    outputs = [files.absolute(output) for output in options.outputs]
     identity = [versions(), options.recipe(), vocabulary.sha256, list(map(os.path.normpath, outputs))]
     key = _digest([identity, [(os.path.normpath(path), *_size_and_time(path)) for path in inputs]])
     job = Job(options, _scratch_root(options, outputs[0]) / key)
@@ -80,7 +75,7 @@ def _scratch_root(options: CreateDataOptions, output: str) -> Path:
     folder = options.scratch_dir or tempfile.gettempdir()
     if files.is_remote(folder):
         raise BertsmithError(f"--scratch_dir={folder} is not a mounted folder. Give a local or shared one.")
-    return Path(absolute(folder), f".bertsmith-{_digest(os.path.normpath(output))}.scratch")
+    return Path(files.absolute(folder), f".bertsmith-{_digest(os.path.normpath(output))}.scratch")
 
 
 def _prepare(folder: str) -> None:

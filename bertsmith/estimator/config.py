@@ -5,6 +5,8 @@ from typing import Literal
 
 from bertsmith.options import Options, PathName, option
 
+MAX_BATCH_SIZE = 2**18
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EngineOptions(Options):
@@ -35,7 +37,9 @@ class EngineOptions(Options):
         minimum=1,
     )
     use_tpu: bool = option(False, "Trains on a TPU.")
-    tpu_name: str | None = option(None, "The TPU's name or grpc:// address. By default, this TPU VM's own.")
+    tpu_name: str | None = option(
+        None, "The TPU's name or grpc:// address. By default $TPU_NAME, or this VM's own."
+    )
     tpu_zone: str | None = option(None, "The TPU's zone, if it cannot be detected.")
     gcp_project: str | None = option(None, "The TPU's project, if it cannot be detected.")
     master: str | None = option(None, "The TPU's address, where --tpu_name is not given.")

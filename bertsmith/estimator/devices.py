@@ -12,11 +12,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, import_extra
+from bertsmith.estimator import slurm
 from bertsmith.estimator.config import EngineOptions
+from bertsmith.formats.checkpoint import LOCAL_CPU
+from bertsmith.gpus import warn_of_unusable_gpus
 
 logger = logging.getLogger(__name__)
 resolvers = tf.distribute.cluster_resolver
+_Collective = tf.distribute.experimental.CommunicationImplementation
+_COLLECTIVES = {"GPU": _Collective.NCCL, "CPU": _Collective.AUTO}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +29,12 @@ class Devices:
     strategy: tf.distribute.Strategy
     kind: str
     processes: int = 1
-    is_chief: bool = True
+    index: int = 0  # Of this process.
+    remote_host: str | None = None  # The CPU beside the TPU, if that is on another machine.
+
+    @property
+    def is_chief(self) -> bool:
+        return self.index == 0
 
     @property
     def replicas(self) -> int:
@@ -54,21 +64,38 @@ class Devices:
                 "same commands, and the run continues from its last checkpoint."
             ) from error
 
+    def in_this_process(self) -> contextlib.AbstractContextManager:
+        """Once connected to a remote TPU, TensorFlow runs everything on its host unless told otherwise."""
+        return tf.device(LOCAL_CPU) if self.remote_host else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def computing(self, to_save_memory: str) -> Iterator[None]:
+        try:
+            with tf.device(self.remote_host) if self.remote_host else contextlib.nullcontext():
+                yield
+        except tf.errors.ResourceExhaustedError as error:
+            raise BertsmithError(f"The {self.kind} ran out of memory. {to_save_memory}") from error
+
+    def sum_over_replicas(self, values: tf.Tensor) -> tf.Tensor:
+        return self.strategy.reduce("SUM", self.strategy.run(tf.identity, (values,)), None)
+
     @functools.cached_property
     def _sum(self) -> Any:
-        return tf.function(lambda x: self.strategy.reduce("SUM", self.strategy.run(tf.identity, (x,)), None))
+        return tf.function(self.sum_over_replicas, autograph=False)
 
 
 def connect(options: EngineOptions) -> Devices:
     """With several processes or a TPU, call this before any other TensorFlow operation."""
     if options.use_tpu:
-        address = options.tpu_name or options.master or "local"
+        address = options.tpu_name or options.master or os.environ.get("TPU_NAME") or "local"
         return _tpu(address, options.tpu_zone, options.gcp_project, options.num_tpu_cores)
     return _cpus_or_gpus()
 
 
 @functools.cache  # Initialising a TPU again would wipe its memory.
 def _tpu(address: str, zone: str | None, project: str | None, cores: int | None) -> Devices:
+    if address != "local" and not address.startswith("grpc://"):
+        import_extra("oauth2client", extra="tpu", purpose="Finding a TPU by its name")
     try:
         resolver = resolvers.TPUClusterResolver(tpu=address, zone=zone, project=project)
         tf.config.experimental_connect_to_cluster(resolver)
@@ -84,13 +111,18 @@ def _tpu(address: str, zone: str | None, project: str | None, cores: int | None)
     strategy = tf.distribute.TPUStrategy(resolver, experimental_device_assignment=assignment)
     if cores and cores > strategy.num_replicas_in_sync:
         logger.warning(f"--num_tpu_cores is {cores}, but this TPU has {strategy.num_replicas_in_sync}.")
-    return Devices(strategy, "TPU core")
+    hosts = [cpu.name for cpu in tf.config.list_logical_devices("CPU") if "/job:localhost/" not in cpu.name]
+    return Devices(strategy, "TPU core", remote_host=min(hosts, default=None))
 
 
 @functools.cache  # A process can join a cluster only once.
 def _cpus_or_gpus() -> Devices:
-    gpus = tf.config.get_visible_devices("GPU")
+    warn_of_unusable_gpus()
+    visible = tf.config.get_visible_devices("GPU")
+    gpus = slurm.own_gpus(visible) if slurm.describes_the_cluster() else visible
     try:
+        if gpus != visible:
+            tf.config.set_visible_devices(gpus, "GPU")
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
     except (RuntimeError, ValueError):
@@ -100,11 +132,16 @@ def _cpus_or_gpus() -> Devices:
     if resolver := _cluster_from_environment(len(gpus)):
         cluster = resolver.cluster_spec().as_dict()
         processes = sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
-        is_chief = (resolver.task_type, resolver.task_id) == ("chief" if "chief" in cluster else "worker", 0)
-        logger.info(
-            f"This is {resolver.task_type} {resolver.task_id}, waiting for all {processes} processes."
+        index = resolver.task_id + (len(cluster.get("chief", ())) if resolver.task_type == "worker" else 0)
+        logger.info(f"This is process {index}, waiting for all {processes}.")
+        # Left to choose, TensorFlow would pass the gradients round a ring over gRPC.
+        communication = tf.distribute.experimental.CommunicationOptions(implementation=_COLLECTIVES[kind])
+        return Devices(
+            tf.distribute.MultiWorkerMirroredStrategy(resolver, communication_options=communication),
+            kind,
+            processes,
+            index,
         )
-        return Devices(tf.distribute.MultiWorkerMirroredStrategy(resolver), kind, processes, is_chief)
     if len(local := tf.config.list_logical_devices(kind)) > 1:
         return Devices(tf.distribute.MirroredStrategy([device.name for device in local]), kind)
     return Devices(tf.distribute.get_strategy(), kind)
@@ -126,19 +163,10 @@ def _cluster_from_environment(gpus: int) -> Any:
         if others := sorted(cluster.keys() - {"chief", "worker"}):
             raise BertsmithError(f'TF_CONFIG has the job "{others[0]}". Use only "chief" and "worker".')
         return resolvers.TFConfigClusterResolver()
-    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) < 2:
+    if not slurm.describes_the_cluster():
         return None
-    # Jobs that share a node need different ports. Slurm has already chosen each task's GPUs, so the
-    # resolver's GPU counts serve only to give every task an address.
-    port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 700 * 16
-    slurm = resolvers.SlurmClusterResolver(
-        port_base=port, gpus_per_node=tasks, gpus_per_task=1, auto_set_gpu=False
-    )
-    cluster = slurm.cluster_spec()
+    addresses, index = slurm.addresses_and_index()
+    cluster = tf.train.ClusterSpec({"worker": addresses})
     return resolvers.SimpleClusterResolver(
-        cluster,
-        task_type=slurm.task_type,
-        task_id=slurm.task_id,
-        num_accelerators={"GPU": gpus},
-        rpc_layer="grpc",
+        cluster, task_type="worker", task_id=index, num_accelerators={"GPU": gpus}, rpc_layer="grpc"
     )

@@ -1,5 +1,6 @@
 """The Estimator contract on `tf.function` and `tf.distribute`."""
 
+import inspect
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +16,7 @@ from bertsmith.estimator.inference import Inference
 from bertsmith.estimator.loop import TrainingLoop
 from bertsmith.estimator.spec import ModeKeys, call_with_accepted
 from bertsmith.estimator.state import BoundModel
-from bertsmith.estimator.step import TrainStep
+from bertsmith.estimator.step import TrainStep, check_divisible
 from bertsmith.estimator.stopping import StopRequests
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
@@ -29,7 +30,8 @@ InputFn = Callable[..., Any]
 class Estimator:
     """Trains, evaluates and runs `model_fn(features, labels, mode, params)` on all visible devices.
 
-    `input_fn(params)` returns a `tf.data.Dataset` of whole batches, the same in every process. `params`
+    `input_fn(params)` returns a `tf.data.Dataset` of whole batches, the same in every process. In training,
+    one that also takes `host_share=(index, count)` returns only that part of each batch. `params`
     also holds `batch_size`, `seed` and `start_step`; and for `model_fn`, `weight_totals`: for each feature
     named `*_weights`, the divisor that makes a weighted sum the mean over the whole batch. Tokens per second
     are counted from the [batch, length] feature named `*_mask` that has the most nonzero values.
@@ -86,14 +88,17 @@ class Estimator:
         """
         if steps is not None and max_steps is not None:
             raise BertsmithError(f"Give steps ({steps}) or max_steps ({max_steps}), not both.")
-        folder, stop_requests = self._folder(), StopRequests(self._devices, self.config.max_run_minutes)
+        folder, stop_requests = self._folder(), StopRequests(self._devices.total, self.config.max_run_minutes)
         with stop_requests.listening(), folder.locked(), self._devices.noticing_lost_processes():
             model, _ = self._bind(input_fn, ModeKeys.TRAIN)
             resumed = bool(values := folder.read_newest(model.saved_values))
             model.create_variables(values or model.first_values())
             step = model.step
             last_step = max_steps if steps is None else step + steps
-            if last_step is not None and step >= last_step:
+            is_owed = (
+                eval_input_fn and step == last_step and self._devices.total(folder.lacks_evaluation(step))[0]
+            )
+            if last_step is not None and step >= last_step and not is_owed:
                 logger.info(f"Nothing is left to train: the run is at step {step:,} of {last_step:,}.")
                 return self
             if resumed:
@@ -104,7 +109,7 @@ class Estimator:
             dataset = self._dataset(input_fn, ModeKeys.TRAIN, start_step=step)
             loop = TrainingLoop(
                 model=model,
-                take_steps=TrainStep(model, dataset),
+                take_steps=TrainStep(model, dataset, is_share=self._takes_share(input_fn)),
                 evaluate=self._evaluator(eval_input_fn, model, stop_requests) if eval_input_fn else None,
                 eval_every_steps=eval_every_steps or self.config.save_checkpoints_steps,
                 last_step=last_step,
@@ -132,7 +137,8 @@ class Estimator:
                 yield batch
                 progress("evaluating", done, steps)
 
-        return self._restore(model, checkpoint_path).evaluate(batches()) | {STEP: model.step}
+        with self._devices.noticing_lost_processes():
+            return self._restore(model, checkpoint_path).evaluate(batches()) | {STEP: model.step}
 
     def predict(self, input_fn: InputFn, *, checkpoint_path: str | None = None) -> Iterator[Any]:
         """Each example's predictions as NumPy values, in input order."""
@@ -148,10 +154,19 @@ class Estimator:
         return {**self.params, **batch_size, "seed": self.config.random_seed, "start_step": start_step}
 
     def _dataset(self, input_fn: InputFn, mode: str, start_step: int = 0) -> tf.data.Dataset:
-        dataset = call_with_accepted(input_fn, params=self._params(mode, start_step), mode=mode)
+        if mode == ModeKeys.TRAIN and self._takes_share(input_fn):  # Or hosts might get shares of two sizes.
+            check_divisible(self._batch_sizes[mode] or 0, self._devices.replicas, self.config)
+        share = (self._devices.index, self._devices.processes) if mode == ModeKeys.TRAIN else (0, 1)
+        with self._devices.in_this_process():
+            dataset = call_with_accepted(
+                input_fn, params=self._params(mode, start_step), mode=mode, host_share=share
+            )
         if not isinstance(dataset, tf.data.Dataset):
             raise BertsmithError(f"input_fn returned {type(dataset)}, not a tf.data.Dataset of batches.")
         return dataset
+
+    def _takes_share(self, input_fn: InputFn) -> bool:
+        return self._devices.processes > 1 and "host_share" in inspect.signature(input_fn).parameters
 
     def _bind(self, input_fn: InputFn, mode: str) -> tuple[BoundModel, tf.data.Dataset]:
         dataset = self._dataset(input_fn, mode)

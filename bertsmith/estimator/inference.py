@@ -1,6 +1,7 @@
 """Evaluation and prediction, in which each row counts exactly once on any number of replicas."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -52,10 +53,12 @@ class Inference:
 
     def _on_replicas(self, function: Any, combine: Callable, *extra: Any, **keywords: Any) -> Any:
         strategy, compiled = self._devices.strategy, self._compile(function)
-        if self._devices.replicas == 1 and self._devices.kind != "TPU core":
+        if self._devices.replicas == 1 and self._devices.kind != "TPU core" and not self._devices.remote_host:
             return lambda batch, parts: compiled(batch)
 
-        @traced
+        @functools.partial(
+            traced, reduce_retracing=self._devices.kind != "TPU core"
+        )  # A TPU needs static shapes.
         def run(batch: Any, parts: int) -> Any:
             shares = strategy.experimental_distribute_values_from_function(
                 lambda context: part_of(batch, context.replica_id_in_sync_group, parts)
@@ -70,8 +73,11 @@ class Inference:
         """Results, each with the number of replicas that saw the same rows."""
         replicas, rows = self._devices.replicas, len(tf.nest.flatten(batch)[0])
         even = rows - rows % replicas
-        if even:
-            shared = batch if even == rows else tf.nest.map_structure(lambda t: t[:even], batch)
-            yield run(shared, replicas), 1
-        if even < rows:  # Too few rows are left to go round, so every replica computes them all.
-            yield run(tf.nest.map_structure(lambda t: t[even:], batch), 1), replicas
+        # If too few rows are left to go round, every replica computes them all.
+        for start, stop, parts in ((0, even, replicas), (even, rows, 1)):
+            if start < stop:
+                part = tf.nest.map_structure(operator.itemgetter(slice(start, stop)), batch)
+                fix = f"Give --eval_batch_size or --predict_batch_size a value below {rows}."
+                with self._devices.computing(fix):
+                    results = run(part, parts)
+                yield results, replicas // parts

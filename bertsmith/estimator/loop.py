@@ -13,7 +13,7 @@ import tensorflow as tf
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator.state import LOSS_SCALE, BoundModel
 from bertsmith.estimator.step import COUNTS, TrainStep
-from bertsmith.estimator.stopping import StopRequests
+from bertsmith.estimator.stopping import TIME_LIMIT, StopRequests
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
 from bertsmith.progress import Progress
@@ -66,14 +66,18 @@ class TrainingLoop:
         profile_steps = self.config.profile_steps
         while True:
             finished = self._data_ended or self._step == self.last_step
-            reason = None if finished else self.stop_requests.reason()
+            reason = self.stop_requests.reason()
             if finished or reason or self._step % self.config.save_summary_steps == 0:
                 self._record()
-            if not reason and self._step and (finished or self._step % self.eval_every_steps == 0):
-                self._evaluate()
+            # An evaluation that a stop cuts short is still owed when the run resumes at this step.
+            is_owed = (
+                bool(self._step) and (finished or self._step % self.eval_every_steps == 0) and self._is_owed()
+            )
+            if is_owed and not reason:
+                is_owed, reason = not self._evaluate(), self.stop_requests.reason()
             if finished or reason or self._step % self.config.save_checkpoints_steps == 0:
                 self._save()
-            if reason:
+            if reason and (is_owed or not finished or reason != TIME_LIMIT):
                 raise TrainingStopped(self._step, reason)
             if finished:
                 return
@@ -141,15 +145,17 @@ class TrainingLoop:
             metrics["skipped_steps"] = float(span.pairs["skipped"][0])
         self.folder.record("train", self._step, metrics)
 
-    def _evaluate(self) -> None:
+    def _is_owed(self) -> bool:
         # Asked of all processes, because one may have read the history while the chief rewrote it.
-        if not self.evaluate or not self.devices.total(float(self.folder.evaluated_at != self._step))[0]:
-            return
-        if metrics := self.evaluate():
+        return bool(self.evaluate and self.devices.total(float(self.folder.evaluated_at != self._step))[0])
+
+    def _evaluate(self) -> bool:
+        if metrics := self.evaluate and self.evaluate():
             logger.info(f"Evaluation at step {self._step:,}: {self._describe(metrics)}")
             weights = {name: self.state[name] for name in (*self.model.weights, STEP)}
             self.folder.save_if_best(self._step, weights, metrics["loss"])
             self.folder.record("eval", self._step, metrics)
+        return bool(metrics)
 
     def _save(self) -> None:
         if self._step == self._saved_at:

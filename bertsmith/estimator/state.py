@@ -1,5 +1,7 @@
 """A `model_fn` bound to a mode and to its variables, which have the names that checkpoints give them."""
 
+import math
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -83,6 +85,12 @@ class BoundModel:
 
     def first_values(self) -> Values:
         """A new run's weights: from `init_checkpoint` where it has them, else from their initializers."""
+        needed = sum(math.prod(weight.shape) * weight.dtype.size for weight in self.weights.values())
+        if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+            raise BertsmithError(
+                f"The model's weights alone take {needed / 1e9:,.0f} GB, and this machine has "
+                f"{memory / 1e9:,.0f} GB of memory. Choose a smaller model."
+            )
         values = values_from(
             self.outline.init_checkpoint, {name: w.shape for name, w in self.weights.items()}
         )

@@ -1,12 +1,14 @@
 """The inner loop: forward, backward, all-reduce and update, several steps in one call."""
 
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
+from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.optimizers import Update
 from bertsmith.estimator.spec import features_and_labels
 from bertsmith.estimator.state import LOSS_SCALE, STEPS_AT_SCALE, BoundModel
@@ -26,7 +28,9 @@ def part_of(batch: Any, index: int | tf.Tensor, parts: int) -> Any:
     def rows(tensor: tf.Tensor) -> tf.Tensor:
         size = (tensor.shape[0] or tf.shape(tensor)[0]) // parts
         zeros = [0] * (tensor.shape.rank - 1)
-        return tf.slice(tensor, [index * size, *zeros], [size, *[-1] * len(zeros)])
+        part = tf.slice(tensor, [index * size, *zeros], [size, *[-1] * len(zeros)])
+        part.set_shape([None, *tensor.shape[1:]])  # A slice of unknown size forgets them all.
+        return part
 
     return batch if parts == 1 else tf.nest.map_structure(rows, batch)
 
@@ -38,10 +42,22 @@ def _dense(gradient: tf.Tensor | tf.IndexedSlices, weight: tf.Tensor) -> tf.Tens
     return tf.ensure_shape(gradient, weight.shape)  # A slice's gradient loses it when lengths vary.
 
 
+def check_divisible(rows: int | None, replicas: int, config: RunConfig) -> None:
+    parts = replicas * config.gradient_accumulation_steps
+    if parts > 1 and rows is None:
+        raise BertsmithError("A batch can be split only if its size is fixed. Use drop_remainder=True.")
+    if rows and rows % parts:
+        raise BertsmithError(
+            f"--train_batch_size is {rows}, which {replicas} replicas with --gradient_accumulation_steps="
+            f"{config.gradient_accumulation_steps} cannot share equally. Make it a multiple of {parts}."
+        )
+
+
 class TrainStep:
     """`step(count)` takes up to `count` steps, and returns a (total, weight) pair for each metric."""
 
-    def __init__(self, model: BoundModel, dataset: tf.data.Dataset) -> None:
+    def __init__(self, model: BoundModel, dataset: tf.data.Dataset, *, is_share: bool = False) -> None:
+        """If `is_share`, the dataset has this process's rows of each batch, and otherwise all of them."""
         self._update: Update = model.update
         self._model, self._state, self._devices, self._config = (
             model,
@@ -50,26 +66,46 @@ class TrainStep:
             model.config,
         )
         self._parts = model.devices.replicas * model.config.gradient_accumulation_steps
-        self._check_divisible(tf.nest.flatten(dataset.element_spec)[0].shape[0])
-        self._batches = iter(dataset)
+        self._shares = model.devices.processes if is_share else 1
+        rows = tf.nest.flatten(dataset.element_spec)[0].shape[0]
+        self._rows = rows and rows * self._shares
+        check_divisible(self._rows, model.devices.replicas, model.config)
+        with model.devices.in_this_process():
+            self._batches = iter(dataset)
         self._names = [*model.outline.training_metrics, "loss", "gradient_norm", *COUNTS]
         self._gradients = traced(self._compute_gradients, jit_compile=model.config.jit_compile)
         self._apply = traced(self._apply_gradients, jit_compile=True)  # Its shapes never change.
         self._steps = traced(self._take_steps)
 
     def __call__(self, count: int) -> dict[str, Any]:
-        """Takes fewer steps if the data ends, or after one whose loss or gradient is not finite."""
-        return dict(zip(self._names, self._steps(self._batches, tf.constant(count)).numpy(), strict=True))
+        """Takes fewer steps if the data ends. Reports none after one whose loss or gradient is not finite."""
+        batches = self._sent_batches(count) if self._devices.remote_host else self._batches
+        with self._devices.computing(self._smaller):
+            totals = self._steps(batches, tf.constant(count)).numpy()
+        return dict(zip(self._names, totals, strict=True))
 
-    def _check_divisible(self, rows: int | None) -> None:
-        if self._parts > 1 and rows is None:
-            raise BertsmithError("A batch can be split only if its size is fixed. Use drop_remainder=True.")
-        if rows and rows % self._parts:
-            raise BertsmithError(
-                f"--train_batch_size is {rows}, which {self._devices.replicas} replicas with "
-                f"--gradient_accumulation_steps={self._config.gradient_accumulation_steps} cannot share "
-                f"equally. Make it a multiple of {self._parts}."
+    @functools.cached_property
+    def _smaller(self) -> str:
+        rows, now = (self._rows or 1) // self._devices.replicas, self._config.gradient_accumulation_steps
+        if more := next(
+            (parts for parts in range(min(2 * now, rows), rows + 1) if parts > now and rows % parts == 0),
+            None,
+        ):
+            return f"Try --gradient_accumulation_steps={more}, which gives the same update in smaller parts."
+        return "Try --recompute_activations, --precision=bfloat16, shorter sequences or a smaller model."
+
+    def _sent_batches(self, count: int) -> Any:
+        """The input may call Python, so it runs here. A remote host cannot fetch from us, so we send it."""
+        with self._devices.in_this_process():
+            batches = list(itertools.islice(self._batches, count))
+            empty = lambda spec: tf.zeros([0, *spec.shape], spec.dtype)  # noqa: E731
+            stacked = (
+                tf.nest.map_structure(lambda *each: tf.stack(each), *batches)
+                if batches
+                else tf.nest.map_structure(empty, self._batches.element_spec)
             )
+        with tf.device(self._devices.remote_host):
+            return iter(tf.data.Dataset.from_tensor_slices(stacked))
 
     def _take_steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
         def step(left: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -80,42 +116,40 @@ class TrainStep:
                 wait = tf.cast(tf.timestamp() - asked_at, tf.float32)
             with tf.control_dependencies([wait]):  # Or the clock might be read after the step.
                 has_batch = tf.identity(batch.has_value())
-            return tf.cond(
-                has_batch,
-                lambda: (left - 1, totals + self._step(batch.get_value(), wait)),
-                lambda: (0, totals),
-            )
+            return tf.cond(has_batch, lambda: (left - 1, added(totals, batch, wait)), lambda: (0, totals))
 
-        def going_on(left: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
-            return (left > 0) & tf.reduce_all(tf.math.is_finite(totals))
+        def added(totals: tf.Tensor, batch: Any, wait: tf.Tensor) -> tf.Tensor:
+            # Leaving the loop on NaN would make the host wait for the device at every step.
+            is_sound = tf.reduce_all(tf.math.is_finite(totals))
+            return tf.where(is_sound, totals + self._step(batch.get_value(), wait), totals)
 
         zeros = tf.zeros([len(self._names), 2])
-        _, totals = tf.while_loop(going_on, step, (count, zeros), parallel_iterations=1)
+        _, totals = tf.while_loop(lambda left, _: left > 0, step, (count, zeros), parallel_iterations=1)
         return totals
 
     def _step(self, batch: Any, wait: tf.Tensor) -> tf.Tensor:
-        """Every process reads the whole batch, and each replica takes its own rows."""
-        strategy = self._devices.strategy
+        """Each replica takes its own rows of what this process has read."""
+        strategy, readers = self._devices.strategy, self._devices.replicas // self._shares
         features, _ = features_and_labels(batch)
         named = features if isinstance(features, Mapping) else {}
+        masks = [each for name, each in named.items() if name.endswith("_mask") and each.shape.rank == 2]
+        weights = {name: each for name, each in named.items() if name.endswith("_weights")}
+        tokens = tf.reduce_max([*(tf.math.count_nonzero(mask, dtype=tf.float32) for mask in masks), 0.0])
+        sums = tf.stack([tokens, *(tf.reduce_sum(tf.cast(each, tf.float32)) for each in weights.values())])
+        if self._shares > 1:
+            sums = self._devices.sum_over_replicas(sums) / readers
         # A mean over tokens must divide by the whole batch's count, or a split would change the update.
-        weight_totals = {
-            name: tf.reduce_sum(tf.cast(values, tf.float32)) / self._parts
-            for name, values in named.items()
-            if name.endswith("_weights")
-        }
+        weight_totals = dict(zip(weights, tf.unstack(sums[1:] / self._parts), strict=True))
 
         def share(context: Any) -> tuple[Any, tf.Tensor]:
             replica = context.replica_id_in_sync_group
-            return part_of(batch, replica, self._devices.replicas), tf.constant(replica)
+            return part_of(batch, replica % readers, readers), tf.constant(replica)
 
         shares = strategy.experimental_distribute_values_from_function(share)
         results = strategy.run(self._replica_step, (shares, weight_totals))
         metrics = strategy.experimental_local_results(results)[0]
-        metrics["rows"] = (tf.shape(tf.nest.flatten(batch)[0])[0], 1)
-        masks = [each for name, each in named.items() if name.endswith("_mask") and each.shape.rank == 2]
-        metrics["tokens"] = (tf.reduce_max([*map(tf.math.count_nonzero, masks), 0]), 1)
-        metrics["wait"] = (wait, 1)
+        rows = tf.shape(tf.nest.flatten(batch)[0])[0] * self._shares
+        metrics |= {"rows": (rows, 1), "tokens": (sums[0], 1), "wait": (wait, 1)}
         return tf.stack([[tf.cast(half, tf.float32) for half in metrics[name]] for name in self._names])
 
     def _replica_step(self, share: tuple[Any, tf.Tensor], weight_totals: Tensors) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator.config import EngineOptions
+from bertsmith.estimator.config import MAX_BATCH_SIZE, EngineOptions
 from bertsmith.formats.loading import AssetOptions, ModelOptions
 from bertsmith.formats.task_heads import TaskName
 from bertsmith.options import REQUIRED, CommaList, Options, PathName, option
@@ -100,7 +100,9 @@ class FinetuneOptions(EngineOptions, AssetOptions, TaskOptions):
         maximum=10_000,
     )
     warmup_proportion: float = option(0.1, "The share of steps with a rising rate.", minimum=0, maximum=1)
-    train_batch_size: int = option(32, "Texts or windows in one update, over all replicas.", minimum=1)
+    train_batch_size: int = option(
+        32, "Texts or windows in one update, over all replicas.", minimum=1, maximum=MAX_BATCH_SIZE
+    )
     eval_batch_size: int = option(32, "Texts or windows in one batch of evaluation.", minimum=1)
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bertsmith import files, outputs
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator import devices
+from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator
 from bertsmith.finetuning.batches import Batches
 from bertsmith.finetuning.options import FinetuneOptions
@@ -33,8 +33,12 @@ _ENOUGH_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 2, 20
 
 def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> Evaluation | None:
     """`bertsmith finetune`: returns the scores on `eval_file`, if any. May raise `TrainingStopped`."""
+    with stopping.at_once(options.output_dir), devices.connect(options).in_this_process():
+        return _finetune(options, progress)
+
+
+def _finetune(options: FinetuneOptions, progress: Progress) -> Evaluation | None:
     outputs.check_folder("--output_dir", options.output_dir, may_hold_run=True)
-    devices.connect(options)
     # A run that resumes does not need its --init_checkpoint, which may be gone by now.
     saved_step = max(checkpoint.list_steps(options.output_dir), default=0)
     source = None if saved_step else open_model(options.init_checkpoint, options.bert_config_file)

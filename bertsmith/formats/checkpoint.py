@@ -18,7 +18,10 @@ from bertsmith.errors import BertsmithError
 
 STEP = "global_step"
 SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+LOCAL_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _DATA_SUFFIX = ".data-00000-of-00001"
+# TensorFlow's reader gives every failure the same type. These are its words for bytes that are wrong or gone.
+_DAMAGE = re.compile(r"sstable|corrupt|checksum|less bytes|no such file|not found|bad block", re.IGNORECASE)
 
 
 class DamagedCheckpoint(BertsmithError):
@@ -54,8 +57,10 @@ def write(prefix: str, weights: Mapping[str, Any]) -> None:
     partial = os.path.join(scratch, name)
     files.remove(scratch)
     files.make_dirs(scratch)
+    # Beside a remote TPU, plain CPU:0 is its host's, which has other disks and returns before it has written.
+    is_named = any(cpu.name == LOCAL_CPU for cpu in tf.config.list_logical_devices("CPU"))
     try:
-        with tensorflow_write_errors(prefix), tf.device("CPU:0"):
+        with tensorflow_write_errors(prefix), tf.device(LOCAL_CPU if is_named else "CPU:0"):
             tensors = [tf.convert_to_tensor(value) for value in weights.values()]
             tf.raw_ops.SaveV2(
                 prefix=partial,
@@ -88,6 +93,9 @@ def _reader(prefix: str) -> Iterator[Any]:
             yield tf.compat.v1.train.NewCheckpointReader(path)
         except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
             reason = str(error).splitlines()[0].rstrip(".")
+            # It suggests corruption for any failure to read the index, and then gives the real cause.
+            if not _DAMAGE.search(str(error).replace(path, "").rpartition("format changes")[2]):
+                raise OSError(errno.EIO, reason, prefix) from error
             raise DamagedCheckpoint(
                 f"The checkpoint {prefix} is damaged ({reason}). Copy its files again, or use another one."
             ) from error

@@ -1,5 +1,6 @@
-"""Models by name from the Hugging Face Hub, through its own client and cache."""
+"""Models by NAME or NAME@REVISION from the Hugging Face Hub, through its own client and cache."""
 
+import functools
 import os
 import re
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ def is_name(name: str) -> bool:
 
     A path into a folder that exists is never looked up, lest a slip load a stranger's model.
     """
+    name = name.partition("@")[0]
     owner, _, model = name.rpartition("/")
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII) or _FILE_NAME.search(model):
         return False
@@ -36,14 +38,22 @@ def download(
         def __init__(self, *arguments: Any, **keywords: Any) -> None:
             super().__init__(*arguments, **keywords | {"disable": True})
 
-    revision = beside and os.path.basename(beside)
+    repository, _, named = name.partition("@")
+    revision = os.path.basename(beside) if beside else named or None
     try:
-        folder = huggingface_hub.snapshot_download(
-            name, revision=revision, allow_patterns=[*wanted, *optional], tqdm_class=Silent
-        )
+        try:
+            folder = huggingface_hub.snapshot_download(
+                repository, revision=revision, allow_patterns=[*wanted, *optional], tqdm_class=Silent
+            )
+        except Exception as error:  # Offline, it refuses a cache that lacks files which we can do without.
+            cached = functools.partial(huggingface_hub.try_to_load_from_cache, repository, revision=revision)
+            paths = [path for path in map(cached, [*wanted, *optional]) if isinstance(path, str)]
+            if not paths or not (huggingface_hub.constants.HF_HUB_OFFLINE or hasattr(error, "snapshot_path")):
+                raise
+            folder = os.path.dirname(paths[0])
         if not all(os.path.exists(os.path.join(folder, file_name)) for file_name in wanted):
             # Without a network the client returns whatever part it has cached. This call raises instead.
-            huggingface_hub.model_info(name)
+            huggingface_hub.model_info(repository)
         return folder
     except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
         if isinstance(error, OSError) and error.filename:

@@ -22,6 +22,8 @@ _LAYERS_AND_WIDTH = {
     "base": (12, 768),
     "large": (24, 1024),
 }
+# Far beyond any BERT. TensorFlow can crash on a weight of 2**31 elements, and traces each layer anew.
+_MOST_LAYERS, _MOST_IN_A_WEIGHT, _MOST_PARAMETERS = 1000, 2**31 - 1, 10**10
 _ACTIVATIONS = ("gelu", "gelu_erf", "relu", "tanh", "linear")
 # Keys of published configs that look like misspellings of ours.
 _FOREIGN_KEYS = {"position_embedding_type", "embedding_size", "pooler_num_attention_heads", "pooler_fc_size"}
@@ -107,3 +109,20 @@ class BertConfig:
                 f"{source}: hidden_size {self.hidden_size} is not a multiple of num_attention_heads "
                 f"{self.num_attention_heads}. Change one of them."
             )
+        rows = (
+            "vocab_size",
+            "max_position_embeddings",
+            "type_vocab_size",
+            "intermediate_size",
+            "hidden_size",
+        )
+        sizes = [("num_hidden_layers", self.num_hidden_layers, _MOST_LAYERS)]
+        sizes += [
+            (f"{n} × hidden_size", getattr(self, n) * self.hidden_size, _MOST_IN_A_WEIGHT) for n in rows
+        ]
+        for name, size, limit in [
+            *sizes,
+            ("the number of parameters", self.count_parameters(), _MOST_PARAMETERS),
+        ]:
+            if size > limit:
+                raise BertsmithError(f"{source}: {name} is {size:,}, and the limit is {limit:,}. Lower it.")

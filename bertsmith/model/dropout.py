@@ -11,21 +11,27 @@ import tensorflow as tf
 from bertsmith.model.execution import current_execution
 from bertsmith.model.layers import get_shape_list
 
-# Odd multipliers with good avalanche, from MurmurHash3's finaliser, as signed 32-bit numbers.
-_MULTIPLIERS = (0x85EBCA6B - 2**32, 0xC2B2AE35 - 2**32)
+# Odd multipliers with good avalanche, from MurmurHash3's finaliser.
+_MULTIPLIERS = (0x85EBCA6B, 0xC2B2AE35)
+
+
+def _unsigned(numbers: tf.Tensor | int) -> tf.Tensor:
+    """Outside XLA, a GPU does arithmetic on int32 in the host's memory, and on uint32 in its own."""
+    return tf.bitcast(tf.cast(numbers, tf.int32), tf.uint32)
 
 
 def _scramble(bits: tf.Tensor) -> tf.Tensor:
-    """A permutation of int32 whose high bits depend on every bit of the input."""
+    """A permutation of uint32 whose high bits depend on every bit of the input."""
     bits *= _MULTIPLIERS[0]
-    return (bits ^ (tf.bitwise.right_shift(bits, 16) & 0xFFFF)) * _MULTIPLIERS[1]
+    return (bits ^ tf.bitwise.right_shift(bits, 16)) * _MULTIPLIERS[1]
 
 
 def fold_in(key: tf.Tensor | int, *numbers: tf.Tensor | int) -> tf.Tensor:
     """A key that is unrelated to `key` and to that of any other numbers."""
+    bits = _unsigned(key)
     for number in numbers:
-        key = _scramble(_scramble(tf.cast(key, tf.int32) + 1) ^ tf.cast(number, tf.int32))
-    return key
+        bits = _scramble(_scramble(bits + 1) ^ _unsigned(number))
+    return tf.bitcast(bits, tf.int32)
 
 
 def site_key(key: tf.Tensor | int, site: int) -> tf.Tensor:
@@ -46,9 +52,10 @@ def keyed_dropout(inputs: tf.Tensor, rate: float, key: tf.Tensor) -> tf.Tensor:
     if not rate:
         return inputs
     *leading, width = get_shape_list(inputs)
-    rows = tf.reshape(tf.range(math.prod(leading)), [*leading, 1])
-    bits = _scramble(_scramble(rows + key) + _scramble(tf.range(width) + _scramble(key)))
-    kept = bits >= tf.int32.min + int(rate * 2**32)
+    rows = _unsigned(tf.reshape(tf.range(math.prod(leading)), [*leading, 1]))
+    columns, key = _unsigned(tf.range(width)), _unsigned(key)
+    bits = _scramble(_scramble(rows + key) + _scramble(columns + _scramble(key)))
+    kept = (bits ^ 2**31) >= int(rate * 2**32)  # The order of the bits as signed numbers.
     return inputs * (tf.cast(kept, inputs.dtype) * (1 / (1 - rate)))
 
 

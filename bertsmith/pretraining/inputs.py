@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
+import os
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.spec import Shapes, WarmStart
@@ -13,9 +14,11 @@ from bertsmith.formats.warm_start import choose_config, fit_weights
 from bertsmith.model.config import BertConfig
 from bertsmith.pretraining.options import PretrainOptions
 from bertsmith.pretraining.recipes import Recipe, choose_recipe
-from bertsmith.records.feed import RecordFeed
+from bertsmith.records.bookmarks import BOOKMARKS_FILE
+from bertsmith.records.feed import MASK_BLOCK_ROWS, RecordFeed
 from bertsmith.records.masking import Masker, MaskingOptions
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
+from bertsmith.runs.summary import read_settings
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -30,11 +33,15 @@ class Inputs:
     assets: Assets
     recipe: Recipe
     warm_start: WarmStart | None
+    mask_block_rows: int | None
 
-    def training_feed(self, whole_words: bool | None) -> RecordFeed:
+    def training_feed(self, options: PretrainOptions) -> RecordFeed:
         distinct = dict.fromkeys(self.records.sources.values()) if self.recipe.dynamic_masking else ()
-        maskers = {source: self._masker(whole_words, source) for source in distinct}
-        return RecordFeed(self.records, maskers, self.recipe.pack_sequences, self.config.vocab_size)
+        maskers = {source: self._masker(options.do_whole_word_mask, source) for source in distinct}
+        pack, bookmarks = self.recipe.pack_sequences, os.path.join(options.output_dir, BOOKMARKS_FILE)
+        return RecordFeed(
+            self.records, maskers, pack, self.config.vocab_size, self.mask_block_rows, bookmarks
+        )
 
     def _masker(self, whole_words: bool | None, source: RecordSource) -> Masker:
         """Masks as the source's records were masked, except where the options say otherwise."""
@@ -63,8 +70,11 @@ def gather_inputs(options: PretrainOptions) -> Inputs:
     start = functools.cache(lambda: sources.open_model(options.init_checkpoint or ""))
     if checkpoint.list_steps(options.output_dir):
         inherited = Assets.load(options.output_dir)
+        # A run that does not record this draws the masks of each whole batch from one seed.
+        mask_block_rows = read_settings(options.output_dir).get("mask_block_rows")
     else:
         inherited = start().assets if options.init_checkpoint else Assets(None, None, None)
+        mask_block_rows = MASK_BLOCK_ROWS
 
     record_sets = [records, held_out or records]
     vocabulary, casing = _choose_vocabulary(options, record_sets, inherited)
@@ -81,7 +91,8 @@ def gather_inputs(options: PretrainOptions) -> Inputs:
         return fit_weights(start(), shapes, vocabulary=vocabulary)
 
     assets, recipe = Assets(config, vocabulary, casing), choose_recipe(options, config)
-    return Inputs(records, held_out, config, assets, recipe, warm_start if options.init_checkpoint else None)
+    first_weights = warm_start if options.init_checkpoint else None
+    return Inputs(records, held_out, config, assets, recipe, first_weights, mask_block_rows)
 
 
 def _choose_vocabulary(

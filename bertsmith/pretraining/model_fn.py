@@ -72,7 +72,8 @@ def _encode(config: BertConfig, features: Features, is_training: bool, one_hot: 
     input_mask, masked_positions = features["input_mask"], features["masked_lm_positions"]
     cls_positions = features.get("cls_positions", tf.zeros_like(masked_positions[:, :1]))  # [B, E]
     if "cls_positions" in features:  # A packed row numbers its examples, and each sees only itself.
-        input_mask = tf.equal(input_mask[:, :, None], input_mask[:, None, :])  # [B, L, L]
+        numbers = tf.cast(input_mask, tf.float32)  # Outside XLA, a GPU would compare int32 on the host.
+        input_mask = tf.equal(numbers[:, :, None], numbers[:, None, :])  # [B, L, L]
     model = BertModel(
         config,
         is_training,

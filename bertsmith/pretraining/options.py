@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator.config import EngineOptions
+from bertsmith.estimator.config import MAX_BATCH_SIZE, EngineOptions
 from bertsmith.formats.export import ExportFormat
 from bertsmith.options import REQUIRED, PathList, PathName, option
 from bertsmith.text.casing import CasingOptions
@@ -29,7 +29,9 @@ class PretrainOptions(CasingOptions, EngineOptions):
     max_predictions_per_seq: int | None = option(None, "If given, it must be that of the records.")
 
     do_train: bool = option(False, "Train, up to --num_train_steps.")
-    train_batch_size: int = option(32, "Rows in one update, over all replicas.", minimum=1)
+    train_batch_size: int = option(
+        32, "Rows in one update, over all replicas.", minimum=1, maximum=MAX_BATCH_SIZE
+    )
     num_train_steps: int = option(100_000, "The step at which training ends.", minimum=1)
     recipe: Literal["original", "fast"] = option(
         "original", "fast learns sooner from scratch. It changes the initial weights and some defaults."

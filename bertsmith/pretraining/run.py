@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from bertsmith import outputs
-from bertsmith.estimator import devices
+from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator
 from bertsmith.formats.export import ExportOptions, check_export_dir, export
 from bertsmith.pretraining import fast_start
@@ -26,9 +26,13 @@ _ORIGINAL_MAX_EVAL_STEPS = 100
 
 def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> dict[str, float]:
     """`bertsmith pretrain`: returns the metrics of `do_eval`, if any. May raise `TrainingStopped`."""
+    with stopping.at_once(options.output_dir), devices.connect(options).in_this_process():
+        return _pretrain(options, progress)
+
+
+def _pretrain(options: PretrainOptions, progress: Progress) -> dict[str, float]:
     if options.do_train:
         outputs.check_folder("--output_dir", options.output_dir, may_hold_run=True)
-    devices.connect(options)
     if options.export_dir:
         check_export_dir(options.export_dir)
     inputs = gather_inputs(options)
@@ -40,7 +44,7 @@ def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> d
     results: dict[str, float] = {}
     with naming_bad_records([inputs.records, evaluation.records], inputs.config.vocab_size):
         if options.do_train:
-            feed = inputs.training_feed(options.do_whole_word_mask)
+            feed = inputs.training_feed(options)
             _describe_run(options, inputs, feed)
             estimator.train(
                 feed.for_training,
@@ -94,6 +98,7 @@ def _estimator(options: PretrainOptions, inputs: Inputs) -> Estimator:
         "pack_sequences": recipe.pack_sequences,
         "dynamic_masking": recipe.dynamic_masking,
         "masked_lm_prob": (recipe.dynamic_masking and recipe.masked_lm_prob) or stored_masking,
+        "mask_block_rows": inputs.mask_block_rows,
     }
     facts = {
         **({"init_checkpoint": options.init_checkpoint} if options.init_checkpoint else {}),

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,15 +13,18 @@ import tensorflow as tf
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.records.bookmarks import Bookmarks
 from bertsmith.records.masking import Masker
-from bertsmith.records.order import shuffled_rows
+from bertsmith.records.order import GroupStart, RowOrder
 from bertsmith.records.packing import WINDOW, RowLayout
 from bertsmith.records.schema import feature_widths
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
+from bertsmith.workers import usable_cpus
 
 logger = logging.getLogger(__name__)
 
-_SHUFFLED_TOKENS = 2**22
+MASK_BLOCK_ROWS = 128
+_SHUFFLED_TOKENS, _MOST_THREADS = 2**22, 8
 Features = dict[str, Any]
 
 
@@ -45,33 +47,60 @@ def input_fn_builder(
 
 @dataclasses.dataclass(frozen=True)
 class RecordFeed:
-    """In training, each source's masker draws new masks, and `pack` puts several examples in a row."""
+    """In training, each source's masker draws new masks, and `pack` puts several examples in a row.
+
+    Each block of `mask_block_rows` rows has its own seed, so a host can mask its rows without the others.
+    """
 
     records: RecordSet
     maskers: Mapping[RecordSource, Masker] = dataclasses.field(default_factory=dict)
     pack: bool = False
     vocab_size: int | None = None
+    mask_block_rows: int | None = MASK_BLOCK_ROWS  # None stands for the whole batch.
+    bookmarks_file: str | None = None
 
     def for_evaluation(self, params: Mapping[str, Any]) -> tf.data.Dataset:
         feed = RecordFeed(self.records, vocab_size=self.vocab_size)
         serialized = tf.data.Dataset.range(len(self.records.shards)).flat_map(feed._read_shard)
         return serialized.batch(params["batch_size"]).map(feed._parse).map(feed._for_model).prefetch(2)
 
-    def for_training(self, params: Mapping[str, Any]) -> tf.data.Dataset:
-        batch_size, start_step = params["batch_size"], params.get("start_step", 0)
-        shards, seed = self.records.shards, params.get("seed", 0) % 2**31
-        rows = shuffled_rows(
-            shards,
-            self._read_shard,
-            row_counts=self._count_rows() if start_step and self.pack else [s.count for s in shards],
-            buffer_rows=_SHUFFLED_TOKENS // self.records.max_seq_length,
-            seed=seed,
-            start_row=start_step * batch_size,
+    def for_training(
+        self, params: Mapping[str, Any], host_share: tuple[int, int] = (0, 1)
+    ) -> tf.data.Dataset:
+        """`host_share` is (index, count): only that one of `count` equal parts of each batch is made."""
+        size, start_step, seed = (
+            params["batch_size"],
+            params.get("start_step", 0),
+            params.get("seed", 0) % 2**31,
         )
-        batches = rows.batch(batch_size, drop_remainder=True)
-        if not self.pack and not self.maskers:
-            return batches.map(lambda serialized: self._for_model(self._parse(serialized))).prefetch(2)
-        return batches.enumerate(start_step).map(functools.partial(self._mask_and_pack, seed)).prefetch(2)
+        (host, hosts), chunks = host_share, self._serialized_rows(seed, start_step * size, host_share[0] == 0)
+        own = slice(size * host // hosts, size * (host + 1) // hosts)
+
+        def prepare(step: tf.Tensor, serialized: tf.Tensor) -> Features:
+            serialized = tf.ensure_shape(serialized, [size, *serialized.shape[1:]])
+            if self.pack or self.maskers:
+                return self._for_model(self._mask_and_pack(serialized, own, seed, step))
+            return self._for_model(self._parse(serialized[own]))
+
+        batches = chunks.rebatch(size).enumerate(start_step)
+        threads = min(max(usable_cpus() - 1, 1), _MOST_THREADS)  # One CPU is left to read and shuffle.
+        options = tf.data.Options()
+        options.autotune.enabled = False  # It has nothing to tune, and would time every row at every stage.
+        return batches.map(prepare, threads, deterministic=True).prefetch(2).with_options(options)
+
+    def _serialized_rows(self, seed: int, first_row: int, is_first_host: bool) -> tf.data.Dataset:
+        counts = [shard.count for shard in self.records.shards]
+        order = RowOrder(counts, seed, _SHUFFLED_TOKENS // self.records.max_seq_length)
+        if not self.pack:
+            return order.chunks(self._read_shard, order.locate(first_row, counts), first_row)
+        shares = [masker.options.masked_lm_prob for masker in self.maskers.values()]
+        identity = f"{self.records.fingerprint} {seed} {self._layout} {shares}"
+        bookmarks = Bookmarks(self.bookmarks_file, identity) if self.bookmarks_file else None
+        start = (bookmarks and bookmarks.before(first_row)) if first_row else GroupStart(0, 0)
+        note = bookmarks.note if bookmarks and is_first_host else None
+        return order.chunks(
+            self._read_shard, start or order.locate(first_row, self._count_rows()), first_row, note
+        )
 
     def examples_per_row(self) -> float:
         """Estimated from the first window."""
@@ -102,41 +131,54 @@ class RecordFeed:
     def _count_rows(self) -> list[int]:
         """Windows are the same in every epoch, so one pass finds any step's place."""
         logger.info("Counting packed rows to find this step's place in the data.")
-        return [sum(map(len, self._read_shard(i).batch(WINDOW))) for i in range(len(self.records.shards))]
+        counts = tf.data.Dataset.range(len(self.records.shards)).map(
+            lambda index: self._read_shard(index).reduce(0, lambda count, _: count + 1), usable_cpus()
+        )
+        return list(map(int, counts))
 
-    def _parse(self, serialized: tf.Tensor) -> Features:
+    def _described(self) -> dict[str, tf.io.FixedLenFeature]:
         length = self.records.max_seq_length
-        widths = feature_widths(length, self.records.max_predictions_per_seq)
         described = {
             name: tf.io.FixedLenFeature([width], tf.float32 if name.endswith("_weights") else tf.int64)
-            for name, width in widths.items()
+            for name, width in feature_widths(length, self.records.max_predictions_per_seq).items()
         }
         if self.maskers:
             described["source"] = tf.io.FixedLenFeature([], tf.int64, 0)
         if any(source.has_word_starts for source in self.maskers):
             described["word_starts"] = tf.io.FixedLenFeature([length], tf.int64, [0] * length)
-        parsed = tf.io.parse_example(serialized, described)
+        return described
+
+    def _parse(self, serialized: tf.Tensor) -> Features:
+        parsed = tf.io.parse_example(serialized, self._described())
         features = {name: tf.cast(x, tf.int32) if x.dtype == tf.int64 else x for name, x in parsed.items()}
         if self.vocab_size:  # A compiled lookup would quietly use the last row instead.
-            largest = tf.reduce_max(tf.concat([features["input_ids"], features["masked_lm_ids"]], 1))
+            largest = tf.reduce_max(
+                [tf.reduce_max(features[name]) for name in ("input_ids", "masked_lm_ids")]
+            )
             tf.debugging.Assert(largest < self.vocab_size, ["A record has the id", largest])
         return features
 
     def _group_into_rows(self, serialized: tf.Tensor) -> tf.Tensor:
         """[records] of one shard -> [rows, examples]"""
 
-        def assign(lengths: np.ndarray, predictions: np.ndarray, sources: np.ndarray) -> np.ndarray:
-            if self.maskers:
-                predictions = list(self.maskers.values())[sources[0]].budget(lengths)
-            return self._layout.assign(lengths, predictions)
+        def assign(lengths: np.ndarray, other: np.ndarray) -> np.ndarray:
+            budget = list(self.maskers.values())[other[0]].budget(lengths) if self.maskers else other.sum(1)
+            members = self._layout.assign(lengths, budget.astype(np.int64))
+            return np.argwhere(members >= 0)[np.argsort(members[members >= 0])]  # Each record's row and slot.
 
-        features = self._parse(serialized)
-        counts = [tf.math.count_nonzero(features[name], 1) for name in ("input_mask", "masked_lm_weights")]
-        members = tf.numpy_function(assign, [*counts, features.get("source", 0)], tf.int32, stateful=False)
-        members = tf.ensure_shape(members, [None, self._layout.examples])
-        return tf.gather(tf.concat([[""], serialized], 0), members + 1)
+        # Every host must pack all the rows, so this parses only what decides the packing.
+        other = "source" if self.maskers else "masked_lm_weights"
+        features = tf.io.parse_example(serialized, {n: self._described()[n] for n in ("input_mask", other)})
+        inputs = [tf.reduce_sum(features["input_mask"], 1), features[other]]
+        places = tf.ensure_shape(tf.numpy_function(assign, inputs, tf.int64, stateful=False), [None, 2])
+        shape = [tf.reduce_max(places[:, 0]) + 1, self._layout.examples]
+        return tf.tensor_scatter_nd_update(tf.fill(shape, ""), places, serialized)
 
-    def _mask_and_pack(self, seed: int, step: tf.Tensor, serialized: tf.Tensor) -> Features:
+    def _mask_and_pack(self, serialized: tf.Tensor, own: slice, seed: int, step: tf.Tensor) -> Features:
+        """Makes the rows `own` of a batch, from the whole blocks that they lie in."""
+        block = self.mask_block_rows or serialized.shape[0]
+        first = own.start // block * block
+        serialized = serialized[first : -(-own.stop // block) * block]
         taken = tf.not_equal(serialized, "")
         examples = self._parse(tf.boolean_mask(serialized, taken))
         unpacked = feature_widths(self.records.max_seq_length, self._predictions)
@@ -145,29 +187,34 @@ class RecordFeed:
         def in_numpy(step: int, taken: np.ndarray, *columns: np.ndarray) -> list[np.ndarray]:
             features = dict(zip(examples, columns, strict=True))
             if self.maskers:
-                features |= self._masked_anew(features, np.random.default_rng([seed, step]))
+                blocks = (first + np.nonzero(taken)[0]) // block
+                features |= self._masked_anew(features, blocks, [seed, int(step)])
             if self.pack:
                 features = self._layout.lay_out(features, taken)
-            return [features[name] for name in widths]
+            return [features[name][own.start - first : own.stop - first] for name in widths]
 
         dtypes = [tf.float32 if name.endswith("_weights") else tf.int32 for name in widths]
         columns = tf.numpy_function(in_numpy, [step, taken, *examples.values()], dtypes, stateful=False)
         for column, width in zip(columns, widths.values(), strict=True):
-            column.set_shape([serialized.shape[0], width])
-        return self._for_model(dict(zip(widths, columns, strict=True)))
+            column.set_shape([own.stop - own.start, width])
+        return dict(zip(widths, columns, strict=True))
 
-    def _masked_anew(self, features: Features, rng: np.random.Generator) -> Features:
+    def _masked_anew(self, features: Features, blocks: np.ndarray, seeds: list[int]) -> Features:
         """Puts the labels back into the text, and lets each source's masker hide other tokens."""
-        input_ids, lengths = features["input_ids"].copy(), features["input_mask"].sum(axis=1)
-        rows, slots = np.nonzero(features["masked_lm_weights"])
-        input_ids[rows, features["masked_lm_positions"][rows, slots]] = features["masked_lm_ids"][rows, slots]
-        masked: Features = {}
-        for index, (source, masker) in enumerate(self.maskers.items()):
-            own = features["source"] == index
-            word_starts = features["word_starts"][own] if source.has_word_starts else None
-            for name, values in masker(input_ids[own], lengths[own], rng, word_starts).items():
-                masked.setdefault(name, np.zeros((len(own), values.shape[1]), values.dtype))[own] = values
-        return masked
+        input_ids, lengths = features["input_ids"].copy(), features["input_mask"].sum(1, np.int32)
+        used, row_starts = features["masked_lm_weights"] > 0, np.arange(0, input_ids.size, input_ids.shape[1])
+        input_ids.put(
+            (features["masked_lm_positions"] + row_starts[:, None])[used], features["masked_lm_ids"][used]
+        )
+        parts, places = [], []
+        for block in range(blocks[0], blocks[-1] + 1):
+            rng = np.random.default_rng([*seeds, block])
+            for index, (source, masker) in enumerate(self.maskers.items()):
+                places.append(own := np.flatnonzero((blocks == block) & (features["source"] == index)))
+                word_starts = features["word_starts"][own] if source.has_word_starts else None
+                parts.append(masker(input_ids.take(own, axis=0), lengths[own], rng, word_starts))
+        order = np.argsort(np.concatenate(places)) if len(self.maskers) > 1 else slice(None)
+        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
     def _for_model(self, features: Features) -> Features:
         if not self.records.has_next_sentence:
@@ -185,8 +232,10 @@ def naming_bad_records(record_sets: list[RecordSet], vocab_size: int) -> Iterato
     """TensorFlow does not say which file a bad record came from, so this reads them again to find it."""
     try:
         yield
-    except (tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError):
-        logger.info("A step failed. Checking the records.")
+    except (tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError) as failure:
+        if "IteratorGetNext" not in failure.message:  # It is the model's or the compiler's, not the input's.
+            raise
+        logger.info("A record could not be read. Looking for its file.")
         for records, shard in ((each, shard) for each in record_sets for shard in each.shards):
             feed = RecordFeed(dataclasses.replace(records, shards=(shard,)), vocab_size=vocab_size)
             try:

@@ -40,7 +40,7 @@ class MaskingOptions(Options):
 
 class Masker:
     def __init__(self, vocabulary: Vocabulary, options: MaskingOptions) -> None:
-        self._vocabulary, self._options = vocabulary, options
+        self._vocabulary, self.options = vocabulary, options
         self.max_predictions = options.max_predictions_per_seq
         self._replacements = np.flatnonzero([t not in _NEVER_A_REPLACEMENT for t in vocabulary.tokens])
         self._starts_word = np.array([not token.startswith("##") for token in vocabulary.tokens])
@@ -50,7 +50,7 @@ class Masker:
 
     def budget(self, lengths: np.ndarray) -> np.ndarray:
         """The most predictions that records of these lengths, [CLS] and [SEP] included, will get."""
-        wanted = np.rint(np.asarray(lengths) * self._options.masked_lm_prob)
+        wanted = np.rint(np.asarray(lengths) * self.options.masked_lm_prob)
         return np.clip(wanted, 1, self.max_predictions).astype(np.int32)
 
     def word_starts(self, input_ids: np.ndarray) -> np.ndarray:
@@ -72,7 +72,7 @@ class Masker:
         maskable = np.arange(width, dtype=np.int32) < np.asarray(lengths, np.int32)[:, None]
         maskable &= (input_ids != self._vocabulary.cls_id) & (input_ids != self._vocabulary.sep_id)
         budget = self.budget(lengths)
-        if self._options.masks_words:
+        if self.options.masks_words:
             starts = self.word_starts(input_ids) if word_starts is None else word_starts != 0
             maskable = self._choose_words(maskable, starts, budget, rng)
 
@@ -87,8 +87,8 @@ class Masker:
         masked = input_ids.copy()
         chosen = cells[used]
         fate = rng.random(len(chosen), np.float32)
-        replaced = chosen[fate >= 1 - self._options.random_token_prob]
-        masked.reshape(-1)[chosen[fate < self._options.mask_token_prob]] = self._vocabulary.mask_id
+        replaced = chosen[fate >= 1 - self.options.random_token_prob]
+        masked.reshape(-1)[chosen[fate < self.options.mask_token_prob]] = self._vocabulary.mask_id
         masked.reshape(-1)[replaced] = rng.choice(self._replacements, len(replaced))
         return {
             "input_ids": masked,

@@ -1,54 +1,89 @@
 """The endless order in which training reads rows: a function of the seed, that can start anywhere.
 
 Each epoch shuffles the shards and takes them in groups. A group's shards are read side by side, each at a
-pace in proportion to its size, through a shuffle buffer. Starting late skips rows of one group only.
+pace in proportion to its size, through a shuffle buffer. Groups are numbered through all epochs, and
+starting late skips rows of one group only.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.records.manifest import Shard
-
-_SHARDS_A_GROUP = 16
+_SHARDS_PER_GROUP = 16
 _LONGEST_TURN = 32  # Rows that the largest shard gives before the next one is read.
+_CHUNK_ROWS = 256  # Rows travel between threads in chunks, since each hand-over takes microseconds.
 
 
-def shuffled_rows(
-    shards: Sequence[Shard],
-    read_shard: Callable[[tf.Tensor], tf.data.Dataset],
-    *,
-    row_counts: Sequence[int],
-    buffer_rows: int,
-    seed: int,
-    start_row: int,
-) -> tf.data.Dataset:
-    """`read_shard(index)` gives a shard's rows. `row_counts` serve only to find `start_row`."""
-    sizes = np.array([shard.count for shard in shards])
-    turns = np.maximum(np.rint(_LONGEST_TURN * sizes / sizes.max()), 1).astype(np.int64)
-    first_epoch, rows_into_epoch = divmod(start_row, sum(row_counts))
-    # Equal groups, because a last group of one shard would not be mixed with anything.
-    group_count = -(-len(shards) // _SHARDS_A_GROUP)
-    edges = np.linspace(0, len(shards), group_count + 1).astype(np.int64)
+class GroupStart(NamedTuple):
+    group: int
+    row: int
 
-    def read_turns(shard: tf.Tensor) -> tf.data.Dataset:
-        return read_shard(shard).batch(tf.gather(turns, shard))
 
-    def read_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
-        draws = tf.random.stateless_uniform([2, len(shards)], [seed, epoch], 1, 2**31 - 1, tf.int64)
-        order, group_seeds = tf.argsort(draws[0], stable=True), draws[1]
-        rows_before = tf.cumsum(tf.gather(tf.constant(row_counts, tf.int64), order), exclusive=True)
-        passed = tf.cast(tf.equal(epoch, first_epoch), tf.int64) * rows_into_epoch
-        to_skip = passed - tf.gather(rows_before, edges[:-1])  # [groups]
-        first_group = tf.math.count_nonzero(to_skip >= 0) - 1
+@dataclasses.dataclass(frozen=True)
+class RowOrder:
+    record_counts: Sequence[int]  # Of each shard.
+    seed: int
+    buffer_rows: int
+
+    @property
+    def _edges(self) -> np.ndarray:
+        """Of an epoch's groups. They are equal, because a last group of one shard would not be mixed."""
+        shards = len(self.record_counts)
+        return np.linspace(0, shards, -(-shards // _SHARDS_PER_GROUP) + 1).astype(np.int64)
+
+    def _draw(self, epoch: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+        """The epoch's order of shards, and a seed for each group."""
+        seeds = tf.stack([self.seed, tf.cast(epoch, tf.int64)])
+        draws = tf.random.stateless_uniform([2, len(self.record_counts)], seeds, 1, 2**31 - 1, tf.int64)
+        return tf.argsort(draws[0], stable=True), draws[1]
+
+    def locate(self, row: int, row_counts: Sequence[int]) -> GroupStart:
+        """The group that holds `row`, given the number of rows in each shard."""
+        epoch, into_epoch = divmod(row, sum(row_counts))
+        starts = np.cumsum([0, *np.take(row_counts, self._draw(np.int64(epoch))[0])])[self._edges[:-1]]
+        index = int(np.searchsorted(starts, into_epoch, "right")) - 1
+        return GroupStart(epoch * len(starts) + index, row - into_epoch + int(starts[index]))
+
+    def chunks(
+        self,
+        read_shard: Callable[[tf.Tensor], tf.data.Dataset],
+        start: GroupStart,
+        first_row: int,
+        note: Callable[[int, int], None] | None = None,
+    ) -> tf.data.Dataset:
+        """The rows from `first_row` on, read from `start`. Calls `note(group, row)` as each group begins."""
+        sizes, edges = np.array(self.record_counts), self._edges
+        turns = np.maximum(np.rint(_LONGEST_TURN * sizes / sizes.max()), 1).astype(np.int64)
+
+        def side_by_side(members: tf.data.Dataset) -> tf.data.Dataset:
+            if turns.min() == _LONGEST_TURN:  # Equal shards are usual, and need not pass through batches.
+                return members.interleave(read_shard, _SHARDS_PER_GROUP, _LONGEST_TURN)
+            in_turns = members.interleave(
+                lambda i: read_shard(i).batch(tf.gather(turns, i)), _SHARDS_PER_GROUP
+            )
+            return in_turns.unbatch()
 
         def read_group(group: tf.Tensor) -> tf.data.Dataset:
-            members = order[tf.gather(edges, group) : tf.gather(edges, group + 1)]
-            rows = tf.data.Dataset.from_tensor_slices(members).interleave(read_turns, _SHARDS_A_GROUP)
-            rows = rows.unbatch().shuffle(buffer_rows, group_seeds[group], reshuffle_each_iteration=False)
-            return rows.skip(tf.maximum(to_skip[group], 0))
+            (order, seeds), index = self._draw(group // (len(edges) - 1)), group % (len(edges) - 1)
+            members = order[tf.gather(edges, index) : tf.gather(edges, index + 1)]
+            rows = side_by_side(tf.data.Dataset.from_tensor_slices(members))
+            rows = rows.shuffle(self.buffer_rows, seeds[index], reshuffle_each_iteration=False)
+            return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(group).repeat(), rows.batch(_CHUNK_ROWS))
 
-        return tf.data.Dataset.range(first_group, group_count).flat_map(read_group)
+        def follow(state: tuple, element: tuple) -> tuple:
+            (last_group, row), (group, chunk) = state, element
+            if note:
+                tf.cond(
+                    tf.equal(group, last_group), tf.no_op, lambda: tf.numpy_function(note, [group, row], [])
+                )
+            return (group, row + tf.shape(chunk, tf.int64)[0]), chunk[tf.maximum(first_row - row, 0) :]
 
-    return tf.data.Dataset.range(first_epoch, 2**62).flat_map(read_epoch)
+        # A parallel interleave fills the next groups' buffers meanwhile, so no group begins with a stall.
+        groups = tf.data.Dataset.range(start.group, 2**62)
+        numbered = groups.interleave(read_group, cycle_length=1, num_parallel_calls=1, deterministic=True)
+        chunks = numbered.scan((np.int64(-1), np.int64(start.row)), follow)
+        # Packing comes in bursts, as all the shards of a group reach the end of a window together.
+        return chunks.filter(lambda chunk: tf.size(chunk) > 0).prefetch(self.buffer_rows // _CHUNK_ROWS + 1)

@@ -38,21 +38,33 @@ class RowLayout:
 
     def assign(self, lengths: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """Best fit, longest first. Returns each row's examples [R, E], padded with -1."""
-        rows: list[list[int]] = []
-        open_rows: list[tuple[int, int, int]] = []  # Sorted (free tokens, free predictions, row).
         order = np.argsort(-lengths, kind="stable")
+        # Most examples leave no room for even the shortest other one, and need no search.
+        alone = int(np.count_nonzero(lengths > self.length - lengths.min()))
+        members = np.full((len(order), self.examples), -1, np.int32)
+        members[:alone, 0], order = order[:alone], order[alone:]
+        rows, shortest = alone, int(lengths.min())
+        open_rows: list[
+            tuple[int, int, int, int]
+        ] = []  # Sorted (free tokens, free predictions, row, examples).
         for example, length, wanted in np.stack([order, lengths[order], predictions[order]], 1).tolist():
-            roomy = range(bisect.bisect_left(open_rows, (length,)), len(open_rows))
-            place = next((place for place in roomy if open_rows[place][1] >= wanted), None)
-            if place is None:
-                free_tokens, free_predictions, row = self.length, self.predictions, len(rows)
-                rows.append([])
+            place = bisect.bisect_left(open_rows, (length,))
+            while place < len(open_rows) and open_rows[place][1] < wanted:
+                place += 1
+            if place < len(open_rows):
+                free_tokens, free_predictions, row, count = open_rows.pop(place)
             else:
-                free_tokens, free_predictions, row = open_rows.pop(place)
-            rows[row].append(example)
-            if len(rows[row]) < self.examples:
-                bisect.insort(open_rows, (free_tokens - length, free_predictions - wanted, row))
-        return np.array([row + [-1] * (self.examples - len(row)) for row in rows], np.int32)
+                free_tokens, free_predictions, row, count, rows = (
+                    self.length,
+                    self.predictions,
+                    rows,
+                    0,
+                    rows + 1,
+                )
+            members[row, count] = example
+            if count + 1 < self.examples and free_tokens - length >= shortest:
+                bisect.insort(open_rows, (free_tokens - length, free_predictions - wanted, row, count + 1))
+        return members[:rows]
 
     def lay_out(self, examples: dict[str, np.ndarray], taken: np.ndarray) -> dict[str, np.ndarray]:
         """Joins `examples` [n, ...] into rows; `taken` [R, E] is true at n places, in their order.

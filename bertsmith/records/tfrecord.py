@@ -30,7 +30,10 @@ def frame_header(record_bytes: int) -> bytes:
 def detect_compression(path: str) -> str:
     """Either "" or "GZIP", as `tf.data.TFRecordDataset` names them."""
     with files.open_binary(path) as file:
-        head = file.read(HEADER_BYTES)
+        return _compression_of(file.read(HEADER_BYTES))
+
+
+def _compression_of(head: bytes) -> str:
     # A plain file whose first record has 35,615 bytes also begins like gzip.
     is_plain = head == frame_header(int.from_bytes(head[:8], "little"))
     return "GZIP" if head.startswith(b"\x1f\x8b") and not is_plain else ""
@@ -50,9 +53,10 @@ def read_records(path: str, *, check_crc: bool = False, digest: Any = None) -> I
     """Yields each record of a plain or gzip file, and feeds the file's bytes to a hashlib `digest`."""
     with contextlib.ExitStack() as stack:
         file: Any = stack.enter_context(files.open_binary(path))
+        is_compressed = _compression_of(file.peek(HEADER_BYTES)[:HEADER_BYTES])
         if digest:
             file = _DigestingReader(file, digest)
-        if detect_compression(path):
+        if is_compressed:
             file = stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb"))
         try:
             yield from _split_frames(file, path, check_crc)

@@ -20,6 +20,7 @@ from bertsmith.runs.summary import BEST_FOLDER, read_settings, write_settings
 logger = logging.getLogger(__name__)
 
 _BEST_LOSS = "optimizer/held_out_loss"
+_SECONDS_BETWEEN_UPLOADS = 60
 
 
 class ModelFiles(Protocol):
@@ -36,7 +37,8 @@ class RunFolder:
         self._best_folder = os.path.join(path, BEST_FOLDER)
         self._damaged: set[int] = set()
         self._events: EventWriter | None = None
-        self._best_loss = math.inf
+        self._unwritten: list[history.Entry] = []
+        self._best_loss, self._flushed_at = math.inf, time.monotonic()
         self.evaluated_at: int | None = None
 
     def prefix(self, step: int) -> str:
@@ -65,6 +67,9 @@ class RunFolder:
                 logger.warning(f"{self.prefix(step)} is damaged, so the checkpoint before it is used.")
         return {}
 
+    def lacks_evaluation(self, step: int) -> bool:
+        return not any((e["mode"], e["step"]) == ("eval", step) for e in history.read_history(self.path))
+
     @contextlib.contextmanager
     def recording(self, step: int, settings: Mapping[str, Any]) -> Iterator[None]:
         """Takes the folder back to `step`, and says how `settings` differ from those that got it there."""
@@ -88,7 +93,10 @@ class RunFolder:
             self._assets.save(self.path)
         history.write_history(self.path, entries)
         with contextlib.closing(EventWriter(self.path, entries)) as self._events:
-            yield
+            try:
+                yield
+            finally:
+                self._flush()
 
     def _saved_best_loss(self) -> float:
         for step in checkpoint.list_steps(self._best_folder)[-1:]:
@@ -102,13 +110,24 @@ class RunFolder:
             self.evaluated_at = step
         if self._events:
             rounded = {name: float(f"{value:.7g}") for name, value in metrics.items()}
-            entry = {"mode": mode, "step": step, "time": round(time.time(), 3), **rounded}
-            history.append_history(self.path, entry)
-            self._events.add(entry)
+            self._unwritten.append({"mode": mode, "step": step, "time": round(time.time(), 3), **rounded})
+            # An object store cannot append, and uploads the whole file again.
+            if (
+                not files.is_remote(self.path)
+                or time.monotonic() - self._flushed_at > _SECONDS_BETWEEN_UPLOADS
+            ):
+                self._flush()
+
+    def _flush(self) -> None:
+        if self._events and self._unwritten:
+            history.append_history(self.path, self._unwritten)
+            self._events.add(*self._unwritten)
+        self._unwritten, self._flushed_at = [], time.monotonic()
 
     def save(self, step: int, state: Mapping[str, Any]) -> None:
         """Old checkpoints go only once the new one is whole."""
         if self._is_chief:
+            self._flush()
             checkpoint.write(self.prefix(step), state)
             self._damaged.discard(step)
             whole = [old for old in checkpoint.list_steps(self.path) if old not in self._damaged]

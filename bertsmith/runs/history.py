@@ -30,9 +30,9 @@ def write_history(folder: str, entries: list[Entry]) -> None:
     files.write_text(os.path.join(folder, HISTORY_FILE), "".join(f"{json.dumps(e)}\n" for e in entries))
 
 
-def append_history(folder: str, entry: Entry) -> None:
+def append_history(folder: str, entries: list[Entry]) -> None:
     with files.open_binary(os.path.join(folder, HISTORY_FILE), "ab") as file:
-        file.write(json.dumps({"format_version": _FORMAT_VERSION, **entry}).encode() + b"\n")
+        file.writelines(f"{json.dumps({'format_version': _FORMAT_VERSION, **e})}\n".encode() for e in entries)
 
 
 def metrics_of(entry: Entry) -> dict[str, float]:

@@ -13,7 +13,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
@@ -77,13 +77,18 @@ def find_files(input_file: str) -> list[str]:
     return found
 
 
-def can_split(path: str, encoding: str = "utf-8") -> bool:
-    """Whether `read_lines` can take a byte range of this file: it is uncompressed UTF-8, and no pipe."""
-    if path == STANDARD_INPUT or not files.is_rereadable(path):
-        return False
+class Probe(NamedTuple):
+    can_split: bool  # Whether `read_lines` can take a range of the file's bytes: it is uncompressed UTF-8.
+    beginning: str  # Of its text, without blank lines. Empty if it has none.
+
+
+def probe(path: str, *, encoding: str = "utf-8", on_bad_bytes: str = "error") -> Probe:
+    """All that a job needs to know of a file beforehand, since each opening of a remote one fetches 64 MB."""
     with files.open_binary(path) as file:
-        head = file.read(16)
-    return not _look_up(head, _COMPRESSIONS) and _encoding_of(head, encoding) == "utf-8"
+        head = cast(Any, file).peek(16)
+        texts = ("\n".join(filter(str.strip, lines)) for lines in _read(file, path, encoding, on_bad_bytes))
+        can_split = not _look_up(head, _COMPRESSIONS) and _encoding_of(head, encoding) == "utf-8"
+        return Probe(can_split, next(filter(None, texts), ""))
 
 
 def read_lines(
@@ -96,24 +101,31 @@ def read_lines(
 ) -> Iterator[list[str]]:
     """Yields batches of about 1 MB of lines, blank ones included. Only LF, CRLF and CR end a line.
 
-    Where `can_split` allows it, `start` and `stop` select the lines that begin in that range of bytes.
+    Where `probe` allows it, `start` and `stop` select the lines that begin in that range of bytes.
     """
     path = str(path)
-    with contextlib.ExitStack() as stack:
-        file: Any = (
-            sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(files.open_binary(path))
-        )
-        decompress = _look_up(file.peek(16), _COMPRESSIONS)
-        if decompress:
-            file = stack.enter_context(decompress(file))
+    with (
+        contextlib.nullcontext(sys.stdin.buffer)
+        if path == STANDARD_INPUT
+        else files.open_binary(path) as file
+    ):
+        yield from _read(file, path, encoding, on_bad_bytes, start, stop)
+
+
+def _read(
+    file: Any, path: str, encoding: str, on_bad_bytes: str, start: int = 0, stop: int | None = None
+) -> Iterator[list[str]]:
+    """Moves only forwards, and a later range never visits the head, so a remote range is fetched once."""
+    decompress = not start and _look_up(file.peek(16), _COMPRESSIONS)
+    with decompress(file) if decompress else contextlib.nullcontext(file) as file:
         try:
-            head = file.peek(512)[:512]
-            encoding = _encoding_of(head, encoding)
-            _refuse_binary(name_of(path), head, encoding)
-            if start or stop is not None:
-                start, stop = _line_start(file, start), None if stop is None else _line_start(file, stop)
-                file.seek(start)
-            blocks = _blocks(file, None if stop is None else stop - start)
+            if start:
+                encoding, start = "utf-8", file.seek(_line_start(file, start))
+            else:
+                head = file.peek(512)[:512]
+                encoding = _encoding_of(head, encoding)
+                _refuse_binary(name_of(path), head, encoding)
+            blocks = _blocks(file, None) if stop is None else _blocks_of_range(file, start, stop)
             first = next(blocks, b"")
             if not encoding.startswith("utf") and _is_plainly_utf8(first):
                 logger.info(f"{name_of(path)} is UTF-8, not {encoding}, and is read as such.")
@@ -184,6 +196,13 @@ def _blocks(file: BinaryIO, size: int | None) -> Iterator[bytes]:
     while remaining > 0 and (block := file.read(min(_BLOCK_BYTES, remaining))):
         remaining -= len(block)
         yield block
+
+
+def _blocks_of_range(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
+    if start < stop:
+        yield from _blocks(file, stop - start)
+        end = _line_start(file, stop)
+        yield from _blocks(file, end - file.seek(stop))
 
 
 def _decode(

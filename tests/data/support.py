@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bertsmith.data import CreateDataOptions, create_data, job, pairing, shuffling, tokenizing
+from bertsmith.data import CreateDataOptions, create_data, inputs, job, pairing, shuffling
 from bertsmith.records import tfrecord
 from bertsmith.records.schema import decode_records
 from bertsmith.text.vocabulary import SPECIAL_TOKENS
@@ -60,7 +60,7 @@ def write_vocabulary(path, words):
 
 def make_tasks_small(set_attribute=setattr):
     """Gives a small corpus several tasks in every stage, and a pool of processes."""
-    set_attribute(tokenizing, "_LEAST_TASK_BYTES", 1 << 15)
+    set_attribute(inputs, "_LEAST_TASK_BYTES", 1 << 15)
     set_attribute(pairing, "_TASK_TOKENS", 1 << 16)
     set_attribute(shuffling, "_LEAST_BUCKET_CELLS", 1 << 14)
     set_attribute(job, "_WORK_WORTH_A_PROCESS", 1)

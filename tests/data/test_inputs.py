@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import itertools
 import json
 import lzma
 import subprocess
@@ -10,6 +11,8 @@ import sys
 import numpy as np
 import pytest
 
+from bertsmith import files
+from bertsmith.data import inputs
 from bertsmith.text.vocabulary import Vocabulary
 from tests.data.support import (
     FIXTURES,
@@ -204,3 +207,21 @@ def test_the_originals_command_line_runs_without_tensorflow(tmp_path):
     assert "numpy" in done.stderr and "tensorflow" not in done.stderr and "warning:" not in done.stderr
     assert "record 2" in done.stdout and "[MASK]→w" in done.stdout
     assert f"{len(read(tmp_path / flags['output_file'])['input_ids']):,} in 1 file" in done.stdout
+
+
+def test_a_remote_file_is_probed_once_and_each_range_is_read_forwards(
+    create, corpus, small_tasks, tmp_path, monkeypatch
+):
+    with open(corpus.flags["input_file"]) as file:
+        files.write_text(path := f"ram://{tmp_path.name}/text", text := file.read() * 40)
+    monkeypatch.setattr(inputs, "_LEAST_TASK_BYTES", task_bytes := len(text) // 3 + 1)
+    places, read = {}, files._RemoteFile.readinto
+
+    def readinto(self, buffer):
+        places.setdefault(self, []).append(self._file.tell())
+        return read(self, buffer)
+
+    monkeypatch.setattr(files._RemoteFile, "readinto", readinto)
+    create(input_file=path, vocab_file=corpus.flags["vocab_file"], do_whole_word_mask=True, dupe_factor=1)
+    assert [each[0] for each in places.values()] == [0, 0, task_bytes - 1, 2 * task_bytes - 1]
+    assert all(abs(b - a) <= 1 << 20 for each in places.values() for a, b in itertools.pairwise(each))

@@ -1,17 +1,22 @@
 import json
+import os
+import re
 import signal
 import socket
+import sys
 from functools import partial
 from unittest import mock
 
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import collective_ops
 
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig, devices
+from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig, devices, inference
 from bertsmith.formats import checkpoint
 from bertsmith.modeling import dropout
 from bertsmith.optimization import create_optimizer
+from bertsmith.records.feed import RecordFeed
 from tests.pretraining import support
 
 STEPS = 12
@@ -20,6 +25,22 @@ STEPS = 12
 def two_logical_cpus():
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+def ask_for_nccl():
+    """Chooses as for GPUs, which a CPU ignores, and prints what each all-reduce and the feed are told."""
+    devices._COLLECTIVES["CPU"] = devices._COLLECTIVES["GPU"]
+    all_reduce, for_training = collective_ops.all_reduce_v2, RecordFeed.for_training
+
+    def noted(*arguments, **keywords):
+        print("hint", keywords["communication_hint"].lower(), flush=True)
+        return all_reduce(*arguments, **keywords)
+
+    def feed(self, params, host_share):
+        print("share", host_share, flush=True)
+        return for_training(self, params, host_share)
+
+    collective_ops.all_reduce_v2, RecordFeed.for_training = noted, feed
 
 
 def start_workers(log, flags, prepare=(None, None)):
@@ -87,7 +108,9 @@ def test_two_workers_survive_a_kill_and_a_signal_and_give_the_results_of_one(fla
     assert list(map(support.exit_status, workers)) == [75, 75], (tmp_path / "log0").read_text()
     assert checkpoint.list_steps(str(tmp_path / "run")) == [4, 6]
 
-    assert list(map(support.exit_status, start_workers(log, flags))) == [0, 0]
+    assert list(map(support.exit_status, start_workers(log, flags, (ask_for_nccl, ask_for_nccl)))) == [0, 0]
+    assert set(re.findall(r"hint (\w+)", (tmp_path / "log1").read_text())) == {"nccl"}
+    assert "share (1, 2)" in (tmp_path / "log1").read_text()
     assert "Training on 2 CPUs in 2 processes" in (tmp_path / "log1").read_text()
     assert_same_run(tmp_path / "run", one_device)
     assert len(list((tmp_path / "run").glob("events.*"))) == 1
@@ -114,6 +137,65 @@ def test_replicas_get_distinct_rows_and_dropout(tmp_path):
     assert 15 < kept[0].sum() < 50 and 15 < kept[1].sum() < 50 and 15 < (kept[0] != kept[1]).sum() < 50
 
 
+def predict_at_many_lengths(folder):
+    two_logical_cpus()
+    traces = []
+
+    def model_fn(features, mode):
+        assert features.shape[2] == 1
+        return EstimatorSpec(mode, predictions=tf.reduce_sum(features, [1, 2]))
+
+    def lengths():
+        return tf.data.Dataset.range(1, 30).map(lambda length: tf.ones([4 + length % 3, length, 1]))
+
+    part_of = inference.part_of
+    inference.part_of = lambda *arguments: traces.append(arguments[1]) or part_of(*arguments)
+    found = Estimator(model_fn, folder, RunConfig(jit_compile=False)).predict(lengths)
+    assert list(found) == [length for length in range(1, 30) for _ in range(4 + length % 3)]
+    assert traces.count(0) <= 5, traces
+
+
+def test_replicas_do_not_trace_again_at_every_length(tmp_path):
+    process = support.processes.Process(target=predict_at_many_lengths, args=(str(tmp_path),))
+    process.start()
+    assert support.exit_status(process) == 0
+
+
+def serve(address, folder):
+    os.chdir(folder)
+    tf.distribute.Server({"worker": [address]}).join()
+
+
+def join_as_a_tpu_node(address, folder):
+    """The real connection to a remote host, with its CPU in the place of the TPU."""
+    os.chdir(folder)
+    resolver = devices.resolvers.SimpleClusterResolver(
+        tf.train.ClusterSpec({"worker": [address]}), master=address, rpc_layer="grpc"
+    )
+    devices.resolvers.TPUClusterResolver = mock.Mock(return_value=resolver)
+    tf.tpu.experimental.initialize_tpu_system = mock.Mock()
+    tf.distribute.TPUStrategy = lambda *_, **__: tf.distribute.OneDeviceStrategy(
+        "/job:worker/task:0/device:CPU:0"
+    )
+
+
+def test_a_remote_tpu_host_gets_its_batches_from_here_and_saves_here(flags, one_device, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    (elsewhere := tmp_path / "host").mkdir()
+    host = support.processes.Process(target=serve, args=(address, elsewhere), daemon=True)
+    host.start()
+    flags = flags | {"output_dir": "run", "use_tpu": True, "tpu_name": f"grpc://{address}"}
+    client = support.start_pretraining(
+        tmp_path / "log", flags, prepare=partial(join_as_a_tpu_node, address, tmp_path)
+    )
+    status = support.exit_status(client)
+    host.kill()
+    assert status == 0, (tmp_path / "log").read_text()
+    assert_same_run(tmp_path / "run", one_device)
+    assert not list(elsewhere.iterdir())
+
+
 @pytest.fixture
 def connect(monkeypatch):
     """`devices.connect` with an empty cache, and with `tf.distribute`'s strategies mocked."""
@@ -126,6 +208,8 @@ def connect(monkeypatch):
 
 def test_a_tpu_is_resolved_connected_and_initialised_in_that_order(connect, monkeypatch):
     calls = mock.Mock()
+    monkeypatch.setitem(sys.modules, "oauth2client", mock.Mock())
+    monkeypatch.delenv("TPU_NAME", raising=False)
     calls.initialize.return_value = mock.Mock(num_tasks=1, num_tpus_per_task=8)
     monkeypatch.setattr(devices.resolvers, "TPUClusterResolver", calls.resolve)
     monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", calls.connect)
@@ -144,6 +228,12 @@ def test_a_tpu_is_resolved_connected_and_initialised_in_that_order(connect, monk
     calls.connect.side_effect = ValueError("no such TPU")
     with pytest.raises(BertsmithError, match="Cannot use the TPU 'local': no such TPU"):
         connect(use_tpu=True)
+    monkeypatch.setenv("TPU_NAME", "pod")
+    with pytest.raises(BertsmithError, match="Cannot use the TPU 'pod'"):
+        connect(use_tpu=True)
+    monkeypatch.setitem(sys.modules, "oauth2client", None)
+    with pytest.raises(BertsmithError, match=r"by its name needs .*\[tpu\]"):
+        connect(use_tpu=True)
 
 
 def test_all_gpus_are_used_with_memory_growth(connect, monkeypatch):
@@ -156,14 +246,85 @@ def test_all_gpus_are_used_with_memory_growth(connect, monkeypatch):
     tf.distribute.MirroredStrategy.assert_called_once_with(["/device:GPU:0", "/device:GPU:1"])
 
 
-def test_slurm_variables_give_a_cluster(connect, monkeypatch):
-    variables = {"STEP_NUM_TASKS": 3, "STEP_NODELIST": "node[1-2]", "STEP_TASKS_PER_NODE": "2,1"}
-    for name, value in (variables | {"PROCID": 2, "JOB_ID": 701}).items():
-        monkeypatch.setenv(f"SLURM_{name}", str(value))
+def pretend_gpus(monkeypatch, count):
+    gpus = [tf.config.LogicalDevice(f"/device:GPU:{index}", "GPU") for index in range(count)]
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
+    monkeypatch.setattr(tf.config, "set_visible_devices", mock.Mock())
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", mock.Mock())
+    return gpus
+
+
+@pytest.fixture
+def srun(monkeypatch, tmp_path):
+    """The second task on node10, of two there and two on node9. `scontrol` is a script of the test's."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SLURMD_NODENAME", "node10")
+    variables = {"STEP_NUM_TASKS": 4, "STEP_NODELIST": "node[9-10]", "STEP_TASKS_PER_NODE": "2(x2)"}
+
+    def set_variables(**more):
+        for name, value in (variables | {"LOCALID": 1, "JOB_ID": 701} | more).items():
+            monkeypatch.setenv(f"SLURM_{name}", str(value))
+
+    return set_variables
+
+
+@pytest.mark.parametrize(("local", "rank"), [(0, 2), (0, 1), (1, 3)], ids=["block", "cyclic", "last"])
+def test_a_slurm_task_has_an_address_on_its_own_node(connect, srun, local, rank):
+    srun(LOCALID=local, PROCID=rank)
     found = connect()
     (resolver,) = tf.distribute.MultiWorkerMirroredStrategy.call_args.args
-    assert resolver.cluster_spec().as_dict() == {"worker": ["node1:20016", "node1:20017", "node2:20016"]}
-    assert (resolver.task_id, found.processes, found.is_chief) == (2, 3, False)
+    assert resolver.cluster_spec().job_tasks("worker") == [
+        "node9:20016",
+        "node9:20017",
+        "node10:20018",
+        "node10:20019",
+    ]
+    assert (resolver.task_id, found.index, found.processes, found.is_chief) == (
+        2 + local,
+        2 + local,
+        4,
+        False,
+    )
+
+
+def test_a_node_is_reached_at_the_address_that_slurm_has_for_it(connect, srun, tmp_path):
+    srun()
+    (tmp_path / "scontrol").write_text("#!/bin/sh\necho NodeName=node9 Arch=x NodeAddr=127.0.0.9 Port=1")
+    (tmp_path / "scontrol").chmod(0o755)
+    connect()
+    (resolver,) = tf.distribute.MultiWorkerMirroredStrategy.call_args.args
+    assert resolver.cluster_spec().job_tasks("worker")[1:3] == ["127.0.0.9:20017", "node10:20018"]
+
+
+@pytest.mark.parametrize(
+    ("visible", "variables", "own"),
+    [
+        (4, {"GPUS_ON_NODE": 4}, [2, 3]),
+        (4, {"GPUS_PER_TASK": 2, "GPU_BIND": "none"}, [2, 3]),
+        (2, {}, [1]),
+        (2, {"GPUS_ON_NODE": 4}, [0, 1]),
+        (2, {"GPUS_PER_TASK": 2}, [0, 1]),
+        (1, {}, [0]),
+    ],
+)
+def test_tasks_on_one_node_share_its_gpus_out_and_use_nccl(
+    connect, srun, monkeypatch, visible, variables, own
+):
+    gpus = pretend_gpus(monkeypatch, visible)
+    srun(**variables)
+    connect()
+    calls = [mock.call([gpus[index] for index in own], "GPU")] * (len(own) < visible)
+    assert tf.config.set_visible_devices.mock_calls == calls
+    (resolver,), keywords = tf.distribute.MultiWorkerMirroredStrategy.call_args
+    assert resolver.num_accelerators() == {"GPU": len(own)}
+    assert keywords["communication_options"].implementation.name == "NCCL"
+
+
+def test_gpus_that_tasks_cannot_share_equally_are_refused(connect, srun, monkeypatch):
+    pretend_gpus(monkeypatch, 3)
+    srun()
+    with pytest.raises(BertsmithError, match="2 tasks cannot share this node's 3 GPUs"):
+        connect()
 
 
 @pytest.mark.parametrize(

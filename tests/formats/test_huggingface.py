@@ -1,8 +1,12 @@
 """Reading transformers folders, and the hub through a stand-in. tests/peers has transformers itself."""
 
 import json
+import os
 import shutil
 import struct
+import subprocess
+import sys
+from pathlib import Path
 from unittest import mock
 
 import huggingface_hub
@@ -220,6 +224,25 @@ def test_a_half_cached_model_without_a_network(absent, folder, fetched, monkeypa
     assert find_vocabulary("someone/model")[0] == VOCABULARY
     with pytest.raises(BertsmithError, match="could not be fetched"):
         load_model("someone/model")
+
+
+def test_a_revision_and_an_offline_cache_of_only_some_files(tmp_path):
+    name, program = "google/bert_uncased_L-2_H-128_A-2", "import sys, bertsmith.formats.sources as s"
+    commit = Path(
+        huggingface_hub.snapshot_download(name, allow_patterns="config.json", cache_dir=tmp_path)
+    ).name
+    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+
+    def offline(model):
+        command = [
+            sys.executable,
+            "-c",
+            f"{program}; print(s.open_model('{model}').assets.config.hidden_size)",
+        ]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    assert [offline(each).stdout for each in (name, f"{name}@{commit}", f"{name}@main")] == ["128\n"] * 3
+    assert "could not be fetched" in offline(f"{name}@other").stderr
 
 
 def test_paths_are_not_looked_up_on_the_hub(run, monkeypatch):

@@ -89,7 +89,7 @@ def test_a_config_as_google_released_it_and_windows_saved_it(model, run, caplog)
     [
         ({"intermediate_size": 32}, r"kernel has shape \[16, 24\] in .* and \[16, 32\] by the config"),
         ({"num_hidden_layers": 1}, "has 2 layers, the config 1"),
-        ({"num_hidden_layers": 10**9}, "has 2 layers, the config 1000000000"),
+        ({"num_hidden_layers": 10**9}, "num_hidden_layers is 1,000,000,000, and the limit is 1,000"),
         ({"vocab_size": 50}, "73 tokens, but .* vocab_size 50"),
     ],
 )

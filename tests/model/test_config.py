@@ -59,3 +59,20 @@ def test_the_exact_gelu_is_saved_under_a_name_that_the_original_accepts():
     config = BertConfig(10, hidden_act="gelu_erf", layer_norm_eps=1e-5)
     saved = json.loads(config.to_json_string())
     assert saved["hidden_act"] == "gelu" and BertConfig.from_dict(saved) == config
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        (
+            {"vocab_size": 10**9},
+            "vocab_size × hidden_size is 768,000,000,000, and the limit is 2,147,483,647",
+        ),
+        ({"max_position_embeddings": 10**9}, "max_position_embeddings × hidden_size"),
+        ({"num_hidden_layers": 10**9}, "the limit is 1,000"),
+        ({"num_hidden_layers": 1000, "intermediate_size": 10**5}, "the number of parameters"),
+    ],
+)
+def test_a_model_that_can_never_fit_is_refused(sizes, message):
+    with pytest.raises(ValueError, match=message):
+        BertConfig(**{"vocab_size": 100} | sizes).validate()

@@ -126,6 +126,7 @@ def test_longer_records_continue_a_run(pretrain, tmp_path):
         ({"bert_config_file": None}, "Give --bert_config_file"),
         ({"init_checkpoint": "./no/such"}, "no/such"),
         ({"init_checkpoint": ORIGINAL / "start"}, "has shape [86, 16]"),
+        ({"train_batch_size": 10**9}, "must be at most 262144"),
         ({"eval_every_steps": 5}, "Give --eval_file"),
         ({"masked_lm_prob": 0.3}, "Add --dynamic_masking"),
         ({"do_lower_case": False}, "were made with True"),

@@ -1,16 +1,20 @@
 """The order, the masks and the packing of training batches."""
 
 import itertools
+import json
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith.data import CreateDataOptions, create_data
+from bertsmith.errors import BertsmithError
+from bertsmith.records import bookmarks, order
 from bertsmith.records import feed as feed_module
-from bertsmith.records import order
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.masking import Masker
 from bertsmith.records.packing import RowLayout
@@ -54,7 +58,7 @@ def test_each_epoch_has_every_record_once_in_a_new_order_that_mixes_shards(recor
 
 @pytest.mark.parametrize("pack_and_mask", [False, True])
 def test_starting_at_any_step_continues_the_same_batches(records, monkeypatch, pack_and_mask):
-    monkeypatch.setattr(order, "_SHARDS_A_GROUP", 3)
+    monkeypatch.setattr(order, "_SHARDS_PER_GROUP", 3)
     monkeypatch.setattr(feed_module, "WINDOW", 16)
     feed = RecordFeed(records, maskers(records), pack=True) if pack_and_mask else RecordFeed(records)
     whole = take(feed, 70, 7)
@@ -64,7 +68,7 @@ def test_starting_at_any_step_continues_the_same_batches(records, monkeypatch, p
 
 
 def test_a_late_start_neither_replays_epochs_nor_opens_earlier_shards(records, monkeypatch, tmp_path):
-    monkeypatch.setattr(order, "_SHARDS_A_GROUP", 1)
+    monkeypatch.setattr(order, "_SHARDS_PER_GROUP", 1)
     last_of_epoch = {"start_step": 10**9 * records.count - 1}
     (expected,) = keys(take(RecordFeed(records), 1, **last_of_epoch)["input_ids"])
     shards = [
@@ -75,6 +79,64 @@ def test_a_late_start_neither_replays_epochs_nor_opens_earlier_shards(records, m
     ]
     feed = RecordFeed(replace(records, shards=shards))
     assert keys(take(feed, 1, **last_of_epoch)["input_ids"]) == [expected]
+
+
+@pytest.mark.parametrize("pack_and_mask", [False, True])
+def test_hosts_make_only_their_own_rows_of_the_same_batches(records, monkeypatch, pack_and_mask):
+    feed = (
+        RecordFeed(records, maskers(records), True, mask_block_rows=4)
+        if pack_and_mask
+        else RecordFeed(records)
+    )
+    whole, masked, mask = take(feed, 1, 18), [], Masker.__call__
+    monkeypatch.setattr(
+        Masker, "__call__", lambda self, ids, *rest: masked.append(ids) or mask(self, ids, *rest)
+    )
+    for host in range(3):
+        with mock.patch.object(tf.io, "parse_example", wraps=tf.io.parse_example) as parse:
+            share = next(feed.for_training({"batch_size": 18}, (host, 3)).as_numpy_iterator())
+        np.testing.assert_equal(share, {name: rows[6 * host : 6 * host + 6] for name, rows in whole.items()})
+        assert pack_and_mask or parse.call_args.args[0].shape == [6]
+    if pack_and_mask:  # The last host's rows, 12 to 17, lie in two blocks.
+        masked.clear()
+        serialized = next(iter(feed._serialized_rows(0, 0, True).rebatch(18)))
+        feed._mask_and_pack(serialized, slice(12, 18), 0, tf.constant(0))
+        assert sum(map(len, masked)) == whole["next_sentence_weights"][12:].sum()
+
+
+def test_a_packed_resume_finds_its_place_without_counting(records, monkeypatch, tmp_path):
+    monkeypatch.setattr(order, "_SHARDS_PER_GROUP", 2)
+    monkeypatch.setattr(bookmarks, "_SECONDS_APART", 0)
+    feed = RecordFeed(
+        records, maskers(records), True, bookmarks_file=str(path := tmp_path / "bookmarks.json")
+    )
+    whole = take(feed, 70, 7)["input_ids"]
+    saved = json.loads(path.read_text())
+    assert len(saved["starts"]) > 8
+
+    def counts_to_resume(step, content, **params):
+        resumed = replace(feed, bookmarks_file=str(other := tmp_path / f"{step}.json"))
+        other.write_text(content if isinstance(content, str) else json.dumps(content))
+        with mock.patch.object(
+            RecordFeed, "_count_rows", autospec=True, side_effect=RecordFeed._count_rows
+        ) as count:
+            found = take(resumed, 5, 7, start_step=step, **params)["input_ids"]
+        np.testing.assert_array_equal(found, whole[7 * step : 7 * step + 35])
+        return count.called
+
+    assert not counts_to_resume(61, saved)
+    assert not counts_to_resume(62, saved | {"starts": saved["starts"][:2]})
+    assert counts_to_resume(63, saved | {"order": "another", "starts": [[3, 5]]})
+    assert counts_to_resume(64, '{"format_version": 1, "sta')
+
+
+def test_only_an_error_of_the_input_has_the_records_read_again(records, caplog):
+    caplog.set_level("INFO", "bertsmith")
+    with pytest.raises(tf.errors.InvalidArgumentError), feed_module.naming_bad_records([records], 3):
+        tf.function(lambda x: tf.strings.as_string(x), jit_compile=True)(tf.constant(1))
+    assert not caplog.text
+    with pytest.raises(BertsmithError, match="has the id"), feed_module.naming_bad_records([records], 3):
+        take(RecordFeed(records, vocab_size=3), 1)
 
 
 def test_evaluation_reads_each_record_once_with_its_own_masks(records):

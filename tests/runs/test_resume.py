@@ -1,13 +1,19 @@
 """However a run is cut short, the same command ends with the same bits."""
 
 import functools
+import itertools
 import resource
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from bertsmith import files
+from bertsmith.estimator.inference import Inference
 from bertsmith.formats import checkpoint
+from bertsmith.formats.assets import Assets
+from bertsmith.records.feed import RecordFeed
 from bertsmith.runs.history import read_history
 from tests.pretraining import support
 
@@ -91,6 +97,50 @@ def test_signals_save_and_stop_with_their_status(flags, unbroken, tmp_path):
         assert status == expected and f"saved at step {step}." in log
     assert run_process(tmp_path, flags)[0] == 0
     assert_ended_like(unbroken, tmp_path / "run")
+
+
+def signal_during(owner, name, number, call=1):
+    """Makes this process signal itself on entering the `call`th call of a function."""
+    real, calls = getattr(owner, name), itertools.count(1)
+
+    def replaced(*arguments, **keywords):
+        if next(calls) == call:
+            signal.raise_signal(number)
+        return real(*arguments, **keywords)
+
+    setattr(owner, name, replaced)
+
+
+def test_a_signal_at_any_stage_exits_with_75_and_loses_no_evaluation(flags, unbroken, tmp_path):
+    flags = flags | {"do_eval": True, "export_dir": tmp_path / "export"}
+    for owner, name, call, saved in [
+        (RecordFeed, "examples_per_row", 1, "before the first step"),
+        (Inference, "evaluate", 1, "at step 4."),
+        (Inference, "evaluate", 3, "at step 12."),
+        (Inference, "evaluate", 2, "at step 12."),  # The one that was owed, and then that of --do_eval.
+        (Assets, "save", 1, "at step 12."),
+    ]:
+        status, log = run_process(
+            tmp_path, flags, functools.partial(signal_during, owner, name, signal.SIGUSR1, call)
+        )
+        assert status == 75 and saved in log and "Traceback" not in log, log
+    assert not (tmp_path / "export").exists()
+    assert run_process(tmp_path, flags)[0] == 0 and (tmp_path / "export/vocab.txt").exists()
+    assert_ended_like(unbroken, tmp_path / "run")
+
+
+def test_a_signal_while_tensorflow_is_imported(tmp_path):
+    (tmp_path / "tensorflow.py").write_text("import signal; signal.raise_signal(signal.SIGUSR1)")
+    command = [
+        sys.executable,
+        "-m",
+        "bertsmith",
+        "pretrain",
+        "--do_train",
+        "--input_file=a",
+        "--output_dir=b",
+    ]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 75
 
 
 def test_the_time_limit_stops_a_long_loop(pretrain, tmp_path):

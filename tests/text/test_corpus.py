@@ -63,11 +63,10 @@ def test_ranges_share_out_the_lines(write, text, with_mark, cuts, block_bytes):
 
 
 def test_only_plain_utf8_can_be_split(write):
-    assert corpus.can_split(write(TEXT.encode("utf-8-sig")), "UTF8")
-    assert not corpus.can_split(write(TEXT.encode()), "gbk")
-    assert not corpus.can_split(write(TEXT.encode("utf-16")))
-    assert not corpus.can_split(write(gzip.compress(TEXT.encode())))
-    assert not corpus.can_split("-")
+    assert corpus.probe(write(TEXT.encode("utf-8-sig")), encoding="UTF8").can_split
+    assert not corpus.probe(write(TEXT.encode()), encoding="latin-1").can_split
+    assert not corpus.probe(write(TEXT.encode("utf-16"))).can_split
+    assert not corpus.probe(write(gzip.compress(TEXT.encode()))).can_split
 
 
 @pytest.mark.parametrize("start", [0, 1, 4, 5, 9])

@@ -1,0 +1,44 @@
+"""A job's input files, each opened at most once before the work begins."""
+
+from typing import NamedTuple
+
+from bertsmith import files
+from bertsmith.data.options import CreateDataOptions
+from bertsmith.errors import BertsmithError
+from bertsmith.text import corpus
+
+_LEAST_TASK_BYTES, _MOST_TASK_BYTES, _TASKS_WANTED = 1 << 20, 1 << 25, 256
+_SAMPLED_FILES, _SAMPLED_CHARACTERS = 32, 100_000
+
+
+class Inputs(NamedTuple):
+    sizes: list[tuple[str, int]]  # Each file's absolute path and its bytes.
+    task_bytes: int
+    to_cut: set[str]  # Files that several tasks share.
+    samples: list[str]  # The beginnings of some files, if words are to be masked.
+
+
+def probe_inputs(options: CreateDataOptions, paths: list[str]) -> Inputs:
+    for path in paths:
+        if not files.is_rereadable(path):
+            raise BertsmithError(
+                f"--input_file: {corpus.name_of(path)} is not a regular file, so it cannot be read in "
+                "parallel or again after an interruption. Save the text to a file; it may be compressed."
+            )
+    sizes = [(files.absolute(path), files.size(path)) for path in paths]
+    task_bytes = min(
+        max(sum(size for _, size in sizes) // _TASKS_WANTED, _LEAST_TASK_BYTES), _MOST_TASK_BYTES
+    )
+    inputs, named = Inputs(sizes, task_bytes, set(), []), set(files.split_list(options.input_file))
+    for index, (path, (full_path, size)) in enumerate(zip(paths, sizes, strict=True)):
+        is_sampled = options.masks_words and index % -(-len(paths) // _SAMPLED_FILES) == 0
+        if path in named or is_sampled or size > task_bytes:
+            found = corpus.probe(path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes)
+            # An empty file among a glob's thousands loses nothing. One that was named is a mistake.
+            if path in named and not found.beginning:
+                raise BertsmithError(f"--input_file: {path} holds no text. Fill it, or leave it out.")
+            if size > task_bytes and found.can_split:
+                inputs.to_cut.add(full_path)
+            if is_sampled:
+                inputs.samples.append(found.beginning[:_SAMPLED_CHARACTERS])
+    return inputs

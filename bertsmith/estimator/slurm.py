@@ -1,0 +1,57 @@
+"""What the variables that `srun` sets say about this task and the others."""
+
+import os
+import re
+import shutil
+import subprocess
+
+from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver
+
+from bertsmith.errors import BertsmithError
+
+
+def describes_the_cluster() -> bool:
+    return not os.environ.get("TF_CONFIG") and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+
+
+def _tasks_per_node() -> dict[str, int]:
+    nodes = slurm_cluster_resolver.expand_hostlist(os.environ["SLURM_STEP_NODELIST"])
+    counts = slurm_cluster_resolver.expand_tasks_per_node(os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    return dict(zip(nodes, counts, strict=True))
+
+
+def addresses_and_index() -> tuple[list[str], int]:
+    """Tasks are numbered node by node. Slurm's own numbers would depend on --distribution."""
+    nodes = [node for node, count in _tasks_per_node().items() for _ in range(count)]
+    hosts, index = (
+        _node_addresses(),
+        nodes.index(os.environ["SLURMD_NODENAME"]) + int(os.environ["SLURM_LOCALID"]),
+    )
+    first_port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 700 * 16  # Jobs may share a node.
+    return [f"{hosts.get(node, node)}:{first_port + task}" for task, node in enumerate(nodes)], index
+
+
+def _node_addresses() -> dict[str, str]:
+    """A node's name need not be a host's name. In a container without `scontrol`, it has to be."""
+    if not shutil.which("scontrol"):
+        return {}
+    command = ["scontrol", "--oneliner", "show", "node", os.environ["SLURM_STEP_NODELIST"]]
+    listed = subprocess.run(command, capture_output=True, text=True).stdout
+    return dict(re.findall(r"NodeName=(\S+) .*?NodeAddr=(\S+)", listed))
+
+
+def own_gpus(visible: list) -> list:
+    """Unless told to bind them, Slurm shows every task all the GPUs of its node. Then we share them out."""
+    tasks, on_node = _tasks_per_node()[os.environ["SLURMD_NODENAME"]], os.environ.get("SLURM_GPUS_ON_NODE", 0)
+    binding = os.environ.get(
+        "SLURM_GPU_BIND", "none" if "SLURM_GPUS_PER_TASK" not in os.environ else "per_task"
+    )
+    if not binding.endswith("none") or len(visible) < max(int(on_node), 2):
+        return visible
+    each, spare = divmod(len(visible), tasks)
+    if spare:
+        raise BertsmithError(
+            f"{tasks} tasks cannot share this node's {len(visible)} GPUs equally. Use --ntasks-per-node=1, "
+            "and that task uses them all."
+        )
+    return visible[int(os.environ["SLURM_LOCALID"]) * each :][:each]

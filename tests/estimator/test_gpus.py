@@ -1,0 +1,140 @@
+"""What can be known of a GPU's behaviour without one: TensorFlow's list of kernels, and the traced graphs."""
+
+import math
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import kernels
+
+from bertsmith import gpus
+from bertsmith.errors import BertsmithError
+from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig
+from bertsmith.estimator.state import BoundModel
+from bertsmith.estimator.step import TrainStep
+from bertsmith.finetuning.batches import Batches
+from bertsmith.finetuning.options import TaskOptions
+from bertsmith.finetuning.predict import TASKS
+from bertsmith.pretraining import model_fn_builder
+from tests.estimator.test_estimator import line_fn, points
+from tests.formats import models
+from tests.pretraining import support
+
+ROWS, LENGTH = 8, 32
+# These move no data, or call a function whose own operations are looked at.
+FREE = {"Placeholder", "Const", "Identity", "IdentityN", "StatefulPartitionedCall", "PartitionedCall"}
+
+
+def runs_on_the_host(op):
+    """Whether no GPU kernel suits its types without keeping an activation in the host's memory."""
+
+    def is_large(tensor):  # Ids, masks and labels have one value a token, and activations several.
+        return tensor.shape.is_fully_defined() and math.prod(tensor.shape) > 2 * ROWS * LENGTH
+
+    def suits(kernel):
+        return all(op.node_def.attr[c.name].type in c.allowed_values.list.type for c in kernel.constraint)
+
+    if op.type in FREE or not any(map(is_large, [*op.inputs, *op.outputs])):
+        return False
+    found = [
+        k
+        for k in kernels.get_registered_kernels_for_op(op.type).kernel
+        if k.device_type in ("GPU", "DEFAULT")
+    ]
+    names = [argument.name for argument in (*op.op_def.input_arg, *op.op_def.output_arg)]
+    large = {name for name, tensor in zip(names, [*op.inputs, *op.outputs], strict=False) if is_large(tensor)}
+    return not any(suits(kernel) and not large.intersection(kernel.host_memory_arg) for kernel in found)
+
+
+def step_of(kind, **settings):
+    params = {"batch_size": ROWS, "num_train_steps": 9, "learning_rate": 1, "warmup_proportion": 0}
+    if kind == "pretrain":
+        model_fn, data = model_fn_builder(support.CONFIG, None, 1, 9, 0), support.feed(pack=True)
+    else:
+        task = TASKS[kind](
+            models.random_model(models.TASKS[kind], max_position_embeddings=LENGTH).assets, TaskOptions()
+        )
+        rows = [task.row([0], [1] * (LENGTH - 2))]
+        model_fn, data = task.model_fn, Batches(rows, task.CHOICES, one_shape=True)
+    dataset = data.for_training(params | {"seed": 0, "start_step": 0})
+    model = BoundModel(
+        model_fn, "train", params, RunConfig(jit_compile=False, **settings), dataset.element_spec
+    )
+    model.create_variables(model.first_values())
+    return TrainStep(model, dataset), dataset
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"), [("pretrain", {"recompute_activations": True}), *((task, {}) for task in TASKS)]
+)
+def test_no_activation_crosses_to_the_host(kind, settings):
+    step, dataset = step_of(kind, **settings)
+    graph = step._gradients.get_concrete_function(dataset.element_spec, tf.constant(0), {}).graph
+    assert {op.type for op in graph.get_operations() if runs_on_the_host(op)} == set()
+
+
+def test_that_check_would_notice_int32():
+    with tf.Graph().as_default():
+        large = tf.zeros([ROWS, LENGTH, 8], tf.int32)
+        assert runs_on_the_host((large * 3).op) and not runs_on_the_host((tf.cast(large, tf.uint32) * 3).op)
+
+
+def test_the_host_does_not_wait_for_a_step_to_decide_on_the_next():
+    step, _ = step_of("classify")
+    graph = step._steps.get_concrete_function(step._batches, tf.constant(1)).graph.as_graph_def()
+    (loop,) = (node for node in graph.node if node.op == "While")
+    (condition,) = (f for f in graph.library.function if f.signature.name == loop.attr["cond"].func.name)
+    assert {node.op for node in condition.node_def} == {"Const", "Greater", "Identity"}
+
+
+@pytest.mark.parametrize(
+    ("parts", "advice"), [(1, "steps=2,"), (4, "steps=12,"), (12, "--recompute_activations")]
+)
+def test_running_out_of_memory_names_what_to_try(tmp_path, parts, advice):
+    def model_fn(features, mode):
+        rows = tf.cast(features[0], tf.int32) * 2**30
+        return line_fn(tf.reduce_sum(tf.random.uniform([rows, 2**20])), 1.0, mode, {})
+
+    def batches():
+        return tf.data.Dataset.from_tensors(tf.ones(12))
+
+    model = Estimator(model_fn, tmp_path, RunConfig(jit_compile=False, gradient_accumulation_steps=parts))
+    with pytest.raises(BertsmithError, match=f"ran out of memory. Try .*{advice}"):
+        model.train(batches)
+    with pytest.raises(BertsmithError, match="--eval_batch_size or --predict_batch_size a value below 12"):
+        model.evaluate(batches)
+
+
+def test_weights_that_exceed_the_machines_memory_are_refused(tmp_path):
+    def model_fn(features, mode):
+        return EstimatorSpec(mode, loss=tf.reduce_sum(tf.compat.v1.get_variable("huge", [10**6, 10**6])))
+
+    with pytest.raises(BertsmithError, match="alone take 4,000 GB"):
+        Estimator(model_fn, tmp_path).evaluate(points)
+
+
+@pytest.mark.parametrize(("visible", "warns"), [(None, True), ("0,1", True), ("", False), ("-1", False)])
+def test_a_gpu_that_tensorflow_passes_over_is_reported(tmp_path, monkeypatch, caplog, visible, warns):
+    (tmp_path / "nvidia0").touch()
+    monkeypatch.setattr(gpus, "_DEVICE_FILES", f"{tmp_path}/nvidia[0-9]*")
+    monkeypatch.setattr(tf.config, "list_physical_devices", mock.Mock(return_value=[]))
+    monkeypatch.setattr(os, "environ", os.environ | {"CUDA_VISIBLE_DEVICES": visible or "-1"})
+    os.environ.pop("CUDA_VISIBLE_DEVICES") if visible is None else os.environ.update(
+        CUDA_VISIBLE_DEVICES=visible
+    )
+    if visible:
+        monkeypatch.setattr(gpus, "_PROBE", "import sys; sys.exit('W0 x.cc:1] Could not load libcudnn.so.9')")
+    gpus.warn_of_unusable_gpus.__wrapped__()
+    assert ("runs on the CPU" in caplog.text and "[gpu]" in caplog.text) == warns
+    assert not warns or ("libcudnn.so.9" if visible else "libcuda") in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["os.abort()", "raise ImportError"])
+def test_what_tensorflow_says_before_it_fails_to_start_is_shown(tmp_path, ending):
+    (tmp_path / "tensorflow.py").write_text(f"import os; os.write(2, b'F0 compiled for AVX'); {ending}")
+    command = [sys.executable, "-m", "bertsmith", "export", "--checkpoint=a", "--export_dir=b"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and "F0 compiled for AVX" in done.stderr
