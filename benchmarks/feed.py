@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import bertsmith
+from benchmarks.measuring import BERTSMITH, measure
 from bertsmith.cli import runtime
+from bertsmith.model.config import BertConfig
 from bertsmith.records.masking import Masker
 from bertsmith.records.sets import open_records
 
@@ -59,9 +61,6 @@ def speed(folder, text_files, vocab):
 
 def resume(folder, text_files, vocab):
     """Times the whole command up to its first step, and up to the first step after step 700."""
-    from benchmarks.measuring import BERTSMITH, measure
-    from bertsmith.modeling import BertConfig
-
     config = BertConfig(30522, 8, 1, 1, 8)
     (folder / "config.json").write_text(config.to_json_string())
     for shards, passes in ((200, 1), (2000, 10)):

@@ -68,12 +68,9 @@ class RecordFeed:
         self, params: Mapping[str, Any], host_share: tuple[int, int] = (0, 1)
     ) -> tf.data.Dataset:
         """`host_share` is (index, count): only that one of `count` equal parts of each batch is made."""
-        size, start_step, seed = (
-            params["batch_size"],
-            params.get("start_step", 0),
-            params.get("seed", 0) % 2**31,
-        )
-        (host, hosts), chunks = host_share, self._serialized_rows(seed, start_step * size, host_share[0] == 0)
+        size, start_step = params["batch_size"], params.get("start_step", 0)
+        seed, (host, hosts) = params.get("seed", 0) % 2**31, host_share
+        chunks = self._serialized_rows(seed, start_step * size, is_first_host=host == 0)
         own = slice(size * host // hosts, size * (host + 1) // hosts)
 
         def prepare(step: tf.Tensor, serialized: tf.Tensor) -> Features:

@@ -40,13 +40,11 @@ class RowLayout:
         """Best fit, longest first. Returns each row's examples [R, E], padded with -1."""
         order = np.argsort(-lengths, kind="stable")
         # Most examples leave no room for even the shortest other one, and need no search.
-        alone = int(np.count_nonzero(lengths > self.length - lengths.min()))
+        shortest = int(lengths.min())
+        rows = int(np.count_nonzero(lengths > self.length - shortest))
         members = np.full((len(order), self.examples), -1, np.int32)
-        members[:alone, 0], order = order[:alone], order[alone:]
-        rows, shortest = alone, int(lengths.min())
-        open_rows: list[
-            tuple[int, int, int, int]
-        ] = []  # Sorted (free tokens, free predictions, row, examples).
+        members[:rows, 0], order = order[:rows], order[rows:]
+        open_rows: list[tuple[int, ...]] = []  # Sorted (free tokens, free predictions, row, examples).
         for example, length, wanted in np.stack([order, lengths[order], predictions[order]], 1).tolist():
             place = bisect.bisect_left(open_rows, (length,))
             while place < len(open_rows) and open_rows[place][1] < wanted:
@@ -54,13 +52,8 @@ class RowLayout:
             if place < len(open_rows):
                 free_tokens, free_predictions, row, count = open_rows.pop(place)
             else:
-                free_tokens, free_predictions, row, count, rows = (
-                    self.length,
-                    self.predictions,
-                    rows,
-                    0,
-                    rows + 1,
-                )
+                free_tokens, free_predictions, row, count = self.length, self.predictions, rows, 0
+                rows += 1
             members[row, count] = example
             if count + 1 < self.examples and free_tokens - length >= shortest:
                 bisect.insort(open_rows, (free_tokens - length, free_predictions - wanted, row, count + 1))
