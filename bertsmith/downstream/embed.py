@@ -84,11 +84,8 @@ def embed_stream(
     model = as_model(model)
     chosen = choose(layers, model.config.num_hidden_layers, flag="--layers")
     max_seq_length = min(max_seq_length, model.config.max_position_embeddings)
-    vocabulary, encoder, forward = (
-        model.vocabulary,
-        Encoder(model.vocabulary, model.casing),
-        ForwardPass(model),
-    )
+    vocabulary = model.vocabulary
+    encoder, forward = Encoder(vocabulary, model.casing), ForwardPass(model)
 
     @tf.function(input_signature=IDS_SIGNATURE, autograph=False)
     def compute(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> tf.Tensor:

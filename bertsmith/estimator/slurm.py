@@ -23,10 +23,8 @@ def _tasks_per_node() -> dict[str, int]:
 def addresses_and_index() -> tuple[list[str], int]:
     """Tasks are numbered node by node. Slurm's own numbers would depend on --distribution."""
     nodes = [node for node, count in _tasks_per_node().items() for _ in range(count)]
-    hosts, index = (
-        _node_addresses(),
-        nodes.index(os.environ["SLURMD_NODENAME"]) + int(os.environ["SLURM_LOCALID"]),
-    )
+    hosts = _node_addresses()
+    index = nodes.index(os.environ["SLURMD_NODENAME"]) + int(os.environ["SLURM_LOCALID"])
     first_port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 700 * 16  # Jobs may share a node.
     return [f"{hosts.get(node, node)}:{first_port + task}" for task, node in enumerate(nodes)], index
 

@@ -113,10 +113,8 @@ def _losses(config: BertConfig, encoded: _Encoded, features: Features, totals: F
 
 def _predictions(config: BertConfig, encoded: _Encoded) -> dict[str, tf.Tensor]:
     sequence, table, positions, pooled = encoded
-    logits, shape = (
-        heads.masked_lm_logits(config, gather_indexes(sequence, positions), table),
-        tf.shape(positions),
-    )
+    logits = heads.masked_lm_logits(config, gather_indexes(sequence, positions), table)
+    shape = tf.shape(positions)
     return {
         "masked_lm_ids": tf.reshape(tf.argmax(logits, -1, tf.int32), shape),
         "masked_lm_log_probs": tf.reshape(tf.reduce_max(tf.nn.log_softmax(logits), -1), shape),

@@ -41,11 +41,12 @@ class RowOrder:
         return tf.argsort(draws[0], stable=True), draws[1]
 
     def locate(self, row: int, row_counts: Sequence[int]) -> GroupStart:
-        """The group that holds `row`, given the number of rows in each shard."""
+        """The group that holds `row`, as tensors, because tf.estimator builds its input in a graph."""
         epoch, into_epoch = divmod(row, sum(row_counts))
-        starts = np.cumsum([0, *np.take(row_counts, self._draw(np.int64(epoch))[0])])[self._edges[:-1]]
-        index = int(np.searchsorted(starts, into_epoch, "right")) - 1
-        return GroupStart(epoch * len(starts) + index, row - into_epoch + int(starts[index]))
+        shuffled = tf.gather(np.array(row_counts, np.int64), self._draw(np.int64(epoch))[0])
+        starts = tf.gather(tf.cumsum(shuffled, exclusive=True), self._edges[:-1])  # [groups]
+        index = tf.math.count_nonzero(starts <= into_epoch) - 1
+        return GroupStart(epoch * (len(self._edges) - 1) + index, row - into_epoch + starts[index])
 
     def chunks(
         self,
@@ -84,6 +85,6 @@ class RowOrder:
         # A parallel interleave fills the next groups' buffers meanwhile, so no group begins with a stall.
         groups = tf.data.Dataset.range(start.group, 2**62)
         numbered = groups.interleave(read_group, cycle_length=1, num_parallel_calls=1, deterministic=True)
-        chunks = numbered.scan((np.int64(-1), np.int64(start.row)), follow)
+        chunks = numbered.scan((np.int64(-1), tf.convert_to_tensor(start.row, tf.int64)), follow)
         # Packing comes in bursts, as all the shards of a group reach the end of a window together.
         return chunks.filter(lambda chunk: tf.size(chunk) > 0).prefetch(self.buffer_rows // _CHUNK_ROWS + 1)
