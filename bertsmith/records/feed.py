@@ -73,17 +73,26 @@ class RecordFeed:
         chunks = self._serialized_rows(seed, start_step * size, is_first_host=host == 0)
         own = slice(size * host // hosts, size * (host + 1) // hosts)
 
-        def prepare(step: tf.Tensor, serialized: tf.Tensor) -> Features:
-            serialized = tf.ensure_shape(serialized, [size, *serialized.shape[1:]])
-            if self.pack or self.maskers:
-                return self._for_model(self._mask_and_pack(serialized, own, seed, step))
-            return self._for_model(self._parse(serialized[own]))
+        # Masks are drawn for whole blocks, so a host parses those that its rows lie in.
+        block = (self.mask_block_rows or size) if self.maskers else 1
+        parsed = slice(own.start // block * block, -(-own.stop // block) * block)
 
-        batches = chunks.rebatch(size).enumerate(start_step)
+        def parse(step: tf.Tensor, serialized: tf.Tensor) -> tuple:
+            serialized = tf.ensure_shape(serialized, [size, *serialized.shape[1:]])[parsed]
+            taken = tf.not_equal(serialized, "")
+            return step, taken, self._parse(tf.boolean_mask(serialized, taken) if self.pack else serialized)
+
+        def finish(step: tf.Tensor, taken: tf.Tensor, examples: Features) -> Features:
+            if self.pack or self.maskers:
+                examples = self._mask_and_pack(examples, taken, own, block, seed, step)
+            return self._for_model(examples)
+
+        # These are two stages so that parsing goes on while NumPy holds the GIL.
         threads = min(max(usable_cpus() - 1, 1), _MOST_THREADS)  # One CPU is left to read and shuffle.
+        batches = chunks.rebatch(size).enumerate(start_step).map(parse, threads, deterministic=True)
         options = tf.data.Options()
         options.autotune.enabled = False  # It has nothing to tune, and would time every row at every stage.
-        return batches.map(prepare, threads, deterministic=True).prefetch(2).with_options(options)
+        return batches.map(finish, threads, deterministic=True).prefetch(2).with_options(options)
 
     def _serialized_rows(self, seed: int, first_row: int, is_first_host: bool) -> tf.data.Dataset:
         counts = [shard.count for shard in self.records.shards]
@@ -171,13 +180,11 @@ class RecordFeed:
         shape = [tf.reduce_max(places[:, 0]) + 1, self._layout.examples]
         return tf.tensor_scatter_nd_update(tf.fill(shape, ""), places, serialized)
 
-    def _mask_and_pack(self, serialized: tf.Tensor, own: slice, seed: int, step: tf.Tensor) -> Features:
+    def _mask_and_pack(
+        self, examples: Features, taken: tf.Tensor, own: slice, block: int, seed: int, step: tf.Tensor
+    ) -> Features:
         """Makes the rows `own` of a batch, from the whole blocks that they lie in."""
-        block = self.mask_block_rows or serialized.shape[0]
         first = own.start // block * block
-        serialized = serialized[first : -(-own.stop // block) * block]
-        taken = tf.not_equal(serialized, "")
-        examples = self._parse(tf.boolean_mask(serialized, taken))
         unpacked = feature_widths(self.records.max_seq_length, self._predictions)
         widths = self._layout.widths() if self.pack else unpacked
 

@@ -99,8 +99,9 @@ def test_hosts_make_only_their_own_rows_of_the_same_batches(records, monkeypatch
         assert pack_and_mask or parse.call_args.args[0].shape == [6]
     if pack_and_mask:  # The last host's rows, 12 to 17, lie in two blocks.
         masked.clear()
-        serialized = next(iter(feed._serialized_rows(0, 0, True).rebatch(18)))
-        feed._mask_and_pack(serialized, slice(12, 18), 0, tf.constant(0))
+        one_batch = feed._serialized_rows(0, 0, True).rebatch(18).take(1)
+        with mock.patch.object(RecordFeed, "_serialized_rows", return_value=one_batch):
+            list(feed.for_training({"batch_size": 18}, (2, 3)))
         assert sum(map(len, masked)) == whole["next_sentence_weights"][12:].sum()
 
 
