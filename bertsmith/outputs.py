@@ -16,7 +16,7 @@ def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) ->
     """Refuses each (flag, path) that would replace an input, another output or anything but a file."""
     taken = dict.fromkeys(map(_identity, inputs), "an input")
     for flag, path in outputs:
-        is_device = files.exists(path) and not files.is_rereadable(path)
+        is_device = not files.is_rereadable(path) and files.exists(path)  # In this order, no bucket is asked.
         if path == "-" or path.endswith("/") or is_device or files.is_dir(path):
             raise BertsmithError(f"{flag}: {path} is not a file. Give the name of a file to write.")
         if (identity := _identity(path)) in taken:

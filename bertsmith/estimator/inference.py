@@ -56,9 +56,8 @@ class Inference:
         if self._devices.replicas == 1 and self._devices.kind != "TPU core" and not self._devices.remote_host:
             return lambda batch, parts: compiled(batch)
 
-        @functools.partial(
-            traced, reduce_retracing=self._devices.kind != "TPU core"
-        )  # A TPU needs static shapes.
+        # A TPU needs static shapes.
+        @functools.partial(traced, reduce_retracing=self._devices.kind != "TPU core")
         def run(batch: Any, parts: int) -> Any:
             shares = strategy.experimental_distribute_values_from_function(
                 lambda context: part_of(batch, context.replica_id_in_sync_group, parts)
@@ -76,7 +75,8 @@ class Inference:
         # If too few rows are left to go round, every replica computes them all.
         for start, stop, parts in ((0, even, replicas), (even, rows, 1)):
             if start < stop:
-                part = tf.nest.map_structure(operator.itemgetter(slice(start, stop)), batch)
+                cut = operator.itemgetter(slice(start, stop))
+                part = batch if stop - start == rows else tf.nest.map_structure(cut, batch)
                 fix = f"Give --eval_batch_size or --predict_batch_size a value below {rows}."
                 with self._devices.computing(fix):
                     results = run(part, parts)

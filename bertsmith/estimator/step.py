@@ -59,12 +59,8 @@ class TrainStep:
     def __init__(self, model: BoundModel, dataset: tf.data.Dataset, *, is_share: bool = False) -> None:
         """If `is_share`, the dataset has this process's rows of each batch, and otherwise all of them."""
         self._update: Update = model.update
-        self._model, self._state, self._devices, self._config = (
-            model,
-            model.state,
-            model.devices,
-            model.config,
-        )
+        self._model, self._state = model, model.state
+        self._devices, self._config = model.devices, model.config
         self._parts = model.devices.replicas * model.config.gradient_accumulation_steps
         self._shares = model.devices.processes if is_share else 1
         rows = tf.nest.flatten(dataset.element_spec)[0].shape[0]
