@@ -57,7 +57,7 @@ def configure(folder):
         "ProctrackType": "proctrack/linuxproc",
         "SelectType": "select/cons_tres",
         "GresTypes": "gpu",
-        "SlurmdParameters": "config_overrides",  # The nodes claim more cores than the machine has.
+        "SlurmdParameters": "config_overrides",  # The nodes claim more cores and memory than there are.
         "SchedulerParameters": "sched_interval=2",
         "StateSaveLocation": folder,
         "SlurmdSpoolDir": folder / "%n",
@@ -69,7 +69,7 @@ def configure(folder):
     for node, port in zip(NODES, ports, strict=True):
         (folder / node).mkdir()
         place = f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={port}"
-        lines.append(f"{place} CPUs=16 RealMemory=16000 Gres=gpu:4")
+        lines.append(f"{place} CPUs=16 RealMemory=64000 Gres=gpu:4")
     (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
     for index in range(4):
         (folder / f"gpu{index}").touch()
