@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 import textwrap
 import typing
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +17,10 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 _DEFINE: dict[Any, Any] = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
 # Every absl program takes these, so old command lines may carry them.
-_LOGGING_FLAGS = "logtostderr,alsologtostderr,log_dir,v,verbosity,stderrthreshold,showprefixforinfo"
+_LOGGING_FLAGS = {
+    **dict.fromkeys(("logtostderr", "alsologtostderr", "showprefixforinfo"), bool),
+    **dict.fromkeys(("log_dir", "v", "verbosity", "stderrthreshold"), str),
+}
 
 
 class UsageError(BertsmithError):
@@ -37,11 +41,12 @@ def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
         else:
             _DEFINE.get(kind, flags.DEFINE_string)(field.name, None, "-", flag_values=registry)
     try:
-        _, *words = registry(["bertsmith", f"--undefok={_LOGGING_FLAGS}", *arguments])
+        joined = _join_values(registry.read_flags_from_files(arguments), fields)
+        _, *words = registry(["bertsmith", f"--undefok={','.join(_LOGGING_FLAGS)}", *joined])
     except flags.UnrecognizedFlagError as error:
         flag, known = f"--{error.flagname}", [f"--{field.name}" for field in fields]
         raise UsageError(f"There is no flag {flag}.{suggestion(flag, known)}") from None
-    except flags.Error as error:
+    except (flags.Error, ValueError) as error:
         raise UsageError(f"{error}.") from None
 
     given = {field.name: registry[field.name].value for field in fields if registry[field.name].present}
@@ -53,6 +58,24 @@ def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     if missing := [f"--{f.name}" for f in fields if f.default is REQUIRED and f.name not in given]:
         raise UsageError(f"Give {' and '.join(missing)}.")
     return options_class(**given)
+
+
+def _join_values(arguments: Sequence[str], fields: Sequence[dataclasses.Field]) -> Iterator[str]:
+    """Makes `--name=value` of `--name value`. To absl, `--flag false` is a true flag and a stray word."""
+    kinds = _LOGGING_FLAGS | {field.name: value_type(field) for field in fields}
+    # A folder may well be named 1, so where a word may stand alone, only true and false are values.
+    has_positional = any(field.metadata["positional"] for field in fields)
+    booleans = ("true", "false") if has_positional else ("true", "false", "t", "f", "1", "0")
+    words = list(arguments)
+    while words and words[0] != "--":
+        word = words.pop(0)
+        if (flag := re.fullmatch(r"--?(\w+)(?:\s+(.*))?", word)) and flag[1] in kinds:
+            if flag[2]:  # A line of a flag file.
+                word = f"--{flag[1]}={flag[2]}"
+            elif words and (kinds[flag[1]] is not bool or words[0].lower() in booleans):
+                word += f"={words.pop(0)}"
+        yield word
+    yield from words
 
 
 def reference(options_class: type[Options]) -> Iterator[tuple[str, str, str, str]]:

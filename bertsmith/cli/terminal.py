@@ -7,6 +7,7 @@ import contextlib
 import datetime
 import logging
 import re
+import textwrap
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -37,7 +38,7 @@ def print_facts(facts: Mapping[str, object]) -> None:
     """Prints aligned `name  value` lines."""
     width = max(map(len, facts), default=0) + 2
     for name, value in facts.items():
-        stdout.print(Text.assemble((name.ljust(width), "bold"), plain(value)))
+        stdout.print(Text.assemble(plain(name.ljust(width), "bold"), plain(value)))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -72,7 +73,7 @@ def showing_logs() -> Iterator[None]:
 
 
 class _Bars(rich.progress.Progress):
-    """A bar for each stage, with its detail on a line below, where it has room."""
+    """A bar for each stage, with its detail below it."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -88,7 +89,10 @@ class _Bars(rich.progress.Progress):
 
     def get_renderables(self) -> Iterable[RenderableType]:
         for task in self.tasks:
-            detail = [plain(f"  {task.fields['detail']}", "dim")] if task.fields["detail"] else []
+            # Two spaces set the detail's parts apart, and a line breaks only there.
+            parts = re.sub(r"(?<! ) (?! )", "\0", task.fields["detail"])
+            lines = textwrap.wrap(parts, max(self.console.width - 2, 1), break_on_hyphens=False)
+            detail = [plain("  " + line.replace("\0", " "), "dim") for line in lines]
             yield Group(self.make_tasks_table([task]), *detail)
 
     def __call__(self, stage: str, done: int, total: int | None, detail: str = "") -> None:

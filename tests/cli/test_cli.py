@@ -1,4 +1,5 @@
 import importlib
+import io
 import json
 import os
 import subprocess
@@ -6,7 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
+from bertsmith.cli import flags, terminal
 from bertsmith.cli.commands import COMMANDS
 
 ROOT = Path(__file__).parents[2]
@@ -35,6 +38,9 @@ print("tensorflow" in sys.modules)
         (["pretrain", "--do_train"], "Give --output_dir."),
         (["pretrain", "--output_dir=x", "--train_batch_size=many"], "train_batch_size"),
         (["create-data", "--input_file", "a.txt", "b.txt"], "quote globs"),
+        (["pretrain", "--output_dir=x", "--do_train", "no"], "Unexpected argument no"),
+        (["pretrain", "--output_dir=x", "--nodo_train", "true"], "Unexpected argument true"),
+        (["pretrain", "--output_dir=x", "--nodo_train=true"], "does not take an argument"),
     ],
 )
 def test_a_wrong_command_line_is_explained(cli, words, message):
@@ -74,3 +80,44 @@ def test_a_flag_file_gives_flags_and_later_ones_win(cli, tmp_path):
     report = json.loads(cli("inspect", records, flagfile=tmp_path / "flags", num_examples=1).out)
     assert len(report["examples"]) == 1
     assert "absent" in cli("inspect", records, flagfile=tmp_path / "absent", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("pretrain --do_train False --do_eval True", {"do_train": False, "do_eval": True}),
+        ("pretrain --do_train 1 -do_eval f --logtostderr true --v 1", {"do_train": True, "do_eval": False}),
+        ("pretrain --do_train --flagfile flags", {"do_train": False, "do_eval": True, "eval_batch_size": 3}),
+        (
+            "inspect --verify false records --json true",
+            {"verify": False, "json": True, "input_file": "records"},
+        ),
+        ("inspect --verify records", {"verify": True, "input_file": "records"}),
+        ("inspect --verify 0", {"verify": True, "input_file": "0"}),
+        ("inspect --verify -- false", {"verify": True, "input_file": "false"}),
+        ("inspect --plot --json true", {"plot": "--json", "json": False, "input_file": "true"}),
+    ],
+)
+def test_a_value_after_a_space(line, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "flags").write_text("--do_train false\n--do_eval\ntrue\n--eval_batch_size 3\n")
+    command, *words = line.split()
+    words += ["--input_file", "a", "--output_dir", "b"] * (command == "pretrain")
+    assert vars(flags.parse(COMMANDS[command].options_class, words)).items() >= expected.items()
+
+
+@pytest.mark.parametrize("width", [40, 80, 84])
+def test_the_progress_line_keeps_every_part_in_a_narrow_terminal(width, monkeypatch):
+    console = Console(file=io.StringIO(), width=width, force_terminal=True, soft_wrap=True)
+    monkeypatch.setattr(terminal, "stderr", console)
+    parts = [
+        "mlm loss 10.710",
+        "mlm acc 8.4%",
+        "nsp loss 0.682",
+        "nsp acc 62.5%",
+        "lr 2.51e-04",
+        "48.8 seq/s",
+    ]
+    with terminal.progress() as progress:
+        progress("training", 1, 9, "  ".join(parts))
+    assert all(part in console.file.getvalue() for part in parts)
