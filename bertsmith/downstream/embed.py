@@ -6,7 +6,7 @@ import json
 import logging
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, Literal, NamedTuple, get_args
+from typing import Any, BinaryIO, Literal, NamedTuple, cast, get_args
 
 import numpy as np
 
@@ -25,10 +25,21 @@ __all__ = ["Embedding", "embed", "embed_stream"]
 
 logger = logging.getLogger(__name__)
 
-Pooling = Literal["mean", "cls", "tokens"]
+Pooling = Literal["mean", "cls", "max", "tokens"]
 
 _PAIR_SEPARATOR = " ||| "
 _BATCHES_SORTED_TOGETHER = 16
+
+
+# These equal "mean" and 128. Their types tell that nobody asked for them, so that the model's own may win.
+class _UsualPooling(str): ...
+
+
+class _UsualLength(int): ...
+
+
+_POOLING: Any = _UsualPooling("mean")
+_LENGTH = _UsualLength(128)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,12 +53,25 @@ class EmbedOptions(ModelOptions, corpus.CorpusOptions):
     layers: CommaList = option(
         "-1", "Layers whose outputs are joined end to end: all, or a list such as -1,-2."
     )
-    pooling: Pooling = option("mean", "The mean over a line's tokens, its [CLS] vector, or every token's.")
-    max_seq_length: int = option(128, "Longer lines are cut to this many tokens.", minimum=3)
+    pooling: Pooling = option(
+        _POOLING,
+        "The mean or maximum over a line's tokens, its [CLS] vector, or every token's. "
+        "A sentence-transformers model has its own default.",
+    )
+    normalize: bool | None = option(
+        None, "Scale each vector to length 1. By default, only if a sentence-transformers model does."
+    )
+    max_seq_length: int = option(
+        _LENGTH,
+        "Longer lines are cut to this many tokens. A sentence-transformers model has its own default.",
+        minimum=3,
+    )
     batch_size: int = option(32, "Lines computed at once.", minimum=1)
 
     def __post_init__(self) -> None:
+        usual = {name: x for name, x in vars(self).items() if isinstance(x, _UsualPooling | _UsualLength)}
         super().__post_init__()
+        vars(self).update(usual)  # Checking gave them the plain types.
         if not self.output_file.endswith((".npy", ".jsonl")):
             raise BertsmithError(f"--output_file is {self.output_file}. End it with .npy or .jsonl.")
 
@@ -69,11 +93,15 @@ def embed_stream(
     texts: Iterable[str],
     *,
     layers: str | Sequence[int] = (-1,),
-    pooling: Pooling = "mean",
-    max_seq_length: int = 128,
+    pooling: Pooling = _POOLING,
+    normalize: bool | None = None,
+    max_seq_length: int = _LENGTH,
     batch_size: int = 32,
 ) -> Iterator[Embedding]:
-    """One embedding for each text, in order, holding only a few batches at a time. `A ||| B` is a pair."""
+    """One embedding for each text, in order, holding only a few batches at a time. `A ||| B` is a pair.
+
+    A sentence-transformers model has its own defaults for `pooling`, `normalize` and `max_seq_length`.
+    """
     import tensorflow as tf
 
     from bertsmith.formats.forward import IDS_SIGNATURE, ForwardPass
@@ -83,7 +111,15 @@ def embed_stream(
     warn_of_unusable_gpus()
     model = as_model(model)
     chosen = choose(layers, model.config.num_hidden_layers, flag="--layers")
-    max_seq_length = min(max_seq_length, model.config.max_position_embeddings)
+    max_seq_length = _length(model, max_seq_length)
+    if modules := model.sentence_modules:
+        pooling = cast(Pooling, modules.pooling) if isinstance(pooling, _UsualPooling) else pooling
+        normalize = modules.normalize and pooling != "tokens" if normalize is None else normalize
+        if modules.unsupported:
+            logger.warning(
+                f"bertsmith does not apply the {' or the '.join(modules.unsupported)} of {model.name}, "
+                "so these vectors differ from those of sentence-transformers."
+            )
     vocabulary = model.vocabulary
     encoder, forward = Encoder(vocabulary, model.casing), ForwardPass(model)
 
@@ -91,10 +127,14 @@ def embed_stream(
     def compute(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> tf.Tensor:
         outputs = forward.encode(input_ids, input_mask, segment_ids).get_all_encoder_layers()
         hidden = tf.concat([outputs[index] for index in chosen], -1)  # [batch, length, width]
+        weights = tf.cast(input_mask, tf.float32)[..., None]
         if pooling == "mean":
-            weights = tf.cast(input_mask, tf.float32)[..., None]
-            return tf.reduce_sum(hidden * weights, 1) / tf.reduce_sum(weights, 1)
-        return hidden[:, 0] if pooling == "cls" else hidden
+            hidden = tf.reduce_sum(hidden * weights, 1) / tf.reduce_sum(weights, 1)
+        elif pooling == "max":
+            hidden = tf.reduce_max(tf.where(weights > 0, hidden, -np.inf), 1)
+        elif pooling == "cls":
+            hidden = hidden[:, 0]
+        return tf.math.l2_normalize(hidden, -1) if normalize else hidden
 
     remaining, cut, blank = iter(texts), 0, 0
     while window := list(itertools.islice(remaining, batch_size * _BATCHES_SORTED_TOGETHER)):
@@ -120,6 +160,13 @@ def embed_stream(
         )
 
 
+def _length(model: Model, asked: int) -> int:
+    most = model.config.max_position_embeddings
+    if model.sentence_modules and isinstance(asked, _UsualLength):
+        asked = model.sentence_modules.max_seq_length or most
+    return min(int(asked), most)
+
+
 def _pad_tokens(values: np.ndarray, length: int) -> np.ndarray:
     return values if values.ndim == 1 else np.pad(values, ((0, length - len(values)), (0, 0)))
 
@@ -139,12 +186,13 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
         raise BertsmithError(f"{output_file} must start with its length, and a pipe has none. Use .jsonl.")
     total = sum(1 for _ in read_lines()) if can_reread else None
     model, count = options.load_model(), 0
-    length = min(options.max_seq_length, model.config.max_position_embeddings)
+    length = _length(model, options.max_seq_length)
     embeddings = embed_stream(
         model,
         read_lines(),
         layers=options.layers,
         pooling=options.pooling,
+        normalize=options.normalize,
         max_seq_length=length,
         batch_size=options.batch_size,
     )

@@ -22,6 +22,10 @@ LOCAL_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _DATA_SUFFIX = ".data-00000-of-00001"
 # TensorFlow's reader gives every failure the same type. These are its words for bytes that are wrong or gone.
 _DAMAGE = re.compile(r"sstable|corrupt|checksum|less bytes|no such file|not found|bad block", re.IGNORECASE)
+# Counters of TensorFlow's optimizers and loss scaling, and Adafactor's slots, which have shapes of their own.
+_TRAINING_STATE = re.compile(
+    r"optimizer/.*|(.*/)?(global_step|beta[12]_power|(current_)?loss_scale|(good|bad)_steps|adafactor_v[rc])(_\d+)?"
+)
 
 
 class DamagedCheckpoint(BertsmithError):
@@ -31,7 +35,7 @@ class DamagedCheckpoint(BertsmithError):
 def without_training_state(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     """The model's own weights. An optimizer's slot is named `WEIGHT/SLOT`, and has its weight's shape."""
     is_slot = {name: shapes.get(name.rpartition("/")[0]) == shape for name, shape in shapes.items()}
-    return [name for name in shapes if not (is_slot[name] or name == STEP or name.startswith("optimizer/"))]
+    return [name for name in shapes if not (is_slot[name] or _TRAINING_STATE.fullmatch(name))]
 
 
 @contextlib.contextmanager

@@ -11,10 +11,10 @@ from typing import Literal
 import numpy as np
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import assets, checkpoint, huggingface_reader, huggingface_writer
 from bertsmith.formats.loading import Model, ModelOptions, load_model
-from bertsmith.formats.sources import SAVED_MODEL_FILE
+from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights
 from bertsmith.model.config import BertConfig
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.outputs import MODEL_FILE, check_replaced_folder
@@ -61,15 +61,16 @@ class ExportSummary:
     source: str
     parameters: int
     size_in_bytes: int
+    left_out: tuple[str, ...] = ()  # The source's weights for which the format has no place.
 
 
 def export(options: ExportOptions, *, progress: Progress = no_progress) -> ExportSummary:
     """`bertsmith export`"""
     check_export_dir(options.export_dir)
-    model, target = options.load_model(), _full_path(options.export_dir)
-    if (_full_path(model.name) + "/").startswith(target + "/"):
+    source, target = options.load_model(), _full_path(options.export_dir)
+    if (_full_path(source.name) + "/").startswith(target + "/"):
         raise BertsmithError(f"--export_dir={options.export_dir} holds the model itself. Choose another.")
-    model = _as_exported(model, options.format)
+    model = _as_exported(source, options.format)
     with _replacing(target) as folder:
         if options.format == "checkpoint":
             _write_checkpoint(model, folder)
@@ -87,8 +88,9 @@ def export(options: ExportOptions, *, progress: Progress = no_progress) -> Expor
                 f"Read back, the export differs from {model.name} in its {difference}, so it was discarded. "
                 "Check the disk and run the command again."
             )
-    parameters = sum(value.size for value in model.weights.values())
-    return ExportSummary(model.name, parameters, sum(map(files.size, files.walk(target))))
+    kept = _all_weights(model)
+    parameters, size = sum(value.size for value in kept.values()), sum(map(files.size, files.walk(target)))
+    return ExportSummary(model.name, parameters, size, tuple(sorted(_all_weights(source).keys() - kept)))
 
 
 def check_export_dir(export_dir: str) -> None:
@@ -138,7 +140,17 @@ def _replacing(target: str) -> Iterator[str]:
 
 
 def _as_exported(model: Model, format: ExportFormat) -> Model:
-    weights, facts = model.weights, model.facts
+    weights, others, facts = model.weights, model.other_weights, model.facts
+    if others and format != "checkpoint":
+        logger.warning(
+            f"A {format} export has no place for these weights of {model.name}, so they are left out: "
+            f"{listing(sorted(others), 12)}. --format=checkpoint keeps them."
+        )
+        others = {}
+    if model.sentence_modules:
+        logger.warning(
+            f"The export has the encoder of {model.name}, but not its sentence-transformers modules."
+        )
     if model.task is None and model.missing_parts:
         logger.warning(f"{model.name} has no {' and no '.join(model.missing_parts)}, nor will the export.")
     if format == "huggingface" and model.task is not None and not model.task.head.is_pooled:
@@ -148,7 +160,11 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
         logger.warning("transformers has no head_tail truncation, and keeps only the head of a text.")
     if step := re.search(r"model\.ckpt-(\d+)$", model.name):
         facts = facts | {"exported_step": int(step[1])}
-    return dataclasses.replace(model, weights=weights, facts=facts)
+    return dataclasses.replace(model, weights=weights, other_weights=others, facts=facts)
+
+
+def _all_weights(model: Model) -> Weights:
+    return model.weights | model.other_weights
 
 
 def _write_checkpoint(model: Model, folder: str) -> None:
@@ -159,7 +175,7 @@ def _write_checkpoint(model: Model, folder: str) -> None:
         _warn_of_the_original(f"layer_norm_eps={config.layer_norm_eps}", f"uses {BertConfig.layer_norm_eps}")
     if casing.strip_accents != casing.do_lower_case:
         _warn_of_the_original(f"strip_accents={casing.strip_accents}", "ties that to do_lower_case")
-    checkpoint.write(os.path.join(folder, _CHECKPOINT), model.weights)
+    checkpoint.write(os.path.join(folder, _CHECKPOINT), _all_weights(model))
     model.assets.save(folder)
 
 
@@ -176,7 +192,8 @@ def _difference(model: Model, copy: Model) -> str | None:
             return field
     if model.task and not (copy.task and model.task.labels == copy.task.labels):
         return "labels"
-    for name in sorted(model.weights.keys() | copy.weights.keys()):
-        if not np.array_equal(model.weights.get(name, ()), copy.weights.get(name, ())):
+    written, read = _all_weights(model), _all_weights(copy)
+    for name in sorted(written.keys() | read.keys()):
+        if not np.array_equal(written.get(name, ()), read.get(name, ())):
             return f"weight {name}"
     return None

@@ -44,7 +44,7 @@ _ONLY_VALUES = {"model_type": "bert", "position_embedding_type": "absolute", "is
 _FLOAT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 
 
-def _read_object(folder: str, name: str) -> dict[str, Any]:
+def read_object(folder: str, name: str) -> dict[str, Any]:
     """A JSON file's content, which is empty if the file is not there."""
     path = find_file(folder, name)
     content = files.read_json(path) if path else {}
@@ -65,7 +65,7 @@ def _reading(what: str) -> Iterator[None]:
 
 
 def read_config(folder: str, *, name: str) -> tuple[BertConfig, TaskInfo | None]:
-    theirs = _DEFAULTS | _read_object(folder, CONFIG_FILE)
+    theirs = _DEFAULTS | read_object(folder, CONFIG_FILE)
     for key, expected in _ONLY_VALUES.items():
         if theirs.get(key) not in (None, expected):
             raise BertsmithError(
@@ -101,10 +101,10 @@ def _read_task(config: dict[str, Any], name: str) -> TaskInfo | None:
 
 
 def read_casing(folder: str) -> Casing | None:
-    settings = _read_object(folder, TOKENIZER_CONFIG_FILE)
+    settings = read_object(folder, TOKENIZER_CONFIG_FILE)
     with _reading(f"The tokenizer in {folder or '.'}"):
         if settings.get("do_lower_case") is None:
-            normalizer = _read_object(folder, TOKENIZER_FILE).get("normalizer") or {}
+            normalizer = read_object(folder, TOKENIZER_FILE).get("normalizer") or {}
             settings = normalizer | {"do_lower_case": normalizer.get("lowercase")}
         return None if settings["do_lower_case"] is None else casing_from_json(settings)
 
@@ -122,7 +122,7 @@ def read_vocabulary(folder: str, *, name: str) -> Vocabulary | None:
 
 
 def _tokens_by_id(folder: str, name: str) -> dict[int, str]:
-    tokenizer, settings = _read_object(folder, TOKENIZER_FILE), _read_object(folder, TOKENIZER_CONFIG_FILE)
+    tokenizer, settings = read_object(folder, TOKENIZER_FILE), read_object(folder, TOKENIZER_CONFIG_FILE)
     model = tokenizer.get("model", {})
     # Older files do not state their model's type.
     if model and (model.get("continuing_subword_prefix") != CONTINUATION or "merges" in model):
@@ -135,7 +135,7 @@ def _tokens_by_id(folder: str, name: str) -> dict[int, str]:
         tokens = {index: token for token, index in model["vocab"].items()}
     else:
         return {}
-    added = _read_object(folder, ADDED_TOKENS_FILE)
+    added = read_object(folder, ADDED_TOKENS_FILE)
     added |= {entry["content"]: entry["id"] for entry in tokenizer.get("added_tokens", ())}
     if appended := {index: token for token, index in added.items() if index not in tokens}:
         logger.warning(
@@ -147,7 +147,7 @@ def _tokens_by_id(folder: str, name: str) -> dict[int, str]:
 
 def weight_files(folder: str) -> list[str]:
     """The names of the safetensors files that the model should have."""
-    shards = _read_object(folder, INDEX_FILE).get("weight_map")
+    shards = read_object(folder, INDEX_FILE).get("weight_map")
     if find_file(folder, WEIGHTS_FILE) or not shards:
         return [WEIGHTS_FILE]
     with _reading(os.path.join(folder, INDEX_FILE)):

@@ -15,6 +15,8 @@ from bertsmith.formats.loading import Model
 from bertsmith.text.vocabulary import CLS, CONTINUATION, MASK, MAX_WORD_CHARACTERS, SEP, UNK
 
 MODEL_CARD_FILE = "README.md"
+# They could steer the terminal that shows the card, or reverse the text around them.
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def architecture(model: Model) -> str:
@@ -142,4 +144,5 @@ model = {class_name}.from_pretrained("path/to/this/folder")
 def _as_text(value: object) -> str:
     """A table cell that Markdown shows as it is. An underscore inside a word needs no escape."""
     text = " ".join((f"{value:.6g}" if isinstance(value, float) else str(value)).split())
+    text = _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
     return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", text)

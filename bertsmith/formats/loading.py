@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import names
 from bertsmith.formats.assets import Assets
+from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.formats.sources import Source, Weights, find_vocabulary, open_model
 from bertsmith.formats.task_heads import TaskInfo
 from bertsmith.formats.warm_start import choose_config
@@ -27,7 +27,10 @@ _MAX_PADDING_ROWS = 128  # vocab_size is often rounded up, to suit accelerators.
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """`weights` holds the encoder, and each other part of `names.parts` that the source has in full."""
+    """`weights` holds the encoder, and each other part of `names.parts` that the source has in full.
+
+    `other_weights` holds the rest of the source, such as a head of the user's own.
+    """
 
     name: str
     config: BertConfig
@@ -36,6 +39,8 @@ class Model:
     task: TaskInfo | None
     facts: dict[str, Any]
     weights: Weights = dataclasses.field(repr=False)
+    other_weights: Weights = dataclasses.field(default_factory=dict, repr=False)
+    sentence_modules: SentenceModules | None = None
 
     @property
     def assets(self) -> Assets:
@@ -104,7 +109,14 @@ class ModelOptions(AssetOptions):
         source = open_model(self.checkpoint, self.bert_config_file)
         assets = vars(self.describe(source))
         weights = _checked_weights(source.name, source.weights, assets["config"], assets["task"])
-        return Model(source.name, **assets, weights=weights)
+        others = {name: value for name, value in source.weights.items() if name not in weights}
+        return Model(
+            source.name,
+            **assets,
+            weights=weights,
+            other_weights=others,
+            sentence_modules=source.sentence_modules,
+        )
 
 
 def load_model(name: str, **overrides: Any) -> Model:
@@ -129,14 +141,13 @@ def _check_vocabulary_size(name: str, tokens: int, vocab_size: int) -> None:
 
 def _checked_weights(name: str, stored: Weights, config: BertConfig, task: TaskInfo | None) -> Weights:
     fix = "Give the --bert_config_file that it was trained with."
-    layers = {found[1] for weight in stored if (found := re.match(r"bert/encoder/layer_(\d+)/", weight))}
-    if not layers:
+    if not (layers := names.count_layers(stored)):
         raise BertsmithError(
             f"{name} has no weight named bert/encoder/..., only {listing(list(stored), 3)}. "
             "Give a BERT as bertsmith, google-research/bert or transformers saves it."
         )
-    if len(layers) != config.num_hidden_layers:
-        raise BertsmithError(f"{name} has {len(layers)} layers, the config {config.num_hidden_layers}. {fix}")
+    if layers != config.num_hidden_layers:
+        raise BertsmithError(f"{name} has {layers} layers, the config {config.num_hidden_layers}. {fix}")
     needed = {"encoder", "task head", "pooler" if task and task.head.is_pooled else None}
     weights = {}
     for part, shapes in names.parts(config, task).items():

@@ -1,6 +1,7 @@
 """The weights of a BERT: the original's name and shape for each, and the name that transformers gives it."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from bertsmith.formats.task_heads import TaskInfo
@@ -64,6 +65,10 @@ def parts(config: BertConfig, task: TaskInfo | None) -> dict[Part, Shapes]:
             "next-sentence head": _linear_head("cls/seq_relationship/", 2, width),
         }
     return body | {"task head": _linear_head(task.head.prefix, task.outputs, width)}
+
+
+def count_layers(names: Iterable[str]) -> int:
+    return len({found[1] for name in names if (found := re.match(r"bert/encoder/layer_(\d+)/", name))})
 
 
 def to_transformers(name: str) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats import checkpoint, hub, huggingface_reader
+from bertsmith.formats import checkpoint, hub, huggingface_reader, sentence_transformers
 from bertsmith.formats.assets import NOTES_FILE, VOCAB_FILE, Assets, find_file
 from bertsmith.formats.task_heads import HEADS, TaskInfo
 from bertsmith.model.config import BertConfig
@@ -30,6 +30,7 @@ _SMALL_HUB_FILES = (
     huggingface_reader.ADDED_TOKENS_FILE,
     VOCAB_FILE,
     NOTES_FILE,
+    *sentence_transformers.FILES,
 )
 # Given one of these, the user means the model that it belongs to.
 _MODEL_FILE = re.compile(
@@ -46,6 +47,7 @@ class Source:
     name: str
     assets: Assets
     _read_weights: Callable[[], Weights]
+    sentence_modules: sentence_transformers.SentenceModules | None = None
 
     @functools.cached_property
     def weights(self) -> Weights:
@@ -160,7 +162,14 @@ def _open_folder(folder: str, config_file: str | None) -> Source:
 
 def _open_checkpoint(prefix: str, config_file: str | None) -> Source:
     def read_weights() -> Weights:
-        return checkpoint.read(prefix, checkpoint.without_training_state(checkpoint.shapes(prefix)))
+        shapes = checkpoint.shapes(prefix)
+        if any("/.ATTRIBUTES/" in name for name in shapes):
+            raise BertsmithError(
+                f"{prefix} is a TF2 object-based checkpoint, as Model Garden and Keras write, whose weights "
+                "lack BERT's names. Give the same model's name-based (TF1) checkpoint or its Hugging Face "
+                "folder, or save its variables under google-research/bert's names."
+            )
+        return checkpoint.read(prefix, checkpoint.without_training_state(shapes))
 
     assets = Assets.load(_companions_folder(os.path.dirname(prefix)), config_file=config_file)
     return Source(prefix, assets, read_weights)
@@ -207,5 +216,7 @@ def _open_huggingface(folder: str, config_file: str | None, *, hub_name: str | N
     if task and notes.task and task.name == notes.task.name:
         task = dataclasses.replace(notes.task, labels=task.labels or notes.task.labels)
     vocabulary = huggingface_reader.read_vocabulary(folder, name=name)
-    assets = Assets(config, vocabulary, _model_casing(folder, vocabulary), task, notes.facts)
-    return Source(name, assets, read_weights)
+    casing, modules = _model_casing(folder, vocabulary), sentence_transformers.read_modules(folder, name=name)
+    if casing and modules and modules.lowers_case:
+        casing = dataclasses.replace(casing, do_lower_case=True)
+    return Source(name, Assets(config, vocabulary, casing, task, notes.facts), read_weights, modules)

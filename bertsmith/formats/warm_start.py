@@ -81,7 +81,8 @@ def fit_weights(
     if missing := [name for name in wanted if name not in weights]:
         logger.warning(f"{source.name} lacks these weights, so they start anew: {listing(missing, 12)}.")
     if unused := [name for name in stored if name.startswith("bert/encoder/") and name not in shapes]:
-        logger.warning(f"{source.name} has more layers than this model. Left out: {listing(unused, 2)}.")
+        more = "layers" if names.count_layers(stored) > names.count_layers(shapes) else "weights"
+        logger.warning(f"{source.name} has more {more} than this model. Left out: {listing(unused, 2)}.")
     return {name: value.astype(np.float32, copy=False) for name, value in weights.items()}
 
 

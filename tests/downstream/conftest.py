@@ -1,1 +1,1 @@
-from tests.formats.conftest import model, run  # noqa: F401
+from tests.formats.conftest import model, run, transformers_folder  # noqa: F401

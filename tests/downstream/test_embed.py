@@ -114,3 +114,46 @@ def test_a_refusal_keeps_the_earlier_output(content, flags, message, command, tm
     assert message in command(status=1, **flags).err
     assert (tmp_path / "out.npy").read_text() == "earlier"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.txt", "out.npy", "run"]
+
+
+@pytest.fixture
+def sentence_model(transformers_folder):
+    def write(*kinds, pooling=None, **encoder):
+        modules = [{"path": f"{i}_{kind}", "type": f"st.models.{kind}"} for i, kind in enumerate(kinds, 1)]
+        modules.insert(0, {"path": "", "type": "st.models.Transformer"})
+        (transformers_folder / "1_Pooling").mkdir()
+        contents = {"modules": modules, "1_Pooling/config": pooling or {}, "sentence_bert_config": encoder}
+        for name, content in contents.items():
+            (transformers_folder / f"{name}.json").write_text(json.dumps(content))
+        return transformers_folder
+
+    return write
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
+
+
+def test_sentence_transformers_modules_are_the_defaults_and_flags_win(command, sentence_model, model, means):
+    switches = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
+    folder = sentence_model("Pooling", "Normalize", pooling=switches, max_seq_length=5)
+    assert "Texts cut to 5 tokens" in command(checkpoint=folder).err
+    expected = unit(reference(model, "[CLS] the cat sat [SEP]").layers[-1, 0])
+    close(np.load("out.npy")[0], expected)
+    close(embed(folder, LINES)[0], expected)
+    command(checkpoint=folder, pooling="mean", max_seq_length=128)
+    close(np.load("out.npy"), list(map(unit, means)))
+    close(embed(folder, LINES, pooling="mean", max_seq_length=128, normalize=False), means)
+
+
+def test_a_newer_folder_names_its_pooling(sentence_model, layers):
+    folder = sentence_model("Pooling", pooling={"pooling_mode": "max"})
+    close(embed(folder, LINES), [outputs[-1].max(0) for outputs in layers])
+
+
+def test_modules_that_are_not_applied_are_named(command, cli, sentence_model):
+    folder = sentence_model("Pooling", "Dense", pooling={"pooling_mode": ["cls", "mean"]})
+    assert "does not apply the Dense module or the cls+mean pooling" in command(checkpoint=folder).err
+    assert "not its sentence-transformers modules" in cli("export", checkpoint=folder, export_dir="new").err
+    (folder / "modules.json").write_text("[3]")
+    assert "remove its modules.json" in command(checkpoint=folder, status=1).err

@@ -1,16 +1,27 @@
+import dataclasses
 import errno
 import json
 import os
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from bertsmith import files
 from bertsmith.formats import checkpoint, huggingface_writer
+from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
+from bertsmith.formats.task_heads import TaskInfo
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
-from tests.formats.models import TASKS, VOCABULARY, assert_same_model, random_model, save_run
+from tests.formats.models import (
+    TASKS,
+    VOCABULARY,
+    assert_same_model,
+    assert_same_weights,
+    random_model,
+    save_run,
+)
 
 FORMATS = ["checkpoint", "huggingface"]  # SavedModels take seconds to write, and have a file of their own.
 # Published vocabularies have repeated lines, blank ones, and characters that Python takes for line ends.
@@ -181,3 +192,44 @@ def test_a_remote_file_system(format, cli, model, tmp_path):
     for _ in range(2):
         cli("export", checkpoint=run, export_dir=f"{root}/out", format=format)
     assert_same_model(load_model(f"{root}/out"), model)
+
+
+def test_escape_codes_do_not_reach_the_model_card(cli, tmp_path):
+    model = random_model(TaskInfo("classify", ("\x1b[2Ja", "\x9b\u202eb")), facts={"bell\a": "\0"})
+    cli(
+        "export",
+        checkpoint=save_run(model, tmp_path / "run"),
+        export_dir=tmp_path / "out",
+        format="huggingface",
+    )
+    card = (tmp_path / "out" / "README.md").read_text()
+    assert card.replace("\n", "").isprintable() and r"| labels | \\x1b\[2Ja, \\x9b\\u202eb |" in card
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "saved_model"])
+def test_a_head_of_the_users_own_is_kept_or_named(format, tmp_path, caplog):
+    model = random_model(without=["masked-LM head"], num_hidden_layers=1)
+    own = {"crf/transitions": np.eye(3, dtype="f4"), "bert/pooler/dense/kernel/lora": np.ones((16, 2), "f4")}
+    run = save_run(dataclasses.replace(model, weights=model.weights | own), tmp_path / "run")
+    summary = export(ExportOptions(checkpoint=run, export_dir=tmp_path / "out", format=format))
+    is_kept = format == "checkpoint"
+    assert_same_weights(load_model(tmp_path / "out").other_weights, own if is_kept else {})
+    assert summary.left_out == (() if is_kept else tuple(sorted(own)))
+    assert ("left out: bert/pooler/dense/kernel/lora, crf/transitions." in caplog.text) != is_kept
+
+
+def test_other_trainers_optimizer_state_is_not_taken_for_weights(model, run, tmp_path):
+    slots = ("accum", "Adam", "Adam_1", "Momentum")
+    state = {f"{name}/{slot}": value for name, value in model.weights.items() for slot in slots}
+    state |= {"bert/encoder/layer_0/output/dense/kernel/adafactor_vr": np.ones(24, "f4")}
+    state |= dict.fromkeys(("beta1_power", "train/beta2_power_1", "current_loss_scale", "good_steps"), 1.0)
+    checkpoint.write(f"{run}/model.ckpt-8", model.weights | state)
+    assert not export(ExportOptions(checkpoint=run, export_dir=tmp_path / "out")).left_out
+    assert checkpoint.shapes(f"{tmp_path}/out/bert_model.ckpt").keys() == model.weights.keys()
+
+
+def test_an_object_based_checkpoint_is_named_as_one(cli, model, tmp_path):
+    tf.train.Checkpoint(encoder=tf.Variable([1.0])).write(f"{tmp_path}/garden/bert_model.ckpt")
+    model.assets.save(f"{tmp_path}/garden")
+    error = cli("export", checkpoint=tmp_path / "garden", export_dir=tmp_path / "out", status=1).err
+    assert "TF2 object-based checkpoint" in error and "name-based" in error
