@@ -1,10 +1,8 @@
 """`bertsmith inspect`: what a set of records or a training run holds."""
 
 import dataclasses
-import os
 from typing import Any
 
-from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.options import REQUIRED, Options, PathList, PathName, option
@@ -12,8 +10,8 @@ from bertsmith.progress import Progress, no_progress
 from bertsmith.records import statistics
 from bertsmith.records.sets import open_records
 from bertsmith.runs.curves import draw_curves
-from bertsmith.runs.history import HISTORY_FILE, read_history
-from bertsmith.runs.summary import summarize_run
+from bertsmith.runs.history import read_history
+from bertsmith.runs.summary import holds_run, summarize_run
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,7 +29,7 @@ class InspectOptions(Options):
         20_000, "Take the statistics from this many records, spread over the shards; 0 for all.", minimum=0
     )
     num_examples: int = option(2, "How many records to show.", minimum=0)
-    verify: bool = option(False, "Check every record's checksum, and every shard's against its manifest.")
+    verify: bool = option(False, "Check every record's checksum, and every shard against its manifest.")
     json: bool = option(False, "Print JSON, for scripts.")
     plot: PathName | None = option(None, "For a training folder: draw its curves to this picture file.")
 
@@ -39,7 +37,7 @@ class InspectOptions(Options):
 def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dict[str, Any]:
     """`bertsmith inspect`: returns what --json prints."""
     path = options.input_file
-    if any(files.exists(os.path.join(path, name)) for name in (HISTORY_FILE, "checkpoint")):
+    if holds_run(path):
         if options.plot:
             draw_curves(read_history(path), options.plot)
         return {"format_version": 1, **summarize_run(path)}

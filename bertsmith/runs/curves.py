@@ -19,11 +19,11 @@ def draw_curves(entries: list[Entry], path: str) -> None:
     file_format = picture_format("--plot", path)
     from matplotlib.figure import Figure
 
-    if not entries:
-        raise BertsmithError("The run has recorded no metrics yet. Try again after --save_summary_steps.")
     present = {name for entry in entries for name in metrics_of(entry)}
     names = [name for ending in ("loss", "accuracy") for name in sorted(present) if name.endswith(ending)]
     names += [name for name in _ALWAYS_DRAWN if name in present]
+    if not names:
+        raise BertsmithError("The run has recorded no metrics yet. Try again after --save_summary_steps.")
 
     columns = math.ceil(len(names) / 2)
     figure = Figure((3.4 * columns, 5.6), dpi=120, layout="constrained")

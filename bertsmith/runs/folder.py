@@ -31,6 +31,20 @@ class ModelFiles(Protocol):
     def differences_from(self, folder: str) -> list[str]: ...
 
 
+def check_resumable(path: str) -> None:
+    """Refuses a model that is only named like a run: a `best`, or a release without its optimizer's state."""
+    if files.exists(os.path.join(path, history.HISTORY_FILE)):
+        return
+    for step in checkpoint.list_steps(path)[-1:]:
+        with contextlib.suppress(checkpoint.DamagedCheckpoint):  # Resuming passes over it.
+            shapes = checkpoint.shapes(checkpoint.prefix_at(path, step))
+            if shapes.keys() <= {*checkpoint.without_training_state(shapes), checkpoint.STEP, _BEST_LOSS}:
+                raise BertsmithError(
+                    f"--output_dir={path} holds a model (model.ckpt-{step}) with no optimizer state to "
+                    "resume. Give it as --init_checkpoint, and choose another folder."
+                )
+
+
 class RunFolder:
     def __init__(self, path: str, assets: ModelFiles | None, *, is_chief: bool, keep: int) -> None:
         self.path, self._assets, self._is_chief, self._keep = path, assets, is_chief, keep

@@ -1,22 +1,42 @@
 """What a run's folder says about the run, read without TensorFlow."""
 
+import contextlib
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from bertsmith import files
+from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint
-from bertsmith.runs.history import read_history
+from bertsmith.runs.history import HISTORY_FILE, Entry, read_history
 
-BEST_FOLDER, _SETTINGS_FILE = "best", "run.json"
+logger = logging.getLogger(__name__)
+
+BEST_FOLDER, _SETTINGS_FILE, _RESULTS_FILE = "best", "run.json", "eval_results.txt"
 _FORMAT_VERSION = 1
+_MOST_SECONDS = 1e9  # In one line of the history. More is damage.
+
+
+def holds_run(folder: str) -> bool:
+    """Whether anything was trained or evaluated there."""
+    marks = (HISTORY_FILE, _SETTINGS_FILE, _RESULTS_FILE, "checkpoint")
+    return any(files.exists(os.path.join(folder, name)) for name in marks)
 
 
 def read_settings(folder: str) -> dict[str, Any]:
-    path = os.path.join(folder, _SETTINGS_FILE)
-    if not files.exists(path):
+    """Empty if the file is absent or damaged, since a run can go on without it."""
+    if not files.exists(path := os.path.join(folder, _SETTINGS_FILE)):
         return {}
-    return files.read_versioned_json(path, newest_version=_FORMAT_VERSION)["settings"]
+    try:
+        content = files.read_json(path)
+        is_newer, settings = content["format_version"] > _FORMAT_VERSION, {**content["settings"]}
+    except (KeyError, TypeError, ValueError):
+        logger.warning(f"{path} is damaged, so the settings that the run had are not known.")
+        return {}
+    if is_newer:
+        raise BertsmithError(f"{path} is from a newer bertsmith. Upgrade, or move it.")
+    return settings
 
 
 def write_settings(folder: str, settings: Mapping[str, Any]) -> None:
@@ -26,7 +46,16 @@ def write_settings(folder: str, settings: Mapping[str, Any]) -> None:
 
 def write_eval_results(folder: str, results: Mapping[str, float]) -> None:
     lines = [f"{name} = {x:{'d' if isinstance(x, int) else '.8g'}}\n" for name, x in sorted(results.items())]
-    files.write_text(os.path.join(folder, "eval_results.txt"), "".join(lines))
+    files.write_text(os.path.join(folder, _RESULTS_FILE), "".join(lines))
+
+
+def _read_eval_results(folder: str) -> Entry | None:
+    path, results = os.path.join(folder, _RESULTS_FILE), {}
+    for line in files.read_text(path).splitlines() if files.exists(path) else ():
+        with contextlib.suppress(ValueError):
+            name, value = line.split(" = ")
+            results[name] = int(value) if name == checkpoint.STEP else float(value)
+    return {"mode": "eval", "step": results.pop(checkpoint.STEP, 0), **results} if results else None
 
 
 def summarize_run(folder: str) -> dict[str, Any]:
@@ -36,8 +65,8 @@ def summarize_run(folder: str) -> dict[str, Any]:
     return {
         "settings": read_settings(folder),
         "checkpoints": checkpoint.list_steps(folder),
-        "seconds": sum(entry["seconds"] for entry in training),
+        "seconds": sum(entry["seconds"] for entry in training if 0 < entry.get("seconds", 0) < _MOST_SECONDS),
         "training": training[-1] if training else None,
-        "evaluation": evaluations[-1] if evaluations else None,
+        "evaluation": evaluations[-1] if evaluations else _read_eval_results(folder),
         "best": next((entry for entry in evaluations if entry["step"] in best_steps[-1:]), None),
     }
