@@ -67,6 +67,9 @@ def _record_facts(found: types.SimpleNamespace) -> dict[str, str]:
     else:
         facts["shown as"] += f", {found.mask_token_share:.1%} [MASK], {found.random_token_share:.1%} random"
         facts["[UNK]"] = f"{found.unknown_share:.2%} of tokens"
+    if not found.mean_predictions:
+        facts["predictions"] = "none; train on these with --dynamic_masking"
+        del facts["shown as"]
     facts["random next"] = f"{found.random_next_share:.1%}" if found.next_sentence_prediction else "no pairs"
     return facts | ({"verified": "all intact"} if found.verified else {})
 

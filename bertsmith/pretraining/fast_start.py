@@ -28,9 +28,10 @@ def first_weights(config: BertConfig, records: RecordSet, seed: int, shapes: Sha
 
 def log_frequencies(records: RecordSet, vocab_size: int) -> np.ndarray:
     counts = np.ones(vocab_size)
+    ids, used = ("masked_lm_ids", "masked_lm_weights") if records.has_masks else ("input_ids", "input_mask")
     batches = RecordFeed(records, vocab_size=vocab_size).for_training({"batch_size": 1024})
     for batch in batches.take(math.ceil(min(records.count, _SAMPLED_RECORDS) / 1024)).as_numpy_iterator():
-        counts += np.bincount(batch["masked_lm_ids"][batch["masked_lm_weights"] > 0], minlength=vocab_size)
+        counts += np.bincount(batch[ids][batch[used] > 0], minlength=vocab_size)
     return np.log(counts / counts.sum())
 
 

@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 import os
+from typing import Any
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.spec import Shapes, WarmStart
@@ -34,28 +35,38 @@ class Inputs:
     recipe: Recipe
     warm_start: WarmStart | None
     mask_block_rows: int | None
+    even_pace: bool
 
     def training_feed(self, options: PretrainOptions) -> RecordFeed:
         distinct = dict.fromkeys(self.records.sources.values()) if self.recipe.dynamic_masking else ()
-        maskers = {source: self._masker(options.do_whole_word_mask, source) for source in distinct}
+        maskers = {source: self._masker(options, source) for source in distinct}
         pack, bookmarks = self.recipe.pack_sequences, os.path.join(options.output_dir, BOOKMARKS_FILE)
         return RecordFeed(
-            self.records, maskers, pack, self.config.vocab_size, self.mask_block_rows, bookmarks
+            self.records,
+            maskers,
+            pack,
+            self.config.vocab_size,
+            self.mask_block_rows,
+            bookmarks,
+            self.even_pace,
         )
 
-    def _masker(self, whole_words: bool | None, source: RecordSource) -> Masker:
+    def _masker(self, options: PretrainOptions, source: RecordSource) -> Masker:
         """Masks as the source's records were masked, except where the options say otherwise."""
         if not self.assets.vocabulary:
             raise BertsmithError(
                 "Dynamic masking needs the vocabulary, and these records have no manifest. Give --vocab_file."
             )
         predictions = self.records.max_predictions_per_seq
+        if not self.records.has_masks:
+            usual = math.ceil(MaskingOptions.masked_lm_prob * self.records.max_seq_length)
+            predictions = options.max_predictions_per_seq or usual
         masking = source.masking or MaskingOptions(max_predictions_per_seq=predictions)
         if share := self.recipe.masked_lm_prob:
             predictions = math.ceil(share * self.records.max_seq_length)
             masking = dataclasses.replace(masking, masked_lm_prob=share, max_predictions_per_seq=predictions)
-        if whole_words is not None:
-            masking = dataclasses.replace(masking, do_whole_word_mask=whole_words)
+        if options.do_whole_word_mask is not None:
+            masking = dataclasses.replace(masking, do_whole_word_mask=options.do_whole_word_mask)
         return Masker(self.assets.vocabulary, masking)
 
 
@@ -69,12 +80,10 @@ def gather_inputs(options: PretrainOptions) -> Inputs:
     # Opened only when needed: a resumed run can do without it, and it may be gone by then.
     start = functools.cache(lambda: sources.open_model(options.init_checkpoint or ""))
     if checkpoint.list_steps(options.output_dir):
-        inherited = Assets.load(options.output_dir)
-        # A run that does not record this draws the masks of each whole batch from one seed.
-        mask_block_rows = read_settings(options.output_dir).get("mask_block_rows")
+        inherited, settings = Assets.load(options.output_dir), read_settings(options.output_dir)
     else:
         inherited = start().assets if options.init_checkpoint else Assets(None, None, None)
-        mask_block_rows = MASK_BLOCK_ROWS
+        settings = {}
 
     record_sets = [records, held_out or records]
     vocabulary, casing = _choose_vocabulary(options, record_sets, inherited)
@@ -91,8 +100,21 @@ def gather_inputs(options: PretrainOptions) -> Inputs:
         return fit_weights(start(), shapes, vocabulary=vocabulary)
 
     assets, recipe = Assets(config, vocabulary, casing), choose_recipe(options, config)
+    if options.do_train and not recipe.dynamic_masking:
+        records.check_masks("Add --dynamic_masking, which draws masks while it trains.")
+    if options.do_eval or held_out:
+        (held_out or records).check_masks(
+            "Evaluation needs stored masks: give an --eval_file from create-data."
+        )
     first_weights = warm_start if options.init_checkpoint else None
-    return Inputs(records, held_out, config, assets, recipe, first_weights, mask_block_rows)
+    return Inputs(records, held_out, config, assets, recipe, first_weights, *_feed_settings(settings))
+
+
+def _feed_settings(settings: dict[str, Any]) -> tuple[int | None, bool]:
+    """`mask_block_rows` and `even_pace`. A run that began without one goes on so, to keep its batches."""
+    if not settings:
+        return MASK_BLOCK_ROWS, True
+    return MASK_BLOCK_ROWS if "mask_block_rows" in settings else None, "even_pace" in settings
 
 
 def _choose_vocabulary(

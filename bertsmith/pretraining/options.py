@@ -26,7 +26,9 @@ class PretrainOptions(CasingOptions, EngineOptions):
     init_checkpoint: PathName | None = option(None, "A checkpoint, an export or a hub name to start from.")
     vocab_file: PathName | None = option(None, "The vocabulary of records that have no manifest.")
     max_seq_length: int | None = option(None, "If given, it must be that of the records.")
-    max_predictions_per_seq: int | None = option(None, "If given, it must be that of the records.")
+    max_predictions_per_seq: int | None = option(
+        None, "If given, it must be that of the records. For records without masks, the most to draw."
+    )
 
     do_train: bool = option(False, "Train, up to --num_train_steps.")
     train_batch_size: int = option(

@@ -17,6 +17,7 @@ from bertsmith.pretraining.options import PretrainOptions
 from bertsmith.progress import Progress, no_progress
 from bertsmith.records.feed import RecordFeed, naming_bad_records
 from bertsmith.records.sets import RecordSet
+from bertsmith.runs.folder import check_resumable
 from bertsmith.runs.summary import write_eval_results
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> d
 def _pretrain(options: PretrainOptions, progress: Progress) -> dict[str, float]:
     if options.do_train:
         outputs.check_folder("--output_dir", options.output_dir, may_hold_run=True)
+        check_resumable(options.output_dir)
     if options.export_dir:
         check_export_dir(options.export_dir)
     inputs = gather_inputs(options)
@@ -99,6 +101,7 @@ def _estimator(options: PretrainOptions, inputs: Inputs) -> Estimator:
         "dynamic_masking": recipe.dynamic_masking,
         "masked_lm_prob": (recipe.dynamic_masking and recipe.masked_lm_prob) or stored_masking,
         "mask_block_rows": inputs.mask_block_rows,
+        "even_pace": inputs.even_pace or None,
     }
     facts = {
         **({"init_checkpoint": options.init_checkpoint} if options.init_checkpoint else {}),

@@ -17,7 +17,7 @@ from bertsmith.records.bookmarks import Bookmarks
 from bertsmith.records.masking import Masker
 from bertsmith.records.order import GroupStart, RowOrder
 from bertsmith.records.packing import WINDOW, RowLayout
-from bertsmith.records.schema import feature_widths
+from bertsmith.records.schema import FEATURES, feature_widths
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
 from bertsmith.workers import usable_cpus
 
@@ -41,6 +41,7 @@ def input_fn_builder(
     """
     records = open_records(files.as_path_list(input_files))
     records.check_lengths(max_seq_length=max_seq_length, max_predictions_per_seq=max_predictions_per_seq)
+    records.check_masks("Train on them with `bertsmith pretrain --dynamic_masking`.")
     feed = RecordFeed(records)
     return feed.for_training if is_training else feed.for_evaluation
 
@@ -58,6 +59,7 @@ class RecordFeed:
     vocab_size: int | None = None
     mask_block_rows: int | None = MASK_BLOCK_ROWS  # None stands for the whole batch.
     bookmarks_file: str | None = None
+    even_pace: bool = True  # See `RowOrder`.
 
     def for_evaluation(self, params: Mapping[str, Any]) -> tf.data.Dataset:
         feed = RecordFeed(self.records, vocab_size=self.vocab_size)
@@ -96,7 +98,7 @@ class RecordFeed:
 
     def _serialized_rows(self, seed: int, first_row: int, is_first_host: bool) -> tf.data.Dataset:
         counts = [shard.count for shard in self.records.shards]
-        order = RowOrder(counts, seed, _SHUFFLED_TOKENS // self.records.max_seq_length)
+        order = RowOrder(counts, seed, _SHUFFLED_TOKENS // self.records.max_seq_length, self.even_pace)
         if not self.pack:
             return order.chunks(self._read_shard, order.locate(first_row, counts), first_row)
         shares = [masker.options.masked_lm_prob for masker in self.maskers.values()]
@@ -126,7 +128,13 @@ class RecordFeed:
     def _read_shard(self, index: tf.Tensor | int) -> tf.data.Dataset:
         """A row is one serialized record, or when packed a vector of them, padded with empty strings."""
         shards, sources = self.records.shards, list(self.maskers)
-        path, compression = tf.unstack(tf.gather([(s.path, s.compression) for s in shards], index))
+
+        def unchanged_path(index: int) -> bytes:  # Shards are opened by name again in every epoch.
+            self.records.check_unchanged(shards[index])
+            return shards[index].path.encode()
+
+        path = tf.reshape(tf.numpy_function(unchanged_path, [index], tf.string), [])
+        compression = tf.gather([shard.compression for shard in shards], index)
         records = tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20)
         if len(sources) > 1:  # Joining two serialized Examples merges their features.
             marks = [_source_mark(sources.index(self.records.sources[shard.path])) for shard in shards]
@@ -155,7 +163,11 @@ class RecordFeed:
         return described
 
     def _parse(self, serialized: tf.Tensor) -> Features:
-        parsed = tf.io.parse_example(serialized, self._described())
+        described, stored = self._described(), self.records.stored_names
+        absent = {name: described.pop(name) for name in FEATURES if name not in stored}
+        found = tf.io.parse_example(serialized, {stored.get(name, name): x for name, x in described.items()})
+        parsed = {name: found[stored.get(name, name)] for name in sorted(described)}
+        parsed |= {name: tf.zeros([tf.size(serialized), *x.shape], x.dtype) for name, x in absent.items()}
         features = {name: tf.cast(x, tf.int32) if x.dtype == tf.int64 else x for name, x in parsed.items()}
         if self.vocab_size:  # A compiled lookup would quietly use the last row instead.
             largest = tf.reduce_max(
@@ -239,8 +251,11 @@ def naming_bad_records(record_sets: list[RecordSet], vocab_size: int) -> Iterato
     except (tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError) as failure:
         if "IteratorGetNext" not in failure.message:  # It is the model's or the compiler's, not the input's.
             raise
+        shards = [(records, shard) for records in record_sets for shard in records.shards]
+        for records, shard in shards:
+            records.check_unchanged(shard)
         logger.info("A record could not be read. Looking for its file.")
-        for records, shard in ((each, shard) for each in record_sets for shard in each.shards):
+        for records, shard in shards:
             feed = RecordFeed(dataclasses.replace(records, shards=(shard,)), vocab_size=vocab_size)
             try:
                 collections.deque(feed.for_evaluation({"batch_size": 1024}), maxlen=0)

@@ -73,6 +73,13 @@ class Manifest:
             vocabulary = Vocabulary(content["vocabulary"]["tokens"])
             if vocabulary.sha256 != content["vocabulary"]["sha256"]:
                 raise ValueError("the vocabulary does not match its hash")
+            lengths = [content["options"][name] for name in ("max_seq_length", "max_predictions_per_seq")]
+            for number in (
+                *lengths,
+                *(shard[key] for shard in content["shards"] for key in ("count", "size")),
+            ):
+                if type(number) is not int or number < 1:
+                    raise ValueError(f"{number!r} is not a count or a length")
             return cls(
                 shards=tuple(Shard(**shard | {"path": beside(shard["path"])}) for shard in content["shards"]),
                 options=content["options"] | {name: content["options"][name] for name in _REQUIRED_OPTIONS},

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 _SHARDS_PER_GROUP = 16
 _LONGEST_TURN = 32  # Rows that the largest shard gives before the next one is read.
+_LEAST_EVEN = 0.9  # Turns of whole rows will do if no shard then ends before this share of its group.
 _CHUNK_ROWS = 256  # Rows travel between threads in chunks, since each hand-over takes microseconds.
 
 
@@ -27,6 +28,7 @@ class RowOrder:
     record_counts: Sequence[int]  # Of each shard.
     seed: int
     buffer_rows: int
+    even_pace: bool = True  # Otherwise a shard gives a row in every turn, however soon that uses it up.
 
     @property
     def _edges(self) -> np.ndarray:
@@ -58,8 +60,15 @@ class RowOrder:
         """The rows from `first_row` on, read from `start`. Calls `note(group, row)` as each group begins."""
         sizes, edges = np.array(self.record_counts), self._edges
         turns = np.maximum(np.rint(_LONGEST_TURN * sizes / sizes.max()), 1).astype(np.int64)
+        is_uneven = self.even_pace and (sizes / turns).min() < _LEAST_EVEN * (sizes / turns).max()
 
-        def side_by_side(members: tf.data.Dataset) -> tf.data.Dataset:
+        def side_by_side(indices: tf.Tensor) -> tf.data.Dataset:
+            members = tf.data.Dataset.from_tensor_slices(indices)
+            if is_uneven:
+                count = -(-tf.reduce_max(tf.gather(sizes, indices)) // _CHUNK_ROWS)
+                return members.interleave(
+                    lambda i: _spread(read_shard(i), tf.gather(sizes, i), count), _SHARDS_PER_GROUP
+                ).unbatch()
             if turns.min() == _LONGEST_TURN:  # Equal shards are usual, and need not pass through batches.
                 return members.interleave(read_shard, _SHARDS_PER_GROUP, _LONGEST_TURN)
             in_turns = members.interleave(
@@ -70,7 +79,7 @@ class RowOrder:
         def read_group(group: tf.Tensor) -> tf.data.Dataset:
             (order, seeds), index = self._draw(group // (len(edges) - 1)), group % (len(edges) - 1)
             members = order[tf.gather(edges, index) : tf.gather(edges, index + 1)]
-            rows = side_by_side(tf.data.Dataset.from_tensor_slices(members))
+            rows = side_by_side(members)
             rows = rows.shuffle(self.buffer_rows, seeds[index], reshuffle_each_iteration=False)
             return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(group).repeat(), rows.batch(_CHUNK_ROWS))
 
@@ -88,3 +97,17 @@ class RowOrder:
         chunks = numbered.scan((np.int64(-1), tf.convert_to_tensor(start.row, tf.int64)), follow)
         # Packing comes in bursts, as all the shards of a group reach the end of a window together.
         return chunks.filter(lambda chunk: tf.size(chunk) > 0).prefetch(self.buffer_rows // _CHUNK_ROWS + 1)
+
+
+def _spread(rows: tf.data.Dataset, records: tf.Tensor, turns: tf.Tensor) -> tf.data.Dataset:
+    """A shard's rows as `turns` batches, of which as many are empty as make it last to the end."""
+
+    def count_turns(before: tf.Tensor, batch: tf.Tensor) -> tuple:
+        after = before + tf.math.count_nonzero(batch)  # A packed row has several records.
+        return after, (batch, after * turns // records - before * turns // records)
+
+    def then_wait(batch: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:
+        waiting = tf.data.Dataset.from_tensors(batch[:0]).repeat(tf.maximum(count - 1, 0))
+        return tf.data.Dataset.from_tensors(batch).concatenate(waiting)
+
+    return rows.batch(-(-records // turns)).scan(np.int64(0), count_turns).flat_map(then_wait)

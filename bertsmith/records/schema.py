@@ -12,6 +12,7 @@ from bertsmith.errors import BertsmithError
 SEQUENCE_FEATURES = ("input_ids", "input_mask", "segment_ids")
 PREDICTION_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 FEATURES = (*SEQUENCE_FEATURES, *PREDICTION_FEATURES, "next_sentence_labels")
+_MODEL_GARDEN_NAMES = {"input_word_ids": "input_ids", "input_type_ids": "segment_ids"}
 
 # As much of `tf.train.Example` as holds numbers. On the wire, a map is a list of entries.
 _SCHEMA = """
@@ -37,14 +38,30 @@ def _example_class() -> Any:
     return message_factory.GetMessages([schema])["Example"]
 
 
+def stored_names(record: bytes, path: str) -> dict[str, str]:
+    """For each of the seven features that the record has, its name there."""
+    return {ours: stored for ours, stored in _names(_parse(record, path)).items() if ours in FEATURES}
+
+
 def decode_records(records: Iterable[bytes], path: str) -> dict[str, np.ndarray]:
-    """The seven features, and `word_starts` where it is stored, each [n, k]. Errors name `path`."""
-    rows = [_parse(record, path) for record in records]
-    if missing := [name for name in FEATURES if not all(row.get(name) for row in rows)]:
+    """The seven features, and `word_starts` where it is stored, each [n, k]. Errors name `path`.
+
+    Records without masks get none, [n, 0], and those without a next-sentence label get 0.
+    """
+    parsed = (_parse(record, path) for record in records)
+    rows = [{ours: row[stored] for ours, stored in _names(row).items()} for row in parsed]
+    needed = list(SEQUENCE_FEATURES)
+    for optional in (PREDICTION_FEATURES, ("next_sentence_labels",)):
+        needed += optional if any(name in row for row in rows for name in optional) else ()
+    if missing := [name for name in needed if not all(name in row for row in rows)]:
         raise BertsmithError(
             f"{path} holds records without {', '.join(missing)}, so they are not for pretraining. "
             "Make records with `bertsmith create-data`."
         )
+    rows = [
+        dict.fromkeys(PREDICTION_FEATURES, np.zeros(0, int)) | {"next_sentence_labels": [0]} | row
+        for row in rows
+    ]
     per_token = SEQUENCE_FEATURES + (("word_starts",) if "word_starts" in rows[0] else ())
     features: dict[str, np.ndarray] = {}
     for names in (per_token, PREDICTION_FEATURES, ("next_sentence_labels",)):
@@ -56,7 +73,7 @@ def decode_records(records: Iterable[bytes], path: str) -> dict[str, np.ndarray]
             )
         features |= {name: np.array([row[name] for row in rows]) for name in names}
     positions, length = features["masked_lm_positions"], features["input_ids"].shape[1]
-    if positions.dtype.kind != "i" or positions.min() < 0 or positions.max() >= length:
+    if positions.dtype.kind != "i" or ((positions < 0) | (positions >= length)).any():
         raise BertsmithError(
             f"{path} has masked_lm_positions from {positions.min()} to {positions.max()}, which are not "
             f"places in a record of {length} tokens. Make the records again."
@@ -64,7 +81,13 @@ def decode_records(records: Iterable[bytes], path: str) -> dict[str, np.ndarray]
     return features
 
 
-def _parse(record: bytes, path: str) -> dict[str, list[Any]]:
+def _names(row: dict[str, Any]) -> dict[str, str]:
+    """From our names to the row's. Where it has both, ours wins."""
+    theirs = {ours: stored for stored, ours in _MODEL_GARDEN_NAMES.items() if row.get(stored)}
+    return theirs | {name: name for name in row if row[name]}
+
+
+def _parse(record: bytes, path: str) -> dict[str, Any]:
     try:
         entries = _example_class().FromString(record).features.entries
     except message.DecodeError:

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.records import tfrecord
+from bertsmith.records.changes import Stamp, has_changed, stamp
 from bertsmith.records.manifest import SUFFIX, Manifest, Shard, output_of
 from bertsmith.records.masking import MaskingOptions
-from bertsmith.records.schema import decode_records
+from bertsmith.records.schema import FEATURES, decode_records, stored_names
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -35,12 +36,15 @@ class RecordSource:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RecordSet:
-    """Without a manifest, `vocabulary` and `casing` are None, and `largest_id` comes from a sample."""
+    """Without a manifest, `vocabulary` and `casing` are None, and the rest comes from a sample."""
 
     shards: tuple[Shard, ...]
     sources: dict[str, RecordSource]  # By the shard's path.
+    stamps: dict[str, Stamp | None] = dataclasses.field(compare=False)  # Likewise.
+    stored_names: dict[str, str]  # The features that the records have, and their names there.
     max_seq_length: int
-    max_predictions_per_seq: int
+    max_predictions_per_seq: int  # 0 if they have no features for masks.
+    has_masks: bool
     has_next_sentence: bool
     largest_id: int
     vocabulary: Vocabulary | None = None
@@ -53,11 +57,22 @@ class RecordSet:
 
     def check_lengths(self, **lengths: int | None) -> None:
         for name, given in lengths.items():
-            if given not in (None, getattr(self, name)):
+            if getattr(self, name) and given not in (None, getattr(self, name)):
                 raise BertsmithError(
                     f"--{name} is {given}, but the records in {self.shards[0].path} have "
                     f"{getattr(self, name)}. Leave the flag out: it is read from the records."
                 )
+
+    def check_masks(self, fix: str) -> None:
+        if not self.has_masks:
+            raise BertsmithError(f"Nothing is masked in the records of {self.shards[0].path}. {fix}")
+
+    def check_unchanged(self, shard: Shard) -> None:
+        if has_changed(shard, self.stamps):
+            raise BertsmithError(
+                f"{shard.path} was changed or removed while the run was reading it. The run's checkpoints "
+                "are kept. Put the records back and run the same command, or start a new run on the new ones."
+            )
 
     @property
     def fingerprint(self) -> str:
@@ -132,8 +147,11 @@ def _from_manifest(path: str, manifest: Manifest, output: str) -> RecordSet:
     return RecordSet(
         shards=(dataclasses.replace(shard, path=path),),
         sources={path: RecordSource(output, manifest.masking, manifest.has_word_starts)},
+        stamps={path: stamp(path)},
+        stored_names={name: name for name in FEATURES},
         max_seq_length=manifest.options["max_seq_length"],
         max_predictions_per_seq=manifest.options["max_predictions_per_seq"],
+        has_masks=True,
         has_next_sentence=manifest.options["next_sentence_prediction"],
         largest_id=len(manifest.vocabulary) - 1,
         vocabulary=manifest.vocabulary,
@@ -144,20 +162,23 @@ def _from_manifest(path: str, manifest: Manifest, output: str) -> RecordSet:
 def _from_records(path: str, sample: int) -> RecordSet:
     if files.size(path) > _BYTES_WORTH_A_NOTE:
         logger.info(f"Counting the records in {path}, which has no manifest.")
-    digest = hashlib.sha256()
+    digest, stamps = hashlib.sha256(), {path: stamp(path)}
     records = tfrecord.read_records(path, digest=digest)
     sampled = list(itertools.islice(records, sample))
     # The last record is sampled too, since files of different shapes are sometimes joined with `cat`.
     count, last = collections.deque(enumerate(itertools.chain(sampled, records), 1), maxlen=1).pop()
-    features = decode_records([*sampled, last], path)
+    features, names = decode_records([*sampled, last], path), stored_names(last, path)
     shard = Shard(path, count, files.size(path), digest.hexdigest(), tfrecord.detect_compression(path))
     return RecordSet(
         shards=(shard,),
         sources={path: RecordSource(output_of(path), None, "word_starts" in features)},
+        stamps=stamps,
+        stored_names=names,
         max_seq_length=features["input_ids"].shape[1],
         max_predictions_per_seq=features["masked_lm_ids"].shape[1],
-        has_next_sentence=bool(features["segment_ids"].any()),
-        largest_id=int(max(features["input_ids"].max(), features["masked_lm_ids"].max())),
+        has_masks=bool(features["masked_lm_weights"].any()),
+        has_next_sentence="next_sentence_labels" in names and bool(features["segment_ids"].any()),
+        largest_id=int(max(features["input_ids"].max(), features["masked_lm_ids"].max(initial=0))),
     )
 
 
@@ -176,11 +197,15 @@ def _merge(parts: list[RecordSet], flag: str) -> RecordSet:
         first,
         shards=tuple(part.shards[0] for part in parts),
         sources={path: dataclasses.replace(s, masking=s.masking or known) for path, s in sources.items()},
+        stamps={path: each for part in parts for path, each in part.stamps.items()},
+        has_masks=any(part.has_masks for part in parts),
         largest_id=max(part.largest_id for part in parts),
     )
 
 
 def _difference(first: RecordSet, other: RecordSet) -> str | None:
+    if unshared := {*first.stored_names.values()} ^ {*other.stored_names.values()}:
+        return f"their features (only one has {', '.join(sorted(unshared))})"
     for name in ("max_seq_length", "max_predictions_per_seq", "has_next_sentence", "casing"):
         expected, found = getattr(first, name), getattr(other, name)
         if found is not None and found != expected:

@@ -12,6 +12,7 @@ import numpy as np
 from bertsmith.errors import BertsmithError
 from bertsmith.progress import Progress, no_progress
 from bertsmith.records import tfrecord
+from bertsmith.records.manifest import Shard
 from bertsmith.records.schema import decode_records
 from bertsmith.records.sets import RecordSet
 from bertsmith.text.vocabulary import Vocabulary
@@ -54,6 +55,8 @@ def measure(records: RecordSet, vocabulary: Vocabulary | None, max_records: int 
             "tokens. Give the vocabulary that they were made with."
         )
     totals: collections.Counter[str] = collections.Counter()
+    for shard in records.shards:
+        _check_lengths(records, shard)
     histogram = np.zeros(records.max_seq_length + 1, np.int64)
     for batch in _sample(records, max_records):
         present, used = batch["input_mask"] > 0, batch["masked_lm_weights"] > 0
@@ -112,13 +115,33 @@ def verify(records: RecordSet, progress: Progress = no_progress) -> None:
     """Reads every byte, and raises one error that names every damaged or missing shard."""
     problems = [f"{path} is missing, though its manifest lists it." for path in records.missing]
     for done, shard in enumerate(records.shards, 1):
-        digest = hashlib.sha256()
         try:
-            collections.deque(tfrecord.read_records(shard.path, check_crc=True, digest=digest), maxlen=0)
-            if digest.hexdigest() != shard.sha256:
-                problems.append(f"{shard.path} does not have the checksum that its manifest gives.")
+            _verify_shard(records, shard)
         except BertsmithError as error:
             problems.append(str(error))
         progress("verify", done, len(records.shards))
     if problems:
         raise BertsmithError("\n".join(problems))
+
+
+def _verify_shard(records: RecordSet, shard: Shard) -> None:
+    digest = hashlib.sha256()
+    count = sum(1 for _ in tfrecord.read_records(shard.path, check_crc=True, digest=digest))
+    if digest.hexdigest() != shard.sha256:
+        raise BertsmithError(f"{shard.path} does not have the checksum that its manifest gives.")
+    if count != shard.count:
+        raise _contradiction(shard, f"{count:,} records", shard.count)
+    _check_lengths(records, shard)
+
+
+def _check_lengths(records: RecordSet, shard: Shard) -> None:
+    first = decode_records(itertools.islice(tfrecord.read_records(shard.path, check_crc=True), 1), shard.path)
+    for name, feature in (("max_seq_length", "input_ids"), ("max_predictions_per_seq", "masked_lm_ids")):
+        if (found := first[feature].shape[1]) != getattr(records, name):
+            raise _contradiction(shard, f"{name} {found}", getattr(records, name))
+
+
+def _contradiction(shard: Shard, found: str, listed: int) -> BertsmithError:
+    return BertsmithError(
+        f"{shard.path} has {found}, but its manifest says {listed:,}. Restore the manifest, or remove it."
+    )

@@ -18,8 +18,17 @@ from bertsmith.records import feed as feed_module
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.masking import Masker
 from bertsmith.records.packing import RowLayout
+from bertsmith.records.serializing import encode_records
 from bertsmith.records.sets import open_records
-from tests.data.support import is_masked, numbered_corpus, random_documents, read, unmasked, write_vocabulary
+from tests.data.support import (
+    FIXTURES,
+    is_masked,
+    numbered_corpus,
+    random_documents,
+    read,
+    unmasked,
+    write_vocabulary,
+)
 
 
 @pytest.fixture(scope="module")
@@ -204,3 +213,24 @@ def test_any_examples_are_placed_once_in_rows_that_cannot_be_joined(examples):
     limits = [layout.length, layout.predictions, layout.examples]
     assert (used <= limits).all()
     assert all((first + second > limits).any() for first, second in itertools.combinations(used, 2))
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_a_small_shard_lasts_as_long_as_a_large_one(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(feed_module, "_SHUFFLED_TOKENS", 32 * 64)
+    one = {name: values[:1] for name, values in read(FIXTURES / "original.tfrecord").items()}
+    short = {"input_ids": np.full((1, 32), 999), "input_mask": np.arange(32)[None] < 8}
+    (tmp_path / "large").write_bytes(encode_records(one) * 20_000)
+    (tmp_path / "small").write_bytes(
+        encode_records(one | short | {"masked_lm_weights": np.eye(1, 5, dtype="f4")}) * 60
+    )
+    feed = RecordFeed(open_records(str(tmp_path)), pack=pack)
+    rows = sum(feed._count_rows())
+
+    def small_rows(feed, steps, **params):
+        return np.flatnonzero(take(feed, steps, rows // 5, **params)["input_ids"][:, 0] == 999)
+
+    found = small_rows(feed, 5)
+    assert np.bincount(found // (rows // 5)) == pytest.approx([(rows - 20_000) / 5] * 5, abs=2)
+    np.testing.assert_array_equal(small_rows(feed, 2, start_step=3), found[found >= rows * 0.6] - rows * 0.6)
+    assert small_rows(replace(feed, even_pace=False), 5).max() < rows / 5

@@ -84,3 +84,20 @@ def test_refusals(cli, tmp_path):
         path.write_bytes(content)
         assert message in cli("inspect", path, vocab_file=VOCAB, status=1).err
     assert "training run" in cli("inspect", ORIGINAL, plot=tmp_path / "curves.png", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("count", 5, "records, but its manifest says 5."),
+        ("count", "many", "is damaged"),
+        ("max_seq_length", 16, "has max_seq_length 128, but its manifest says 16."),
+        ("max_predictions_per_seq", 21, "has max_predictions_per_seq 20, but its manifest says 21."),
+    ],
+)
+def test_verify_compares_the_manifests_numbers_with_the_records(create, cli, tmp_path, key, value, message):
+    create()
+    manifest = json.loads((path := tmp_path / "out" / "train.manifest.json").read_text())
+    (manifest["shards"][0] if key == "count" else manifest["options"])[key] = value
+    path.write_text(json.dumps(manifest))
+    assert message in cli("inspect", path, verify=True, status=1).err
