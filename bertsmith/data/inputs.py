@@ -5,6 +5,7 @@ from typing import NamedTuple
 from bertsmith import files
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.errors import BertsmithError
+from bertsmith.records.changes import Stamp, stamp
 from bertsmith.text import corpus
 
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES, _TASKS_WANTED = 1 << 20, 1 << 25, 256
@@ -16,6 +17,15 @@ class Inputs(NamedTuple):
     task_bytes: int
     to_cut: set[str]  # Files that several tasks share.
     samples: list[str]  # The beginnings of some files, if words are to be masked.
+    stamps: list[tuple[str, Stamp | None]]  # From before anything was read.
+
+    def check_unchanged(self) -> None:
+        for path, before in self.stamps:
+            if stamp(path) != before:
+                raise BertsmithError(
+                    f"--input_file: {path} changed while the job ran, so no records were written. "
+                    "Run the command again once the file is finished."
+                )
 
 
 def probe_inputs(options: CreateDataOptions, paths: list[str]) -> Inputs:
@@ -25,11 +35,12 @@ def probe_inputs(options: CreateDataOptions, paths: list[str]) -> Inputs:
                 f"--input_file: {corpus.name_of(path)} is not a regular file, so it cannot be read in "
                 "parallel or again after an interruption. Save the text to a file; it may be compressed."
             )
+    stamps = [(path, stamp(path)) for path in map(files.absolute, paths)]
     sizes = [(files.absolute(path), files.size(path)) for path in paths]
     task_bytes = min(
         max(sum(size for _, size in sizes) // _TASKS_WANTED, _LEAST_TASK_BYTES), _MOST_TASK_BYTES
     )
-    inputs, named = Inputs(sizes, task_bytes, set(), []), set(files.split_list(options.input_file))
+    inputs, named = Inputs(sizes, task_bytes, set(), [], stamps), set(files.split_list(options.input_file))
     for index, (path, (full_path, size)) in enumerate(zip(paths, sizes, strict=True)):
         is_sampled = options.masks_words and index % -(-len(paths) // _SAMPLED_FILES) == 0
         if path in named or is_sampled or size > task_bytes:

@@ -72,11 +72,12 @@ def create_data(
     settled = dataclasses.replace(options, chinese_words=method, **vars(casing))
 
     with (
-        open_job(settled, vocabulary, [path for path, _ in inputs.sizes]) as job,
+        open_job(settled, vocabulary, inputs) as job,
         _workers(job, inputs.sizes) as run,
     ):
         stages = _Stages(job, run, progress)
         counts = stages.tokenize(inputs)
+        inputs.check_unchanged()  # Now too, to spare the longest stages.
         checks.check_corpus(options, counts)
         unknown_share = counts["unknown"] / counts["tokens"]
         checks.check_vocabulary(vocabulary, casing, unknown_share, stages.unknown_words)
@@ -95,6 +96,7 @@ def create_data(
             versions=versions(),
         )
         manifests = {name: dataclasses.replace(manifest, shards=own) for name, own in shards.items()}
+        inputs.check_unchanged()
         publishing.publish(job, manifests)
 
     return Summary(

@@ -13,6 +13,7 @@ ChineseWords = Literal["auto", "jieba", "spaces", "characters"]
 
 # These say where things are and who does the work. They never change a record.
 _PLACES = {"input_file", "output_file", "vocab_file", "num_workers", "dask_scheduler", "scratch_dir"}
+_PREDICTIONS_AT_ANY_LENGTH = 512  # Old command lines may shorten the records and leave this as it was.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,9 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
     vocab_file: PathName = option(REQUIRED, "A vocab.txt, a model's folder or a hub name.")
 
     max_seq_length: int = option(128, "Tokens in a record, with [CLS] and [SEP].", minimum=5, maximum=32768)
-    dupe_factor: int = option(10, "Passes over the corpus, each with new pairs and masks.", minimum=1)
+    dupe_factor: int = option(
+        10, "Passes over the corpus, each with new pairs and masks.", minimum=1, maximum=100_000
+    )
     short_seq_prob: float = option(0.1, "The chance of aiming for a shorter record.", minimum=0, maximum=1)
     next_sentence_prediction: bool = option(
         True, "Pair two segments. If false, a record is one run of sentences, and training drops that loss."
@@ -44,7 +47,10 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
     )
     compression: Literal["none", "gzip"] = option("none", "Compress the shards.")
     num_workers: int | None = option(
-        None, "The most processes to use. By default, the CPUs that this job is allowed.", minimum=1
+        None,
+        "The most processes to use. By default, the CPUs that this job is allowed.",
+        minimum=1,
+        maximum=1024,
     )
     dask_scheduler: PathName | None = option(
         None, "Run on a Dask cluster with a shared file system: its scheduler's address or scheduler file."
@@ -55,6 +61,11 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
         super().__post_init__()
         if not self.outputs:
             raise BertsmithError("--output_file is empty. Name the file that the records should go to.")
+        if self.max_predictions_per_seq > (most := max(self.max_seq_length, _PREDICTIONS_AT_ANY_LENGTH)):
+            raise BertsmithError(
+                f"--max_predictions_per_seq is {self.max_predictions_per_seq}, but must be at most {most} "
+                f"for --max_seq_length={self.max_seq_length}. All beyond that length would be padding."
+            )
 
     @property
     def outputs(self) -> list[str]:

@@ -6,10 +6,11 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from bertsmith import files
+from bertsmith.data.inputs import Inputs
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.data.publishing import staging_folder
 from bertsmith.data.tasks import Job, versions
@@ -21,11 +22,11 @@ logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def open_job(options: CreateDataOptions, vocabulary: Vocabulary, inputs: Sequence[str]) -> Iterator[Job]:
+def open_job(options: CreateDataOptions, vocabulary: Vocabulary, inputs: Inputs) -> Iterator[Job]:
     """Keeps what an interrupted run of the same job finished, and clears away that of any other."""
     outputs = [files.absolute(output) for output in options.outputs]
     identity = [versions(), options.recipe(), vocabulary.sha256, list(map(os.path.normpath, outputs))]
-    key = _digest([identity, [(os.path.normpath(path), *_size_and_time(path)) for path in inputs]])
+    key = _digest([identity, [(os.path.normpath(path), *(stamp or ())) for path, stamp in inputs.stamps]])
     job = Job(options, _scratch_root(options, outputs[0]) / key)
     folders = [str(job.scratch), *(staging_folder(job, output) for output in outputs)]
 
@@ -57,16 +58,6 @@ def open_job(options: CreateDataOptions, vocabulary: Vocabulary, inputs: Sequenc
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
-def _size_and_time(path: str) -> tuple[int, int]:
-    if files.is_remote(path):
-        import tensorflow as tf
-
-        return files.size(path), tf.io.gfile.stat(path).mtime_nsec
-    status = os.stat(path)
-    # Unlike the time of modification, `cp -p` and `rsync` cannot set this one back.
-    return status.st_size, status.st_ctime_ns
 
 
 def _scratch_root(options: CreateDataOptions, output: str) -> Path:

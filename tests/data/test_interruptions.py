@@ -144,3 +144,18 @@ def test_a_second_job_on_the_same_output_is_refused(corpus, tmp_path, is_remote)
     corpus.create(output, start_another, dupe_factor=1)
     assert "join" in refused and set(contents(tmp_path)) == {"train", "train.manifest.json"}
     verify(open_records(output))
+
+
+@pytest.mark.parametrize("stage", ["tokenize", "join"])
+def test_an_input_that_changes_midway_publishes_nothing(tmp_path, stage):
+    corpus, text, out = numbered_corpus(tmp_path, [[9] * 9] * 3), tmp_path / "corpus.txt", tmp_path / "out"
+    corpus.create(out / "train", dupe_factor=1)
+    old = contents(out)
+
+    def edit(now, done, total):
+        if (now, done) == (stage, 0):
+            text.write_text(text.read_text().replace("w10 ", "w11 "))
+
+    with pytest.raises(BertsmithError, match=r"corpus\.txt changed while the job ran"):
+        corpus.create(out / "train", edit)
+    assert contents(out) == old

@@ -90,3 +90,18 @@ def test_paths_that_only_gfile_knows(create, cli, tmp_path, compression):
     assert found == contents(tmp_path / "out")
     verify(open_records(f"{folder}/out/*"))
     assert "2 files" in cli("inspect", f"{folder}/out/train").out
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "limit"),
+    [
+        ("dupe_factor", 10**9, 100_000),
+        ("num_workers", 10**9, 1024),
+        ("num_shards", 10**9, 99_999),
+        ("max_seq_length", 10**9, 32_768),
+        ("max_predictions_per_seq", 30_000, 512),
+    ],
+)
+def test_a_huge_number_is_refused_with_its_limit(create, tmp_path, flag, value, limit):
+    assert f"--{flag} is {value}, but must be at most {limit}" in create(status=1, **{flag: value}).err
+    assert not (tmp_path / "out").exists()
