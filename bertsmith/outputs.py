@@ -9,11 +9,16 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
 
 # A folder holds a model once it has one of these.
-MODEL_FILE = re.compile(r".*\.ckpt.*\.index|.*\.safetensors|saved_model\.pb|pytorch_model.*\.bin")
+MODEL_FILE = re.compile(
+    r".*\.ckpt.*\.index|saved_model\.pb(txt)?|.*\.(safetensors|ckpt|keras|onnx|gguf|tflite)"
+    r"|.*(model|weights).*\.(bin|h5|msgpack|pth?|index\.json)"
+)
+_WEIGHTS_FILE = re.compile(rf"{MODEL_FILE.pattern}|.*\.data-\d+-of-\d+")  # A checkpoint may have any name.
+_DESCRIBING_FILE = re.compile(r"vocab\.txt|(bert_|tokenizer_)?config\.json|(bertsmith|tokenizer)\.json")
 
 
 def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) -> None:
-    """Refuses each (flag, path) that would replace an input, another output or anything but a file."""
+    """Refuses each (flag, path) that would replace an input, another output, a model or a non-file."""
     taken = dict.fromkeys(map(_identity, inputs), "an input")
     for flag, path in outputs:
         is_device = not files.is_rereadable(path) and files.exists(path)  # In this order, no bucket is asked.
@@ -23,14 +28,21 @@ def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) ->
             raise BertsmithError(
                 f"{flag}: {path} is also {taken[identity]} and would be lost. Choose another."
             )
+        if _belongs_to_model(path):
+            raise BertsmithError(f"{flag}: {path} is part of a model and would be lost. Choose another.")
         taken[identity] = f"written for {flag}"
 
 
 def check_folder(flag: str, folder: str, *, may_hold_run: bool = False) -> None:
     """Refuses to write into a folder that holds a model, since its config or vocabulary would be replaced."""
     entries = _entries(flag, folder)
-    is_run = may_hold_run and any(entry.startswith("model.ckpt-") for entry in entries)
-    if (found := list(filter(MODEL_FILE.fullmatch, entries))) and not is_run:
+    if may_hold_run and any(entry.startswith("model.ckpt-") for entry in entries):
+        return
+    found = _weights_in(folder)
+    # A run that was killed before its first checkpoint may have a `best` already, and starts again.
+    if not (may_hold_run and "run.json" in entries and "checkpoint" not in entries):
+        found += [f"best/{name}" for name in _weights_in(os.path.join(folder, "best"))]
+    if found:
         raise BertsmithError(f"{flag}={folder} holds a model ({listing(found, 2)}). Choose another folder.")
 
 
@@ -64,6 +76,16 @@ def _entries(flag: str, folder: str) -> list[str]:
     if files.exists(folder) and not files.is_dir(folder):
         raise BertsmithError(f"{flag}={folder} is a file. Name a new or empty folder.")
     return files.list_dir(folder)
+
+
+def _weights_in(folder: str) -> list[str]:
+    return list(filter(_WEIGHTS_FILE.fullmatch, files.list_dir(folder)))
+
+
+def _belongs_to_model(path: str) -> bool:
+    folder, name = os.path.split(path)
+    is_named_so = _WEIGHTS_FILE.fullmatch(name) or _DESCRIBING_FILE.fullmatch(name)
+    return bool(is_named_so and files.exists(path) and _weights_in(folder))
 
 
 def _identity(path: str) -> object:
