@@ -6,16 +6,21 @@ python -m benchmarks.text vocab TRAINING_FILES HELDOUT_FILES VOCAB_SIZE
 python -m benchmarks.text many-words TEXT_FILE MILLIONS
 """
 
+import csv
+import json
 import os
 import random
 import re
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
 from bertsmith.text import corpus
+from bertsmith.text.documents import DocumentOptions, DocumentReader
+from bertsmith.text.sentences import split_sentences
 from bertsmith.tokenization import Casing, Encoder, FullTokenizer, Vocabulary
 from tests.peers.environments import run_peer
 
@@ -69,14 +74,47 @@ def tokenize(vocab_file: str, text_file: str) -> None:
         print(f"{name:22}{os.path.getsize(text_file) / 1e6 / taken:7.1f} MB/s{original / taken:7.1f}x")
 
 
+def save_as(path: Path, raw_file: str, copies: int) -> float:
+    """Writes the articles in the format that `path` names, and returns the megabytes of their text."""
+    parts = DocumentReader(DocumentOptions(input_file=raw_file)).read(raw_file)
+    rows = [{"id": index, "text": "\n".join(part.paragraphs)} for index, part in enumerate(parts)]
+    text = "".join(f"{row['text']}\n\n" for row in rows)
+    if path.suffix == ".parquet":  # In one row group, which is the worst case for memory.
+        import pyarrow.parquet
+
+        table = pyarrow.Table.from_pylist(rows * copies)
+        pyarrow.parquet.write_table(table, path, use_dictionary=False, write_batch_size=64)
+    elif path.suffix in (".csv", ".tsv"):
+        with open(path, "w", newline="") as file:
+            writer = csv.DictWriter(file, ["id", "text"], delimiter="," if path.suffix == ".csv" else "\t")
+            writer.writeheader()
+            writer.writerows(rows * copies)
+    else:
+        sentences = [each.split() for line in text.split("\n") for each in split_sentences(line)]
+        content = {
+            "": Path(raw_file).read_text(),
+            ".jsonl": "".join(json.dumps(row) + "\n" for row in rows),
+            ".conll": "".join("".join(f"{word}\tO\n" for word in words) + "\n" for words in sentences),
+        }.get(path.suffix, text).encode()
+        path.write_bytes((corpus.zstd.compress(content) if path.suffix == ".zst" else content) * copies)
+    return copies * len(text.encode()) / 1e6
+
+
 def prepare(raw_file: str, copies: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for count in (int(copies) // 10, int(copies)):
-            seconds, peak = run_command(
-                "prepare", input_file=",".join([raw_file] * count), output_file=f"{folder}/out"
-            )
-            megabytes = count * os.path.getsize(raw_file) / 1e6
-            print(f"{megabytes:7.0f} MB{megabytes / seconds:7.1f} MB/s{peak:7.0f} MB at the peak")
+    """Each format as one file with `copies` of the text, and with a tenth of that to compare the memory."""
+    plain = None
+    # Another process writes the files, because a command's peak memory counts its parent's.
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as writer:
+        for name in ("a.txt", "a.txt.zst", "wiki_00", "a.jsonl", "a.csv", "a.tsv", "a.parquet", "a.conll"):
+            path, peaks = Path(folder, name), []
+            for count in (int(copies) // 10, int(copies)):
+                megabytes = writer.submit(save_as, path, raw_file, count).result()
+                seconds, peak = run_command("prepare", input_file=path, output_file=f"{folder}/out")
+                peaks.append(peak)
+            plain = plain or seconds
+            speed = f"{megabytes / seconds:6.1f} MB/s of text{plain / seconds:6.2f}x"
+            print(f"{name:10}{speed}, peaks {peaks[0]:4.0f} and {peaks[1]:4.0f} MB", flush=True)
+            path.unlink()
 
 
 def vocab(training_files: str, heldout_files: str, vocab_size: str) -> None:

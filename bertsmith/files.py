@@ -104,9 +104,23 @@ class _RemoteFile(io.RawIOBase):
             self._file.close()
 
 
+class _LocalOutput(io.FileIO):
+    """Names itself when a write fails, since a command may have several files open."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            error.filename = self.name
+            raise
+
+
 def open_binary(path: str, mode: str = "rb") -> BinaryIO:
     if not is_remote(path):
-        return cast(BinaryIO, open(path, mode))
+        return cast(
+            BinaryIO,
+            io.BufferedWriter(_LocalOutput(path, mode), 1 << 16) if mode == "wb" else open(path, mode),
+        )
     buffered = io.BufferedReader if "r" in mode else io.BufferedWriter
     return cast(BinaryIO, buffered(_RemoteFile(path, mode), 1 << 20))
 
@@ -212,18 +226,28 @@ def atomic_write(path: str | os.PathLike, *, scratch: bool = False) -> Iterator[
     partial = hidden_beside(path := os.fspath(path), f"{uuid.uuid4().hex[:8]}.partial")
     if not scratch:
         make_dirs(os.path.dirname(path))
+        _remove_abandoned(path)
     try:
-        with open_binary(partial, "wb") as file:
-            yield file
-        if not scratch:
-            sync(partial)
-        rename(partial, path)
+        with contextlib.nullcontext() if scratch else exclusive(partial, refusal=f"{path} is being written."):
+            with open_binary(partial, "wb") as file:
+                yield file
+            if not scratch:
+                sync(partial)
+            rename(partial, path)
     except OSError as error:
         if error.filename in (None, partial):
             error.filename = path
         raise
     finally:
         with contextlib.suppress(OSError):  # It would hide the error that brought us here.
+            remove(partial)
+
+
+def _remove_abandoned(path: str) -> None:
+    """What killed writers of `path` left. A live one holds a lock, and a bucket keeps nothing unfinished."""
+    pattern = hidden_beside(local_glob.escape(path), "[0-9a-f]" * 8 + ".partial")
+    for partial in () if is_remote(path) else local_glob.glob(pattern):
+        with contextlib.suppress(BertsmithError, OSError), exclusive(partial, refusal=""):
             remove(partial)
 
 

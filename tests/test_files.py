@@ -61,6 +61,29 @@ def test_a_full_disk_is_named_and_keeps_what_was_there(folder):
     assert (files.list_dir(folder), files.read_text(f"{folder}/a")) == (["a"], "old")
 
 
+def test_a_failed_write_is_blamed_on_its_own_file(tmp_path):
+    with (
+        pytest.raises(OSError, match="space") as raised,
+        files.atomic_write(tmp_path / "a") as first,
+        files.atomic_write(tmp_path / "b"),
+        open("/dev/full", "wb") as full,
+    ):
+        os.dup2(full.fileno(), first.fileno())
+        first.write(bytes(1 << 20))
+    assert (raised.value.filename, os.listdir(tmp_path)) == (str(tmp_path / "a"), [])
+
+
+def test_what_a_killed_writer_left_is_removed_and_a_live_one_is_spared(tmp_path):
+    path = str(tmp_path / "a[1]")
+    script = "import os, sys; from bertsmith import files\nwith files.atomic_write(sys.argv[1]): os._exit(0)"
+    subprocess.run([sys.executable, "-c", script, path], check=True)
+    assert len(os.listdir(tmp_path)) == 1
+    with files.atomic_write(path) as live:
+        files.write_text(path, "quick")
+        live.write(b"slow")
+    assert (os.listdir(tmp_path), files.read_text(path)) == (["a[1]"], "slow")
+
+
 def test_a_file_in_a_folders_place_is_named(tmp_path):
     files.write_text(f"{tmp_path}/a", "text")
     with pytest.raises(NotADirectoryError, match=f"not a folder.*{tmp_path}/a'"):

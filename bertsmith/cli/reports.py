@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.cli.inspect_report import describe_casing, describe_files, print_examples
+from bertsmith.errors import listing
 
 if TYPE_CHECKING:
     from bertsmith.data import Summary
@@ -28,14 +29,17 @@ def prepare(options: bertsmith.PrepareOptions, report: PrepareReport) -> None:
             if path
         ],
     )
+    kinds = [
+        f"{count:,} {extension or 'without an extension'}" for extension, count in report.extensions.items()
+    ]
     counts = {
-        "input files": report.input_files,
         "repeated documents dropped": report.repeated_documents if options.deduplicate else None,
         "empty records dropped": report.empty_records or None,
         "bad lines dropped": report.skipped_lines if options.skip_bad_lines else None,
         "unreadable characters (U+FFFD)": report.replaced_characters or None,
     }
-    terminal.print_facts({name: f"{count:,}" for name, count in counts.items() if count is not None})
+    facts = {name: f"{count:,}" for name, count in counts.items() if count is not None}
+    terminal.print_facts({"input files": listing(kinds, 20), **facts})
 
 
 def vocab(options: bertsmith.VocabOptions, made: VocabSummary) -> None:
@@ -96,7 +100,8 @@ def export(options: bertsmith.ExportOptions, summary: ExportSummary) -> None:
             "source": summary.source,
             "export": f"{options.export_dir} ({options.format})",
             "size": f"{summary.parameters:,} parameters, {summary.size_in_bytes / 1e6:,.1f} MB",
-            "check": "read back, and equal to the source",
+            "check": "read back, and equal to the source"
+            + f", but for {listing(summary.left_out, 4)}, left out" * bool(summary.left_out),
         }
     )
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from bertsmith.data.chinese_words import CHINESE_SHARE
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.errors import BertsmithError
+from bertsmith.text import marks
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -69,6 +70,8 @@ def check_vocabulary(
             f"The vocabulary is cased, but the text is being lower-cased, so {capitals:,} of its tokens "
             f"({capitals / len(vocabulary):.0%}) can never occur. Pass --do_lower_case=false."
         )
+    else:
+        marks.warn_of_lost_tokens(vocabulary, casing)
     if not is_cased and not casing.do_lower_case and any(word != word.lower() for word in causes):
         logger.warning(
             f"The vocabulary is uncased, but the text is not. {unknown}. Pass --do_lower_case=true."

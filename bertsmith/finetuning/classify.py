@@ -7,14 +7,16 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.finetuning.readers.data_file import DataFile
-from bertsmith.finetuning.readers.tables import Columns, Text, read_table
+from bertsmith.finetuning.readers.tables import Text, read_table
+from bertsmith.finetuning.readers.whole import read_lines
 from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Task, Use, f1_score
 from bertsmith.model.dropout import dropout
+from bertsmith.text.data_file import DataFile
 from bertsmith.text.framing import truncate
 
 logger = logging.getLogger(__name__)
 
+_NO_LABEL = {"-", "-1", "-100", "?", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "unlabeled"}
 _MOST_LABELS_IN_A_GRID, _CONFUSIONS_LISTED = 10, 20
 
 
@@ -23,29 +25,35 @@ class Classify(Task[Text]):
     NAME, CHOICES, UNIT = "classify", 1, "rows"
 
     def read(self, file: DataFile, use: Use) -> list[Text]:
-        options = self.options
-        given = list(filter(None, (options.text_column, options.text_pair_column)))
-        if options.get("plain_text"):
-            examples = [Text(number, (line,)) for number, line in enumerate(file.lines(), 1)]
+        columns = self.columns(use)
+        if self.options.get("plain_text"):
+            examples = [Text(number, (line,)) for number, line in enumerate(read_lines(file), 1)]
         else:
-            header = options.column_names.split(",") if options.column_names else ()
-            remembered = self.settings.get("text_columns", ())
-            examples = read_table(
-                file, Columns(use != "predict", given, options.get("label_column"), header, remembered)
-            )
+            examples = read_table(file, columns)
         self._check_texts(file, self.require_some(file, examples))
         labels = ((example.line, str(example.label)) for example in examples)
         if use == "evaluate":
             self.check_labels(file, labels)
         elif use == "train":
-            self.settings |= {"text_columns": given, "texts_a_row": len(examples[0].texts)}
+            self.settings |= {"text_columns": columns.texts, "texts_a_row": len(examples[0].texts)}
             self.learn_labels(file, labels)
+            self._warn_of_markers(file, examples)
             if len(self.labels) > max(len(examples) / 2, _MOST_LABELS_IN_A_GRID):
                 logger.warning(
                     f"{file} has {len(self.labels):,} labels in {len(examples):,} rows. "
                     "Each is a class of its own, even if it is a number. Check --label_column."
                 )
         return examples
+
+    def _warn_of_markers(self, file: DataFile, examples: list[Text]) -> None:
+        for label in self.labels:
+            if label.lower() in _NO_LABEL and (label != "-1" or len(self.labels) > 2):
+                lines = [example.line for example in examples if example.label == label]
+                problem = (
+                    f"{label!r} often marks a row that has no label, but here it is a class. "
+                    f"To leave out its rows ({len(lines):,}), give --ignore_labels={label}."
+                )
+                logger.warning(file.about(lines[0], problem))
 
     def _check_texts(self, file: DataFile, examples: list[Text]) -> None:
         first, kinds = examples[0], {1: "single texts", 2: "pairs of texts"}

@@ -1,6 +1,7 @@
 """The flags of `bertsmith finetune` and `bertsmith predict`."""
 
 import dataclasses
+import logging
 from typing import Any
 
 from bertsmith.errors import BertsmithError
@@ -10,13 +11,16 @@ from bertsmith.formats.task_heads import TaskName
 from bertsmith.options import REQUIRED, CommaList, Options, PathName, option
 from bertsmith.text.framing import Truncation
 
+logger = logging.getLogger(__name__)
+
 _TASKS_OF_FLAG = {
-    "input_encoding": ("classify", "tag"),
     "text_column": ("classify", "tag"),
     "label_column": ("classify", "tag"),
     "plain_text": ("classify", "tag"),
     "text_pair_column": ("classify",),
-    "column_names": ("classify",),
+    "column_names": ("classify", "tag"),
+    "label_names": ("classify", "tag"),
+    "ignore_labels": ("classify",),
     "truncation": ("classify",),
     "doc_stride": ("qa",),
     "max_answer_length": ("qa",),
@@ -29,14 +33,12 @@ _TASKS_OF_FLAG = {
 class TaskOptions(Options):
     """How files become a model's inputs. `predict` takes what is left out from the fine-tuned model."""
 
-    input_encoding: str | None = option(None, "classify, tag: the files' encoding, if not UTF-8 or UTF-16.")
+    input_encoding: str | None = option(None, "The files' encoding, if not UTF-8 or UTF-16.")
     text_column: str | None = option(
-        None, "classify: the name of the column of texts. tag: the number of the column of words, from 1."
+        None, "The name of the column of texts or words; in CoNLL-style files its number, from 1."
     )
     text_pair_column: str | None = option(None, "classify: the name of the column of second texts.")
-    column_names: CommaList | None = option(
-        None, "classify: a comma list of names, if the table has no header."
-    )
+    column_names: CommaList | None = option(None, "A comma list of names, if the table has no header.")
     max_seq_length: int | None = option(
         None, "The most tokens that the model reads at once. 128 in a new run, or 384 for qa.", minimum=8
     )
@@ -65,6 +67,8 @@ class TaskOptions(Options):
         for flag, tasks in _TASKS_OF_FLAG.items():
             if task not in tasks and self.get(flag) is not None and self.get(flag) is not False:
                 raise BertsmithError(f"--{flag} is for {' and '.join(tasks)}, not {task}. Leave it out.")
+        if self.get("plain_text") and (self.text_column or self.column_names):
+            logger.warning("--plain_text reads whole lines, so the flags that name columns have no effect.")
         if self.text_pair_column and not self.text_column:
             raise BertsmithError("--text_pair_column names the second text. Give --text_column as well.")
 
@@ -80,11 +84,16 @@ class FinetuneOptions(EngineOptions, AssetOptions, TaskOptions):
     task: TaskName = option(REQUIRED, "Label texts or pairs, find named entities, or answer questions.")
     init_checkpoint: PathName = option(REQUIRED, "A checkpoint, a run's folder, an export or a hub name.")
     train_file: PathName = option(
-        REQUIRED, "classify: TSV, CSV or JSON Lines. tag: CoNLL-style columns. qa: SQuAD-format JSON."
+        REQUIRED,
+        "TSV, CSV, JSON Lines or Parquet. For tag also CoNLL-style columns, and for qa SQuAD's JSON.",
     )
     eval_file: PathName | None = option(None, "A file of the same kind, which is scored at the end.")
     label_column: str | None = option(
-        None, "classify: the name of the column of labels. tag: the number of the column of tags, from 1."
+        None, "The name of the column of labels or tags; in CoNLL-style files its number, from 1."
+    )
+    label_names: CommaList | None = option(None, "A comma list of names for the labels 0, 1, 2 and so on.")
+    ignore_labels: CommaList | None = option(
+        None, "classify: a comma list of labels, such as - or -1, whose rows are left out."
     )
     repair_answers: bool = option(
         False, "qa: moves a misplaced answer to the nearest place that has its text, or leaves it out."

@@ -12,11 +12,11 @@ from bertsmith.finetuning.batches import Batches
 from bertsmith.finetuning.classify import Classify
 from bertsmith.finetuning.options import PredictOptions
 from bertsmith.finetuning.qa import AnswerQuestions
-from bertsmith.finetuning.readers.data_file import DataFile
 from bertsmith.finetuning.tag import Tag
 from bertsmith.finetuning.task import Prediction, Row, Task
 from bertsmith.formats.task_heads import TaskName
 from bertsmith.progress import Progress, no_progress
+from bertsmith.text.data_file import DataFile
 
 TASKS: dict[TaskName, type[Task]] = {task.NAME: task for task in (Classify, Tag, AnswerQuestions)}
 
@@ -37,8 +37,10 @@ def predict(options: PredictOptions, *, progress: Progress = no_progress) -> int
         estimator = Estimator(task.model_fn, empty, config, predict_batch_size=options.predict_batch_size)
         predictions, _ = run_model(estimator, task, examples, rows, progress)
         for prediction in predictions:
-            # JSON can spell half of a surrogate pair, and UTF-8 cannot.
-            output.write(json.dumps(prediction, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
+            line = json.dumps(prediction, ensure_ascii=False, default=str)  # An id may be a date.
+            output.write(
+                line.encode(errors="backslashreplace") + b"\n"
+            )  # JSON may hold half a surrogate pair.
     return len(predictions)
 
 

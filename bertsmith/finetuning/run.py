@@ -15,7 +15,6 @@ from bertsmith.estimator.estimator import Estimator
 from bertsmith.finetuning.batches import Batches
 from bertsmith.finetuning.options import FinetuneOptions
 from bertsmith.finetuning.predict import TASKS, run_model
-from bertsmith.finetuning.readers.data_file import DataFile
 from bertsmith.finetuning.task import Evaluation, Row, Task
 from bertsmith.formats import checkpoint, names
 from bertsmith.formats.assets import Assets
@@ -24,6 +23,8 @@ from bertsmith.formats.task_heads import TaskInfo
 from bertsmith.formats.warm_start import fit_weights
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.summary import write_eval_results
+from bertsmith.text import marks
+from bertsmith.text.data_file import DataFile
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +49,8 @@ def _finetune(options: FinetuneOptions, progress: Progress) -> Evaluation | None
     old = old and TaskInfo(old.name, old.labels)
     task = TASKS[options.task](dataclasses.replace(before, task=old), options)
 
+    if source:
+        marks.warn_of_lost_tokens(task.encoder.vocabulary, task.encoder.casing)
     train_file = DataFile(options.train_file, options.input_encoding)
     examples = task.read(train_file, "train")
     if options.eval_file:

@@ -1,6 +1,5 @@
 """Gives each word a tag, on its first piece, and so finds named entities."""
 
-import collections
 import itertools
 from collections.abc import Sequence
 from typing import ClassVar
@@ -8,10 +7,12 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.finetuning.readers.conll import Sentence, find_entities, read_conll, read_plain_sentences
-from bertsmith.finetuning.readers.data_file import DataFile
-from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Task, Use, f1_score, windows
+from bertsmith.finetuning.entities import find_entities, score_tags
+from bertsmith.finetuning.readers.tagged import read_plain_sentences, read_tagged
+from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Task, Use, windows
 from bertsmith.model.dropout import dropout
+from bertsmith.text.conll import Sentence
+from bertsmith.text.data_file import DataFile
 
 
 class Tag(Task[Sentence]):
@@ -21,10 +22,8 @@ class Tag(Task[Sentence]):
     def read(self, file: DataFile, use: Use) -> list[Sentence]:
         if self.options.get("plain_text"):
             return self.require_some(file, read_plain_sentences(file))
-        words, tags = self.options.text_column, self.options.get("label_column")
-        sentences = read_conll(file, labelled=use != "predict", word_column=words, tag_column=tags)
-        self.require_some(file, sentences)
-        by_line = (pair for each in sentences for pair in enumerate(each.tags or (), each.line))
+        sentences = self.require_some(file, read_tagged(file, self.columns(use)))
+        by_line = (pair for each in sentences for pair in zip(each.word_lines, each.tags or (), strict=False))
         (self.learn_labels if use == "train" else self.check_labels)(file, by_line)
         return sentences
 
@@ -33,10 +32,10 @@ class Tag(Task[Sentence]):
         return [
             # Without tags, any label serves to mark where the words begin.
             self._windows(words, [label_ids[tag] for tag in tags] if tags else [0] * len(words))
-            for _, words, tags in examples
+            for _, words, tags, *_ in examples
         ]
 
-    def _windows(self, words: list[str], word_labels: list[int]) -> list[Row]:
+    def _windows(self, words: Sequence[str], word_labels: list[int]) -> list[Row]:
         """Windows overlap by half. Each word is labelled once, in the one where it is nearest the middle."""
         ids, labels = [], []
         for word, label in zip(words, word_labels, strict=True):
@@ -71,22 +70,3 @@ class Tag(Task[Sentence]):
 
     def score(self, examples: list[Sentence], predictions: list[Prediction]) -> Evaluation:
         return score_tags([each.tags or [] for each in examples], [each["tags"] for each in predictions])
-
-
-def score_tags(actual: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Evaluation:
-    """An entity is right if its type and both its ends are."""
-    counts: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3, int))
-    for tags, guesses in zip(actual, predicted, strict=True):
-        real, found = set(find_entities(tags)), set(find_entities(guesses))
-        for entity in real | found:
-            counts[entity.type] += (entity in real and entity in found, entity in found, entity in real)
-
-    def metrics(right: int, found: int, real: int) -> tuple[float, float, float]:
-        return right / max(found, 1), right / max(real, 1), f1_score(right, found, real)
-
-    overall = metrics(*sum(counts.values(), np.zeros(3, int)))
-    rows = [[kind, *metrics(*counts[kind]), int(counts[kind][2])] for kind in sorted(counts)]
-    return Evaluation(
-        dict(zip(("eval_precision", "eval_recall", "eval_f1"), overall, strict=True)),
-        [["type", "precision", "recall", "F1", "entities"], *rows],
-    )

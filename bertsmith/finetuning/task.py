@@ -16,13 +16,14 @@ from bertsmith.estimator.metrics import Metric, accuracy
 from bertsmith.estimator.optimizers import create_optimizer
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, Shapes
 from bertsmith.finetuning.options import TaskOptions
-from bertsmith.finetuning.readers.data_file import DataFile
+from bertsmith.finetuning.readers.columns import Columns
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sources import Weights
 from bertsmith.formats.task_heads import TaskInfo, TaskName
 from bertsmith.model import heads
 from bertsmith.model.bert import BertModel
 from bertsmith.model.config import BertConfig
+from bertsmith.text.data_file import DataFile
 from bertsmith.text.framing import Framed, frame
 from bertsmith.text.tokenizer import Encoder
 
@@ -145,6 +146,22 @@ class Task(abc.ABC, Generic[Example]):
             )
         return rows
 
+    def columns(self, use: Use) -> Columns:
+        options = self.options
+
+        def listed(value: str | None) -> list[str]:
+            return [] if value is None else [each.strip() for each in value.split(",")]
+
+        return Columns(
+            labelled=use != "predict",
+            texts=list(filter(None, (options.text_column, options.text_pair_column))),
+            label=options.get("label_column"),
+            header=listed(options.column_names or None),
+            remembered=self.settings.get("text_columns", ()),
+            class_names=listed(options.get("label_names")),
+            ignored=listed(options.get("ignore_labels")),
+        )
+
     def row(self, labels: Sequence[Any], *texts: Sequence[int]) -> Row:
         if len(texts) > self.config.type_vocab_size:
             raise BertsmithError("The model has type_vocab_size 1, so it cannot read pairs. Use another.")
@@ -185,7 +202,9 @@ class Task(abc.ABC, Generic[Example]):
                 raise file.error(
                     line,
                     f"the label {label!r} is not in the training file, which has "
-                    f"{listing(self.labels, 20)}. Correct it, or add training examples of it.",
+                    f"{listing(self.labels, 20)}. Correct it, or add training examples of it."
+                    + f" To leave out its rows, give --ignore_labels={label}."
+                    * (self.CHOICES is not None),
                 )
 
     def require_some(self, file: DataFile, examples: list[Example]) -> list[Example]:

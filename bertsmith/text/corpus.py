@@ -4,6 +4,7 @@ import bz2
 import codecs
 import contextlib
 import dataclasses
+import functools
 import gzip
 import io
 import itertools
@@ -19,23 +20,39 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.options import REQUIRED, Options, PathList, option
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 logger = logging.getLogger(__name__)
 
 STANDARD_INPUT = "-"
 MAX_LINE_CHARACTERS = 16_000_000
+PARQUET = b"PAR1\x15"
+COMPRESSORS: dict[str, Any] = {
+    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
+    ".bz2": functools.partial(bz2.open, mode="wb"),
+    ".xz": functools.partial(lzma.open, mode="wb"),
+    ".zst": functools.partial(zstd.open, mode="wb"),
+}
 
 _BLOCK_BYTES = 1 << 20
 _COMPRESSIONS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
+    # pzstd begins with a frame to skip. Large dumps are written with --long=31, above the default limit.
+    rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18": lambda file: zstd.open(
+        file, options={zstd.DecompressionParameter.window_log_max: 31}
+    ),
 }
 _NOT_TEXT = {
-    rb"PK\x03\x04": "a zip archive or an Office document",
-    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard",
-    rb"PAR1\x15": "a Parquet table",
-    rb"%PDF-\d": "a PDF",
-    rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive",
+    rb"PK\x03\x04": "a zip archive or an Office document. Extract its text first",
+    PARQUET: "a Parquet table. Take its text out with `bertsmith prepare`, which needs it as a plain file",
+    rb"ARROW1\0|\xff\xff\xff\xff": "an Arrow table. Save it as Parquet, with `Dataset.to_parquet`",
+    rb"%PDF-\d": "a PDF. Extract its text first",
+    rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive. Extract its files first",
 }
 # UTF-32 comes first, because its mark begins with that of UTF-16.
 _ENCODINGS_WITH_A_MARK = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
@@ -45,7 +62,7 @@ _ENCODINGS_WITH_A_MARK = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "u
 class CorpusOptions(Options):
     input_file: PathList = option(
         REQUIRED,
-        "Text files, plain or in gzip, bzip2 or xz: a comma list of files, globs and folders. "
+        "Text files, plain or in gzip, bzip2, xz or Zstandard: a comma list of files, globs and folders. "
         "For every command but create-data, - is standard input.",
     )
     input_encoding: str = option("utf-8", "The encoding of files without a byte order mark, such as gbk.")
@@ -95,13 +112,15 @@ def read_lines(
     path: str,
     *,
     encoding: str = "utf-8",
-    on_bad_bytes: str = "error",
+    on_bad_bytes: str | None = "error",
     start: int = 0,
     stop: int | None = None,
+    max_line: int = MAX_LINE_CHARACTERS,
 ) -> Iterator[list[str]]:
     """Yields batches of about 1 MB of lines, blank ones included. Only LF, CRLF and CR end a line.
 
     Where `probe` allows it, `start` and `stop` select the lines that begin in that range of bytes.
+    `on_bad_bytes` is None for a command without that flag.
     """
     path = str(path)
     with (
@@ -109,11 +128,17 @@ def read_lines(
         if path == STANDARD_INPUT
         else files.open_binary(path) as file
     ):
-        yield from _read(file, path, encoding, on_bad_bytes, start, stop)
+        yield from _read(file, path, encoding, on_bad_bytes, start, stop, max_line)
 
 
 def _read(
-    file: Any, path: str, encoding: str, on_bad_bytes: str, start: int = 0, stop: int | None = None
+    file: Any,
+    path: str,
+    encoding: str,
+    on_bad_bytes: str | None,
+    start: int = 0,
+    stop: int | None = None,
+    max_line: int = MAX_LINE_CHARACTERS,
 ) -> Iterator[list[str]]:
     """Moves only forwards, and a later range never visits the head, so a remote range is fetched once."""
     decompress = not start and _look_up(file.peek(16), _COMPRESSIONS)
@@ -130,11 +155,11 @@ def _read(
             if not encoding.startswith("utf") and _is_plainly_utf8(first):
                 logger.info(f"{name_of(path)} is UTF-8, not {encoding}, and is read as such.")
                 encoding = "utf-8"
-            yield from _decode(itertools.chain([first], blocks), encoding, on_bad_bytes, drop_mark=start == 0)
+            yield from _decode(itertools.chain([first], blocks), encoding, on_bad_bytes, max_line, start == 0)
         except _BadLine as bad:
             line = bad.line + (_count_lines(file, start) if start else 0)
             raise BertsmithError(f"{name_of(path)}, line {line}: {bad.problem}") from None
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             if not decompress or getattr(error, "errno", None):
                 raise
             raise BertsmithError(
@@ -183,7 +208,7 @@ def _is_plainly_utf8(block: bytes) -> bool:
 
 def _refuse_binary(name: str, head: bytes, encoding: str) -> None:
     if kind := _look_up(head, _NOT_TEXT):
-        raise BertsmithError(f"{name} is {kind}. Extract its text first; only gzip, bzip2 and xz are read.")
+        raise BertsmithError(f"{name} is {kind}.")
     if head.decode(encoding, "replace").count("\0") > max(2, len(head) // 5):
         raise BertsmithError(
             f"{name} is full of zero bytes, so it is not {encoding} text. "
@@ -206,7 +231,7 @@ def _blocks_of_range(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
 
 
 def _decode(
-    blocks: Iterator[bytes], encoding: str, on_bad_bytes: str, drop_mark: bool
+    blocks: Iterator[bytes], encoding: str, on_bad_bytes: str | None, max_line: int, drop_mark: bool
 ) -> Iterator[list[str]]:
     decoder = codecs.getincrementaldecoder(encoding)("replace" if on_bad_bytes == "replace" else "strict")
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
@@ -218,20 +243,21 @@ def _decode(
             text = newlines.decode(decoder.decode(block, final), final)
         except UnicodeDecodeError as error:
             before = newlines.decode(error.object[: error.start].decode(encoding, "replace"), True)
+            other_fix = ", or pass --on_bad_bytes=replace" if on_bad_bytes else ""
             raise _BadLine(
                 line + before.count("\n"),
                 f"the byte 0x{error.object[error.start]:02x} is not valid {encoding}. Name the file's "
-                "encoding with --input_encoding (such as gb18030 or cp1252), or pass --on_bad_bytes=replace.",
+                f"encoding with --input_encoding (such as gb18030 or cp1252){other_fix}.",
             ) from None
         if drop_mark and text:
             text, drop_mark = text.removeprefix("\ufeff"), False
         lines = text.split("\n")
         lines[0] = unfinished + lines[0]
-        if len(lines[0]) > MAX_LINE_CHARACTERS:  # The others lie within one block.
+        if len(lines[0]) > max_line:  # The others lie within one block.
             raise _BadLine(
                 line,
-                f"this line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters. "
-                "Break the text into lines, for example with `fold -s -w 10000`.",
+                f"this line is longer than the limit of {max_line:,} characters. "
+                "Break it into lines: text with `fold -s -w 10000`, and JSON with `jq .`.",
             )
         unfinished = lines.pop() if not (final and lines[-1]) else ""
         line += len(lines)

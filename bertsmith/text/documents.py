@@ -1,44 +1,47 @@
-"""Documents out of raw files: plain text, JSON Lines and WikiExtractor's output."""
+"""Documents out of raw files: plain text, JSON Lines, tables, tagging files and Wikipedia's dumps."""
 
 import dataclasses
-import html
 import itertools
-import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from bertsmith.errors import BertsmithError
-from bertsmith.options import option
-from bertsmith.text import corpus, sentences
+from bertsmith.options import CommaList, option
+from bertsmith.text import conll, corpus, sentences, tables, wikipedia
+from bertsmith.text.data_file import DataFile, NumberedLines
+from bertsmith.text.fields import FieldReader, Texts
 
 MAX_PART_CHARACTERS = 1_000_000
 
 # Each format is read as a stream of lines, in which "" is a blank line and None is a document's end.
 Lines = Iterator[str | None]
-NumberedLines = Iterable[tuple[int, str]]
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # Terminal colours, and invisible characters that would otherwise pass for a sentence.
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
-_XML_ESCAPE = re.compile(r"&(?:amp|lt|gt|quot);")
+_MARKUP = re.compile(r"<(?:/[a-zA-Z][\w:-]*|br ?/?|unk)>")
+_CHARACTERS_PER_TAG = 2000  # In a file that has too many tags to be prose.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DocumentOptions(corpus.CorpusOptions):
-    input_format: Literal["auto", "text", "jsonl", "wikiextractor"] = option(
-        "auto", "The format of the input. With auto, each file's first line decides."
+    input_format: Literal[
+        "auto", "text", "jsonl", "csv", "tsv", "parquet", "conll", "wikiextractor", "wikitext"
+    ] = option("auto", "The format of the input. With auto, each file's name and first line decide.")
+    text_field: CommaList = option(
+        "text",
+        "The field or column that holds the text, or a comma list of them. Dots lead into objects. "
+        "For conll, the number of the column of words.",
     )
-    text_field: str = option("text", "The field of JSON Lines that holds the text. Dots lead into objects.")
+    column_names: CommaList | None = option(None, "A comma list of names, for a table without a header.")
     document_boundary: Literal["blank_line", "file", "line"] = option(
         "blank_line",
-        "What ends a document, besides the end of a file. In JSON Lines and WikiExtractor's output, "
-        "the end of a record takes the place of the blank line.",
+        "What ends a document, besides the end of a file. In formats that have records or articles, "
+        "the end of one takes the place of the blank line.",
     )
     hard_wrapped: bool | None = option(
         None, "Whether to join lines up to the next blank one. By default this is guessed from their lengths."
     )
-    skip_bad_lines: bool = option(False, "Count and skip the lines of JSON Lines that cannot be used.")
+    skip_bad_lines: bool = option(False, "Count and skip the records and rows that cannot be used.")
 
 
 class Part(NamedTuple):
@@ -46,22 +49,38 @@ class Part(NamedTuple):
 
     paragraphs: list[str]
     starts_document: bool
+    is_split: bool  # Whether each paragraph is known to be one sentence.
 
 
 class DocumentReader:
     def __init__(self, options: DocumentOptions) -> None:
         self._options = options
+        self.fields = FieldReader(options.text_field, skip_bad_lines=options.skip_bad_lines)
+        self.formats: set[str] = set()
         self.empty_records = 0
-        self.skipped_lines = 0
-        self.first_skipped_line = ""
+        self.files_with_markup: dict[str, str] = {}  # Each with its first tag.
 
     def read(self, path: str) -> Iterator[Part]:
+        file = DataFile(path, self._options.input_encoding, self._options.on_bad_bytes)
+        kind, lines = self._open(file)
+        characters, tags = 0, list[str]()
+        for part in self._parts(lines, is_split=kind == "conll"):
+            if characters < MAX_PART_CHARACTERS:
+                tags += _MARKUP.findall(text := "".join(part.paragraphs))
+                characters += len(text)
+            yield part
+        if characters:
+            self.formats.add(kind)
+        if len(tags) * _CHARACTERS_PER_TAG > characters:
+            self.files_with_markup[str(file)] = tags[0]
+
+    def _parts(self, lines: Lines, is_split: bool) -> Iterator[Part]:
         options = self._options
         every_line, whole_file = options.document_boundary == "line", options.document_boundary == "file"
         block: list[str] = []
         paragraphs: list[str] = []
         size, starts_document = 0, True
-        for line in self._lines(path):
+        for line in itertools.chain(lines, [None]):
             text = _tidy(line) if line else ""
             if text:
                 block.append(text)
@@ -69,109 +88,83 @@ class DocumentReader:
             ends_document = every_line or (line is None and not whole_file)
             ends_part = ends_document or size >= MAX_PART_CHARACTERS
             if block and (ends_part or not text):
-                paragraphs += sentences.paragraphs(block, options.hard_wrapped)
+                paragraphs += block if is_split else sentences.paragraphs(block, options.hard_wrapped)
                 block = []
             if paragraphs and ends_part:
-                yield Part(paragraphs, starts_document)
+                yield Part(paragraphs, starts_document, is_split)
                 paragraphs, size, starts_document = [], 0, False
             starts_document |= ends_document
         if paragraphs:
-            yield Part(paragraphs, starts_document)
+            yield Part(paragraphs, starts_document, is_split)
 
-    def _lines(self, path: str) -> Lines:
-        """The file's lines, which always finish with a document's end."""
-        options, name = self._options, corpus.name_of(path)
-        lines = enumerate(itertools.chain.from_iterable(options.read_lines(path)), 1)
-        first = next((numbered for numbered in lines if numbered[1].strip()), None)
-        if first is None:
-            return iter(())
-        numbered = itertools.chain([first], lines)
-        kind = _guess_format(name, first[1]) if options.input_format == "auto" else options.input_format
+    def _open(self, file: DataFile) -> tuple[str, Lines]:
+        """The file's format and its lines."""
+        kind: str = self._options.input_format
+        if kind == "parquet" or file.is_parquet:
+            return "parquet", self._record_lines(self.fields.parquet(file))
+        lines = itertools.dropwhile(lambda numbered: not numbered[1].strip(), file.numbered_lines())
+        if not (top := list(itertools.islice(lines, 5))):
+            return kind, iter(())
+        kind = self._guess_format(file.path, [line for _, line in top]) if kind == "auto" else kind
+        return kind, self._lines(file, kind, itertools.chain(top, lines))
+
+    def _guess_format(self, path: str, top: list[str]) -> str:
+        named = re.search(r"\.(\w+?)(\.(gz|bz2|xz|zstd?))?$", path.lower())
+        extension = named[1] if named else ""
+        if top[0].lstrip().startswith("<doc id="):
+            return "wikiextractor"
+        if wikipedia.WIKITEXT_TITLE.fullmatch(top[0]):
+            return "wikitext"
+        opens_json = re.match(r'[\[{]$|(\[\s*)?\{\s*"[^"]*"\s*:', top[0].strip())
+        if opens_json or extension in ("json", "jsonl", "ndjson"):
+            return "jsonl"
+        if extension in ("conll", "conllu", "iob", "iob2", "bio"):
+            return "conll"
+        _, cells = tables.split_header(top[0], self.fields.known_names)
+        has_header = self.fields.known_names(cells)
+        if extension in ("csv", "tsv"):  # One column without a header is plain text.
+            is_table = has_header or re.search("\t" if extension == "tsv" else "[\t,;|]", "".join(top))
+        else:  # Prose may have the word "text" between commas.
+            is_table = has_header and len(cells) > 1 and not any(" " in cell for cell in cells)
+        return "csv" if is_table or self._options.column_names else "text"
+
+    def _lines(self, file: DataFile, kind: str, lines: NumberedLines) -> Lines:
+        options = self._options
         if kind == "jsonl":
-            return self._json_lines(name, numbered)
-        if kind == "wikiextractor":
-            return self._wikiextractor_lines(name, numbered)
-        return itertools.chain((line if line.strip() else None for _, line in numbered), [None])
-
-    def _json_lines(self, name: str, numbered: NumberedLines) -> Lines:
-        for number, line in numbered:
-            if not line.strip():
-                continue
-            try:
-                text = self._text_of_record(line.removeprefix("\ufeff"))
-            except BertsmithError as error:
-                problem = f"{name}, line {number}: {error}"
-                if not self._options.skip_bad_lines:
-                    raise BertsmithError(f"{problem} To go on without it, pass --skip_bad_lines.") from None
-                self.skipped_lines += 1
-                self.first_skipped_line = self.first_skipped_line or problem
-                continue
-            self.empty_records += not text.strip()
-            yield from text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-            yield None
-
-    def _text_of_record(self, line: str) -> str:
-        field = self._options.text_field
-        try:
-            value = json.loads(line, strict=False)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "too large or too deep")
-            raise BertsmithError(
-                f"this is not valid JSON ({reason}). JSON Lines has one whole object a line, which "
-                "`jq -c '.[]'` makes of an array. For plain text, pass --input_format=text."
-            ) from None
-        if not isinstance(value, dict):
-            raise BertsmithError("this is not a JSON object. To turn an array into lines, run `jq -c '.[]'`.")
-        for key in [field] if field in value else field.split("."):
-            if not isinstance(value, dict) or key not in value:
-                others = ", ".join(itertools.islice(value, 20)) if isinstance(value, dict) else ""
-                raise BertsmithError(
-                    f'there is no field "{field}". Choose --text_field from: {others or "(no fields)"}.'
-                )
-            value = value[key]
-        if isinstance(value, list) and all(isinstance(paragraph, str) for paragraph in value):
-            value = "\n\n".join(value)
-        if not isinstance(value, str | None):
-            raise BertsmithError(f'the field "{field}" is not text. Choose another with --text_field.')
-        # Text that was cut in the middle of an emoji has half of a \ud83d\ude00 pair, which is no character.
-        return _SURROGATE.sub("\ufffd", value) if value and "\\u" in line else value or ""
-
-    def _wikiextractor_lines(self, name: str, numbered: NumberedLines) -> Lines:
-        opened_at, title, has_text = 0, "", False
-        for number, line in numbered:
-            line = line.strip()
-            if line.startswith("<doc "):
-                if opened_at:
-                    break
-                named = re.search(r' title="(.*)"', line)
-                opened_at, title, has_text = number, html.unescape(named[1]) if named else "", False
-            elif line and not opened_at:
-                raise BertsmithError(
-                    f"{name}, line {number}: this text is outside <doc> and </doc>. "
-                    "If WikiExtractor did not write the file, pass --input_format=text."
-                )
-            elif line == "</doc>":
-                opened_at = 0
-                self.empty_records += not has_text
-                yield None
-            elif line and not (number == opened_at + 1 and html.unescape(line) == title):
-                has_text = True
-                yield _XML_ESCAPE.sub(lambda escape: html.unescape(escape[0]), line)
-                yield ""  # WikiExtractor never wraps a paragraph.
-        if opened_at:
-            raise BertsmithError(
-                f"{name}, line {opened_at}: this <doc> has no </doc>, so the file is cut off. "
-                "Extract it again, or add the missing line."
+            return self._record_lines(self.fields.json_lines(file, lines))
+        if kind in ("csv", "tsv"):
+            header = options.column_names.split(",") if options.column_names else ()
+            return self._record_lines(self.fields.separated(file, lines, header))
+        if kind == "conll":
+            words = conll.Column("--text_field", None if options.text_field == "text" else options.text_field)
+            return (
+                line
+                for sentence in conll.read_conll(file, lines, words)
+                for line in [None] * sentence.starts_document + [conll.spell(sentence.words)]
             )
+        if kind == "wikiextractor":
+            return self._documents(wikipedia.articles(file, lines))
+        if kind == "wikitext":
+            return wikipedia.wikitext_lines(line for _, line in lines)
+        return (line if line.strip() else None for _, line in lines)
+
+    def _record_lines(self, texts: Texts) -> Lines:
+        # As a data set, WikiText has a row for each line, and begins with an empty one.
+        top = list(itertools.islice(texts, 2))
+        has_title = any(lines and wikipedia.WIKITEXT_TITLE.fullmatch(lines[0]) for lines in top)
+        if has_title or self._options.input_format == "wikitext":
+            return wikipedia.wikitext_lines(line for lines in itertools.chain(top, texts) for line in lines)
+        return self._documents(itertools.chain(top, texts))
+
+    def _documents(self, documents: Iterable[Iterable[str]]) -> Lines:
+        for document in documents:
+            has_text = False
+            for line in document:
+                has_text = has_text or bool(line.strip())
+                yield line
+            self.empty_records += not has_text
+            yield None
 
 
 def _tidy(line: str) -> str:
     return " ".join((line if line.isprintable() else _NOISE.sub("", line)).split())
-
-
-def _guess_format(name: str, first_line: str) -> str:
-    if first_line.lstrip().startswith("<doc id="):
-        return "wikiextractor"
-    named_json = re.search(r"\.(jsonl?|ndjson)(\.(gz|bz2|xz))?$", name, re.IGNORECASE)
-    opens_json = re.match(r'[\[{]$|(\[\s*)?\{\s*"[^"]*"\s*:', first_line.strip())
-    return "jsonl" if named_json or opens_json else "text"

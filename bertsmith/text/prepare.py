@@ -1,35 +1,39 @@
 """Raw text to a corpus: one sentence a line, and a blank line between documents."""
 
-import bz2
+import collections
 import contextlib
 import dataclasses
-import functools
-import gzip
 import hashlib
 import itertools
 import logging
-import lzma
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bertsmith import files, outputs
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, listing
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
 from bertsmith.text.documents import DocumentOptions, DocumentReader
-from bertsmith.text.sentences import split_sentences
+from bertsmith.text.sentences import language_code, split_sentences
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_HELDOUT_FRACTION = 0.01
 _LOOKAHEAD_CHARACTERS = 4_000_000
-_COMPRESSORS: dict[str, Any] = {
-    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
-    ".bz2": functools.partial(bz2.open, mode="wb"),
-    ".xz": functools.partial(lzma.open, mode="wb"),
+_RECORDS = {"jsonl", "csv", "tsv", "parquet"}
+_LINES = {"text", "conll", "wikiextractor", "wikitext"}
+_FORMATS_OF_FLAG = {
+    "text_field": _RECORDS | {"conll"},
+    "column_names": {"csv", "tsv"},
+    "skip_bad_lines": _RECORDS,
+    "hard_wrapped": _RECORDS | {"text"},
+    "language": _RECORDS | _LINES - {"conll"},
+    "input_encoding": _RECORDS - {"parquet"} | _LINES,
+    "on_bad_bytes": _RECORDS - {"parquet"} | _LINES,
 }
 
 
@@ -40,7 +44,9 @@ class PrepareOptions(DocumentOptions):
     bertsmith prepare --input_file=my_text --output_file=corpus.txt --heldout_file=heldout.txt
     """
 
-    output_file: PathName = option(REQUIRED, "The corpus to write. A name in .gz, .bz2 or .xz is compressed.")
+    output_file: PathName = option(
+        REQUIRED, "The corpus to write. It is compressed if it ends in .gz, .bz2, .xz or .zst."
+    )
     language: str = option(
         "en", "The code of the language whose abbreviations to know. en suits Chinese too."
     )
@@ -78,11 +84,13 @@ class PrepareReport:
     empty_records: int = 0
     skipped_lines: int = 0
     replaced_characters: int = 0
+    extensions: dict[str, int] = dataclasses.field(default_factory=dict)  # Input files, commonest first.
 
 
 class _HashedPart(NamedTuple):
     paragraphs: list[str]
     starts_document: bool
+    is_split: bool
     digest: bytes  # Of the document from its start to the end of this part.
 
     @property
@@ -96,7 +104,9 @@ def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> Pre
     paths = corpus.find_files(options.input_file)
     wanted = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
     outputs.check_files(((flag, path) for flag, path in wanted.items() if path), inputs=paths)
-    report, reader = PrepareReport(len(paths)), DocumentReader(options)
+    extensions = collections.Counter(map(_extension, paths))
+    report = PrepareReport(len(paths), extensions=dict(extensions.most_common()))
+    reader, language = DocumentReader(options), language_code(options.language)
     parts = _hashed_parts(reader, paths, options.random_seed, progress)
     with contextlib.ExitStack() as stack:
         training = heldout = _Output(stack, options.output_file, report.training)
@@ -114,14 +124,22 @@ def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> Pre
             if seen and not seen.add(part.digest):
                 report.repeated_documents += part.starts_document
                 continue
-            lines = [line for text in part.paragraphs for line in split_sentences(text, options.language)]
+            lines = part.paragraphs
+            if not part.is_split:
+                lines = [line for text in lines for line in split_sentences(text, language)]
             output.write(lines, starts_document=unwritten)
             unwritten = False
             report.replaced_characters += sum(text.count("\ufffd") for text in part.paragraphs)
         _refuse_an_empty_corpus(options, report, reader)
-    report.empty_records, report.skipped_lines = reader.empty_records, reader.skipped_lines
+    report.empty_records, report.skipped_lines = reader.empty_records, reader.fields.skipped_lines
     _warn(report, reader)
+    _warn_of_unused_flags(options, reader.formats)
     return report
+
+
+def _extension(path: str) -> str:
+    found = re.search(r"(\.[a-z]\w{0,9})?(\.gz|\.bz2|\.xz|\.zst)?$", os.path.basename(path).lower())
+    return found[0] if found else ""
 
 
 def _hashed_parts(
@@ -130,13 +148,13 @@ def _hashed_parts(
     seeded = hasher = hashlib.sha256(f"{seed}:".encode())
     documents = characters = reported_at = 0
     for index, path in enumerate(paths):
-        for paragraphs, starts_document in reader.read(path):
+        for paragraphs, starts_document, is_split in reader.read(path):
             if starts_document:
                 hasher = seeded.copy()
                 documents += 1
             text = "".join(paragraphs)
             hasher.update(text.lower().encode().replace(b" ", b""))
-            yield _HashedPart(paragraphs, starts_document, hasher.digest()[:16])
+            yield _HashedPart(paragraphs, starts_document, is_split, hasher.digest()[:16])
             characters += len(text)
             if characters > reported_at + 1_000_000:
                 reported_at = characters
@@ -158,7 +176,7 @@ def _look_ahead(parts: Iterator[_HashedPart]) -> tuple[Iterator[_HashedPart], fl
 class _Output:
     def __init__(self, stack: contextlib.ExitStack, path: str, tally: Tally) -> None:
         self._file, self._tally = stack.enter_context(files.atomic_write(path)), tally
-        if compressor := _COMPRESSORS.get(os.path.splitext(path)[1]):
+        if compressor := corpus.COMPRESSORS.get(os.path.splitext(path)[1]):
             self._file = stack.enter_context(compressor(self._file))
 
     def write(self, sentences: list[str], *, starts_document: bool) -> None:
@@ -201,17 +219,37 @@ def _refuse_an_empty_corpus(options: PrepareOptions, report: PrepareReport, read
             f"Every document ({report.heldout.documents:,} in all) is held out, leaving none to train on. "
             "Lower --heldout_fraction, or cut the text into more documents with --document_boundary."
         )
-    cause = reader.first_skipped_line or "Check the path."
+    cause = reader.fields.first_skipped_line or "Check the path."
     raise BertsmithError(f"--input_file: there is no text in {corpus.name_of(options.input_file)}. {cause}")
 
 
 def _warn(report: PrepareReport, reader: DocumentReader) -> None:
-    if reader.skipped_lines:
-        logger.warning(f"Bad lines were skipped. The first is {reader.first_skipped_line}")
+    if report.skipped_lines:
+        logger.warning(f"Bad lines were skipped. The first is {reader.fields.first_skipped_line}")
+    if marked := reader.files_with_markup:
+        logger.warning(
+            f"There is markup, such as {next(iter(marked.values()))}, among the prose of "
+            f"{listing(list(marked), 3)}. It is in the corpus as it stands. Extract the text first."
+        )
     if report.training.sentences < 1.5 * report.training.documents:
         logger.warning(
             "Most documents have one sentence, too few for next-sentence prediction. If they belong "
             "together, pass --document_boundary=file; if not, use --next_sentence_prediction=false."
         )
-    elif report.training.documents == 1 and not report.heldout.documents:
+    elif report.training.documents == 1 and not report.heldout.documents and reader.formats != {"conll"}:
         logger.warning("The corpus is one document. If each line is one, pass --document_boundary=line.")
+
+
+def _warn_of_unused_flags(options: PrepareOptions, formats: set[str]) -> None:
+    reasons = {
+        flag: f"on input in the format {' or '.join(sorted(formats))}. If that is wrong, give --input_format"
+        for flag, own in _FORMATS_OF_FLAG.items()
+        if not own & formats
+    }
+    if options.document_boundary == "line":
+        reasons["hard_wrapped"] = "with --document_boundary=line"
+    if not options.heldout_file:
+        reasons["random_seed"] = "without --heldout_file"
+    for flag, reason in reasons.items():
+        if getattr(options, flag) != getattr(PrepareOptions, flag):
+            logger.warning(f"--{flag} has no effect {reason}.")

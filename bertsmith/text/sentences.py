@@ -1,14 +1,22 @@
 """Lines to paragraphs, and paragraphs to sentences, in English, Chinese or both at once."""
 
+import logging
 import re
 from collections.abc import Iterator
 
+import langcodes
 import sentencex
 
+from bertsmith.errors import BertsmithError
 from bertsmith.text.characters import CHINESE
+
+logger = logging.getLogger(__name__)
 
 MAX_SENTENCE_CHARACTERS = 5000
 
+# sentencex has rules for these, and does not say so when it lacks a language's.
+_LANGUAGES = "am ar bg bn ca da de el en es fi fr gu hi hy it ja kk kn ml mr my nl pa pl pt ru sk ta te uk zh"
+_USUAL_NAMES = {"english": "en", "chinese": "zh", "cn": "zh"}
 _WRAPPING_WIDTHS = range(30, 161)
 # Chinese, kana and their punctuation are written without spaces.
 _UNSPACED = f"[{CHINESE}\u3001-\u30ff\uff01-\uff5e]"
@@ -48,6 +56,21 @@ def _width(line: str) -> int:
 
 def _join(lines: list[str]) -> str:
     return _BREAK_WITHOUT_SPACE.sub("", "\n".join(lines)).replace("\n", " ")
+
+
+def language_code(given: str) -> str:
+    """de, for de-DE, DE, deu or the locale de_DE.UTF-8."""
+    tag = _USUAL_NAMES.get(given.lower(), given.partition(".")[0])
+    if not (langcodes.tag_is_valid(tag) and (code := langcodes.get(tag).language)):
+        raise BertsmithError(
+            f"--language={given} is not a language's code. Those with rules are: {_LANGUAGES}."
+        )
+    if code not in _LANGUAGES.split():
+        logger.warning(
+            f"--language={given} has no abbreviations of its own, so those of a related language or of "
+            f"English are used. Those with rules are: {_LANGUAGES}."
+        )
+    return code
 
 
 def split_sentences(paragraph: str, language: str = "en") -> list[str]:

@@ -1,6 +1,7 @@
 """A WordPiece vocabulary."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -76,14 +77,28 @@ def read_tokens(path: str) -> list[str]:
         raise BertsmithError(
             f"{path} is JSON, like a tokenizer.json. {_FORMAT} Give the vocab.txt of the same model."
         )
+    lines = text.split("\n")
+    if tokens := _without_ids(lines):
+        return tokens
     if "\t" in text and (column := re.search(r"\S *\t+ *\S", text)):
         line = text.count("\n", 0, column.start()) + 1
         raise BertsmithError(
-            f"{path}, line {line}: a second column follows a tab, as in a SentencePiece file of scores. "
-            f"{_FORMAT} Make one with `bertsmith vocab`."
+            f"{path}, line {line}: a second column follows a tab, and it is not each line's number from 0. "
+            f"{_FORMAT} If these are WordPiece tokens in the order of their ids, keep the first column with "
+            "`cut -f1`. For a SentencePiece file of scores, make a vocabulary with `bertsmith vocab`."
         )
     # bert-base-chinese has U+2028 as a piece, with and without ##, and stripping would erase it.
-    return [
-        line.strip(" \t") if (token := line.strip()) in ("", CONTINUATION) else token
-        for line in text.split("\n")
-    ]
+    return [line.strip(" \t") if (token := line.strip()) in ("", CONTINUATION) else token for line in lines]
+
+
+def _without_ids(lines: list[str]) -> list[str]:
+    """The tokens, if each line has its own number after its token, or each has it before."""
+    for pattern in (
+        r" *(?P<token>[^ \t]*)[ \t]+(?P<id>\d+)[ \t]*",
+        r"(?P<id>\d+)[ \t]+(?P<token>[^ \t]*)[ \t]*",
+    ):
+        rows = itertools.takewhile(bool, map(re.compile(pattern).fullmatch, lines))
+        tokens = [row["token"] for index, row in enumerate(rows) if row and row["id"] == str(index)]
+        if len(tokens) == len(lines):
+            return tokens
+    return []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 
 from bertsmith.progress import Progress, no_progress
-from bertsmith.text import characters
+from bertsmith.text import characters, marks
 from bertsmith.text.casing import Casing
 from bertsmith.text.corpus import CorpusOptions
 from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS
@@ -14,7 +14,7 @@ from bertsmith.workers import process_pool
 
 MAX_WORDS = 1_000_000
 
-_BLOCK_CHARACTERS = 2_000_000
+_BLOCK_CHARACTERS, _SAMPLED_CHARACTERS = 2_000_000, 100_000
 _STAGE = "Counting words in files"
 
 
@@ -26,7 +26,7 @@ def count_words(
     Blocks are added up in the order of the text, so the number of workers changes nothing.
     """
     total: collections.Counter[str] = collections.Counter()
-    for counts in _count_blocks(_blocks(paths, options, progress), casing, workers):
+    for counts in _count_blocks(_checked(_blocks(paths, options, progress), casing), casing, workers):
         total.update(counts)
         if len(total) > 2 * MAX_WORDS:
             total = collections.Counter(_commonest(total))
@@ -50,6 +50,13 @@ def _blocks(paths: list[str], options: CorpusOptions, progress: Progress) -> Ite
                 texts, size, done = [], 0, done + size
                 progress(_STAGE, index, len(paths), f"{done // 10**6:,} million characters")
     yield " ".join(texts)
+
+
+def _checked(blocks: Iterator[str], casing: Casing) -> Iterator[str]:
+    has_warned = False
+    for block in blocks:
+        has_warned = has_warned or marks.warn_of_merged_words(block[:_SAMPLED_CHARACTERS], casing)
+        yield block
 
 
 def _count_block(text: str, casing: Casing) -> dict[str, int]:

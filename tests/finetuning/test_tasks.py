@@ -1,6 +1,7 @@
 """From examples to rows and back. Logits that favour the right labels must decode to those labels."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -11,16 +12,17 @@ from hypothesis import strategies as st
 from bertsmith.estimator import Estimator, RunConfig
 from bertsmith.finetuning.batches import Batches
 from bertsmith.finetuning.classify import Classify
-from bertsmith.finetuning.options import TaskOptions
+from bertsmith.finetuning.options import FinetuneOptions, PredictOptions, TaskOptions
+from bertsmith.finetuning.predict import TASKS
 from bertsmith.finetuning.qa import AnswerQuestions, best_span
-from bertsmith.finetuning.readers.conll import Sentence
-from bertsmith.finetuning.readers.data_file import DataFile
 from bertsmith.finetuning.readers.squad import Question
 from bertsmith.finetuning.readers.tables import Text
 from bertsmith.finetuning.tag import Tag
 from bertsmith.finetuning.task import Row
 from bertsmith.formats import assets
 from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.text.conll import Sentence
+from bertsmith.text.data_file import DataFile
 from bertsmith.text.framing import Framed
 from tests.formats.models import CONFIG, VOCABULARY, Casing
 
@@ -163,3 +165,42 @@ def test_a_task_may_have_its_own_label_type_and_loss(tmp_path):
     estimator = Estimator(task.model_fn, tmp_path, RunConfig(jit_compile=False), params)
     found = estimator.train(batches.for_training).predict(batches.for_prediction)
     assert [each["logits"].item() for each in found] == pytest.approx([-0.25, 1.5], abs=0.1)
+
+
+CELLS = st.lists(st.sampled_from(["text", "content", "label", "id", "tokens", "O", "a", ",", " ", "#", "é"]))
+WRITERS = {
+    "classify": lambda texts: "text\n" + "".join(f'"{text}"\n' for text in texts),
+    "tag": lambda texts: "".join(json.dumps({"tokens": text.split()}) + "\n" for text in texts),
+    "qa": lambda texts: "".join(json.dumps({"question": text, "context": text}) + "\n" for text in texts),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "plain_text"), [*((name, False) for name in TASKS), ("classify", True), ("tag", True)]
+)
+@given(texts=st.lists(CELLS.map("".join), min_size=1))
+def test_each_row_of_input_gets_one_prediction(tmp_path_factory, name, plain_text, texts):
+    path = tmp_path_factory.getbasetemp() / "rows"
+    path.write_text("".join(f"{text}\n" for text in texts) if plain_text else WRITERS[name](texts))
+    options = PredictOptions(checkpoint="model", input_file=path, output_file="out", plain_text=plain_text)
+    task = TASKS[name](assets.Assets(CONFIG, VOCABULARY, Casing(), TaskInfo(name, TAGS)), options)
+    examples = task.read(file := DataFile(str(path)), "predict")
+    lines = [
+        task.decode(example, rows, [np.zeros((task.CHOICES or 99, 99 if name == "qa" else 3))] * len(rows))[
+            "line"
+        ]
+        for example, rows in zip(examples, task.encode(file, examples), strict=True)
+    ]
+    assert lines == list(range(lines[0], lines[0] + len(texts)))
+
+
+def test_a_marker_for_no_label_is_named(tmp_path, caplog):
+    (tmp_path / "train").write_text("text,label\na,yes\nb,no\nc,-\n")
+    make(Classify).read(DataFile(str(tmp_path / "train")), "train")
+    assert "line 4: '-' often marks a row that has no label" in caplog.text
+    paths = dict.fromkeys(("output_dir", "init_checkpoint", "train_file"), "unused")
+    task = Classify(
+        assets.Assets(CONFIG, VOCABULARY, Casing()),
+        FinetuneOptions(task="classify", ignore_labels="-", **paths),
+    )
+    assert (len(task.read(DataFile(str(tmp_path / "train")), "train")), task.labels) == (2, ("no", "yes"))

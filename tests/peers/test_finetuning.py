@@ -10,7 +10,7 @@ import bertsmith
 from bertsmith.finetuning.classify import confusion_metrics
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
 from bertsmith.finetuning.run import finetune
-from bertsmith.finetuning.tag import score_tags
+from bertsmith.finetuning.entities import score_tags
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.task_heads import TaskInfo

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.text import corpus
+from tests.text.saving import parquet, zstd
 
 LINES = ["Café\u2028au\x85lait\x0c.", "", "  ", "第二篇。"]
 TEXT = "\n".join(LINES) + "\n"
@@ -32,7 +33,7 @@ def read(path, **keywords):
     return [line for batch in corpus.read_lines(path, **keywords) for line in batch]
 
 
-@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress, zstd.compress])
 @pytest.mark.parametrize(
     "content",
     [
@@ -93,6 +94,8 @@ def test_a_named_encoding_yields_to_a_file_that_is_plainly_unicode(write, saved_
     [
         (gzip.compress(TEXT.encode())[:-9], "cut off"),
         (lzma.compress(TEXT.encode())[:20] + bytes(50), "damaged"),
+        (zstd.compress(TEXT.encode())[:-3], "cut off"),
+        (parquet([{"text": "One."}]), "Parquet.*bertsmith prepare"),
         (b"PK\x03\x04" + bytes(9), "zip"),
         ("No mark here.".encode("utf-16-le"), "--input_encoding=utf-16-le"),
         ("one\n中".encode()[:-1], "line 2"),
@@ -110,6 +113,12 @@ def test_an_endless_line_is_refused_without_reading_it_all(write):
     for stop in (None, 100):
         with pytest.raises(BertsmithError, match=r"line 2: .*16,000,000 characters"):
             read(path, stop=stop)
+
+
+def test_zstandard_with_a_long_window_or_a_frame_to_skip(write):
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 28})
+    content = compressor.compress(TEXT.encode()) + compressor.flush()
+    assert read(write(content)) == read(write(b"P*M\x18\x04\0\0\0size" + content)) == LINES
 
 
 def test_remote_files():

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith.text import documents, sentences
+from tests.text.saving import parquet, zstd
 
 FERRY = [
     "The ferry left at dawn, and Dr. Okafor watched the harbour shrink behind a low bank of cloud.",
@@ -63,6 +64,17 @@ def json_lines(records):
             {"text_field": "page.body"},
         ),
         ("".join(f'<doc id="1" title="A &amp; B">\nA & B\n\n{text}\n\n</doc>\n' for text in PARAGRAPHS), {}),
+        (zstd.compress("\n\n".join(PARAGRAPHS).encode()), {}),
+        (json_lines({"text": text} for text in [PARAGRAPHS[0], float("nan"), PARAGRAPHS[1]]), {}),
+        (parquet([{"id": 1, "text": text} for text in [PARAGRAPHS[0], None, PARAGRAPHS[1]]]), {}),
+        (parquet([{"page": {"body": text}} for text in (FERRY, RAIN)]), {"text_field": "page.body"}),
+        ("Body,kind\n" + "".join(f'"{text}",body\n' for text in PARAGRAPHS), {"text_field": "body"}),
+        ("id\ttext\n1\t" + "\nid\ttext\n2\t".join(PARAGRAPHS), {}),
+        (
+            "\n".join("\t".join(each) for each in (FERRY, RAIN)),
+            {"column_names": "a,b,c", "text_field": "a,b,c"},
+        ),
+        ('text\n"' + '"\n"'.join(["\n".join(FERRY), PARAGRAPHS[1]]) + '"', {"input_format": "csv"}),
     ],
 )
 def test_every_form_of_the_same_text_gives_the_same_corpus(prepare, text, flags):
@@ -78,6 +90,72 @@ def test_every_form_of_the_same_text_gives_the_same_corpus(prepare, text, flags)
 )
 def test_chinese_sentences_may_start_with_digits_or_small_letters(expected):
     assert sentences.split_sentences("".join(expected)) == expected
+
+
+def test_wikiextractors_json_gives_what_its_tags_give(prepare):
+    text = "Salt &amp; Oars\n\nA R&amp;D shop. It keeps &lt; 9 boats &amp;amp; a\nHistory."
+    tagged = prepare(f'<doc id="7" title="Salt &amp; Oars">\n{text}\n</doc>\n').corpus
+    record = {"id": "7", "url": "https://example.org/wiki?curid=7", "title": "Salt &amp; Oars", "text": text}
+    assert (
+        prepare(json_lines([record])).corpus
+        == tagged
+        == "A R&D shop.\nIt keeps < 9 boats &amp; a\nHistory.\n"
+    )
+    assert "R&amp;D" in prepare(json_lines([record | {"url": "https://example.org/Salt"}])).corpus
+
+
+WIKITEXT = (
+    " \n = Oar = \n \n It is 2 @.@ 5 m long . It is hand @-@ made . \n \n = = Use = = \n \n Row . \n"
+    " \n = Sail = \n \n Wind . \n"
+)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [WIKITEXT, parquet([{"text": line.strip(" ") and f"{line}\n"} for line in WIKITEXT.split("\n")])],
+)
+def test_wikitext_has_a_document_for_each_article(prepare, content):
+    assert prepare(content).corpus == "It is 2.5 m long .\nIt is hand-made .\nRow .\n\nWind .\n"
+
+
+def test_a_tagging_files_sentences_stay_as_they_are(prepare):
+    content = "# newdoc\n1 Oh O\n2 ! O\n3 Ada B-PER\n\n1 rows O\n\n-DOCSTART- O\n\n1 北 B-LOC\n2 京 I-LOC\n"
+    assert prepare(content, input_format="conll").corpus == "Oh ! Ada\nrows\n\n北京\n"
+    assert prepare(content, input_format="conll", text_field=3).corpus.startswith("O O B-PER\n")
+
+
+@pytest.mark.parametrize("language", ["de", "de-AT", "DE", "deu", "de_DE.UTF-8"])
+def test_a_language_has_several_codes(prepare, language):
+    assert prepare("Am 3. Mai kam sie bzw. Ada. Gut.", language=language).corpus.count("\n") == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "warning"),
+    [
+        ("<p>One. Two.</p>", {}, "There is markup, such as </p>, among the prose of raw"),
+        (json_lines([{"text": "One.<br /><br />Two."}]), {}, "such as <br />"),
+        (CORPUS, {"language": "sv"}, "--language=sv has no abbreviations of its own"),
+        (CORPUS, {"text_field": "body"}, "--text_field has no effect on input in the format text"),
+        (CORPUS, {"skip_bad_lines": True}, "--skip_bad_lines has no effect"),
+        (CORPUS, {"random_seed": 1}, "--random_seed has no effect without --heldout_file"),
+        (parquet([{"text": "One."}]), {"input_encoding": "gbk"}, "--input_encoding has no effect"),
+        (WIKITEXT, {"hard_wrapped": True}, "--hard_wrapped has no effect"),
+    ],
+    ids=range(8),
+)
+def test_what_is_unlikely_to_be_meant_gets_a_warning(prepare, text, flags, warning):
+    assert warning in prepare(text, **flags).err
+
+
+def test_a_folders_files_are_listed_by_extension(prepare, tmp_path):
+    (tmp_path / "texts").mkdir()
+    for name in ("a.txt", "b.TXT", "one.column.csv", "LICENSE"):
+        (tmp_path / "texts" / name).write_text("One. Two.")
+    (tmp_path / "texts/rows.tsv.zst").write_bytes(zstd.compress(b"my id\ttext\n1\tOne. Two."))
+    outcome = prepare("", input_file="texts", output_file="corpus.zst")
+    assert "2 .txt, 1 without an extension, 1 .csv, 1 .tsv.zst" in outcome.out
+    assert "warning" not in outcome.err
+    assert zstd.decompress((tmp_path / "corpus.zst").read_bytes()).decode() == "\n".join(["One.\nTwo.\n"] * 5)
 
 
 def test_headings_are_not_joined_to_paragraphs(prepare):
@@ -149,6 +227,9 @@ def test_bad_lines_can_be_skipped(prepare):
     assert outcome.corpus == "Cut \ufffd here.\n"
     assert "raw, line 2" in outcome.err
     assert "bad lines dropped 2" in " ".join(outcome.out.split())
+    outcome = prepare('id,text\n1,"Never closed\n2,One.\n3,Too,many\n4,Two.\n', skip_bad_lines=True)
+    assert outcome.corpus == "One.\n\nTwo.\n"
+    assert "bad lines dropped 2" in " ".join(outcome.out.split())
 
 
 @pytest.mark.parametrize(
@@ -161,6 +242,10 @@ def test_bad_lines_can_be_skipped(prepare):
         ('<doc id="1">\nOne.\n</doc>\n<doc id="2">\nTwo', {}, "raw, line 4: this <doc> has no </doc>"),
         ('<doc id="1">\nOne.\n</doc>\nTwo.', {}, "raw, line 4: this text is outside"),
         (b"One.\ncaf\xe9", {}, "raw, line 2: the byte 0xe9"),
+        ("id,body\n1,One.", {"input_format": "csv"}, "Choose --text_field from: id, body"),
+        ("id,text\n1,One.\n2,Too,many", {}, "raw, line 3: this row has 3 columns"),
+        (parquet([{"text": 1}]), {}, 'raw, row 1: the field "text" is not text'),
+        ("One.", {"language": "german"}, "is not a language's code"),
         (" \n\n", {}, "there is no text in raw"),
         ("One.", {"heldout_file": "heldout.txt"}, "none to train on"),
         ("One.", {"heldout_fraction": 0.1}, "needs --heldout_file"),

@@ -52,3 +52,14 @@ def test_other_files_are_refused_by_name(tmp_path, content, message):
     (tmp_path / "vocab.txt").write_bytes(content)
     with pytest.raises(BertsmithError, match=f"vocab.txt.*{message}"):
         Vocabulary.load(tmp_path / "vocab.txt")
+
+
+@pytest.mark.parametrize("form", ["{token}\t{id}", "{token} {id}", "{id}\t{token}"])
+def test_a_column_of_ids_is_read_if_each_is_its_lines_number(tmp_path, form):
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "7", "##\u2028", "5"]
+    lines = [form.format(token=token, id=index) + "\r\n" for index, token in enumerate(tokens)]
+    (tmp_path / "vocab.txt").write_text("".join(lines), newline="")
+    assert Vocabulary.load(tmp_path / "vocab.txt").tokens == tuple(tokens)
+    (tmp_path / "vocab.txt").write_text("".join(reversed(lines)), newline="")
+    with pytest.raises(BertsmithError, match=r"cut -f1|lacks"):
+        Vocabulary.load(tmp_path / "vocab.txt")

@@ -7,14 +7,15 @@ import string
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from bertsmith import files
-from bertsmith.finetuning.readers.data_file import DataFile, JsonObject, json_objects
-from bertsmith.text import characters
+from bertsmith.finetuning.readers import whole
+from bertsmith.finetuning.readers.whole import JsonObject
+from bertsmith.text import characters, tables
+from bertsmith.text.data_file import DataFile
 
 logger = logging.getLogger(__name__)
 
 _CHINESE = re.compile(f"[{characters.CHINESE}]")
-_KINDS = {str: "a string", list: "a list", int: "a whole number"}
+_KINDS: dict[type, str] = {str: "a string", list: "a list"}
 
 # What to do with the answers: not read them, need only their texts, or need their places too.
 Answers = Literal["ignore", "score", "locate", "repair"]
@@ -56,9 +57,12 @@ def read_squad(file: DataFile, use: Answers) -> list[Question]:
 
 def _questions(file: DataFile) -> Iterator[tuple[JsonObject, str]]:
     """From SQuAD's nested lists, or from the flat records that the `datasets` library writes."""
-    # Read whole, because SQuAD itself is one line of 40 MB.
-    text = files.read_text(file.path).replace("\r\n", "\n").replace("\r", "\n")
-    for top in json_objects(file, text):
+    if file.is_parquet:
+        table = tables.read_parquet(file, max_rows=whole.MAX_LINES)
+        objects = [whole.located(record, row) for row, record in table.read(table.names)]
+    else:
+        objects = whole.json_objects(file, whole.read_lines(file))
+    for top in objects:
         for entry in _objects(file, top, "data") if "data" in top else [top]:
             for paragraph in [entry] if "context" in entry else _objects(file, entry, "paragraphs"):
                 passage = _field(file, paragraph, "context", str)
@@ -93,13 +97,15 @@ def _answers(file: DataFile, fields: JsonObject) -> list[_Answer]:
         listed: list[Any] = _objects(file, fields, "answers")
         answers = [_Answer(each.line, each.get("text"), each.get("answer_start")) for each in listed]
     for answer in answers:
-        if not (isinstance(answer.text, str) and answer.text.strip() and type(answer.start) is int):
+        # A column with a missing value in it passes through floats.
+        is_whole = type(answer.start) in (int, float) and answer.start % 1 == 0
+        if not (isinstance(answer.text, str) and answer.text.strip() and is_whole):
             raise file.error(
                 answer.line,
                 'an answer needs a "text" that is not empty and a whole number as "answer_start". '
                 'A question without an answer has "answers": [].',
             )
-    return answers
+    return [answer._replace(start=int(answer.start)) for answer in answers]
 
 
 def _nearest(passage: str, answer: _Answer) -> int | None:

@@ -1,11 +1,19 @@
+import gzip
 import json
 
 import pytest
 
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.readers.squad import Question, read_squad, score_answer
+from tests.text.saving import parquet, zstd
 
 PASSAGE = 'A {cat} met "the" cat.'
+FLAT = {
+    "id": "q1",
+    "context": PASSAGE,
+    "question": "Who?",
+    "answers": {"text": ["cat"], "answer_start": [18]},
+}
 
 
 def squad(*answers, **fields):
@@ -20,14 +28,11 @@ def squad(*answers, **fields):
         squad(("cat", 18)),
         squad(("cat", 18)).replace("\n", "\r\n").encode("utf-16"),
         squad(("cat", 18)).replace("\n", ""),
-        json.dumps(
-            {
-                "id": "q1",
-                "context": PASSAGE,
-                "question": "Who?",
-                "answers": {"text": ["cat"], "answer_start": [18]},
-            }
-        ),
+        squad(("cat", 18.0)),
+        gzip.compress(squad(("cat", 18), filler="x" * 17_000_000).replace("\n", "").encode(), 1),
+        zstd.compress(squad(("cat", 18)).encode()),
+        json.dumps(FLAT),
+        parquet([FLAT]),
     ],
 )
 def test_nested_and_flat_files_read_the_same(saved, content):
@@ -67,6 +72,8 @@ def test_a_further_reference_may_have_no_place(saved):
     ("content", "message"),
     [
         (squad(("cat", "3")), "line 12: an answer needs"),
+        (squad(("cat", 3.5)), "line 12: an answer needs"),
+        (squad(("cat", float("nan"))), "line 12: an answer needs"),
         (squad((" ", 1)), "line 12: an answer needs"),
         (squad(question=None), 'line 8: "question" must be a string'),
         (squad(answers=["cat"]), 'line 8: "answers" must hold objects'),
@@ -75,7 +82,7 @@ def test_a_further_reference_may_have_no_place(saved):
         (squad()[:-3], "line 17: this is not valid JSON"),
         ("text\tlabel\n", "line 1: this is not valid JSON"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_file_is_named_with_its_line(saved, content, message):
     with pytest.raises(BertsmithError, match=message):

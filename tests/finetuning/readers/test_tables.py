@@ -2,13 +2,19 @@ import csv
 import gzip
 import io
 import json
+import math
+import re
+import tracemalloc
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from bertsmith.errors import BertsmithError
-from bertsmith.finetuning.readers.tables import Columns, read_table
+from bertsmith.finetuning.readers import whole
+from bertsmith.finetuning.readers.columns import Columns
+from bertsmith.finetuning.readers.tables import read_table
+from tests.text.saving import parquet, zstd
 
 LABELLED = Columns(labelled=True)
 CLEAN = "text\tlabel\na fine film\t1\ndull, très dull\t0\n"
@@ -31,6 +37,10 @@ def read(file, columns=LABELLED):
         "Reviews, 2024\n\n" + CLEAN + "\t\n \n",
         CLEAN.replace("\n", "\t\n"),
         CLEAN.replace("1\n", "1\ntext\tlabel\n"),
+        CLEAN.replace("1\n", '1\n\ufeff"Text"\tLABEL\n'),
+        "text\tlabel\na fine film\t1\nlabel\ttext\n0\tdull, très dull\n",
+        zstd.compress(CLEAN.encode()),
+        parquet([{"text": text, "label": int(label), "photo": b"\xff"} for (text,), label in ROWS]),
         'Text, Label\na fine film, 1\n"dull, très dull", 0\n',
         ',label,sentence\n0,1.0,a fine film\n1,0.0,"dull, très dull"\n',
         "sep=;\nreview;Gold Label;stars\na fine film;1;4,5\n;;\ndull, très dull; 0 ;1\n",
@@ -65,9 +75,52 @@ def test_remembered_columns_come_before_the_usual_ones(saved):
 
 
 @pytest.mark.parametrize("texts", [['"Yes," he said', "no"], ['"it opens', "between", 'it closes"']])
-def test_stray_quotes_between_tabs_are_text(saved, texts):
+def test_stray_quotes_between_tabs_are_text(saved, caplog, texts):
     content = "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts)
     assert read(saved(content)) == [((text,), "x") for text in texts]
+    assert ('line 2: the " on line 4 could end a cell' in caplog.text) == (len(texts) == 3)
+
+
+@pytest.mark.parametrize("other", ["plain", '"opens', 'in "the" middle', '"a" and "b"', '"quoted"'])
+def test_a_cells_quotes_do_not_depend_on_other_rows(saved, other):
+    rows = read(saved(f'text\tlabel\n"say ""yes"""\tx\n{other}\tx\n"Yes," he said\tx\n"two\nlines"\tx\n'))
+    assert [rows[0], *rows[2:]] == [((text,), "x") for text in ('say "yes"', '"Yes," he said', "two\nlines")]
+
+
+@pytest.mark.parametrize("above", ["loved it\n", "loved it\n\nhated it\n"])
+def test_a_row_with_one_usual_name_is_not_taken_for_a_header(saved, above):
+    with pytest.raises(BertsmithError, match="line 1: found no text column"):
+        read(saved(f"{above}price, content, size\nslow, dull, long\n"), Columns(False))
+
+
+def test_lines_above_the_header_are_not_left_out_in_silence(saved, caplog):
+    assert len(read(saved("Reviews\n" + CLEAN), Columns(False))) == 2
+    assert "line 2: this is the header, so the lines above it are left out" in caplog.text
+
+
+def test_labels_can_be_named_or_ignored(saved):
+    rows = [{"text": "a", "label": label} for label in (1, -1, 0, None)]
+    named = [(("a",), "good"), (("a",), "bad")]
+    columns = Columns(True, class_names=["bad", "good"], ignored=["-1", ""])
+    assert read(saved(json.dumps(rows)), columns) == named
+    stored = saved(parquet(rows, features={"label": {"names": ["bad", "good"], "_type": "ClassLabel"}}))
+    assert read(stored, Columns(True, ignored=["-1", ""])) == named
+
+
+def test_a_new_key_in_each_row_costs_little_memory(saved):
+    file = saved("".join(f'{{"text": "a", "label": 1, "k{n}": 0, "id": NaN}}\n' for n in range(3000)))
+    tracemalloc.start()
+    rows = read_table(file, LABELLED)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert ([row.id for row in rows], peak < 10e6) == ([None] * 3000, True)
+
+
+@pytest.mark.parametrize("content", [gzip.compress(b"\n" * 2_000_000), parquet([{"text": ""}] * 101)])
+def test_too_many_lines_are_refused(saved, monkeypatch, content):
+    monkeypatch.setattr(whole, "MAX_LINES", 100)
+    with pytest.raises(BertsmithError, match=r"limit (of|is) 100\b.*Split it"):
+        read(saved(content))
 
 
 def test_rows_keep_their_line_and_id(saved):
@@ -94,9 +147,16 @@ def test_rows_keep_their_line_and_id(saved):
         ('{"text": "a", "label": 1}\n{"text": "b",\n', "line 2: this is not valid JSON"),
         ('{"text": "a", "label": 1}\n7', "line 2: this is not an object"),
         ('{"text": ' + "[" * 100_000, "line 1: this is not an object"),
+        ('{"text": "a", "label": 1}\n{"text": NaN, "label": 0}', "line 2: there is no text"),
+        (
+            parquet([{"text": "a", "label": 1.0}, {"text": "b", "label": math.nan}]),
+            "row 2: there is no label",
+        ),
+        (parquet([{"text": "a", "label": 1}])[:-9], "damaged or cut off"),
+        (CLEAN + "sentence\tclass\n", "line 4: this is the header of another table"),
         (CLEAN.encode("cp1252"), r"line 3: .* --input_encoding \(such as gb18030 or cp1252\)\.$"),
     ],
-    ids=range(16),
+    ids=range(20),
 )
 def test_a_bad_table_is_named_with_its_line(saved, content, message):
     file = saved(content)
@@ -110,6 +170,8 @@ def test_a_bad_table_is_named_with_its_line(saved, content, message):
 def test_what_a_spreadsheet_writes_is_read_back(saved, texts, separator):
     content = io.StringIO()
     rows = [(f"x{text}", "yes") for text in texts]
+    # Such a cell has the same bytes as rows with two stray quotes, and gets the warning that is tested above.
+    assume(separator != "\t" or not any(re.match(r".*\t.+\n", text) for text in texts))
     csv.writer(content, delimiter=separator).writerows([("text", "label"), *rows])
     assert read(saved(content.getvalue())) == [((text,), label) for text, label in rows]
 
