@@ -66,9 +66,10 @@ class RowOrder:
             members = tf.data.Dataset.from_tensor_slices(indices)
             if is_uneven:
                 count = -(-tf.reduce_max(tf.gather(sizes, indices)) // _CHUNK_ROWS)
-                return members.interleave(
+                offers = members.interleave(
                     lambda i: _spread(read_shard(i), tf.gather(sizes, i), count), _SHARDS_PER_GROUP
-                ).unbatch()
+                )
+                return offers.filter(lambda _, is_new: is_new).map(lambda batch, _: batch).unbatch()
             if turns.min() == _LONGEST_TURN:  # Equal shards are usual, and need not pass through batches.
                 return members.interleave(read_shard, _SHARDS_PER_GROUP, _LONGEST_TURN)
             in_turns = members.interleave(
@@ -100,14 +101,11 @@ class RowOrder:
 
 
 def _spread(rows: tf.data.Dataset, records: tf.Tensor, turns: tf.Tensor) -> tf.data.Dataset:
-    """A shard's rows as `turns` batches, of which as many are empty as make it last to the end."""
+    """A shard's rows as `turns` pairs (batch, is new). Each batch stays for its share of the turns."""
 
-    def count_turns(before: tf.Tensor, batch: tf.Tensor) -> tuple:
+    def stay(before: tf.Tensor, batch: tf.Tensor) -> tuple:
         after = before + tf.math.count_nonzero(batch)  # A packed row has several records.
-        return after, (batch, after * turns // records - before * turns // records)
+        count = tf.maximum(after * turns // records - before * turns // records, 1)
+        return after, (tf.gather(batch[None], tf.zeros([count], tf.int32)), tf.range(count) < 1)
 
-    def then_wait(batch: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:
-        waiting = tf.data.Dataset.from_tensors(batch[:0]).repeat(tf.maximum(count - 1, 0))
-        return tf.data.Dataset.from_tensors(batch).concatenate(waiting)
-
-    return rows.batch(-(-records // turns)).scan(np.int64(0), count_turns).flat_map(then_wait)
+    return rows.batch(-(-records // turns)).scan(np.int64(0), stay).unbatch()
