@@ -20,8 +20,9 @@ def read_history(folder: str) -> list[Entry]:
     if not files.exists(path := os.path.join(folder, HISTORY_FILE)):
         return []
     with files.open_binary(path) as file:
-        # A line without its end is still being written, or was when the run was killed.
-        found = [entry for line in file if (entry := _parse(line)) or (line.endswith(b"\n") and line.strip())]
+        lines = file.read().splitlines(keepends=True)
+    # A line without its end is still being written, or was when the run was killed.
+    found = [entry for line in lines if (entry := _parse(line)) or (line.endswith(b"\n") and line.strip())]
     versions = [entry.get("format_version") for entry in found]
     if found and all(type(version) is int and version > _FORMAT_VERSION for version in versions):
         raise BertsmithError(f"{path} is from a newer bertsmith. Upgrade, or move it.")

@@ -50,6 +50,11 @@ def test_damaged_settings_are_written_anew(cli, tmp_path):
         assert read_settings(str(tmp_path)) == {"rate": 1}
 
 
+def test_any_line_end_will_do(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("{0}\r{0}\r\n{0}".format(json.dumps(ENTRY)))
+    assert read_history(str(tmp_path)) == [ENTRY] * 3
+
+
 def test_damage_is_reported_and_an_unfinished_line_is_not(tmp_path, caplog):
     for end, is_reported in (('{"form', False), ('{"form\n', True)):
         (tmp_path / "metrics.jsonl").write_text(f"{json.dumps(ENTRY)}\n\n{end}")
