@@ -1,9 +1,9 @@
 """Fine-tunes BERT-Tiny here and in transformers, from the same weights with the same settings.
 
-python -m benchmarks.finetune TASKS_FOLDER [nli] [wnut17] [xquad]
+python -m benchmarks.finetune TASKS_FOLDER [nli] [wnut17] [xquad] [goemotions]
 
-The folder holds nli/{train,dev}.tsv, wnut17/{train,dev}.conll and qa/xquad.en.json. A time is the CPU seconds
-of a whole process on one core. The two sides take turns, so that other load on the machine falls on both.
+The folder holds qa/xquad.en.json, and for each other task a folder with train.* and dev*. A time is the CPU
+seconds of a whole process on one core. The sides take turns, so that other load on the machine falls on both.
 """
 
 import json
@@ -17,7 +17,7 @@ from benchmarks.measuring import BERTSMITH, measure
 from tests.finetuning.samples import read_results
 from tests.peers.environments import PEERS, ROOT
 
-SEEDS = (1, 2, 3)
+TINY, SEEDS = "google/bert_uncased_L-2_H-128_A-2", (1, 2, 3)
 SIDES = {
     "bertsmith": [*BERTSMITH, "finetune"],
     "transformers": [PEERS / "transformers/bin/python", ROOT / "benchmarks/finetune_transformers.py"],
@@ -27,12 +27,20 @@ CASES = {
     "nli": ("classify", "eval_accuracy", 3, 3e-4),
     "wnut17": ("tag", "eval_f1", 5, 1e-3),
     "xquad": ("qa", "eval_f1", 3, 1e-3),
+    "goemotions": ("multilabel", "eval_micro_f1", 2, 1e-3),
 }
 
 
 def find_files(case, tasks, scratch):
+    if case == "goemotions":  # It has no header, and an id after the labels.
+        for name in ("train.tsv", "dev.tsv"):
+            rows = (tasks / case / name).read_bytes().splitlines()
+            (scratch / name).write_bytes(
+                b"\n".join([b"text\tlabels", *(row.rpartition(b"\t")[0] for row in rows)])
+            )
+        return [scratch / "train.tsv", scratch / "dev.tsv"]
     if case != "xquad":
-        return [next((tasks / case).glob(f"{part}.*")) for part in ("train", "dev")]
+        return [next((tasks / case).glob(f"{part}*")) for part in ("train", "dev")]
     # XQuAD is one file, so every fourth article is held out.
     articles = json.loads((tasks / "qa/xquad.en.json").read_text(encoding="utf-8"))["data"]
     parts = {
@@ -54,7 +62,7 @@ def compare(case, tasks, scratch):
             cost = measure(
                 *command,
                 task=task,
-                init_checkpoint="google/bert_uncased_L-2_H-128_A-2",
+                init_checkpoint=TINY,
                 train_file=train_file,
                 eval_file=eval_file,
                 output_dir=output_dir,
@@ -63,6 +71,7 @@ def compare(case, tasks, scratch):
                 train_batch_size=32,
                 random_seed=seed,
             )
+            print(side, seed, read_results(output_dir), file=sys.stderr, flush=True)
             runs[side].append((100 * read_results(output_dir)[figure], cost.cpu_seconds))
     for side, results in runs.items():
         scores, times = (

@@ -18,13 +18,15 @@ import transformers
 IGNORED = -100
 
 
-def classify(tokenizer, train_file, eval_file):
-    def read(path):
-        with open(path, newline="", encoding="utf-8") as file:
-            *texts, labels = zip(*list(csv.reader(file, delimiter="\t"))[1:], strict=True)
-        return split_rows(tokenizer(*map(list, texts), truncation=True, max_length=128)), labels
+def read_table(tokenizer, path):
+    """TSV with a header, and the labels in its last column."""
+    with open(path, newline="", encoding="utf-8") as file:
+        *texts, labels = zip(*list(csv.reader(file, delimiter="\t"))[1:], strict=True)
+    return split_rows(tokenizer(*map(list, texts), truncation=True, max_length=128)), labels
 
-    (rows, labels), (eval_rows, actual) = read(train_file), read(eval_file)
+
+def classify(tokenizer, *paths):
+    (rows, labels), (eval_rows, actual) = (read_table(tokenizer, path) for path in paths)
     names = sorted(set(labels))
     for row, label in zip(rows, labels, strict=True):
         row["labels"] = names.index(label)
@@ -34,6 +36,41 @@ def classify(tokenizer, train_file, eval_file):
         return {"eval_accuracy": sum(right) / len(right)}
 
     return transformers.BertForSequenceClassification, len(names), rows, eval_rows, score
+
+
+def regress(tokenizer, *paths):
+    from scipy.stats import pearsonr
+
+    (rows, labels), (eval_rows, actual) = (read_table(tokenizer, path) for path in paths)
+    for row, label in zip(rows, labels, strict=True):
+        row["labels"] = float(label)
+
+    def score(outputs):
+        return {
+            "eval_pearson": pearsonr([float(logits) for (logits,) in outputs], list(map(float, actual)))[0]
+        }
+
+    return transformers.BertForSequenceClassification, 1, rows, eval_rows, score
+
+
+def multilabel(tokenizer, *paths):
+    from sklearn.metrics import f1_score
+    from sklearn.preprocessing import MultiLabelBinarizer
+
+    (rows, labels), (eval_rows, actual) = (read_table(tokenizer, path) for path in paths)
+    labels, actual = ([re.findall(r"[^,\s]+", cell) for cell in cells] for cells in (labels, actual))
+    binarizer = MultiLabelBinarizer().fit(labels)
+    for row, flags in zip(rows, binarizer.transform(labels), strict=True):
+        row["labels"] = list(map(float, flags))
+
+    def score(outputs):
+        found = [(logits > 0).tolist() for (logits,) in outputs]
+        return {
+            f"eval_{kind}_f1": f1_score(binarizer.transform(actual), found, average=kind, zero_division=0)
+            for kind in ("micro", "macro")
+        }
+
+    return transformers.BertForSequenceClassification, len(binarizer.classes_), rows, eval_rows, score
 
 
 def tag(tokenizer, train_file, eval_file):
@@ -195,7 +232,7 @@ def main(arguments=None):
 
     torch.manual_seed(flags.random_seed)
     tokenizer = transformers.AutoTokenizer.from_pretrained(flags.init_checkpoint)
-    prepare = {"classify": classify, "tag": tag, "qa": qa}[flags.task]
+    prepare = {each.__name__: each for each in (classify, regress, multilabel, tag, qa)}[flags.task]
     model_class, labels, rows, eval_rows, score = prepare(tokenizer, flags.train_file, flags.eval_file)
     model = model_class.from_pretrained(flags.init_checkpoint, num_labels=labels)
     train(model, rows, flags)

@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from bertsmith.downstream.attention import AttentionOptions, draw_attention
     from bertsmith.downstream.embed import EmbedOptions, embed_file
     from bertsmith.downstream.fill_mask import FillMaskOptions, guess_masks
-    from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
-    from bertsmith.finetuning.predict import predict
+    from bertsmith.downstream.score import ScoreOptions, score
+    from bertsmith.finetuning.compare import compare
+    from bertsmith.finetuning.options import CompareOptions, EvaluateOptions, FinetuneOptions, PredictOptions
+    from bertsmith.finetuning.predict import evaluate, predict
     from bertsmith.finetuning.run import finetune
     from bertsmith.formats.export import ExportOptions, export
     from bertsmith.formats.vocab_folder import VocabOptions, make_vocab
@@ -33,8 +35,10 @@ __all__, __getattr__, __dir__ = public_names(
         "downstream.attention": "AttentionOptions draw_attention",
         "downstream.embed": "EmbedOptions embed_file",
         "downstream.fill_mask": "FillMaskOptions guess_masks",
-        "finetuning.options": "FinetuneOptions PredictOptions",
-        "finetuning.predict": "predict",
+        "downstream.score": "ScoreOptions score",
+        "finetuning.compare": "compare",
+        "finetuning.options": "CompareOptions EvaluateOptions FinetuneOptions PredictOptions",
+        "finetuning.predict": "evaluate predict",
         "finetuning.run": "finetune",
         "formats.export": "ExportOptions export",
         "formats.vocab_folder": "VocabOptions make_vocab",

@@ -9,6 +9,10 @@ class BertsmithError(ValueError):
     """Its message names the cause and the fix, so the command line prints it without a traceback."""
 
 
+class Diverged(BertsmithError):
+    """The loss became NaN or infinite."""
+
+
 class TrainingStopped(Exception):
     """Training was asked to stop, and has saved. The same call continues it."""
 

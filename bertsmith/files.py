@@ -8,6 +8,7 @@ import contextlib
 import errno
 import fcntl
 import glob as local_glob
+import hashlib
 import io
 import json
 import os
@@ -177,6 +178,14 @@ def glob(pattern: str) -> list[str]:
 def size(path: str) -> int:
     status = _call(path, os.stat, "stat")
     return status.length if is_remote(path) else status.st_size
+
+
+def sha256(path: str) -> str:
+    digest = hashlib.sha256()
+    with open_binary(path) as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def make_dirs(path: str) -> None:

@@ -14,7 +14,10 @@ MODEL_FILE = re.compile(
     r"|.*(model|weights).*\.(bin|h5|msgpack|pth?|index\.json)"
 )
 _WEIGHTS_FILE = re.compile(rf"{MODEL_FILE.pattern}|.*\.data-\d+-of-\d+")  # A checkpoint may have any name.
-_DESCRIBING_FILE = re.compile(r"vocab\.txt|(bert_|tokenizer_)?config\.json|(bertsmith|tokenizer)\.json")
+_DESCRIBING_FILE = re.compile(
+    r"vocab\.txt|(bert_|tokenizer_)?config\.json|(bertsmith|tokenizer|run)\.json"
+    r"|checkpoint|metrics\.jsonl|eval_results\.txt"
+)
 
 
 def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) -> None:

@@ -32,10 +32,13 @@ PREPARING = {
 TRAINING = {
     "pretrain": Command("pretrain", "PretrainOptions", reports.pretrain),
     "finetune": Command("finetune", "FinetuneOptions", reports.finetune),
+    "compare": Command("compare", "CompareOptions", reports.compare),
 }
 USING = {
     "export": Command("export", "ExportOptions", reports.export),
     "predict": Command("predict", "PredictOptions", reports.predict),
+    "evaluate": Command("evaluate", "EvaluateOptions", reports.evaluate),
+    "score": Command("score", "ScoreOptions", reports.score),
     "fill-mask": Command("guess_masks", "FillMaskOptions", reports.fill_mask),
     "embed": Command("embed_file", "EmbedOptions", reports.embed),
     "attention": Command("draw_attention", "AttentionOptions", reports.attention),

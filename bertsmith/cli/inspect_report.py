@@ -80,7 +80,8 @@ def _print_run(report: dict[str, Any], plot: str | None) -> None:
         "time in steps": datetime.timedelta(seconds=round(report["seconds"])),
     }
     terminal.print_facts(facts | report["settings"] | ({"plot": plot} if plot else {}))
-    if entries := {title: report[title] for title in ("training", "evaluation", "best") if report[title]}:
+    titles = ["training"] if report["epochs"] else ["training", "evaluation", "best"]
+    if entries := {title: report[title] for title in titles if report[title]}:
         names = [
             "step",
             *sorted({name for entry in entries.values() for name in metrics_of(entry)} - {"seconds"}),
@@ -88,6 +89,14 @@ def _print_run(report: dict[str, Any], plot: str | None) -> None:
         rows = [[name, *(_number(entry.get(name)) for entry in entries.values())] for name in names]
         terminal.stdout.print()
         terminal.print_table(["", *entries], rows)
+    if epochs := report["epochs"]:
+        names = ["epoch", "step", *(name for name in metrics_of(epochs[-1]) if name != "epoch")]
+        rows = [
+            [*(_number(each.get(name)) for name in names), "best" * (each == report["best"])]
+            for each in epochs
+        ]
+        terminal.stdout.print()
+        terminal.print_table([*(name.removeprefix("eval_") for name in names), ""], rows)
 
 
 def _number(value: float | None) -> str:

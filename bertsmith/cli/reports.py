@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import os
+from typing import TYPE_CHECKING, Any
 
 import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.cli.inspect_report import describe_casing, describe_files, print_examples
 from bertsmith.errors import listing
+from bertsmith.runs.summary import BEST_FOLDER, summarize_run
 
 if TYPE_CHECKING:
     from bertsmith.data import Summary
     from bertsmith.downstream.attention import Attention
     from bertsmith.downstream.fill_mask import Candidate
+    from bertsmith.downstream.score import Likelihood
     from bertsmith.finetuning.task import Evaluation
     from bertsmith.formats.export import ExportSummary
     from bertsmith.formats.vocab_folder import VocabSummary
@@ -82,12 +85,63 @@ def pretrain(options: bertsmith.PretrainOptions, results: dict[str, float]) -> N
 
 
 def finetune(options: bertsmith.FinetuneOptions, evaluation: Evaluation | None) -> None:
+    folders = {"model": options.output_dir}
+    if best := evaluation and summarize_run(options.output_dir)["best"]:
+        folders["best model"] = (
+            f"{os.path.join(options.output_dir, BEST_FOLDER)}, after epoch {best.get('epoch', 0):.3g}"
+        )
+    _print_evaluation(evaluation, folders)
+
+
+def evaluate(options: bertsmith.EvaluateOptions, evaluation: Evaluation) -> None:
+    _print_evaluation(evaluation, {"written to": options.output_file} if options.output_file else {})
+
+
+def _print_evaluation(evaluation: Evaluation | None, facts: dict[str, str]) -> None:
     if evaluation:
         header, *rows = evaluation.table
         terminal.print_table(header, [list(map(_shown, row)) for row in rows])
         terminal.stdout.print()
     metrics = evaluation.metrics if evaluation else {}
-    terminal.print_facts({**{name: _shown(metrics[name]) for name in metrics}, "model": options.output_dir})
+    terminal.print_facts({name: _shown(metrics[name]) for name in metrics} | facts)
+
+
+def compare(options: bertsmith.CompareOptions, results: dict[str, Any]) -> None:
+    models, metric = results["models"], f"{results['scored_on']} {results['metric'].removeprefix('eval_')}"
+
+    def shown(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    forms = {"learning_rate": "g", "mean": ".4f", "standard_deviation": ".4f", "difference": "+.4f"}
+    terminal.print_table(
+        ["model", "rate", metric, "st. dev.", "difference"],
+        [[model["checkpoint"], *(shown(model[name], forms[name]) for name in forms)] for model in models],
+    )
+    terminal.stdout.print()
+    for model in models[1:]:
+        terminal.stdout.print(terminal.plain(_verdict(model, options.num_seeds)))
+    if not options.test_file:
+        terminal.stdout.print(
+            "Rate and epoch were chosen on the same file, so the scores are too high. Give --test_file."
+        )
+    terminal.print_facts({"results": os.path.join(options.output_dir, "comparison.json")})
+
+
+def _verdict(model: dict[str, Any], seeds: int) -> str:
+    name, difference, margin = model["checkpoint"], model["difference"], model["margin"]
+    if margin is None:
+        return f"One seed cannot tell whether {name} differs from the first model. Raise --num_seeds."
+    amount = f"{difference:+.4f} ± {margin:.4f} at 95%, from {seeds} seeds"
+    if model["within_noise"]:
+        return f"{name} cannot be told from the first model: the difference is within the noise ({amount})."
+    return f"{name} is {'better' if difference > 0 else 'worse'} than the first model ({amount})."
+
+
+def score(options: bertsmith.ScoreOptions, total: Likelihood) -> None:
+    facts = {**total._asdict(), "pseudo_perplexity": total.pseudo_perplexity}
+    terminal.print_facts(
+        {name: _shown(value) for name, value in facts.items()} | {"output": options.output_file}
+    )
 
 
 def _shown(value: object) -> object:

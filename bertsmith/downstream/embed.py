@@ -175,21 +175,14 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
     """`bertsmith embed`: writes a row for each line, blank ones included, and returns how many."""
     paths, output_file = corpus.find_files(options.input_file), options.output_file
     outputs.check_files([("--output_file", output_file)], inputs=paths)
-
-    def read_lines() -> Iterator[str]:
-        return (line for path in paths for lines in options.read_lines(path) for line in lines)
-
-    # A first pass finds bad bytes before the long work does. A pipe cannot be read twice.
-    can_reread = all(map(files.is_rereadable, paths))
-    is_npy = output_file.endswith(".npy")
-    if is_npy and files.is_remote(output_file) and not can_reread:
+    total, is_npy = options.count_lines(paths), output_file.endswith(".npy")
+    if is_npy and files.is_remote(output_file) and total is None:
         raise BertsmithError(f"{output_file} must start with its length, and a pipe has none. Use .jsonl.")
-    total = sum(1 for _ in read_lines()) if can_reread else None
     model, count = options.load_model(), 0
     length = _length(model, options.max_seq_length)
     embeddings = embed_stream(
         model,
-        read_lines(),
+        options.all_lines(paths),
         layers=options.layers,
         pooling=options.pooling,
         normalize=options.normalize,

@@ -14,7 +14,7 @@ from bertsmith.estimator import devices
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.inference import Inference
 from bertsmith.estimator.loop import TrainingLoop
-from bertsmith.estimator.spec import ModeKeys, call_with_accepted
+from bertsmith.estimator.spec import ModeKeys, Scorer, call_with_accepted
 from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep, check_divisible
 from bertsmith.estimator.stopping import StopRequests
@@ -77,13 +77,14 @@ class Estimator:
         steps: int | None = None,
         max_steps: int | None = None,
         eval_input_fn: InputFn | None = None,
+        scorer: Scorer | None = None,
         eval_every_steps: int | None = None,
         progress: Progress = no_progress,
     ) -> "Estimator":
         """Trains for `steps` more steps, up to step `max_steps`, or until the data ends.
 
         `eval_input_fn` is evaluated every `eval_every_steps` (by default, at every checkpoint) and at the
-        end, and the weights with the lowest loss are kept in `best/`.
+        end, and the weights with the lowest loss are kept in `best/`. A `scorer` takes its place.
         Raises `TrainingStopped` after a signal or `max_run_minutes`.
         """
         if steps is not None and max_steps is not None:
@@ -95,9 +96,8 @@ class Estimator:
             model.create_variables(values or model.first_values())
             step = model.step
             last_step = max_steps if steps is None else step + steps
-            is_owed = (
-                eval_input_fn and step == last_step and self._devices.total(folder.lacks_evaluation(step))[0]
-            )
+            judge = scorer or eval_input_fn
+            is_owed = judge and step == last_step and self._devices.total(folder.lacks_evaluation(step))[0]
             if last_step is not None and step >= last_step and not is_owed:
                 logger.info(f"Nothing is left to train: the run is at step {step:,} of {last_step:,}.")
                 return self
@@ -110,7 +110,8 @@ class Estimator:
             loop = TrainingLoop(
                 model=model,
                 take_steps=TrainStep(model, dataset, is_share=self._takes_share(input_fn)),
-                evaluate=self._evaluator(eval_input_fn, model, stop_requests) if eval_input_fn else None,
+                evaluate=self._evaluator(judge, model, stop_requests) if judge else None,
+                scorer=scorer,
                 eval_every_steps=eval_every_steps or self.config.save_checkpoints_steps,
                 last_step=last_step,
                 folder=folder,
@@ -181,8 +182,13 @@ class Estimator:
         model.create_variables(values or model.first_values())
         return Inference(model)
 
-    def _evaluator(self, input_fn: InputFn, trained: BoundModel, stop_requests: StopRequests) -> Callable:
-        model, dataset = self._bind(input_fn, ModeKeys.EVAL)
+    def _evaluator(
+        self, judge: InputFn | Scorer, trained: BoundModel, stop_requests: StopRequests
+    ) -> Callable:
+        input_fn, mode = (
+            (judge.input_fn, ModeKeys.PREDICT) if isinstance(judge, Scorer) else (judge, ModeKeys.EVAL)
+        )
+        model, dataset = self._bind(input_fn, mode)
         model.state = trained.state
         inference = Inference(model)
 
@@ -192,7 +198,10 @@ class Estimator:
                 if stop_requests.reason():
                     return
 
-        def evaluate() -> dict[str, float] | None:
+        def evaluate() -> Mapping[str, float] | None:
+            if isinstance(judge, Scorer):
+                predictions = list(inference.predict(batches()))
+                return None if stop_requests.reason() else judge.score(predictions, model.step)
             metrics = inference.evaluate(batches())
             return None if stop_requests.reason() else metrics
 

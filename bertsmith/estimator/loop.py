@@ -10,7 +10,8 @@ from typing import NoReturn
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.errors import BertsmithError, TrainingStopped
+from bertsmith.errors import Diverged, TrainingStopped
+from bertsmith.estimator.spec import Scorer
 from bertsmith.estimator.state import LOSS_SCALE, BoundModel
 from bertsmith.estimator.step import COUNTS, TrainStep
 from bertsmith.estimator.stopping import TIME_LIMIT, StopRequests
@@ -53,6 +54,7 @@ class TrainingLoop:
     model: BoundModel
     take_steps: TrainStep
     evaluate: Callable[[], Mapping[str, float] | None] | None
+    scorer: Scorer | None
     eval_every_steps: int
     last_step: int | None
     folder: RunFolder
@@ -75,6 +77,9 @@ class TrainingLoop:
             )
             if is_owed and not reason:
                 is_owed, reason = not self._evaluate(), self.stop_requests.reason()
+            if not (finished or is_owed) and self._is_out_of_patience():
+                finished = True
+                self._record()
             if finished or reason or self._step % self.config.save_checkpoints_steps == 0:
                 self._save()
             if reason and (is_owed or not finished or reason != TIME_LIMIT):
@@ -112,8 +117,10 @@ class TrainingLoop:
 
     def _describe(self, metrics: Mapping[str, float]) -> str:
         """Losses and accuracies, short enough for one line."""
-        shown = (name for name in metrics if name.endswith(("loss", "accuracy")))
-        text = "  ".join(f"{n} {metrics[n]:{'.1%' if n.endswith('accuracy') else '.3f'}}" for n in shown)
+        also = ("epoch", self.scorer.metric) if self.scorer else ()
+        shown = (name for name in metrics if name.endswith(("loss", "accuracy", *also)))
+        forms = {"accuracy": ".1%", "epoch": ".3g"}
+        text = "  ".join(f"{n} {metrics[n]:{forms.get(n.rpartition('_')[2], '.3f')}}" for n in shown)
         for long, short in {**self.model.outline.short_names, "accuracy": "acc", "_": " "}.items():
             text = text.replace(long, short)
         return text
@@ -153,9 +160,21 @@ class TrainingLoop:
         if metrics := self.evaluate and self.evaluate():
             logger.info(f"Evaluation at step {self._step:,}: {self._describe(metrics)}")
             weights = {name: self.state[name] for name in (*self.model.weights, STEP)}
-            self.folder.save_if_best(self._step, weights, metrics["loss"])
+            cost = -metrics[self.scorer.metric] if self.scorer else metrics["loss"]
+            self.folder.save_if_best(self._step, weights, cost)
             self.folder.record("eval", self._step, metrics)
         return bool(metrics)
+
+    def _is_out_of_patience(self) -> bool:
+        patience, best = self.scorer and self.scorer.patience, self.folder.best_step
+        if not patience or self._step % self.eval_every_steps:
+            return False
+        # Asked of all processes, because only the chief knows the best.
+        if is_over := self.devices.total(float(0 < best <= self._step - patience * self.eval_every_steps))[0]:
+            logger.info(
+                f"Stopping early: {patience} evaluations in a row were no better than step {best:,}'s."
+            )
+        return bool(is_over)
 
     def _save(self) -> None:
         if self._step == self._saved_at:
@@ -170,7 +189,7 @@ class TrainingLoop:
     def _diverged(self) -> NoReturn:
         kept = f"The last good checkpoint is {self.folder.prefix(self._saved_at)}"
         kept = kept if checkpoint.list_steps(self.folder.path) else "Nothing was saved"
-        raise BertsmithError(
+        raise Diverged(
             f"The loss or its gradient became NaN or infinite at step {self._step:,}. {kept}. "
             "Lower --learning_rate or lengthen the warm-up, and run again."
         )

@@ -2,17 +2,15 @@
 
 import logging
 import math
-from typing import Any, ClassVar
+import re
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from bertsmith.finetuning.readers.tables import Text, read_table
-from bertsmith.finetuning.readers.whole import read_lines
-from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Task, Use, f1_score
-from bertsmith.model.dropout import dropout
+from bertsmith.finetuning.readers.tables import Text
+from bertsmith.finetuning.task import Evaluation, Prediction, Row, Use, f1_score
+from bertsmith.finetuning.text_task import TextTask
 from bertsmith.text.data_file import DataFile
-from bertsmith.text.framing import truncate
 
 logger = logging.getLogger(__name__)
 
@@ -20,29 +18,16 @@ _NO_LABEL = {"-", "-1", "-100", "?", "nan", "na", "n/a", "#n/a", "<na>", "null",
 _MOST_LABELS_IN_A_GRID, _CONFUSIONS_LISTED = 10, 20
 
 
-class Classify(Task[Text]):
-    DEFAULTS: ClassVar = {"max_seq_length": 128, "truncation": "head"}
-    NAME, CHOICES, UNIT = "classify", 1, "rows"
+class Classify(TextTask):
+    NAME, MAIN_METRIC = "classify", "eval_accuracy"
 
-    def read(self, file: DataFile, use: Use) -> list[Text]:
-        columns = self.columns(use)
-        if self.options.get("plain_text"):
-            examples = [Text(number, (line,)) for number, line in enumerate(read_lines(file), 1)]
-        else:
-            examples = read_table(file, columns)
-        self._check_texts(file, self.require_some(file, examples))
-        labels = ((example.line, str(example.label)) for example in examples)
-        if use == "evaluate":
-            self.check_labels(file, labels)
-        elif use == "train":
-            self.settings |= {"text_columns": columns.texts, "texts_a_row": len(examples[0].texts)}
-            self.learn_labels(file, labels)
+    def take_labels(self, file: DataFile, examples: list[Text], use: Use) -> list[Text]:
+        seen = ((example.line, example.label) for example in examples)
+        (self.learn_labels if use == "train" else self.check_labels)(file, seen)
+        if use == "train":
             self._warn_of_markers(file, examples)
-            if len(self.labels) > max(len(examples) / 2, _MOST_LABELS_IN_A_GRID):
-                logger.warning(
-                    f"{file} has {len(self.labels):,} labels in {len(examples):,} rows. "
-                    "Each is a class of its own, even if it is a number. Check --label_column."
-                )
+            if advice := self._other_task(len(examples)):
+                logger.warning(f"{file} has {len(self.labels):,} classes in {len(examples):,} rows. {advice}")
         return examples
 
     def _warn_of_markers(self, file: DataFile, examples: list[Text]) -> None:
@@ -55,44 +40,27 @@ class Classify(Task[Text]):
                 )
                 logger.warning(file.about(lines[0], problem))
 
-    def _check_texts(self, file: DataFile, examples: list[Text]) -> None:
-        first, kinds = examples[0], {1: "single texts", 2: "pairs of texts"}
-        if (expected := self.settings.get("texts_a_row")) and expected != len(first.texts):
-            raise file.error(
-                first.line,
-                f"this file has {kinds[len(first.texts)]}, and the training file had {kinds[expected]}. "
-                "Name the columns with --text_column and --text_pair_column.",
-            )
-        if empty := [example.line for example in examples if not all(map(str.strip, example.texts))]:
-            logger.warning(file.about(empty[0], f"a text is empty. Such rows, all kept: {len(empty):,}."))
+    def _other_task(self, rows: int) -> str | None:
+        """What the labels look like, if not like classes."""
+        known, too_many = set(self.labels), len(self.labels) > max(rows / 2, _MOST_LABELS_IN_A_GRID)
+        numbers = [label for label in self.labels if re.fullmatch(r"-?\d*\.?\d+(e-?\d+)?", label)]
+        if len(numbers) > 0.9 * len(known) and (too_many or any("." in number for number in numbers)):
+            return "They are numbers. To predict a number, give --task=regress."
+        for label in self.labels:
+            parts = re.split(r"\s*[,;|]\s*|(?<=\d) (?=\d)", label)
+            if label.startswith("[") or (len(parts) > 1 and known.issuperset(parts)):
+                return (
+                    f"Some, such as {label!r}, are lists. For several labels a row, give --task=multilabel."
+                )
+        return "Check --label_column." if too_many else None
 
-    def rows(self, file: DataFile, examples: list[Text]) -> list[list[Row]]:
-        label_ids: dict[Any, int] = {label: index for index, label in enumerate(self.labels)}
-        rows, cut, truncation = [], 0, self.settings["truncation"]
-        for example in examples:
-            whole = [self.encoder.encode(text) for text in example.texts]
-            kept = truncate(whole, self.max_length, truncation)
-            cut += kept != whole
-            rows.append([self.row([label_ids.get(example.label)], *kept)])
-        if cut:
-            logger.warning(
-                f"{file}: cut {cut:,} of {len(examples):,} rows to {self.max_length} tokens, with "
-                f"--truncation={truncation}. "
-                f"--max_seq_length can be up to {self.config.max_position_embeddings} for this model."
-            )
-        return rows
-
-    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
-        bert = self.bert(features, is_training, output_positions=tf.zeros_like(features["input_ids"][:, :1]))
-        pooled = dropout(bert.get_pooled_output(count=1), self.config.hidden_dropout_prob * is_training)
-        return self.head(pooled)
+    def targets(self, label: Any) -> list[int]:
+        return [self.labels.index(label)]
 
     def decode(self, example: Text, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
         scores = logits[0][0].astype(float)
         probabilities = np.exp(scores - np.logaddexp.reduce(scores))
-        return {
-            "line": example.line,
-            **({} if example.id is None else {"id": example.id}),
+        return self.naming(example) | {
             "label": self.labels[scores.argmax()],
             "probabilities": dict(zip(self.labels, probabilities.round(6).tolist(), strict=True)),
         }

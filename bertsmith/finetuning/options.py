@@ -1,27 +1,28 @@
-"""The flags of `bertsmith finetune` and `bertsmith predict`."""
+"""The flags of `finetune`, `compare`, `evaluate` and `predict`."""
 
 import dataclasses
 import logging
-from typing import Any
+import math
+from typing import Any, TypeVar
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import MAX_BATCH_SIZE, EngineOptions
 from bertsmith.formats.loading import AssetOptions, ModelOptions
 from bertsmith.formats.task_heads import TaskName
-from bertsmith.options import REQUIRED, CommaList, Options, PathName, option
+from bertsmith.options import REQUIRED, CommaList, Options, PathList, PathName, option
 from bertsmith.text.framing import Truncation
 
 logger = logging.getLogger(__name__)
 
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+_TEXT_TASKS = ("classify", "regress", "multilabel")
 _TASKS_OF_FLAG = {
-    "text_column": ("classify", "tag"),
-    "label_column": ("classify", "tag"),
-    "plain_text": ("classify", "tag"),
-    "text_pair_column": ("classify",),
-    "column_names": ("classify", "tag"),
-    "label_names": ("classify", "tag"),
-    "ignore_labels": ("classify",),
-    "truncation": ("classify",),
+    **dict.fromkeys(("text_column", "label_column", "column_names", "plain_text"), (*_TEXT_TASKS, "tag")),
+    **dict.fromkeys(("text_pair_column", "truncation", "ignore_labels"), _TEXT_TASKS),
+    "label_names": ("classify", "multilabel", "tag"),
+    "label_separator": ("multilabel",),
+    "threshold": ("multilabel",),
     "doc_stride": ("qa",),
     "max_answer_length": ("qa",),
     "null_score_diff_threshold": ("qa",),
@@ -37,13 +38,19 @@ class TaskOptions(Options):
     text_column: str | None = option(
         None, "The name of the column of texts or words; in CoNLL-style files its number, from 1."
     )
-    text_pair_column: str | None = option(None, "classify: the name of the column of second texts.")
+    text_pair_column: str | None = option(None, "The name of the column of second texts.")
     column_names: CommaList | None = option(None, "A comma list of names, if the table has no header.")
     max_seq_length: int | None = option(
         None, "The most tokens that the model reads at once. 128 in a new run, or 384 for qa.", minimum=8
     )
     truncation: Truncation | None = option(
-        None, "classify: what a long text keeps: its start (in a new run), its end, or some of both."
+        None, "What a long text keeps: its start (in a new run), its end, or some of both. Not for tag or qa."
+    )
+    threshold: float | None = option(
+        None,
+        "multilabel: a label applies if its probability is above this. 0.5 in a new run.",
+        minimum=0,
+        maximum=1,
     )
     doc_stride: int | None = option(
         None, "qa: tokens from the start of one window to the next. 128 in a new run.", minimum=1
@@ -60,13 +67,13 @@ class TaskOptions(Options):
     )
 
     def get(self, name: str) -> Any:
-        """The value of an option that only one of `finetune` and `predict` has, or None."""
+        """The value of an option that not every command has, or None."""
         return getattr(self, name, None)
 
     def check_for(self, task: TaskName) -> None:
         for flag, tasks in _TASKS_OF_FLAG.items():
             if task not in tasks and self.get(flag) is not None and self.get(flag) is not False:
-                raise BertsmithError(f"--{flag} is for {' and '.join(tasks)}, not {task}. Leave it out.")
+                raise BertsmithError(f"--{flag} is for {', '.join(tasks)}, not {task}. Leave it out.")
         if self.get("plain_text") and (self.text_column or self.column_names):
             logger.warning("--plain_text reads whole lines, so the flags that name columns have no effect.")
         if self.text_pair_column and not self.text_column:
@@ -74,33 +81,36 @@ class TaskOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FinetuneOptions(EngineOptions, AssetOptions, TaskOptions):
-    """Train a classifier, a tagger or a question answerer from a checkpoint.
+class LabelOptions(TaskOptions):
+    """For files with labels. `evaluate` takes what is left out from the fine-tuned model."""
 
-    bertsmith finetune --task=classify --init_checkpoint=run --train_file=train.tsv --output_dir=classifier
-    """
-
-    output_dir: PathName = option(REQUIRED, "The folder for checkpoints and results. A run in it resumes.")
-    task: TaskName = option(REQUIRED, "Label texts or pairs, find named entities, or answer questions.")
-    init_checkpoint: PathName = option(REQUIRED, "A checkpoint, a run's folder, an export or a hub name.")
-    train_file: PathName = option(
-        REQUIRED,
-        "TSV, CSV, JSON Lines or Parquet. For tag also CoNLL-style columns, and for qa SQuAD's JSON.",
-    )
-    eval_file: PathName | None = option(None, "A file of the same kind, which is scored at the end.")
     label_column: str | None = option(
         None, "The name of the column of labels or tags; in CoNLL-style files its number, from 1."
     )
     label_names: CommaList | None = option(None, "A comma list of names for the labels 0, 1, 2 and so on.")
     ignore_labels: CommaList | None = option(
-        None, "classify: a comma list of labels, such as - or -1, whose rows are left out."
+        None, "A comma list of labels, such as - or -1, whose rows are left out. Not for tag or qa."
+    )
+    label_separator: str | None = option(
+        None, "multilabel: the characters that may stand between a cell's labels. In a new run, , ; and |."
+    )
+    eval_batch_size: int = option(32, "Texts or windows in one batch of evaluation.", minimum=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingOptions(EngineOptions, AssetOptions, LabelOptions):
+    """What `finetune` and `compare` share."""
+
+    task: TaskName = option(
+        REQUIRED,
+        "Give texts or pairs one label, a number or several labels; find entities; answer questions.",
+    )
+    train_file: PathName = option(
+        REQUIRED,
+        "TSV, CSV, JSON Lines or Parquet. For tag also CoNLL-style columns, and for qa SQuAD's JSON.",
     )
     repair_answers: bool = option(
         False, "qa: moves a misplaced answer to the nearest place that has its text, or leaves it out."
-    )
-
-    learning_rate: float | None = option(
-        None, "The peak rate. By default 3e-5 at width 768, and higher for narrower models.", minimum=0
     )
     num_train_epochs: float | None = option(
         None,
@@ -108,17 +118,94 @@ class FinetuneOptions(EngineOptions, AssetOptions, TaskOptions):
         minimum=0,
         maximum=10_000,
     )
+    early_stopping_patience: int | None = option(
+        None, "Stops after this many epochs without a better score on --eval_file.", minimum=1
+    )
     warmup_proportion: float = option(0.1, "The share of steps with a rising rate.", minimum=0, maximum=1)
     train_batch_size: int = option(
         32, "Texts or windows in one update, over all replicas.", minimum=1, maximum=MAX_BATCH_SIZE
     )
-    eval_batch_size: int = option(32, "Texts or windows in one batch of evaluation.", minimum=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_for(self.task)
         if self.num_train_epochs == 0:
             raise BertsmithError("--num_train_epochs is 0, so nothing would be trained. Give more.")
+        if self.early_stopping_patience and not self.get("eval_file"):
+            raise BertsmithError("--early_stopping_patience needs the scores of an --eval_file. Give one.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FinetuneOptions(TrainingOptions):
+    """Train a checkpoint to classify, score or tag texts, or to answer questions.
+
+    bertsmith finetune --task=classify --init_checkpoint=run --train_file=train.tsv --output_dir=classifier
+    """
+
+    output_dir: PathName = option(REQUIRED, "The folder for checkpoints and results. A run in it resumes.")
+    init_checkpoint: PathName = option(REQUIRED, "A checkpoint, a run's folder, an export or a hub name.")
+    eval_file: PathName | None = option(
+        None, "A file like --train_file. It is scored after each epoch, and the best model is kept in best/."
+    )
+    learning_rate: float | None = option(
+        None, "The peak rate. The default depends on the task, the model's width and the steps.", minimum=0
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CompareOptions(TrainingOptions):
+    """Fine-tune several models alike, and say which is better.
+
+    bertsmith compare --checkpoints=run,run/best --task=classify --train_file=train.tsv --eval_file=dev.tsv \\
+        --output_dir=comparison
+    """
+
+    checkpoints: PathList = option(
+        REQUIRED, "A comma list of models. The others are compared with the first."
+    )
+    output_dir: PathName = option(REQUIRED, "The folder for the runs and comparison.json. It resumes.")
+    eval_file: PathName = option(REQUIRED, "A file like --train_file, on which rate and epoch are chosen.")
+    test_file: PathName | None = option(None, "A third such file, whose scores are then the ones compared.")
+    learning_rates: CommaList | None = option(
+        None, "A comma list of peak rates. By default each model's usual one, half of it and twice it."
+    )
+    num_seeds: int = option(
+        3, "Runs at each rate. Their seeds count up from --random_seed.", minimum=1, maximum=1000
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.checkpoints:
+            raise BertsmithError("--checkpoints is empty. Give a comma list of models.")
+        if not all(0 < rate <= 1 for rate in self.rates):
+            raise BertsmithError(
+                f"--learning_rates is {self.learning_rates}, but must be a comma list such as 1e-4,3e-4."
+            )
+
+    @property
+    def rates(self) -> list[float]:
+        try:
+            return sorted(
+                {float(f"{float(rate):g}") for rate in (self.learning_rates or "").split(",") if rate}
+            )
+        except ValueError:
+            return [math.nan]
+
+    def shared_with(self, other: type[OptionsT], **changes: Any) -> OptionsT:
+        """Another command's options, with the values of the flags that both have."""
+        shared = {field.name: self.get(field.name) for field in dataclasses.fields(other)}
+        return other(**shared | changes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(ModelOptions, LabelOptions):
+    """Score a fine-tuned model on a labelled file.
+
+    bertsmith evaluate --checkpoint=classifier --eval_file=dev.tsv --output_file=scores.txt
+    """
+
+    eval_file: PathName = option(REQUIRED, "A file like the model's training file.")
+    output_file: PathName | None = option(None, "A file for the metrics, as lines of `key = number`.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -131,5 +218,5 @@ class PredictOptions(ModelOptions, TaskOptions):
 
     input_file: PathName = option(REQUIRED, "A file like the model's training file. Labels are optional.")
     output_file: PathName = option(REQUIRED, "The JSON Lines file to write, in the order of the input.")
-    plain_text: bool = option(False, "classify, tag: reads each line as one text, with no header or columns.")
+    plain_text: bool = option(False, "Reads each line as one text, with no header or columns. Not for qa.")
     predict_batch_size: int = option(32, "Texts or windows computed at once.", minimum=1)

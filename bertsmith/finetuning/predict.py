@@ -1,65 +1,68 @@
-"""Runs a fine-tuned model over a file."""
+"""Runs a fine-tuned model over a file: `predict` writes what it finds, and `evaluate` scores that."""
 
 import json
 import tempfile
-from typing import Any
+from collections.abc import Iterator
 
 from bertsmith import files, outputs
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.estimator import Estimator
-from bertsmith.finetuning.batches import Batches
 from bertsmith.finetuning.classify import Classify
-from bertsmith.finetuning.options import PredictOptions
+from bertsmith.finetuning.examples import Examples, Output
+from bertsmith.finetuning.multilabel import Multilabel
+from bertsmith.finetuning.options import EvaluateOptions, PredictOptions
 from bertsmith.finetuning.qa import AnswerQuestions
+from bertsmith.finetuning.regress import Regress
 from bertsmith.finetuning.tag import Tag
-from bertsmith.finetuning.task import Prediction, Row, Task
+from bertsmith.finetuning.task import Evaluation, Task
 from bertsmith.formats.task_heads import TaskName
 from bertsmith.progress import Progress, no_progress
-from bertsmith.text.data_file import DataFile
+from bertsmith.runs.summary import write_metrics
 
-TASKS: dict[TaskName, type[Task]] = {task.NAME: task for task in (Classify, Tag, AnswerQuestions)}
+TASKS: dict[TaskName, type[Task]] = {
+    task.NAME: task for task in (Classify, Regress, Multilabel, Tag, AnswerQuestions)
+}
 
 
 def predict(options: PredictOptions, *, progress: Progress = no_progress) -> int:
     """`bertsmith predict`: writes a line of JSON for each example, and returns how many."""
-    file = DataFile(options.input_file, options.input_encoding)
-    outputs.check_files([("--output_file", options.output_file)], inputs=[file.path])
+    outputs.check_files([("--output_file", options.output_file)], inputs=[options.input_file])
+    task = _load_task(options)
+    data = Examples(task, options.input_file, "predict")
+    with files.atomic_write(options.output_file) as output:
+        for prediction in data.decode(_run(task, data, options.predict_batch_size, progress)):
+            # An id may be a date. JSON can spell half of a surrogate pair, and UTF-8 cannot.
+            line = json.dumps(prediction, ensure_ascii=False, default=str)
+            output.write(line.encode(errors="backslashreplace") + b"\n")
+    return len(data.examples)
+
+
+def evaluate(options: EvaluateOptions, *, progress: Progress = no_progress) -> Evaluation:
+    """`bertsmith evaluate`"""
+    if options.output_file:
+        outputs.check_files([("--output_file", options.output_file)], inputs=[options.eval_file])
+    task = _load_task(options)
+    data = Examples(task, options.eval_file, "evaluate")
+    evaluation = data.score(_run(task, data, options.eval_batch_size, progress))
+    if options.output_file:
+        write_metrics(options.output_file, evaluation.metrics)
+    return evaluation
+
+
+def _load_task(options: PredictOptions | EvaluateOptions) -> Task:
     model = options.load_model()
     if model.task is None:
         raise BertsmithError(f"{model.name} is not fine-tuned. Run `bertsmith finetune` on it first.")
     options.check_for(model.task.name)
     task = TASKS[model.task.name](model.assets, options)
-    examples = task.read(file, "predict")
-    rows = task.encode(file, examples)
-    with files.atomic_write(options.output_file) as output, tempfile.TemporaryDirectory() as empty:
-        task.first_weights, config = model.weights, RunConfig(jit_compile=False)
-        estimator = Estimator(task.model_fn, empty, config, predict_batch_size=options.predict_batch_size)
-        predictions, _ = run_model(estimator, task, examples, rows, progress)
-        for prediction in predictions:
-            line = json.dumps(prediction, ensure_ascii=False, default=str)  # An id may be a date.
-            output.write(
-                line.encode(errors="backslashreplace") + b"\n"
-            )  # JSON may hold half a surrogate pair.
-    return len(predictions)
+    task.first_weights = model.weights
+    return task
 
 
-def run_model(
-    estimator: Estimator, task: Task, examples: list[Any], groups: list[list[Row]], progress: Progress
-) -> tuple[list[Prediction], float]:
-    """Each example's prediction, and the mean loss."""
-    rows = [row for group in groups for row in group]
-    batches = Batches(rows, task.CHOICES, task.LABEL_TYPE, one_shape=estimator.config.use_tpu)
-    logits: list[Any] = [None] * len(rows)
-    loss = 0.0
-    results = zip(batches.order(), estimator.predict(batches.for_prediction), strict=False)
-    for done, (index, output) in enumerate(results, 1):
-        logits[index] = output["logits"]
-        loss += float(output["loss"])
-        progress("predicting", done, len(rows))
-    in_order = iter(logits)
-    predictions = [
-        task.decode(example, group, [next(in_order) for _ in group])
-        for example, group in zip(examples, groups, strict=True)
-    ]
-    return predictions, loss / max(sum(label is not None for row in rows for label in row.labels), 1)
+def _run(task: Task, data: Examples, batch_size: int, progress: Progress) -> Iterator[Output]:
+    with tempfile.TemporaryDirectory() as empty:
+        estimator = Estimator(
+            task.model_fn, empty, RunConfig(jit_compile=False), predict_batch_size=batch_size
+        )
+        return data.counted(estimator.predict(data.batches.for_prediction), progress)

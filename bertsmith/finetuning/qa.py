@@ -26,6 +26,7 @@ class AnswerQuestions(Task[Question]):
         "null_score_diff_threshold": None,
     }
     NAME, CHOICES, UNIT = "qa", 2, "questions"
+    MAIN_METRIC, LEARNING_RATE = "eval_f1", 7e-4
 
     def read(self, file: DataFile, use: Use) -> list[Question]:
         repair = self.options.get("repair_answers")

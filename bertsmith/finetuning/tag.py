@@ -18,6 +18,7 @@ from bertsmith.text.data_file import DataFile
 class Tag(Task[Sentence]):
     DEFAULTS: ClassVar = {"max_seq_length": 128}
     NAME, CHOICES, UNIT = "tag", None, "sentences"
+    MAIN_METRIC = "eval_f1"
 
     def read(self, file: DataFile, use: Use) -> list[Sentence]:
         if self.options.get("plain_text"):
@@ -61,12 +62,17 @@ class Tag(Task[Sentence]):
             for label, best in zip(row.labels, scores.argmax(-1), strict=False)
             if label is not None
         ]
-        entities = [
-            {**entity._asdict(), "text": "".join(example.words[entity.start : entity.end]).strip()}
-            for entity in find_entities(tags)
-        ]
+        text, ends = "".join(example.words), list(itertools.accumulate(map(len, example.words)))
+        entities = []
+        for entity in find_entities(tags):
+            spelled, end = "".join(example.words[entity.start : entity.end]).lstrip(), ends[entity.end - 1]
+            offsets = {
+                "start_char": end - len(spelled),
+                "end_char": end - len(spelled) + len(spelled.rstrip()),
+            }
+            entities.append({**entity._asdict(), "text": spelled.rstrip(), **offsets})
         words = [word.strip() for word in example.words]
-        return {"line": example.line, "words": words, "tags": tags, "entities": entities}
+        return {"line": example.line, "text": text, "words": words, "tags": tags, "entities": entities}
 
     def score(self, examples: list[Sentence], predictions: list[Prediction]) -> Evaluation:
         return score_tags([each.tags or [] for each in examples], [each["tags"] for each in predictions])

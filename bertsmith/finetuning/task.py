@@ -30,6 +30,7 @@ from bertsmith.text.tokenizer import Encoder
 logger = logging.getLogger(__name__)
 
 _MANY_UNKNOWN = 0.05
+_STORED_IF_GIVEN = ("label_column", "label_names", "ignore_labels")
 
 Example = TypeVar("Example")
 Use = Literal["train", "evaluate", "predict"]
@@ -63,6 +64,8 @@ class Task(abc.ABC, Generic[Example]):
     CHOICES: ClassVar[int | None]  # In a row. None stands for one at each token.
     UNIT: ClassVar[str]  # What its examples are called.
     LABEL_TYPE: ClassVar[type] = np.int32
+    MAIN_METRIC: ClassVar[str]  # The best model has the highest.
+    LEARNING_RATE: ClassVar[float] = 4e-4  # Measured with BERT-Tiny. `plan.py` adapts it.
 
     def __init__(self, assets: Assets, options: TaskOptions) -> None:
         assert assets.config and assets.vocabulary and assets.casing
@@ -75,7 +78,11 @@ class Task(abc.ABC, Generic[Example]):
         self.settings = (
             {**self.DEFAULTS, "max_seq_length": min(self.DEFAULTS["max_seq_length"], limit)}
             | (assets.task.settings if assets.task else {})
-            | {name: value for name in self.DEFAULTS if (value := options.get(name)) is not None}
+            | {
+                name: value
+                for name in (*self.DEFAULTS, *_STORED_IF_GIVEN)
+                if (value := options.get(name)) is not None
+            }
         )
         self.max_length: int = self.settings["max_seq_length"]
         if self.max_length > limit:
@@ -93,7 +100,7 @@ class Task(abc.ABC, Generic[Example]):
 
     @abc.abstractmethod
     def logits(self, features: Features, is_training: bool) -> tf.Tensor:
-        """[batch, choices, classes]"""
+        """[batch, choices, classes], unless `losses` takes another shape."""
 
     @abc.abstractmethod
     def decode(self, example: Example, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
@@ -101,6 +108,14 @@ class Task(abc.ABC, Generic[Example]):
 
     @abc.abstractmethod
     def score(self, examples: list[Example], predictions: list[Prediction]) -> Evaluation: ...
+
+    @property
+    def choices(self) -> int | None:
+        return self.CHOICES
+
+    def new_head(self, seed: int) -> Weights:
+        """First values for a head that is not to start as the original's do."""
+        return {}
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """[batch, choices]"""
@@ -155,11 +170,11 @@ class Task(abc.ABC, Generic[Example]):
         return Columns(
             labelled=use != "predict",
             texts=list(filter(None, (options.text_column, options.text_pair_column))),
-            label=options.get("label_column"),
+            label=self.settings.get("label_column"),
             header=listed(options.column_names or None),
             remembered=self.settings.get("text_columns", ()),
-            class_names=listed(options.get("label_names")),
-            ignored=listed(options.get("ignore_labels")),
+            class_names=listed(self.settings.get("label_names")),
+            ignored=listed(self.settings.get("ignore_labels")),
         )
 
     def row(self, labels: Sequence[Any], *texts: Sequence[int]) -> Row:

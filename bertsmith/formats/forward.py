@@ -21,12 +21,17 @@ class ForwardPass:
         self.weights = {name: tf.Variable(value, name=name) for name, value in model.weights.items()}
 
     def encode(
-        self, input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor, training: bool = False
+        self,
+        input_ids: tf.Tensor,
+        input_mask: tf.Tensor,
+        segment_ids: tf.Tensor,
+        training: bool = False,
+        **arguments: tf.Tensor,
     ) -> BertModel:
         # BertModel asks for the pooler's weights even if nobody asks for its output.
         pooler = dict.fromkeys(names.parts(self._config, None)["pooler"])
         with using_weights(collections.ChainMap(self.weights, pooler)):
-            return BertModel(self._config, training, input_ids, input_mask, segment_ids)
+            return BertModel(self._config, training, input_ids, input_mask, segment_ids, **arguments)
 
     def outputs(self, bert: BertModel) -> dict[str, tf.Tensor]:
         """All that the model's parts give, but for the masked-LM logits, which are large."""

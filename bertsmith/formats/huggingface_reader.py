@@ -83,19 +83,15 @@ def read_config(folder: str, *, name: str) -> tuple[BertConfig, TaskInfo | None]
 
 
 def _read_task(config: dict[str, Any], name: str) -> TaskInfo | None:
-    for task, head in HEADS.items():
-        if head.transformers_class in (config.get("architectures") or ()):
+    for task, head in reversed(HEADS.items()):  # Without a problem_type, the class means classify.
+        is_its_class = head.transformers_class in (config.get("architectures") or ())
+        if is_its_class and head.problem_type in (None, config.get("problem_type")):
             if head.outputs:
                 return TaskInfo(task)
             count = config.get("num_labels", 2)
             labels = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(count)}
             if set(labels) != set(map(str, range(len(labels)))):
                 raise BertsmithError(f"{name}: id2label in {CONFIG_FILE} must number the labels from 0.")
-            if len(labels) == 1 or config.get("problem_type") in ("regression", "multi_label_classification"):
-                logger.warning(
-                    f"The head of {name} gives scores, or several labels at once. bertsmith has no such "
-                    "task: its predictions and exports take the head for a choice of one label."
-                )
             return TaskInfo(task, tuple(str(labels[str(index)]) for index in range(len(labels))))
     return None
 

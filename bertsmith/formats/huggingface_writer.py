@@ -54,6 +54,7 @@ def _config(model: Model) -> dict[str, Any]:
     if model.task is not None and model.task.labels:
         config["id2label"] = dict(enumerate(model.task.labels))
         config["label2id"] = {label: index for index, label in enumerate(model.task.labels)}
+        config |= {"problem_type": kind} if (kind := model.task.head.problem_type) else {}
     return config
 
 

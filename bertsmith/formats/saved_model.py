@@ -9,6 +9,7 @@ import tensorflow as tf
 from bertsmith.formats import checkpoint
 from bertsmith.formats.forward import IDS_SIGNATURE, ForwardPass
 from bertsmith.formats.loading import Model
+from bertsmith.formats.task_heads import THRESHOLD, TaskInfo
 from bertsmith.text.framing import frame
 from bertsmith.text.graph_tokenizer import GraphTokenizer
 from bertsmith.text.tokenizer import Encoder
@@ -106,16 +107,25 @@ class _Exported(tf.Module):
             self.masked_lm_logits = tf.function(forward.masked_lm_logits, [hidden], autograph=False)
 
 
-def _signatures(module: _Exported, labels: tuple[str, ...], *, with_masked_lm: bool) -> list[Callable]:
+def _decided(task: TaskInfo, logits: tf.Tensor) -> Tensors:
+    """What `bertsmith predict` would say."""
+    if task.name == "regress":
+        return {"score": logits[:, 0]}
+    if task.name == "multilabel":
+        probabilities = tf.sigmoid(logits)
+        applies = probabilities > task.settings.get("threshold", THRESHOLD)
+        return {"probabilities": probabilities, "labels": tf.where(applies, tf.constant(task.labels), "")}
+    return {"label": tf.gather(tf.constant(task.labels), tf.argmax(logits, -1))}
+
+
+def _signatures(module: _Exported, task: TaskInfo | None, *, with_masked_lm: bool) -> list[Callable]:
     """From ids, from one text and from two."""
 
     def from_ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Tensors:
         outputs = module.__call__(input_ids, input_mask, segment_ids, False)
         if with_masked_lm:
             outputs["masked_lm_logits"] = module.masked_lm_logits(outputs["sequence_output"])
-        if labels:
-            outputs["label"] = tf.gather(tf.constant(labels), tf.argmax(outputs["logits"], -1))
-        return outputs
+        return outputs | (_decided(task, outputs["logits"]) if task and task.labels else {})
 
     def from_text(*texts: tf.Tensor) -> Tensors:
         inputs = module.preprocess(*texts)
@@ -127,11 +137,10 @@ def _signatures(module: _Exported, labels: tuple[str, ...], *, with_masked_lm: b
 
 def write(model: Model, folder: str) -> None:
     module, has_head = _Exported(model), model.has("masked-LM head")
-    labels = model.task.labels if model.task else ()
-    full = _signatures(module, labels, with_masked_lm=has_head)
+    full = _signatures(module, model.task, with_masked_lm=has_head)
     signatures = dict(zip(("serving_default", "text", "text_pair"), full, strict=True))
     if has_head:
-        lean = _signatures(module, labels, with_masked_lm=False)
+        lean = _signatures(module, model.task, with_masked_lm=False)
         signatures |= zip(("encode", "encode_text", "encode_text_pair"), lean, strict=True)
     with checkpoint.tensorflow_write_errors(folder):
         tf.saved_model.save(module, folder, signatures)

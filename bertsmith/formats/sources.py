@@ -65,9 +65,12 @@ class Source:
         for task, head in HEADS.items():
             if (bias := self.weights.get(f"{head.prefix}output_bias")) is not None:
                 labels = () if head.outputs else tuple(f"LABEL_{index}" for index in range(len(bias)))
+                found = TaskInfo(task, labels)
                 if labels:
-                    logger.warning(f"{self.name} has a head but no label names. Taking it for --task={task}.")
-                return TaskInfo(task, labels)
+                    logger.warning(
+                        f"{self.name} has a head but no label names. Taking it for --task={found.name}."
+                    )
+                return found
         return None
 
 

@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Any, Literal
 
-TaskName = Literal["classify", "tag", "qa"]
+TaskName = Literal["classify", "regress", "multilabel", "tag", "qa"]
+THRESHOLD = 0.5  # The probability above which one of several labels applies, unless a model has its own.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,10 +16,14 @@ class Head:
     is_pooled: bool  # Whether it reads the pooled output, or else every token's.
     prefix: str = ""
     outputs: int | None = None  # None stands for one for each label.
+    problem_type: str | None = None  # What tells transformers the tasks of one class apart.
 
 
+_WHOLE_TEXT = Head("BertForSequenceClassification", "text-classification", is_pooled=True)
 HEADS: dict[TaskName, Head] = {
-    "classify": Head("BertForSequenceClassification", "text-classification", is_pooled=True),
+    "classify": _WHOLE_TEXT,
+    "regress": dataclasses.replace(_WHOLE_TEXT, problem_type="regression"),
+    "multilabel": dataclasses.replace(_WHOLE_TEXT, problem_type="multi_label_classification"),
     "tag": Head("BertForTokenClassification", "token-classification", is_pooled=False),
     "qa": Head("BertForQuestionAnswering", "question-answering", False, prefix="cls/squad/", outputs=2),
 }
@@ -31,6 +36,10 @@ class TaskInfo:
     name: TaskName
     labels: tuple[str, ...] = ()
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.name == "classify" and len(self.labels) == 1:  # One output is a score, as in transformers.
+            object.__setattr__(self, "name", "regress")
 
     @property
     def head(self) -> Head:

@@ -1,6 +1,5 @@
 """Notices that a file has changed while it is in use."""
 
-import hashlib
 import os
 
 from bertsmith import files
@@ -28,11 +27,7 @@ def has_changed(shard: Shard, stamps: dict[str, Stamp | None]) -> bool:
     if (now := stamp(shard.path)) is None or now[0] != shard.size:
         return True
     if now != stamps[shard.path]:
-        digest = hashlib.sha256()
-        with files.open_binary(shard.path) as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-        if digest.hexdigest() != shard.sha256:
+        if files.sha256(shard.path) != shard.sha256:
             return True
         stamps[shard.path] = now
     return False

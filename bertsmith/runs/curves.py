@@ -7,6 +7,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.outputs import picture_format
 from bertsmith.runs.history import Entry, metrics_of
 
+_ENDINGS = ("loss", "accuracy", "f1", "pearson", "exact_match")
 _ALWAYS_DRAWN = ("learning_rate", "gradient_norm", "tokens_per_second")
 _STYLES: dict[str, dict] = {
     "train": {"label": "training"},
@@ -15,12 +16,13 @@ _STYLES: dict[str, dict] = {
 
 
 def draw_curves(entries: list[Entry], path: str) -> None:
-    """One panel for each loss and accuracy, and for the rate, the gradient's norm and the speed."""
+    """One panel for each loss and score, and for the rate, the gradient's norm and the speed."""
     file_format = picture_format("--plot", path)
     from matplotlib.figure import Figure
 
+    entries = [{name.removeprefix("eval_"): value for name, value in entry.items()} for entry in entries]
     present = {name for entry in entries for name in metrics_of(entry)}
-    names = [name for ending in ("loss", "accuracy") for name in sorted(present) if name.endswith(ending)]
+    names = [name for ending in _ENDINGS for name in sorted(present) if name.endswith(ending)]
     names += [name for name in _ALWAYS_DRAWN if name in present]
     if not names:
         raise BertsmithError("The run has recorded no metrics yet. Try again after --save_summary_steps.")

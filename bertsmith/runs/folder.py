@@ -54,6 +54,7 @@ class RunFolder:
         self._unwritten: list[history.Entry] = []
         self._best_loss, self._flushed_at = math.inf, time.monotonic()
         self.evaluated_at: int | None = None
+        self.best_step = 0
 
     def prefix(self, step: int) -> str:
         return checkpoint.prefix_at(self.path, step)
@@ -98,7 +99,7 @@ class RunFolder:
             changes = "; ".join(f"{name} was {before[name]} and is {settings[name]}" for name in changed)
             logger.warning(f"The run continues with other settings: {changes}.")
         if step and "eval_file" not in changed:  # Losses on other data cannot be compared.
-            self._best_loss = self._saved_best_loss()
+            self.best_step, self._best_loss = self._saved_best()
         for name in files.list_dir(self.path) if step else ():
             if name.startswith(".") and name.endswith(".partial"):  # Left by a killed run.
                 files.remove(os.path.join(self.path, name))
@@ -112,12 +113,12 @@ class RunFolder:
             finally:
                 self._flush()
 
-    def _saved_best_loss(self) -> float:
+    def _saved_best(self) -> tuple[int, float]:
         for step in checkpoint.list_steps(self._best_folder)[-1:]:
             with contextlib.suppress(checkpoint.DamagedCheckpoint):
                 prefix = checkpoint.prefix_at(self._best_folder, step)
-                return float(checkpoint.read(prefix, [_BEST_LOSS])[_BEST_LOSS])
-        return math.inf
+                return step, float(checkpoint.read(prefix, [_BEST_LOSS])[_BEST_LOSS])
+        return 0, math.inf
 
     def record(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:
         if mode == "eval":
@@ -148,8 +149,9 @@ class RunFolder:
             checkpoint.keep_only(self.path, whole[-self._keep :])
 
     def save_if_best(self, step: int, weights: Mapping[str, Any], held_out_loss: float) -> None:
+        """A score for which higher is better is given with its sign changed."""
         if self._is_chief and held_out_loss < self._best_loss:
             prefix = checkpoint.prefix_at(self._best_folder, step)
             checkpoint.write(prefix, {**weights, _BEST_LOSS: np.float64(held_out_loss)})
             checkpoint.keep_only(self._best_folder, [step])
-            self._best_loss = held_out_loss
+            self.best_step, self._best_loss = step, held_out_loss

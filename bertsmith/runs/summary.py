@@ -45,8 +45,12 @@ def write_settings(folder: str, settings: Mapping[str, Any]) -> None:
 
 
 def write_eval_results(folder: str, results: Mapping[str, float]) -> None:
+    write_metrics(os.path.join(folder, _RESULTS_FILE), results)
+
+
+def write_metrics(path: str, results: Mapping[str, float]) -> None:
     lines = [f"{name} = {x:{'d' if isinstance(x, int) else '.8g'}}\n" for name, x in sorted(results.items())]
-    files.write_text(os.path.join(folder, _RESULTS_FILE), "".join(lines))
+    files.write_text(path, "".join(lines))
 
 
 def _read_eval_results(folder: str) -> Entry | None:
@@ -68,5 +72,6 @@ def summarize_run(folder: str) -> dict[str, Any]:
         "seconds": sum(entry["seconds"] for entry in training if 0 < entry.get("seconds", 0) < _MOST_SECONDS),
         "training": training[-1] if training else None,
         "evaluation": evaluations[-1] if evaluations else _read_eval_results(folder),
+        "epochs": [entry for entry in evaluations if "epoch" in entry],
         "best": next((entry for entry in evaluations if entry["step"] in best_steps[-1:]), None),
     }

@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 # The scripts of India and South-East Asia, Vietnamese vowels, kana and Hangul.
 _SPELLED_WITH_MARKS = re.compile("[\u0900-\u109f\u1780-\u17ff\u1ea0-\u1ef9\u3041-\u30ff\uac00-\ud7a3]")
-_HARM = "Stripping accents removes vowel signs, tones and voicing marks, and splits Hangul into letters"
+_HARM = "Stripping accents removes all marks, vowel signs and tones too, and splits Hangul into letters"
 _FIX = "Pass --strip_accents=false."
 
 
@@ -29,7 +29,7 @@ def warn_of_merged_words(text: str, casing: Casing) -> bool:
 def warn_of_lost_tokens(vocabulary: Vocabulary, casing: Casing) -> None:
     tokens = vocabulary.tokens if casing.strip_accents else ()
     lost = [token for token in tokens if not token.isascii() and any(map(_is_changed, token))]
-    if len(lost) > len(vocabulary) / 100:
+    if len(lost) > len(vocabulary) / 50:
         logger.warning(
             f"{_HARM}, so {len(lost):,} of the vocabulary's tokens, such as {lost[len(lost) // 2]}, "
             f"can never occur. {_FIX}"

@@ -19,6 +19,7 @@ SMALL = {
     "create-data": {"max_seq_length": 32, "max_predictions_per_seq": 5, "dupe_factor": 2},
     "pretrain": {"num_train_steps": 2, "num_warmup_steps": 1, "train_batch_size": 4},
     "finetune": {"num_train_epochs": 1},
+    "compare": {"num_train_epochs": 1, "num_seeds": 1, "learning_rates": "1e-3", "checkpoints": "run"},
 }
 RECORDS, RUN = Path("records/train"), Path("run")
 IN_PYTHON = {
@@ -38,6 +39,14 @@ IN_PYTHON = {
         "train_file": "train.tsv",
         "output_dir": "classifier",
     },
+    "compare": {
+        "task": "classify",
+        "train_file": "train.tsv",
+        "eval_file": "dev.tsv",
+        "output_dir": "comparison",
+    },
+    "evaluate": {"checkpoint": "classifier", "eval_file": Path("dev.tsv"), "output_file": Path("scores.txt")},
+    "score": {"checkpoint": RUN, "input_file": Path("heldout.txt"), "output_file": Path("scores.jsonl")},
     "export": {"checkpoint": RUN, "export_dir": Path("my-bert"), "format": "huggingface"},
     "predict": {
         "checkpoint": Path("classifier"),
@@ -62,6 +71,7 @@ def test_both_ways_write_the_same_files_and_give_the_same_results(cli, tmp_path,
     (first := tmp_path / "commands").mkdir()
     shutil.copy(FIXTURES / "corpus.txt", first / "my_text")
     (first / "train.tsv").write_text("text\tlabel\nthe ferry\tboat\nthe dough\tbread\n")
+    shutil.copy(first / "train.tsv", first / "dev.tsv")
     second, printed, returned = shutil.copytree(first, tmp_path / "python"), {}, {}
     for name, command in COMMANDS.items():
         monkeypatch.chdir(first)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from scipy import stats
 from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
 
@@ -21,6 +22,38 @@ def score_tags(actual, predicted):
 def score_labels(actual, predicted):
     macro_f1 = sklearn.f1_score(actual, predicted, average="macro")
     return [sklearn.accuracy_score(actual, predicted), macro_f1, sklearn.matthews_corrcoef(actual, predicted)]
+
+
+def score_numbers(actual, predicted):
+    correlations = [stats.pearsonr(actual, predicted)[0], stats.spearmanr(actual, predicted)[0]]
+    return [*correlations, sklearn.mean_squared_error(actual, predicted)]
+
+
+def score_indicators(actual, predicted):
+    return [sklearn.f1_score(actual, predicted, average=kind, zero_division=0) for kind in ("micro", "macro")]
+
+
+def margin(one, other):
+    low, high = stats.ttest_ind(one, other, equal_var=False).confidence_interval()
+    return (high - low) / 2
+
+
+@torch.no_grad()
+def rank(name, pairs):
+    encoded = transformers.AutoTokenizer.from_pretrained(name)(pairs, padding=True, return_tensors="pt")
+    return transformers.BertForSequenceClassification.from_pretrained(name)(**encoded).logits[:, 0].tolist()
+
+
+@torch.no_grad()
+def likelihoods(name, lines):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model, sums = transformers.BertForMaskedLM.from_pretrained(name), []
+    for ids in tokenizer(lines).input_ids:
+        sums.append(0)
+        for place in range(1, len(ids) - 1):
+            masked = torch.tensor([[*ids[:place], tokenizer.mask_token_id, *ids[place + 1 :]]])
+            sums[-1] += float(model(masked).logits[0, place].log_softmax(-1)[ids[place]])
+    return sums
 
 
 def finetune(*arguments):

@@ -39,6 +39,17 @@ def table(count, seed, *, longest=4):
     return "".join(["sentence1\tsentence2\tlabel\n", *rows])
 
 
+def scored(count, seed, *, longest=4):
+    """Prices, far from the range in which a new head starts."""
+    text = table(count, seed, longest=longest).replace("label", "score")
+    return text.replace("feline", "1200.5").replace("canine", "1900").replace("城市", "3.1e3")
+
+
+def listed(count, seed, *, longest=4):
+    text = table(count, seed, longest=longest)
+    return text.replace("feline", "pet, purrs").replace("canine", "pet").replace("城市", "")
+
+
 def columns(count, seed, *, longest=4):
     entities = {"Cat": "Cat\tB-PET\n", "dog": "dog\tO\n", "北 京": "北\tB-LOC\n京\tI-LOC\n"}
     return "".join(
@@ -60,6 +71,9 @@ def questions(count, seed, *, longest=4):
             {"context": passage, "qas": [{"id": f"q{index}", "question": "x", "answers": answers}]}
         )
     return json.dumps({"data": [{"paragraphs": paragraphs}]}, ensure_ascii=False, indent=1)
+
+
+MAKERS = {"classify": table, "regress": scored, "multilabel": listed, "tag": columns, "qa": questions}
 
 
 def read_results(folder):

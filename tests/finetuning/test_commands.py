@@ -15,47 +15,8 @@ from bertsmith.formats.names import WORD_EMBEDDINGS
 from bertsmith.formats.task_heads import TaskInfo
 from bertsmith.text.vocabulary import Vocabulary
 from tests.finetuning import samples
-from tests.finetuning.samples import read_predictions, read_results, small_model
+from tests.finetuning.samples import MAKERS, read_predictions, read_results, small_model
 from tests.formats.models import assert_same_weights, random_model, save_run
-
-MAKERS = {"classify": samples.table, "tag": samples.columns, "qa": samples.questions}
-
-
-@pytest.fixture
-def flags(tmp_path):
-    """`flags(task)` are those of a short run, whose files it writes."""
-
-    def make(task, *, model=None, longest=4, **changes):
-        (tmp_path / "train").write_text(MAKERS[task](60, seed=1, longest=longest))
-        (tmp_path / "eval").write_text(MAKERS[task](13, seed=2, longest=longest))
-        return {
-            "task": task,
-            "init_checkpoint": str(save_run(model or small_model(), tmp_path / "start")),
-            "train_file": str(tmp_path / "train"),
-            "eval_file": str(tmp_path / "eval"),
-            "output_dir": str(tmp_path / "run"),
-            "train_batch_size": 16,
-            "eval_batch_size": 4,
-            "learning_rate": 0.02,
-        } | changes
-
-    return make
-
-
-@pytest.fixture
-def predict(cli, tmp_path):
-    def run(content, checkpoint=tmp_path / "run", **flags):
-        (tmp_path / "new").write_text(content)
-        cli(
-            "predict",
-            checkpoint=checkpoint,
-            input_file=tmp_path / "new",
-            output_file=tmp_path / "out",
-            **flags,
-        )
-        return read_predictions(tmp_path / "out")
-
-    return run
 
 
 def test_classify(cli, flags, predict, tmp_path):
@@ -78,9 +39,7 @@ def test_classify(cli, flags, predict, tmp_path):
     assert [(each["line"], each["id"]) for each in predictions] == [(2, "n"), (3, "n"), (4, "n")]
     assert predictions[1]["label"] == "城市"
 
-    cli("export", checkpoint=tmp_path / "run", export_dir=tmp_path / "served", format="saved_model")
-    served, (first, second) = tf.saved_model.load(str(tmp_path / "served")), tf.transpose(pairs)
-    logits = served.signatures["text_pair"](text=first, text_pair=second)["logits"]
+    logits = serve(cli, tmp_path, pairs)["logits"]
     ours = [list(each["probabilities"].values()) for each in predictions]
     np.testing.assert_allclose(tf.nn.softmax(logits), ours, atol=1e-5)
 
@@ -92,17 +51,54 @@ def test_classify(cli, flags, predict, tmp_path):
     assert read_predictions(tmp_path / "out") == predictions
 
 
+def serve(cli, tmp_path, pairs):
+    cli("export", checkpoint=tmp_path / "run", export_dir=tmp_path / "served", format="saved_model")
+    served, (first, second) = tf.saved_model.load(str(tmp_path / "served")), tf.transpose(pairs)
+    return served.signatures["text_pair"](text=first, text_pair=second)
+
+
+def test_regress(cli, flags, predict, tmp_path):
+    cli("finetune", **flags("regress"))
+    results = read_results(tmp_path / "run")
+    assert results["eval_pearson"] > 0.99 and results["eval_spearman"] > 0.9
+    assert results["eval_mean_squared_error"] == pytest.approx(results["eval_loss"], rel=1e-3)
+
+    pairs = [("the cat", "sat ."), ("北京", "ran .")]
+    scores = [each["score"] for each in predict("text,text_pair\n" + "\n".join(map(",".join, pairs)))]
+    assert scores == pytest.approx([1200.5, 3100], abs=150)
+    np.testing.assert_allclose(serve(cli, tmp_path, pairs)["score"], scores, rtol=1e-5)
+
+
+def test_multilabel(cli, flags, predict, tmp_path):
+    cli("finetune", **flags("multilabel", threshold=0.4))
+    results = read_results(tmp_path / "run")
+    assert (results["eval_micro_f1"], results["eval_macro_f1"]) == (1, 1)
+
+    pairs = [("the cat", "sat ."), ("dog", "on ."), ("北京", "ran .")]
+    content = "text,text_pair\n" + "\n".join(map(",".join, pairs))
+    predictions, served = predict(content), serve(cli, tmp_path, pairs)
+    assert [each["labels"] for each in predictions] == [["pet", "purrs"], ["pet"], []]
+    assert served["labels"].numpy().tolist() == [[b"pet", b"purrs"], [b"pet", b""], [b"", b""]]
+    ours = [list(each["probabilities"].values()) for each in predictions]
+    np.testing.assert_allclose(served["probabilities"], ours, atol=1e-5)
+    assert predict(content, threshold=0)[2]["labels"] == ["pet", "purrs"]
+
+
 def test_tag(cli, flags, predict, tmp_path):
     outcome = cli("finetune", **flags("tag", longest=12, max_seq_length=12, precision="bfloat16"))
     assert "60 sentences in" in outcome.err
     results = read_results(tmp_path / "run")
     assert (results["eval_precision"], results["eval_recall"], results["eval_f1"]) == (1, 1, 1)
 
-    long, blank, short = predict("running on " * 20 + "北京\n\nthe CAT\n", plain_text=True)
+    long, blank, short = predict("running on " * 20 + "北京\n\n the \tCAT\n", plain_text=True)
     assert long["tags"] == ["O"] * 40 + ["B-LOC", "I-LOC"]
-    assert long["entities"] == [{"type": "LOC", "start": 40, "end": 42, "text": "北京"}]
-    assert blank == {"line": 2, "words": [], "tags": [], "entities": []}
+    assert long["entities"] == [
+        {"type": "LOC", "start": 40, "end": 42, "text": "北京", "start_char": 220, "end_char": 222}
+    ]
+    assert blank == {"line": 2, "text": "", "words": [], "tags": [], "entities": []}
     assert (short["words"], short["tags"]) == (["the", "CAT"], ["O", "B-PET"])
+    (pet,) = short["entities"]
+    assert (short["text"], pet["start_char"], pet["end_char"]) == (" the \tCAT", 6, 9)
 
 
 def test_qa(cli, flags, predict, tmp_path):
@@ -168,6 +164,11 @@ def test_a_vocabulary_that_replaces_the_models_own_leaves_its_embeddings(cli, fl
         ("classify", "eval", "text,label\na,feline\n", "line 2: this file has single texts"),
         ("classify", "train", samples.table(2, 0) + "a\tb\n", "line 4: this row has 2 columns"),
         ("classify", "train", "text,label\n", "line 1: the file is empty, or has no rows"),
+        ("regress", "eval", samples.scored(2, 0) + "a\tb\t3,5\n", "line 4: the score '3,5' is not a number"),
+        ("regress", "train", samples.scored(2, 0) + "a\tb\tnan\n", "line 4: the score 'nan' is not a number"),
+        ("multilabel", "eval", samples.listed(2, 0) + "a\tb\tpet;bird\n", "line 4: the label 'bird' is not"),
+        ("multilabel", "train", '{"text": "a", "labels": [["x"]]}', "line 1: the labels is a list or"),
+        ("classify", "train", '{"text": "a", "label": ["x"]}', "line 1: the label is a list. For several"),
         ("tag", "eval", "# a comment\nthe\tO\ncat\tI-PET\n", "line 3: the label 'I-PET' is not in the"),
         (
             "qa",
@@ -177,7 +178,7 @@ def test_a_vocabulary_that_replaces_the_models_own_leaves_its_embeddings(cli, fl
         ),
         *((task, file, "", "line 1: the file is empty") for task in MAKERS for file in ("train", "eval")),
     ],
-    ids=range(12),
+    ids=range(21),
 )
 def test_bad_data_is_named_before_training(cli, flags, tmp_path, task, file, content, message):
     asked = flags(task)
@@ -191,7 +192,7 @@ def test_settings_that_cannot_work_are_refused(cli, flags, tmp_path):
         return cli("finetune", status=1, **flags(task, **changes)).err
 
     assert "--max_seq_length is 49, but the model reads up to 48" in refusal(max_seq_length=49)
-    assert "--truncation is for classify, not tag" in refusal("tag", truncation="tail")
+    assert "--truncation is for classify, regress, multilabel, not tag" in refusal("tag", truncation="tail")
     assert "--null_score_diff_threshold is for qa" in refusal(null_score_diff_threshold=0)
     assert "type_vocab_size 1" in refusal(model=small_model(type_vocab_size=1))
     assert "not one of finetune --task=classify" in refusal(output_dir=tmp_path / "start")

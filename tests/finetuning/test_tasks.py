@@ -2,14 +2,13 @@
 
 import itertools
 import json
+import re
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.estimator import Estimator, RunConfig
 from bertsmith.finetuning.batches import Batches
 from bertsmith.finetuning.classify import Classify
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions, TaskOptions
@@ -148,28 +147,11 @@ def test_a_tpu_gets_one_shape():
     assert dataset.element_spec["input_ids"].shape == (8, 99)
 
 
-def test_a_task_may_have_its_own_label_type_and_loss(tmp_path):
-    class Score(Classify):
-        LABEL_TYPE = np.float32
-
-        def losses(self, logits, labels):
-            return tf.square(logits[..., 0] - labels)
-
-        def training_metrics(self, logits, labels, weights):
-            return {}
-
-    task = make(Score, ("score",))
-    scores = {"cat": -0.25, "dog": 1.5}
-    batches = Batches([task.row([scores[w]], task.encoder.encode(w)) for w in scores], 1, task.LABEL_TYPE)
-    params = {"num_train_steps": 150, "learning_rate": 0.01, "warmup_proportion": 0.1, "batch_size": 2}
-    estimator = Estimator(task.model_fn, tmp_path, RunConfig(jit_compile=False), params)
-    found = estimator.train(batches.for_training).predict(batches.for_prediction)
-    assert [each["logits"].item() for each in found] == pytest.approx([-0.25, 1.5], abs=0.1)
-
-
 CELLS = st.lists(st.sampled_from(["text", "content", "label", "id", "tokens", "O", "a", ",", " ", "#", "é"]))
 WRITERS = {
     "classify": lambda texts: "text\n" + "".join(f'"{text}"\n' for text in texts),
+    "regress": lambda texts: "".join(json.dumps({"text": text}) + "\n" for text in texts),
+    "multilabel": lambda texts: "id\ttext\n" + "".join(f"id\t{text}\n" for text in texts),
     "tag": lambda texts: "".join(json.dumps({"tokens": text.split()}) + "\n" for text in texts),
     "qa": lambda texts: "".join(json.dumps({"question": text, "context": text}) + "\n" for text in texts),
 }
@@ -185,12 +167,9 @@ def test_each_row_of_input_gets_one_prediction(tmp_path_factory, name, plain_tex
     options = PredictOptions(checkpoint="model", input_file=path, output_file="out", plain_text=plain_text)
     task = TASKS[name](assets.Assets(CONFIG, VOCABULARY, Casing(), TaskInfo(name, TAGS)), options)
     examples = task.read(file := DataFile(str(path)), "predict")
-    lines = [
-        task.decode(example, rows, [np.zeros((task.CHOICES or 99, 99 if name == "qa" else 3))] * len(rows))[
-            "line"
-        ]
-        for example, rows in zip(examples, task.encode(file, examples), strict=True)
-    ]
+    logits = np.zeros({"multilabel": 3, "qa": (2, 99)}.get(name, (99, 3)))
+    groups = zip(examples, task.encode(file, examples), strict=True)
+    lines = [task.decode(example, rows, [logits] * len(rows))["line"] for example, rows in groups]
     assert lines == list(range(lines[0], lines[0] + len(texts)))
 
 
@@ -204,3 +183,36 @@ def test_a_marker_for_no_label_is_named(tmp_path, caplog):
         FinetuneOptions(task="classify", ignore_labels="-", **paths),
     )
     assert (len(task.read(DataFile(str(tmp_path / "train")), "train")), task.labels) == (2, ("no", "yes"))
+
+
+@pytest.mark.parametrize(
+    ("labels", "advice"),
+    [
+        (["0.5", "3", "4.25"], "--task=regress"),
+        (["4", "27", "4,27"], "--task=multilabel"),
+        (["1", "2", "a, b"], ""),
+    ],
+)
+def test_classify_says_which_task_a_file_is_for(tmp_path, caplog, labels, advice):
+    (tmp_path / "train").write_text("text\tlabel\n" + "".join(f"a\t{label}\n" for label in labels))
+    make(Classify).read(DataFile(str(tmp_path / "train")), "train")
+    assert "".join(re.findall(r"--task=\w+", caplog.text)) == advice
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [[0, 2], [], [1]],
+        ["2,0", "", "1"],
+        ["0 | 2 | 0", " ", "1.0"],
+        ["0 2", "", "1;"],
+        ["['0', '2']", "[]", "[1]"],
+        [[1, 0, 1], [0, 0, 0], [0, 1, 0]],
+        ["[1. 0. 1.]", "[0. 0. 0.]", "[0. 1. 0.]"],
+    ],
+)
+def test_several_labels_may_be_written_in_many_ways(tmp_path, cells):
+    (tmp_path / "train").write_text(json.dumps([{"text": "a", "labels": cell} for cell in cells]))
+    task = make(TASKS["multilabel"])
+    examples = task.read(DataFile(str(tmp_path / "train")), "train")
+    assert [task.targets(each.label) for each in examples] == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]

@@ -1,16 +1,20 @@
-"""Fine-tuning, exported predictions and metrics, beside transformers, seqeval and scikit-learn."""
+"""Fine-tuning, exported predictions and metrics, beside transformers, seqeval, scikit-learn and SciPy."""
 
 import json
 import random
+import re
 
 import numpy as np
 import pytest
 
 import bertsmith
 from bertsmith.finetuning.classify import confusion_metrics
-from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
-from bertsmith.finetuning.run import finetune
 from bertsmith.finetuning.entities import score_tags
+from bertsmith.finetuning.multilabel import score_indicators
+from bertsmith.finetuning.noise import margin_of_difference
+from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
+from bertsmith.finetuning.regress import score_numbers
+from bertsmith.finetuning.run import finetune
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.task_heads import TaskInfo
@@ -29,8 +33,20 @@ TAGGINGS = [
     for tags in SCHEMES * 30
 ] + [[[["O", "B-a"]], [["O", "O"]]], [[["O"]], [["O"]]]]
 LABELLINGS = [[rng.choices(range(rng.randint(1, 5)), k=12) for _ in range(2)] for _ in range(50)]
+NUMBERS = [[[rng.randint(0, 5) / 2 for _ in range(30)] for _ in range(2)] for _ in range(20)]
+INDICATORS = [
+    [[[int(rng.random() < 0.2) for _ in range(4)] for _ in range(5)] for _ in range(2)] for _ in range(50)
+]
+SEEDS = [[[rng.gauss(0, spread) for _ in range(count)] for spread in (1, 3)] for count in (2, 3, 5, 40)]
 
+TINY, CROSS_ENCODER = "google/bert_uncased_L-2_H-128_A-2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+LINES = ["The ferries leave at seven.", "Ferry the seven at leaves.", "Café 北京 unquestionably " * 12]
+RANKED = [
+    ["When does the ferry leave?", "It leaves at seven."],
+    ["When does the ferry leave?", "Bread is warm."],
+]
 PAIRS = [["The CAFÉ ran.", "北京"], ["dog " * 60, "sat on the mat"]]
+PAIRS_TABLE = "\n".join(map("\t".join, [["text", "text_pair"], *PAIRS]))
 SENTENCES = [["Running", "cats", "北", "京"], ["dog's", "mat"]]
 QUESTIONS = [["the cat?", "The CAFÉ sat on  北京, running."], ["x", "dogs ran"]]
 
@@ -47,11 +63,9 @@ def questions_of_one_length(count):
 
 # The labels, the training file, and a file to predict.
 TASKS = {
-    "classify": (
-        ("canine", "feline", "城市"),
-        samples.table(14, 0),
-        "\n".join(map("\t".join, [["text", "text_pair"], *PAIRS])),
-    ),
+    "classify": (("canine", "feline", "城市"), samples.table(14, 0), PAIRS_TABLE),
+    "regress": (("score",), re.sub(r"1200|1900|e3", "0", samples.scored(14, 0)), PAIRS_TABLE),
+    "multilabel": (("pet", "purrs"), samples.listed(14, 0), PAIRS_TABLE),
     "tag": (("B-LOC", "B-PET", "I-LOC", "O"), samples.columns(14, 0), "\n\n".join(map("\n".join, SENTENCES))),
     "qa": (
         (),
@@ -98,7 +112,12 @@ def theirs(root):
         "finetune": trainings,
         "score_tags": TAGGINGS,
         "score_labels": LABELLINGS,
-        "classify": [[str(root / "classify/export"), PAIRS]],
+        "classify": [[str(root / task / "export"), PAIRS] for task in ("classify", "regress", "multilabel")],
+        "score_numbers": NUMBERS,
+        "score_indicators": INDICATORS,
+        "margin": SEEDS,
+        "rank": [[CROSS_ENCODER, RANKED]],
+        "likelihoods": [[TINY, LINES]],
         "tag": [[str(root / "tag/export"), SENTENCES]],
         "answer": [[str(root / "qa/export"), *asked] for asked in QUESTIONS],
     }
@@ -130,12 +149,34 @@ def test_training_reaches_the_weights_and_scores_of_transformers(theirs, root, t
         > 0.01
     )
     scores, peer_scores = (samples.read_results(root / task / side) for side in ("ours", "theirs"))
-    assert {name: scores[name] for name in peer_scores} == pytest.approx(peer_scores)
+    assert {name: scores[name] for name in peer_scores} == pytest.approx(
+        peer_scores, rel=1e-4 if task == "regress" else None
+    )
 
 
-def test_an_exported_classifier_predicts_as_ours(theirs, root):
-    for ours, expected in zip(predictions(root, "classify"), *theirs["classify"], strict=True):
-        assert ours["probabilities"] == pytest.approx(expected, abs=1e-5)
+@pytest.mark.parametrize(("place", "task"), list(enumerate(["classify", "regress", "multilabel"])))
+def test_an_exported_classifier_predicts_as_ours(theirs, root, place, task):
+    for ours, expected in zip(predictions(root, task, "export"), theirs["classify"][place], strict=True):
+        assert (ours.get("probabilities") or {"score": ours["score"]}) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_published_cross_encoder_gives_its_scores(theirs, root):
+    (root / "new").write_text(json.dumps([{"query": query, "passage": text} for query, text in RANKED]))
+    bertsmith.predict(
+        PredictOptions(checkpoint=CROSS_ENCODER, input_file=root / "new", output_file=root / "out")
+    )
+    np.testing.assert_allclose(
+        [[each["score"] for each in samples.read_predictions(root / "out")]], theirs["rank"], atol=1e-3
+    )
+
+
+def test_pseudo_log_likelihoods_equal_a_loop_in_transformers(theirs, root):
+    (root / "new").write_text("\n".join(LINES))
+    bertsmith.score(
+        bertsmith.ScoreOptions(checkpoint=TINY, input_file=root / "new", output_file=root / "out")
+    )
+    ours = [each["pseudo_log_likelihood"] for each in samples.read_predictions(root / "out")]
+    np.testing.assert_allclose([ours], theirs["likelihoods"], atol=1e-3, rtol=0)
 
 
 def test_an_exported_tagger_predicts_as_ours(theirs, root):
@@ -156,3 +197,11 @@ def test_classification_scores_equal_scikit_learns(theirs):
     confusions = [np.histogram2d(*labelling, bins=range(6))[0] for labelling in LABELLINGS]
     ours = [list(confusion_metrics(confusion).values()) for confusion in confusions]
     np.testing.assert_allclose(ours, theirs["score_labels"], atol=1e-12)
+
+
+def test_the_other_scores_and_the_margin_equal_scipys_and_scikit_learns(theirs):
+    ours = [list(score_numbers(*np.array(pair)).metrics.values()) for pair in NUMBERS]
+    np.testing.assert_allclose(ours, theirs["score_numbers"], atol=1e-12)
+    ours = [list(score_indicators(*np.array(pair), tuple("abcd")).metrics.values()) for pair in INDICATORS]
+    np.testing.assert_allclose(ours, theirs["score_indicators"], atol=1e-12)
+    np.testing.assert_allclose([margin_of_difference(*pair) for pair in SEEDS], theirs["margin"], rtol=1e-5)

@@ -42,6 +42,15 @@ def assert_close(found, expected, tolerance=TOLERANCE):
     assert tf.nest.flatten(found) == pytest.approx(tf.nest.flatten(expected), abs=tolerance)
 
 
+def without_new_keys(found, expected):
+    """A later release may add fields to what it writes."""
+    if isinstance(expected, dict):
+        return {key: without_new_keys(found[key], value) for key, value in expected.items()}
+    if isinstance(expected, list):
+        return [without_new_keys(*pair) for pair in zip(found, expected, strict=True)]
+    return found
+
+
 def assert_same_checkpoint(found, expected):
     ours, theirs = (tf.train.load_checkpoint(str(folder)) for folder in (found, expected))
     assert ours.get_variable_to_shape_map() == theirs.get_variable_to_shape_map()
@@ -131,4 +140,5 @@ def test_its_fine_tuned_model_scores_and_predicts_the_same(release, cli, task):
     assert "Nothing is left to train" in cli(*pin.FINETUNE.format(task).split()).err
     assert_close(read_results(f"finetuned/{task}"), read_results(release / "finetuned" / task))
     cli(*pin.PREDICT.format(task).split())
-    assert_close(read_lines(f"{task}.jsonl"), read_lines(release / f"{task}.jsonl"), 2e-4)
+    expected = read_lines(release / f"{task}.jsonl")
+    assert_close(without_new_keys(read_lines(f"{task}.jsonl"), expected), expected, 2e-4)

@@ -13,6 +13,7 @@ _USUAL_TEXTS = (
     *("body", "document", "text_a", "文本", "句子", "内容", "评论"),
     *("text text_pair", "text_a text_b", "text1 text2", "sentence1 sentence2", "sentence_a sentence_b"),
     *("premise hypothesis", "question1 question2", "question sentence", "#1string #2string"),
+    *("query passage", "query document"),
 )
 _USUAL_LABELS = (
     *("label", "labels", "gold_label", "class", "category", "target", "sentiment", "intent"),
@@ -32,6 +33,7 @@ class Columns:
     remembered: Sequence[str] = ()
     class_names: Sequence[str] = ()  # What numbers in the label's column stand for.
     ignored: Sequence[str] = ()  # Labels whose rows are left out.
+    separators: str | None = None  # Between a cell's labels, if it may have several.
     usual_texts: Sequence[str] = _USUAL_TEXTS
     usual_labels: Sequence[str] = _USUAL_LABELS
 

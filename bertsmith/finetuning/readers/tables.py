@@ -37,29 +37,51 @@ class Rows(NamedTuple):
 
 
 def read_table(file: DataFile, columns: Columns) -> list[Text]:
-    """Texts and labels as strings."""
+    """Texts and labels as strings. With `columns.separators`, a row's label is a tuple of them."""
     rows, names, class_names = read_rows(file, columns)
+    cells = [_labels_in(file, row, names[-1], columns) if columns.labelled else [] for row in rows]
+    if columns.separators and _are_indicators(cells):
+        cells = [[str(index) for index, flag in enumerate(flags) if flag == "1"] for flags in cells]
     examples = []
-    for line, values, label, row_id in rows:
-        if columns.labelled:
-            spelled = "" if label is None and "" in columns.ignored else as_text(file, line, names[-1], label)
-            label = as_label(spelled, class_names)
-            if label in columns.ignored or as_label(spelled) in columns.ignored:
-                continue
-            if not label:
-                raise file.error(line, f"the {names[-1]} is empty. Fill it in, or delete the row.")
+    for (line, values, _, row_id), spelled in zip(rows, cells, strict=True):
+        labels = [as_label(each, class_names) for each in spelled] if class_names else spelled
+        if any(label in columns.ignored for label in (*spelled, *labels)):
+            continue
+        if "" in labels:
+            raise file.error(line, f"the {names[-1]} is empty. Fill it in, or delete the row.")
         texts = tuple(as_text(file, line, name, value) for name, value in zip(names, values, strict=False))
-        if (
-            label
-            and label.isidentifier()
-            and max(map(len, texts)) < 20
-            and columns.known_names([*texts, label])
-        ):
+        could_be_names = labels and labels[0].isidentifier() and max(map(len, texts)) < 20
+        if could_be_names and columns.known_names([*texts, *labels]):
             raise file.error(line, "this is the header of another table. Give both tables the same columns.")
+        label = (
+            tuple(dict.fromkeys(labels))
+            if columns.separators and columns.labelled
+            else next(iter(labels), None)
+        )
         examples.append(Text(line, texts, label, row_id))
     if left_out := len(rows) - len(examples):
         logger.info(f"{file}: --ignore_labels leaves out {left_out:,} of {len(rows):,} rows.")
     return examples
+
+
+def _labels_in(file: DataFile, row: Text, name: str, columns: Columns) -> list[str]:
+    if row.label is None and "" in columns.ignored:
+        return [""]
+    if not columns.separators:
+        if isinstance(row.label, list):
+            raise file.error(
+                row.line, f"the {name} is a list. For several labels a row, give --task=multilabel."
+            )
+        return [as_label(as_text(file, row.line, name, row.label))]
+    if (values := as_list(row.label)) is None:
+        between = rf"[{re.escape(columns.separators)}]|(?<=\d) (?=\d)"
+        values = list(filter(str.strip, re.split(between, as_text(file, row.line, name, row.label))))
+    return [as_label(as_text(file, row.line, name, value)) for value in values]
+
+
+def _are_indicators(cells: list[list[str]]) -> bool:
+    """Whether each row has a 0 or a 1 for every label, in place of the labels that apply."""
+    return len(set(map(len, cells))) == 1 and len(cells[0]) > 1 and set().union(*cells) <= {"0", "1"}
 
 
 def opens_json(line: str) -> bool:

@@ -1,0 +1,131 @@
+"""Gives a text, or a pair of texts, a number."""
+
+import dataclasses
+import logging
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bertsmith.errors import BertsmithError
+from bertsmith.estimator.metrics import Metric
+from bertsmith.finetuning.readers.columns import Columns
+from bertsmith.finetuning.readers.tables import Text
+from bertsmith.finetuning.task import Evaluation, Prediction, Row, Use
+from bertsmith.finetuning.text_task import TextTask
+from bertsmith.formats.sources import Weights
+from bertsmith.text.data_file import DataFile
+
+logger = logging.getLogger(__name__)
+
+_USUAL_SCORES = (
+    "label",
+    "labels",
+    "target",
+    "score",
+    "similarity",
+    "similarity_score",
+    "rating",
+    "stars",
+    "分数",
+)
+_LARGEST_SCORE = 1e12  # The squares of the gradients must fit into float32.
+_SMALLEST_REACH = 0.05
+
+
+class Regress(TextTask):
+    NAME, MAIN_METRIC, LABEL_TYPE = "regress", "eval_pearson", np.float32
+    LEARNING_RATE = 2e-4
+
+    def columns(self, use: Use) -> Columns:
+        return dataclasses.replace(super().columns(use), usual_labels=_USUAL_SCORES)
+
+    def take_labels(self, file: DataFile, examples: list[Text], use: Use) -> list[Text]:
+        examples = [example._replace(label=_as_number(file, example)) for example in examples]
+        if use == "train":
+            scores = np.array([example.label for example in examples])
+            if scores.min() == scores.max():
+                raise BertsmithError(f"Every score in {file} is {scores[0]:g}. Give examples of two or more.")
+            self.labels = self.labels if len(self.labels) == 1 else ("score",)
+            self._mean, self._reach = scores.mean(), np.abs(scores - scores.mean()).max()
+            logger.info(
+                f"Scores: from {scores.min():g} to {scores.max():g}, with a mean of {self._mean:.4g}."
+            )
+            if self._reach < _SMALLEST_REACH:
+                logger.warning(
+                    f"The scores in {file} differ too little to learn well. Multiply them by 100 or more."
+                )
+        elif len(self.labels) > 1:
+            raise BertsmithError(f"The model gives {len(self.labels)} scores, and only one can be evaluated.")
+        return examples
+
+    def new_head(self, seed: int) -> Weights:
+        """It starts out able to give every score, since a run's small steps could not carry it far."""
+        spread = 2 * self._reach / self.config.hidden_size  # The pooled output lies between -1 and 1.
+        weights = np.random.default_rng(seed % 2**31).normal(0, spread, (1, self.config.hidden_size))
+        return {
+            "output_weights": weights.astype(np.float32),
+            "output_bias": np.array([self._mean], np.float32),
+        }
+
+    def targets(self, label: Any) -> list[float]:
+        return [label]
+
+    def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return tf.square(logits[..., 0] - labels)
+
+    def training_metrics(self, logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> dict[str, Metric]:
+        return {}
+
+    def decode(self, example: Text, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
+        scores = [float(str(score)) for score in logits[0][0]]  # With just the digits that a float32 has.
+        found = (
+            {"score": scores[0]}
+            if len(scores) == 1
+            else {"scores": dict(zip(self.labels, scores, strict=True))}
+        )
+        return self.naming(example) | found
+
+    def score(self, examples: list[Text], predictions: list[Prediction]) -> Evaluation:
+        return score_numbers(
+            np.array([each.label for each in examples]), np.array([each["score"] for each in predictions])
+        )
+
+
+def _as_number(file: DataFile, example: Text) -> float:
+    try:
+        number = float(example.label.replace("−", "-"))
+    except ValueError:
+        number = math.nan
+    if not abs(number) <= _LARGEST_SCORE:
+        raise file.error(
+            example.line,
+            f"the score {example.label!r} is not a number such as 3.5, of at most {_LARGEST_SCORE:g}. "
+            "Correct it, or leave out its rows with --ignore_labels.",
+        )
+    return number
+
+
+def score_numbers(actual: np.ndarray, predicted: np.ndarray) -> Evaluation:
+    metrics = {
+        "eval_pearson": _correlation(actual, predicted),
+        "eval_spearman": _correlation(_ranks(actual), _ranks(predicted)),
+        "eval_mean_squared_error": np.mean((actual - predicted) ** 2),
+    }
+    rows = [
+        [name, x.min(), x.mean(), x.max(), x.std()]
+        for name, x in (("actual", actual), ("predicted", predicted))
+    ]
+    return Evaluation(metrics, [["scores", "lowest", "mean", "highest", "standard deviation"], *rows])
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+    """0 if either is constant."""
+    return np.corrcoef(one, other)[0, 1] if np.ptp(one) and np.ptp(other) else 0.0
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Equal values share the mean of their ranks."""
+    _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[groups]

@@ -1,0 +1,158 @@
+"""Scores after each epoch, the best model, `evaluate` and `compare`."""
+
+import json
+import statistics
+
+import pytest
+
+import bertsmith
+from bertsmith.errors import TrainingStopped
+from bertsmith.finetuning import plan, trials
+from bertsmith.finetuning.noise import margin_of_difference
+from bertsmith.finetuning.run import Run
+from bertsmith.formats import checkpoint
+from bertsmith.runs.history import read_history
+from tests.finetuning import samples
+from tests.finetuning.samples import read_results, small_model
+from tests.formats.models import save_run
+
+
+def contents(folder):
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def stopping_after(step):
+    def stop(stage, done, *_):
+        if stage == "training" and done > step:
+            raise TrainingStopped(done, "the test")
+
+    return stop
+
+
+def test_the_best_epoch_is_kept_and_training_stops_early_even_across_a_restart(cli, flags, tmp_path):
+    run, asked = tmp_path / "run", flags("classify", early_stopping_patience=3, save_checkpoints_steps=1)
+    with pytest.raises(TrainingStopped):
+        bertsmith.finetune(bertsmith.FinetuneOptions(**asked), progress=stopping_after(6))
+    outcome = cli("finetune", **asked)
+
+    epochs = [entry for entry in read_history(str(run)) if entry["mode"] == "eval"]
+    best = max(epochs, key=lambda entry: entry["eval_accuracy"])  # The first of equals.
+    assert [(each["epoch"], each["step"]) for each in epochs] == [
+        (n, 4 * n) for n in range(1, len(epochs) + 1)
+    ]
+    assert 1 < best["epoch"] == len(epochs) - 3 < 17
+    assert checkpoint.list_steps(str(run / "best")) == [best["step"]]
+    last = {name: value for name, value in epochs[-1].items() if name.startswith("eval_")}
+    assert read_results(run) == pytest.approx(last | {"global_step": epochs[-1]["step"]})
+    assert f"epoch {len(epochs)}  eval acc" in outcome.err and f"after epoch {best['epoch']:g}" in outcome.out
+    (marked,) = (line for line in cli("inspect", run).out.splitlines() if line.rstrip().endswith(" best"))
+    assert marked.split()[:2] == [f"{best['epoch']:g}", str(best["step"])]
+
+    assert cli("finetune", **asked).out == outcome.out
+    assert "holds a finished run" in cli("finetune", status=1, **asked | {"learning_rate": 0.5}).err
+
+    # The same rows, with other names for the columns and numbers for the labels.
+    text = (tmp_path / "eval").read_text().partition("\n")[2]
+    (tmp_path / "test").write_text(text.replace("canine", "0").replace("feline", "1") + "a\tb\t-1\n")
+    columns = {"column_names": "a,b,y", "text_column": "a", "text_pair_column": "b", "label_column": "y"}
+    columns |= {"label_names": "canine,feline", "ignore_labels": -1, "eval_file": tmp_path / "test"}
+    before = contents(run)
+    cli("evaluate", checkpoint=run / "best", output_file=tmp_path / "scores/eval_results.txt", **columns)
+    expected = {name: best[name] for name in last}
+    assert read_results(tmp_path / "scores") == pytest.approx(expected, rel=1e-4)
+    refusal = cli("evaluate", status=1, checkpoint=run, output_file=run / "eval_results.txt", **columns).err
+    assert "is part of a model" in refusal and contents(run) == before
+
+
+def test_a_resumed_run_keeps_the_defaults_that_it_began_with(flags, monkeypatch):
+    options = bertsmith.FinetuneOptions(**flags("classify", learning_rate=None, save_checkpoints_steps=1))
+    began = Run(options).plan
+    with pytest.raises(TrainingStopped):
+        bertsmith.finetune(options, progress=stopping_after(1))
+    monkeypatch.setattr(plan, "usual_rate", lambda *_: 0.5)
+    monkeypatch.setattr(plan, "_MOST_EPOCHS", 3)
+    assert Run(options).plan == began
+
+
+@pytest.fixture
+def comparison(flags, tmp_path):
+    asked, other = flags("classify", num_train_epochs=3), small_model(num_hidden_layers=2)
+    (tmp_path / "test").write_text(samples.table(9, seed=3))
+    del asked["learning_rate"]
+    asked["checkpoints"] = f"{asked.pop('init_checkpoint')},{save_run(other, tmp_path / 'other')}"
+    return asked | {"test_file": tmp_path / "test", "learning_rates": "0.02", "num_seeds": 2}
+
+
+def test_compare_resumes_and_keeps_only_each_models_best_weights(cli, comparison, tmp_path):
+    run, comparison = tmp_path / "run", comparison | {"num_seeds": 1, "save_checkpoints_steps": 1}
+    assert "0 of 2 runs are finished" in cli("compare", status=75, max_run_minutes=0, **comparison).err
+    assert "One seed cannot tell" in cli("compare", **comparison).out
+    finished = {path: value for path, value in contents(run).items() if path.name == "result.json"}
+    cli("compare", **comparison | {"num_seeds": 2, "checkpoints": tmp_path / "start"})
+    assert len(finished) == 2 and contents(run).items() >= finished.items()
+    assert len(list(run.rglob("*.index"))) == 2
+
+    (model,) = json.loads((run / "comparison.json").read_text())["models"]
+    best = max(model["runs"], key=lambda each: each["eval"]["eval_accuracy"])
+    options = bertsmith.EvaluateOptions(checkpoint=model["best_model"], eval_file=tmp_path / "test")
+    assert bertsmith.evaluate(options).metrics == pytest.approx(best["test"], rel=1e-4)
+    assert model["scores"] == [each["test"]["eval_accuracy"] for each in model["runs"]]
+
+    (tmp_path / "test").write_text(samples.table(9, seed=4))
+    assert "a comparison with another --test_file" in cli("compare", status=1, **comparison).err
+
+
+@pytest.mark.parametrize(
+    ("second", "verdict"),
+    [
+        ([0.80, 0.81, 0.82], "other is better than"),
+        ([0.60, 0.75, 0.90], "within the noise"),
+        ([0.5] * 3, "is worse"),
+    ],
+)
+def test_compare_chooses_on_the_eval_file_and_reports_the_test_file(
+    cli, comparison, monkeypatch, second, verdict
+):
+    first = [0.70, 0.71, 0.72]
+
+    def train(self, rate, seed, *_):
+        if (rate, seed) == (0.3, 1):  # It would be the best rate, had one run not diverged.
+            return trials.Trial(rate, seed)
+        test = (second if self.name.endswith("other") else first)[seed] if rate == 0.2 else 0.99
+        return trials.Trial(rate, seed, 2, {"eval_accuracy": rate}, {"eval_accuracy": test})
+
+    monkeypatch.setattr(trials.Candidate, "_train", train)
+    comparison |= {"learning_rates": "0.1,0.2,0.3", "num_seeds": 3, "random_seed": 0}
+    assert verdict in cli("compare", **comparison).out
+    one, other = bertsmith.compare(bertsmith.CompareOptions(**comparison))["models"]
+    assert (one["learning_rate"], one["scores"], one["difference"]) == (0.2, first, None)
+    assert other["difference"] == pytest.approx(statistics.mean(second) - 0.71)
+    assert other["standard_deviation"] == pytest.approx(statistics.stdev(second))
+
+
+def test_a_run_that_diverges_has_no_score(cli, comparison, tmp_path):
+    broken = small_model()
+    broken.weights["bert/embeddings/LayerNorm/gamma"][:] = 3e38
+    comparison |= {"checkpoints": save_run(broken, tmp_path / "broken"), "num_seeds": 1}
+    assert "became NaN at every rate" in cli("compare", status=1, **comparison).err
+
+
+def test_compare_checks_every_model_and_file_before_it_trains(cli, comparison, tmp_path):
+    def refusal(**changes):
+        return cli("compare", status=1, **comparison | changes).err
+
+    assert "no file or folder" in refusal(checkpoints=f"{tmp_path}/start,{tmp_path}/missing")
+    assert "must be a comma list such as" in refusal(learning_rates="1e-4,fast")
+    assert "holds a model" in refusal(output_dir=tmp_path / "other")
+    (tmp_path / "test").write_text(samples.table(2, 0) + "a\tb\tbird\n")
+    assert f"{tmp_path}/test, line 4: the label 'bird'" in refusal()
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_margin_is_students():
+    # With equal spreads, three seeds each give four degrees of freedom. One constant side leaves two.
+    assert margin_of_difference([1, 2, 3], [5, 6, 7]) == pytest.approx(2.7764 * (2 / 3) ** 0.5, rel=1e-4)
+    assert margin_of_difference([1, 2, 3], [5, 5, 5]) == pytest.approx(4.3027 / 3**0.5, rel=1e-4)
+    assert (margin_of_difference([1], [2]), margin_of_difference([1, 1], [2, 2])) == (None, 0)
