@@ -234,7 +234,11 @@ def main(arguments=None):
     tokenizer = transformers.AutoTokenizer.from_pretrained(flags.init_checkpoint)
     prepare = {each.__name__: each for each in (classify, regress, multilabel, tag, qa)}[flags.task]
     model_class, labels, rows, eval_rows, score = prepare(tokenizer, flags.train_file, flags.eval_file)
-    model = model_class.from_pretrained(flags.init_checkpoint, num_labels=labels)
+    model, loaded = model_class.from_pretrained(
+        flags.init_checkpoint, num_labels=labels, output_loading_info=True
+    )
+    if flags.task == "multilabel" and "classifier.bias" in loaded["missing_keys"]:  # As bertsmith starts it.
+        model.classifier.bias.data = torch.tensor([row["labels"] for row in rows]).mean(0).logit(1e-4)
     train(model, rows, flags)
     model.save_pretrained(flags.output_dir)
     lines = [f"{name} = {value}\n" for name, value in score(predict(model, eval_rows)).items()]

@@ -77,10 +77,9 @@ def _run_all(options: CompareOptions, candidates: list[Candidate], progress: Pro
             logger.info(f"{done} of {len(jobs)} runs are finished.")
             raise
         found = (
-            trial.eval
-            and f"{candidate.metric} {trial.eval[candidate.metric]:.4f} after epoch {trial.epoch:.3g}"
+            f"{candidate.metric} {trial.eval[candidate.metric]:.4f}" if trial.eval else "the loss became NaN"
         )
-        logger.info(f"Run {done + 1} of {len(jobs)}, {name}: {found or 'the loss became NaN'}.")
+        logger.info(f"Run {done + 1} of {len(jobs)}, {name}: {found}.")
     progress("runs", len(jobs), len(jobs))
 
 

@@ -12,6 +12,7 @@ from bertsmith.finetuning.readers.columns import Columns
 from bertsmith.finetuning.readers.tables import Text
 from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Use, f1_score
 from bertsmith.finetuning.text_task import TextTask
+from bertsmith.formats.sources import Weights
 from bertsmith.formats.task_heads import THRESHOLD
 from bertsmith.text.data_file import DataFile
 
@@ -36,12 +37,19 @@ class Multilabel(TextTask):
     def take_labels(self, file: DataFile, examples: list[Text], use: Use) -> list[Text]:
         seen = ((example.line, label) for example in examples for label in example.label)
         (self.learn_labels if use == "train" else self.check_labels)(file, seen)
-        if use == "train" and all(len(example.label) == 1 for example in examples):
+        if use != "train":
+            return examples
+        self._shares = np.mean([self.targets(example.label) for example in examples], 0).clip(1e-4, 1 - 1e-4)
+        if all(len(example.label) == 1 for example in examples):
             logger.warning(
                 f"Every row of {file} has just one label. If a cell holds several, name what stands between "
                 "them with --label_separator. If not, --task=classify suits this file."
             )
         return examples
+
+    def new_head(self, seed: int) -> Weights:
+        """Most labels are rare. Left to learn that, a small model learns to give all texts one output."""
+        return {"output_bias": np.log(self._shares / (1 - self._shares)).astype(np.float32)}
 
     def targets(self, label: Any) -> list[int]:
         return [int(each in label) for each in self.labels]

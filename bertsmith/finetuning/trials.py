@@ -92,14 +92,14 @@ class Candidate:
             finetune(self._finetuning(folder, keep_checkpoint_max=1, **changes), progress=progress)
         except Diverged:
             return Trial(rate, seed)
-        best = metrics_of(summarize_run(folder)["best"])
-        test = None
-        if options.test_file:
+
+        def scored(path: str) -> dict[str, float]:
             model = os.path.join(folder, BEST_FOLDER)
-            test = evaluate(
-                options.shared_with(EvaluateOptions, checkpoint=model, eval_file=options.test_file)
-            ).metrics
-        return Trial(rate, seed, best.pop("epoch"), best, test)
+            return evaluate(options.shared_with(EvaluateOptions, checkpoint=model, eval_file=path)).metrics
+
+        logged = metrics_of(summarize_run(folder)["best"] or {})  # A log may be damaged.
+        epoch, test = logged.pop("epoch", None), scored(options.test_file) if options.test_file else None
+        return Trial(rate, seed, epoch, logged if self.metric in logged else scored(options.eval_file), test)
 
 
 def _read_trial(path: str) -> Trial:

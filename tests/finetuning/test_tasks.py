@@ -216,3 +216,4 @@ def test_several_labels_may_be_written_in_many_ways(tmp_path, cells):
     task = make(TASKS["multilabel"])
     examples = task.read(DataFile(str(tmp_path / "train")), "train")
     assert [task.targets(each.label) for each in examples] == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
+    np.testing.assert_allclose(task.new_head(seed=0)["output_bias"], [np.log(1 / 2)] * 3, rtol=1e-6)
