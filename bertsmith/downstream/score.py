@@ -23,6 +23,7 @@ from bertsmith.text.tokenizer import Encoder
 logger = logging.getLogger(__name__)
 
 _LINES_SORTED_TOGETHER = 512
+_MOST_ROWS = 128  # Each has logits for the whole vocabulary.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -85,11 +86,11 @@ def _likelihoods(model: Model, lines: Iterator[str], options: ScoreOptions) -> I
             if len(ids)
             for part in np.array_split(ids, math.ceil(len(ids) / room))
         ]
-        sums = np.zeros(len(window))
+        sums = np.zeros(len(window) + 1)  # The last is for the rows that fill a batch.
         for batch in _batches(parts, options.batch_tokens):
             owners, rows, positions = zip(*batch, strict=True)
             np.add.at(sums, list(owners), compute(pad(rows), np.array(positions, np.int32)))
-        yield from map(Likelihood, sums.round(6).tolist(), map(len, window))
+        yield from map(Likelihood, sums[:-1].round(6).tolist(), map(len, window))
     if split:
         logger.warning(f"Lines of over {room} tokens: {split:,}. Each is scored in separate parts.")
 
@@ -99,7 +100,9 @@ def _batches(parts: Iterable[tuple[int, Framed]], tokens: int) -> Iterator[list[
     ordered = sorted(parts, key=lambda part: -len(part[1].input_ids))
     rows = ((owner, row, at) for owner, row in ordered for at in range(1, len(row.input_ids) - 1))
     for first in rows:
-        yield [first, *itertools.islice(rows, max(tokens // len(first[1].input_ids) - 1, 0))]
+        # oneDNN keeps megabytes for each shape that it meets, so batches have few sizes, and are filled up.
+        size = 2 ** int(math.log2(np.clip(tokens // len(first[1].input_ids), 1, _MOST_ROWS)))
+        yield [first, *itertools.islice(itertools.chain(rows, itertools.repeat((-1, *first[1:]))), size - 1)]
 
 
 def _log_probabilities(model: Model) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:

@@ -171,9 +171,7 @@ class TrainingLoop:
             return False
         # Asked of all processes, because only the chief knows the best.
         if is_over := self.devices.total(float(0 < best <= self._step - patience * self.eval_every_steps))[0]:
-            logger.info(
-                f"Stopping early: {patience} evaluations in a row were no better than step {best:,}'s."
-            )
+            logger.info(f"Stopping early: the last {patience} evaluations brought no better score.")
         return bool(is_over)
 
     def _save(self) -> None:

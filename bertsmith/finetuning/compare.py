@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import itertools
 import logging
 import os
@@ -76,6 +77,7 @@ def _run_all(options: CompareOptions, candidates: list[Candidate], progress: Pro
         except TrainingStopped:
             logger.info(f"{done} of {len(jobs)} runs are finished.")
             raise
+        gc.collect()  # A run's weights hang in cycles, and the next run needs their memory.
         found = (
             f"{candidate.metric} {trial.eval[candidate.metric]:.4f}" if trial.eval else "the loss became NaN"
         )

@@ -119,7 +119,8 @@ class Task(abc.ABC, Generic[Example]):
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """[batch, choices]"""
-        return heads.cross_entropy(logits, labels)
+        # TensorFlow never frees a graph with a custom gradient, nor its weights, and `compare` makes many.
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
     def training_metrics(self, logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> dict[str, Metric]:
         return {"accuracy": accuracy(labels, tf.argmax(logits, -1), weights)}

@@ -1,5 +1,6 @@
 """Scores after each epoch, the best model, `evaluate` and `compare`."""
 
+import gc
 import json
 import statistics
 
@@ -156,3 +157,13 @@ def test_the_margin_is_students():
     assert margin_of_difference([1, 2, 3], [5, 6, 7]) == pytest.approx(2.7764 * (2 / 3) ** 0.5, rel=1e-4)
     assert margin_of_difference([1, 2, 3], [5, 5, 5]) == pytest.approx(4.3027 / 3**0.5, rel=1e-4)
     assert (margin_of_difference([1], [2]), margin_of_difference([1, 1], [2, 2])) == (None, 0)
+
+
+def test_a_run_leaves_no_graph_behind(flags):
+    def graphs():
+        gc.collect()
+        return sum(type(each).__name__ == "FuncGraph" for each in gc.get_objects())
+
+    before = graphs()
+    bertsmith.finetune(bertsmith.FinetuneOptions(**flags("classify", num_train_epochs=1)))
+    assert graphs() <= before
