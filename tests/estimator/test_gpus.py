@@ -58,7 +58,7 @@ def step_of(kind, **settings):
             models.random_model(models.TASKS[kind], max_position_embeddings=LENGTH).assets, TaskOptions()
         )
         rows = [task.row([0], [1] * (LENGTH - 2))]
-        model_fn, data = task.model_fn, Batches(rows, task.CHOICES, one_shape=True)
+        model_fn, data = task.model_fn, Batches(rows, task.choices, task.LABEL_TYPE, one_shape=True)
     dataset = data.for_training(params | {"seed": 0, "start_step": 0})
     model = BoundModel(
         model_fn, "train", params, RunConfig(jit_compile=False, **settings), dataset.element_spec

@@ -27,6 +27,8 @@ VOCABULARY = Vocabulary(
 CONFIG = BertConfig(len(VOCABULARY), 16, 2, 2, 24, max_position_embeddings=24, type_vocab_size=2)
 TASKS = {
     "classify": TaskInfo("classify", ("bad", "so|so", "好"), {"max_seq_length": 12, "truncation": "tail"}),
+    "regress": TaskInfo("regress", ("score",)),
+    "multilabel": TaskInfo("multilabel", ("pet", "wild")),
     "tag": TaskInfo("tag", ("O", "B-PER", "I-PER"), {"max_seq_length": 16}),
     "qa": TaskInfo("qa", (), {"max_seq_length": 20, "doc_stride": 4}),
 }

@@ -99,13 +99,14 @@ def test_added_tokens_are_appended(folder, caplog):
     assert "added tokens" in caplog.text
 
 
-def test_a_head_that_does_not_choose_one_label_is_pointed_out(folder, caplog):
+def test_the_config_tells_the_tasks_of_one_class_apart(folder, caplog):
     edit_json(folder / "config.json", architectures=["BertForSequenceClassification"])
     assert open_model(str(folder)).assets.task.labels == ("LABEL_0", "LABEL_1")
     assert not caplog.text
     edit_json(folder / "config.json", problem_type="multi_label_classification")
-    open_model(str(folder))
-    assert "several labels at once" in caplog.text
+    assert open_model(str(folder)).assets.task.name == "multilabel"
+    edit_json(folder / "config.json", problem_type=None, id2label={"0": "LABEL_0"})
+    assert open_model(str(folder)).assets.task.name == "regress"
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [("gelu", "gelu_erf"), ("gelu_pytorch_tanh", "gelu")])
