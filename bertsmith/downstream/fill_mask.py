@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.downstream.inputs import TextOptions, encode_with_masks
+from bertsmith.downstream.inputs import TextOptions, encode_with_masks, require_masked_lm
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, as_model
 from bertsmith.options import option
@@ -49,8 +49,7 @@ def fill_mask(
 
     _require_mask(text, text_pair)
     model = as_model(model)
-    if not model.has("masked-LM head"):
-        raise BertsmithError(f"{model.name} has no masked-LM head. Use a model as pretraining left it.")
+    require_masked_lm(model)
     vocabulary, forward = model.vocabulary, ForwardPass(model)
     inputs = encode_with_masks(model, text, text_pair)
     hidden = forward.encode(*inputs).get_sequence_output()[inputs[0] == vocabulary.mask_id]  # [masks, hidden]

@@ -1,4 +1,4 @@
-"""What fill-mask, embed and attention share: text to a model's inputs, and choices of layers or heads."""
+"""What these commands share: text to a model's inputs, a check of its head, and choices of layers."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -17,6 +17,11 @@ from bertsmith.text.vocabulary import MASK
 class TextOptions(ModelOptions):
     text: str = option(REQUIRED, "One text. It may also stand without the flag's name.", positional=True)
     text_pair: str | None = option(None, "A second text, read as segment B.")
+
+
+def require_masked_lm(model: Model) -> None:
+    if not model.has("masked-LM head"):
+        raise BertsmithError(f"{model.name} has no masked-LM head. Use a model as pretraining left it.")
 
 
 def encode_with_masks(model: Model, text: str, text_pair: str | None) -> np.ndarray:

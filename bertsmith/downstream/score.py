@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith import files, outputs
+from bertsmith.downstream.inputs import require_masked_lm
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, ModelOptions
 from bertsmith.gpus import warn_of_unusable_gpus
@@ -57,8 +58,7 @@ def score(options: ScoreOptions, *, progress: Progress = no_progress) -> Likelih
     outputs.check_files([("--output_file", options.output_file)], inputs=paths)
     count = options.count_lines(paths)
     model, total = options.load_model(), Likelihood(0.0, 0)
-    if not model.has("masked-LM head"):
-        raise BertsmithError(f"{model.name} has no masked-LM head. Use a model as pretraining left it.")
+    require_masked_lm(model)
     with files.atomic_write(options.output_file) as file:
         for line, found in enumerate(_likelihoods(model, options.all_lines(paths), options), 1):
             fields = {"line": line, **found._asdict(), "pseudo_perplexity": found.pseudo_perplexity}

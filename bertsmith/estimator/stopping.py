@@ -47,7 +47,7 @@ def at_once(output_dir: str) -> Iterator[None]:
     except (Exception, _Interruption) as error:  # A library may have wrapped ours in an error of its own.
         if not _unanswered or isinstance(error, TrainingStopped):
             raise
-        step = max(checkpoint.list_steps(output_dir), default=0)
+        step = checkpoint.last_step(output_dir)
         raise TrainingStopped(step, signal.Signals(min(_unanswered)).name) from None
     finally:
         _unanswered.clear()

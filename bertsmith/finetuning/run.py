@@ -42,7 +42,7 @@ class Run:
         self._options, folder = options, options.output_dir
         outputs.check_folder("--output_dir", folder, may_hold_run=True)
         # A run that resumes does not need its --init_checkpoint, which may be gone by now.
-        self._saved_step = _last_step(folder)
+        self._saved_step = checkpoint.last_step(folder)
         self.source = (
             None if self._saved_step else open_model(options.init_checkpoint, options.bert_config_file)
         )
@@ -104,7 +104,7 @@ class Run:
         scores = self._scores or held_out.score(
             held_out.counted(estimator.predict(held_out.batches.for_prediction), progress)
         )
-        metrics = scores.metrics | {checkpoint.STEP: _last_step(options.output_dir)}
+        metrics = scores.metrics | {checkpoint.STEP: checkpoint.last_step(options.output_dir)}
         if estimator.is_chief:
             write_eval_results(options.output_dir, metrics)
         return Evaluation(metrics, scores.table)
@@ -137,13 +137,9 @@ class Run:
 
     def _has_ended(self) -> bool:
         patience = self._options.early_stopping_patience
-        best_step = _last_step(os.path.join(self._options.output_dir, BEST_FOLDER))
+        best_step = checkpoint.last_step(os.path.join(self._options.output_dir, BEST_FOLDER))
         stopped_early = patience and best_step and self._saved_step >= best_step + patience * self._epoch
         return bool(stopped_early) or self._saved_step >= self.plan["num_train_steps"]
-
-
-def _last_step(folder: str) -> int:
-    return max(checkpoint.list_steps(folder), default=0)
 
 
 def _saved_run(options: FinetuneOptions) -> Assets:

@@ -136,6 +136,11 @@ def list_steps(folder: str) -> list[int]:
     return sorted(int(match[1]) for match in matches if match)
 
 
+def last_step(folder: str) -> int:
+    """0 if the folder has no checkpoint."""
+    return max(list_steps(folder), default=0)
+
+
 def keep_only(folder: str, steps: list[int]) -> None:
     """Lists these checkpoints for `tf.train.latest_checkpoint`, newest last, and then removes the others."""
     lines = [f'model_checkpoint_path: "model.ckpt-{steps[-1]}"\n']
