@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.options import REQUIRED, Options, PathList, PathName, option
@@ -16,13 +17,13 @@ from bertsmith.runs.summary import holds_run, summarize_run
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InspectOptions(Options):
-    """Summarise records, or a training run.
+    """Summarise records or a training run, or set several runs side by side.
 
     bertsmith inspect records/train --verify
     """
 
     input_file: PathList = option(
-        REQUIRED, "Records (a comma list of files, globs and folders), or a training folder.", positional=True
+        REQUIRED, "Records (a comma list of files, globs and folders), or training folders.", positional=True
     )
     vocab_file: PathName | None = option(None, "The vocabulary of records that have no manifest.")
     max_records: int = option(
@@ -31,16 +32,22 @@ class InspectOptions(Options):
     num_examples: int = option(2, "How many records to show.", minimum=0)
     verify: bool = option(False, "Check every record's checksum, and every shard against its manifest.")
     json: bool = option(False, "Print JSON, for scripts.")
-    plot: PathName | None = option(None, "For a training folder: draw its curves to this picture file.")
+    plot: PathName | None = option(None, "For training folders: draw their curves to this picture file.")
 
 
 def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dict[str, Any]:
     """`bertsmith inspect`: returns what --json prints."""
     path = options.input_file
-    if holds_run(path):
+    paths = [path] if holds_run(path) else files.split_list(path)
+    if runs := list(filter(holds_run, paths)):
+        if others := [each for each in paths if each not in runs]:
+            raise BertsmithError(
+                f"{runs[0]} holds a run, and {others[0]} does not. Give only runs, or only records."
+            )
         if options.plot:
-            draw_curves(read_history(path), options.plot)
-        return {"format_version": 1, **summarize_run(path)}
+            draw_curves({run: read_history(run) for run in runs}, options.plot)
+        summaries = {run: summarize_run(run) for run in runs}
+        return {"format_version": 1, **({"runs": summaries} if len(summaries) > 1 else summaries[runs[0]])}
     if options.plot:
         raise BertsmithError(f"--plot draws a training run, and {path} holds none. Give its --output_dir.")
 
@@ -60,6 +67,7 @@ def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dic
         "casing": vars(records.casing) if records.casing else None,
         "verified": options.verify,
         **measured,
+        "corpus": [file._asdict() for file in records.corpus],
         "shards": list(map(vars, records.shards)),
         "examples": list(map(vars, examples)),
     }

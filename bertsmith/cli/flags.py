@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 from absl import flags
 
 from bertsmith.errors import BertsmithError
-from bertsmith.options import REQUIRED, Options, value_type
+from bertsmith.options import REQUIRED, Options, PathList, value_type
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -52,7 +52,7 @@ def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     given = {field.name: registry[field.name].value for field in fields if registry[field.name].present}
     for field in fields:
         if words and field.metadata["positional"] and field.name not in given:
-            given[field.name] = words.pop(0)
+            given[field.name], words = (words, []) if field.type == PathList else (words[0], words[1:])
     if words:
         raise UsageError(f"Unexpected argument {words[0]}. Write flags as --name=value, and quote globs.")
     if missing := [f"--{f.name}" for f in fields if f.default is REQUIRED and f.name not in given]:

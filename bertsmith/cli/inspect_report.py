@@ -3,7 +3,7 @@
 import datetime
 import json
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rich.filesize import decimal
@@ -11,6 +11,8 @@ from rich.text import Text
 
 import bertsmith
 from bertsmith.cli import terminal
+from bertsmith.errors import listing
+from bertsmith.formats import provenance
 from bertsmith.runs.history import metrics_of
 
 
@@ -20,6 +22,8 @@ def show(options: "bertsmith.InspectOptions", report: dict[str, Any]) -> None:
     elif "records" in report:
         print_examples(report["examples"], has_pairs=report["next_sentence_prediction"])
         terminal.print_facts(_record_facts(types.SimpleNamespace(**report)))
+    elif "runs" in report:
+        _print_runs(report["runs"], options.plot)
     else:
         _print_run(report, options.plot)
 
@@ -48,6 +52,9 @@ def describe_casing(do_lower_case: bool, strip_accents: bool) -> str:
 
 def _record_facts(found: types.SimpleNamespace) -> dict[str, str]:
     facts = {"records": f"{found.records:,} in {describe_files([shard['size'] for shard in found.shards])}"}
+    if found.corpus:
+        names = listing([file["path"] for file in found.corpus], 3)
+        facts["corpus"] = f"{describe_files([file['size'] for file in found.corpus])}: {names}"
     if found.sampled_records < found.records:
         facts["sample"] = f"{found.sampled_records:,} records; --max_records=0 reads all"
     if found.casing:
@@ -77,9 +84,10 @@ def _record_facts(found: types.SimpleNamespace) -> dict[str, str]:
 def _print_run(report: dict[str, Any], plot: str | None) -> None:
     facts = {
         "checkpoints": ", ".join(map(str, report["checkpoints"])) or "none yet",
-        "time in steps": datetime.timedelta(seconds=round(report["seconds"])),
+        "time in steps": _time(report),
     }
     terminal.print_facts(facts | report["settings"] | ({"plot": plot} if plot else {}))
+    _print_starts(report["starts"])
     titles = ["training"] if report["epochs"] else ["training", "evaluation", "best"]
     if entries := {title: report[title] for title in titles if report[title]}:
         names = [
@@ -97,6 +105,43 @@ def _print_run(report: dict[str, Any], plot: str | None) -> None:
         ]
         terminal.stdout.print()
         terminal.print_table([*(name.removeprefix("eval_") for name in names), ""], rows)
+
+
+def _print_starts(starts: list[provenance.Start]) -> None:
+    """Of each start but the first, only what differs from the one before."""
+    before: dict[str, str] = {}
+    for start in starts:
+        inputs = {name: x for name, x in start["flags"].items() if name.endswith(("_file", "_checkpoint"))}
+        facts = {name: start[name] for name in ("command", "directory")} | inputs
+        facts |= {"corpus": provenance.describe_corpus(start["corpus"])} if start["corpus"] else {}
+        facts["versions"] = provenance.describe_versions(start)
+        facts["hardware"] = f"{provenance.describe_hardware(start)}, on {start['hardware'].get('host')}"
+        terminal.stdout.print()
+        when = {"started": f"{start['time']} at step {start['step']:,}"}
+        terminal.print_facts(when | {name: x for name, x in facts.items() if before.get(name) != x})
+        before = facts
+
+
+def _print_runs(runs: dict[str, dict[str, Any]], plot: str | None) -> None:
+    """The settings in which the runs differ, and their latest metrics."""
+
+    def rows(kind: str, columns: list[dict[str, Any]], form: Callable[[Any], str]) -> list[list[str]]:
+        names = dict.fromkeys(name for column in columns for name in column)
+        return [[kind + name, *(form(column.get(name)) for column in columns)] for name in names]
+
+    settings = rows("", [run["settings"] for run in runs.values()], lambda x: "" if x is None else str(x))
+    table = [row for row in settings if len(set(row[1:])) > 1]
+    table.append(["time in steps", *map(_time, runs.values())])
+    for title in ("training", "evaluation"):
+        entries = [run[title] or {} for run in runs.values()]
+        columns = [{"step": entry.get("step")} | metrics_of(entry) if entry else {} for entry in entries]
+        table += [row for row in rows(f"{title}: ", columns, _number) if not row[0].endswith("seconds")]
+    terminal.print_table(["", *runs], table)
+    terminal.print_facts({"plot": plot} if plot else {})
+
+
+def _time(report: dict[str, Any]) -> str:
+    return str(datetime.timedelta(seconds=round(report["seconds"])))
 
 
 def _number(value: float | None) -> str:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import datetime
+import itertools
 import os
 from typing import TYPE_CHECKING, Any
+
+from rich.filesize import decimal
 
 import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.cli.inspect_report import describe_casing, describe_files, print_examples
 from bertsmith.errors import listing
+from bertsmith.runs.history import by_part
 from bertsmith.runs.summary import BEST_FOLDER, summarize_run
 
 if TYPE_CHECKING:
@@ -81,7 +86,25 @@ def create_data(options: bertsmith.CreateDataOptions, summary: Summary) -> None:
 
 
 def pretrain(options: bertsmith.PretrainOptions, results: dict[str, float]) -> None:
-    terminal.print_facts({name: round(results[name], 4) for name in sorted(results)})
+    if options.dry_run:
+        terminal.print_facts(dict(itertools.starmap(_cost, results.items())))
+    elif len(parts := by_part(results)) > 1:
+        rows = [
+            [name, *(round(own[name], 4) if name in own else "" for own in parts.values())]
+            for name in sorted(parts[""])
+        ]
+        terminal.print_table(["", *(part or "all" for part in parts)], rows)
+    else:
+        terminal.print_facts({name: round(results[name], 4) for name in sorted(results)})
+
+
+def _cost(name: str, value: float) -> tuple[str, object]:
+    if name.startswith("epochs"):
+        return name, f"{value:,.2f}"
+    if name == "total_seconds":
+        return "total time", datetime.timedelta(seconds=round(value))
+    shown = decimal(int(value)) if name.endswith("_bytes") else f"{round(value, 1):,}"
+    return name.removesuffix("_bytes").replace("_", " "), shown
 
 
 def finetune(options: bertsmith.FinetuneOptions, evaluation: Evaluation | None) -> None:

@@ -20,7 +20,7 @@ from bertsmith.data.workspace import open_job
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.progress import Progress, no_progress
-from bertsmith.records.manifest import Manifest, Shard, shard_paths
+from bertsmith.records.manifest import CorpusFile, Manifest, Shard, shard_paths
 from bertsmith.records.statistics import Example, read_examples
 from bertsmith.text.casing import Casing
 from bertsmith.text.corpus import find_files
@@ -94,6 +94,7 @@ def create_data(
             casing=casing,
             has_word_starts=method != "characters",
             versions=versions(),
+            corpus=tuple(CorpusFile(*file) for file in inputs.sizes),
         )
         manifests = {name: dataclasses.replace(manifest, shards=own) for name, own in shards.items()}
         inputs.check_unchanged()

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from bertsmith.errors import TrainingStopped
     from bertsmith.estimator.config import RunConfig
     from bertsmith.estimator.estimator import Estimator
-    from bertsmith.estimator.metrics import Metric, accuracy, auc, mean
+    from bertsmith.estimator.metrics import Metric, accuracy, auc, f1, mean, precision, recall
     from bertsmith.estimator.spec import EstimatorSpec, ModeKeys
     from bertsmith.tf1.bridge import as_tf_model_fn
 
@@ -18,7 +18,7 @@ __all__, __getattr__, __dir__ = public_names(
         "errors": "TrainingStopped",
         "estimator.config": "RunConfig",
         "estimator.estimator": "Estimator",
-        "estimator.metrics": "Metric accuracy auc mean",
+        "estimator.metrics": "Metric accuracy auc f1 mean precision recall",
         "estimator.spec": "EstimatorSpec ModeKeys",
         "tf1.bridge": "as_tf_model_fn",
     },

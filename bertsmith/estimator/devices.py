@@ -50,6 +50,9 @@ class Devices:
             return np.array(values, np.float32) * self.replicas
         return self._sum(tf.constant(values, tf.float32)).numpy()
 
+    def mean(self, value: float) -> float:
+        return float(self.total(value)[0]) / self.replicas
+
     @contextlib.contextmanager
     def noticing_lost_processes(self) -> Iterator[None]:
         errors = tf.errors

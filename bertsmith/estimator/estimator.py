@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,10 +11,11 @@ import tensorflow as tf
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator import devices
+from bertsmith.estimator import devices, hardware, traps
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.inference import Inference
 from bertsmith.estimator.loop import TrainingLoop
+from bertsmith.estimator.rehearsal import Rehearsal, rehearse
 from bertsmith.estimator.spec import ModeKeys, Scorer, call_with_accepted
 from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep, check_divisible
@@ -50,9 +52,7 @@ class Estimator:
         assets: ModelFiles | None = None,
     ) -> None:
         self.config, self.params = config or RunConfig(), dict(params or {})
-        if not (model_dir := model_dir or self.config.model_dir):
-            raise BertsmithError("An Estimator needs a model_dir, as an argument or in its RunConfig.")
-        self.model_dir = files.as_path(model_dir)
+        self.model_dir = files.as_path(model_dir or self.config.model_dir or "")
         self._model_fn, self._assets = model_fn, assets
         self._batch_sizes = {
             ModeKeys.TRAIN: train_batch_size,
@@ -67,7 +67,7 @@ class Estimator:
         return self._devices.is_chief
 
     def latest_checkpoint(self) -> str | None:
-        steps = checkpoint.list_steps(self.model_dir)
+        steps = checkpoint.list_steps(self.model_dir) if self.model_dir else []
         return checkpoint.prefix_at(self.model_dir, steps[-1]) if steps else None
 
     def train(
@@ -79,24 +79,36 @@ class Estimator:
         eval_input_fn: InputFn | None = None,
         scorer: Scorer | None = None,
         eval_every_steps: int | None = None,
+        evaluate_first: bool = False,
+        origin: Mapping[str, Any] | None = None,
         progress: Progress = no_progress,
     ) -> "Estimator":
         """Trains for `steps` more steps, up to step `max_steps`, or until the data ends.
 
         `eval_input_fn` is evaluated every `eval_every_steps` (by default, at every checkpoint) and at the
         end, and the weights with the lowest loss are kept in `best/`. A `scorer` takes its place.
+        `evaluate_first` adds step 0. `origin` has fields for this start's entry in `starts.json`.
         Raises `TrainingStopped` after a signal or `max_run_minutes`.
         """
         if steps is not None and max_steps is not None:
             raise BertsmithError(f"Give steps ({steps}) or max_steps ({max_steps}), not both.")
+        if not self.model_dir:
+            raise BertsmithError(
+                "To train, an Estimator needs a model_dir, as an argument or in its RunConfig."
+            )
         folder, stop_requests = self._folder(), StopRequests(self._devices.total, self.config.max_run_minutes)
+        judge = scorer or eval_input_fn
         with stop_requests.listening(), folder.locked(), self._devices.noticing_lost_processes():
-            model, _ = self._bind(input_fn, ModeKeys.TRAIN)
-            resumed = bool(values := folder.read_newest(model.saved_values))
+            model, dataset = self._bind(input_fn, ModeKeys.TRAIN)
+            if (
+                not judge and not origin
+            ):  # A user's own model_fn, which `evaluate` may meet only hours from now.
+                self._try_evaluation(dataset)
+            settings = self._settings(model)
+            resumed = bool(values := folder.read_newest(model.saved_values, settings))
             model.create_variables(values or model.first_values())
             step = model.step
             last_step = max_steps if steps is None else step + steps
-            judge = scorer or eval_input_fn
             is_owed = judge and step == last_step and self._devices.total(folder.lacks_evaluation(step))[0]
             if last_step is not None and step >= last_step and not is_owed:
                 logger.info(f"Nothing is left to train: the run is at step {step:,} of {last_step:,}.")
@@ -104,6 +116,8 @@ class Estimator:
             if resumed:
                 unused = "; any --init_checkpoint is not used" if model.outline.init_checkpoint else ""
                 logger.info(f"Resuming at step {step:,} from {folder.prefix(step)}{unused}.")
+            elif not origin:  # A command says so in the terms of its flags.
+                _say_first_weights(model.outline.init_checkpoint)
             logger.info(f"Training on {self._devices} in {self.config.precision}.")
 
             dataset = self._dataset(input_fn, ModeKeys.TRAIN, start_step=step)
@@ -113,14 +127,35 @@ class Estimator:
                 evaluate=self._evaluator(judge, model, stop_requests) if judge else None,
                 scorer=scorer,
                 eval_every_steps=eval_every_steps or self.config.save_checkpoints_steps,
+                evaluates_first=evaluate_first,
                 last_step=last_step,
                 folder=folder,
                 stop_requests=stop_requests,
                 progress=progress,
             )
-            with folder.recording(step, self._settings(model)):
+            with folder.recording(
+                step, settings, {"hardware": hardware.describe(self._devices), **(origin or {})}
+            ):
                 loop.run()
         return self
+
+    def rehearse(
+        self, input_fn: InputFn, *, eval_input_fn: InputFn | None = None, seconds: float = 5
+    ) -> Rehearsal:
+        """Starts as `train` would, and times steps for about `seconds`. Writes nothing."""
+        began = time.monotonic()
+        with self._devices.noticing_lost_processes():
+            model, dataset = self._bind(input_fn, ModeKeys.TRAIN)
+            saved = self._folder().read_newest(model.saved_values, self._settings(model))
+            model.create_variables(saved or model.first_values())
+            take_steps = TrainStep(model, dataset, is_share=self._takes_share(input_fn))
+            if not eval_input_fn:
+                return rehearse(model, take_steps, None, began, seconds)
+            inference, batches = self._sharing_weights(model, eval_input_fn, ModeKeys.EVAL)
+            batch = next(iter(batches))
+            return rehearse(
+                model, take_steps, lambda count: inference.evaluate([batch] * count), began, seconds
+            )
 
     def evaluate(
         self,
@@ -145,6 +180,16 @@ class Estimator:
         """Each example's predictions as NumPy values, in input order."""
         model, dataset = self._bind(input_fn, ModeKeys.PREDICT)
         return self._restore(model, checkpoint_path).predict(dataset)
+
+    def _try_evaluation(self, dataset: tf.data.Dataset) -> None:
+        try:
+            BoundModel(
+                self._model_fn, ModeKeys.EVAL, self._params(ModeKeys.EVAL), self.config, dataset.element_spec
+            )
+        except traps.ForeignMetrics:
+            raise
+        except Exception as error:  # It may never be evaluated, or be so on other features.
+            logger.info(f"model_fn cannot evaluate the training batches ({error!r}).")
 
     def _folder(self) -> RunFolder:
         keep = self.config.keep_checkpoint_max
@@ -175,12 +220,21 @@ class Estimator:
         return model, dataset
 
     def _restore(self, model: BoundModel, checkpoint_path: str | None) -> Inference:
-        read = model.saved_values
-        values = read(files.as_path(checkpoint_path)) if checkpoint_path else self._folder().read_newest(read)
+        values = model.saved_values(files.as_path(checkpoint_path)) if checkpoint_path else {}
+        if self.model_dir and not checkpoint_path:
+            values = self._folder().read_newest(model.saved_values)
         if not values and not model.outline.init_checkpoint:
-            logger.warning(f"{self.model_dir} holds no checkpoint, so the weights are random.")
+            lack = f"{self.model_dir} holds no checkpoint" if self.model_dir else "No checkpoint is named"
+            logger.warning(f"{lack}, so the weights are random.")
         model.create_variables(values or model.first_values())
         return Inference(model)
+
+    def _sharing_weights(
+        self, trained: BoundModel, input_fn: InputFn, mode: str
+    ) -> tuple[Inference, tf.data.Dataset]:
+        model, dataset = self._bind(input_fn, mode)
+        model.state = trained.state
+        return Inference(model), dataset
 
     def _evaluator(
         self, judge: InputFn | Scorer, trained: BoundModel, stop_requests: StopRequests
@@ -188,9 +242,7 @@ class Estimator:
         input_fn, mode = (
             (judge.input_fn, ModeKeys.PREDICT) if isinstance(judge, Scorer) else (judge, ModeKeys.EVAL)
         )
-        model, dataset = self._bind(input_fn, mode)
-        model.state = trained.state
-        inference = Inference(model)
+        inference, dataset = self._sharing_weights(trained, input_fn, mode)
 
         def batches() -> Iterator[Any]:
             for batch in dataset:
@@ -201,7 +253,7 @@ class Estimator:
         def evaluate() -> Mapping[str, float] | None:
             if isinstance(judge, Scorer):
                 predictions = list(inference.predict(batches()))
-                return None if stop_requests.reason() else judge.score(predictions, model.step)
+                return None if stop_requests.reason() else judge.score(predictions, trained.step)
             metrics = inference.evaluate(batches())
             return None if stop_requests.reason() else metrics
 
@@ -220,3 +272,12 @@ class Estimator:
             "replicas": self._devices.replicas,
         }
         return {name: value for name, value in settings.items() if isinstance(value, str | int | float)}
+
+
+def _say_first_weights(start: object) -> None:
+    if start:
+        logger.info(f"The first weights are from {getattr(start, '__qualname__', start)}.")
+    else:
+        logger.warning(
+            "The first weights are random, because model_fn's EstimatorSpec has no init_checkpoint."
+        )

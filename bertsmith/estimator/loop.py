@@ -19,6 +19,7 @@ from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
 from bertsmith.progress import Progress
 from bertsmith.runs.folder import RunFolder
+from bertsmith.runs.history import by_part
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class TrainingLoop:
     evaluate: Callable[[], Mapping[str, float] | None] | None
     scorer: Scorer | None
     eval_every_steps: int
+    evaluates_first: bool
     last_step: int | None
     folder: RunFolder
     stop_requests: StopRequests
@@ -72,15 +74,19 @@ class TrainingLoop:
             if finished or reason or self._step % self.config.save_summary_steps == 0:
                 self._record()
             # An evaluation that a stop cuts short is still owed when the run resumes at this step.
-            is_owed = (
-                bool(self._step) and (finished or self._step % self.eval_every_steps == 0) and self._is_owed()
+            is_due = (
+                (finished or self._step % self.eval_every_steps == 0) if self._step else self.evaluates_first
             )
+            is_owed = is_due and self._is_owed()
             if is_owed and not reason:
                 is_owed, reason = not self._evaluate(), self.stop_requests.reason()
             if not (finished or is_owed) and self._is_out_of_patience():
                 finished = True
                 self._record()
-            if finished or reason or self._step % self.config.save_checkpoints_steps == 0:
+            is_kept = (
+                self._step % self.config.save_checkpoints_steps == 0 or self._step == self.folder.decay_start
+            )
+            if finished or reason or is_kept:
                 self._save()
             if reason and (is_owed or not finished or reason != TIME_LIMIT):
                 raise TrainingStopped(self._step, reason)
@@ -95,6 +101,8 @@ class TrainingLoop:
     def _steps_to_next_event(self) -> int:
         periods = (self.config.save_summary_steps, self.config.save_checkpoints_steps, self.eval_every_steps)
         remaining = self.last_step - self._step if self.last_step else self.config.iterations_per_loop
+        if self._step < self.folder.decay_start:
+            remaining = min(remaining, self.folder.decay_start - self._step)
         return min(self.config.iterations_per_loop, remaining, *(p - self._step % p for p in periods))
 
     def _train(self, count: int) -> None:
@@ -106,7 +114,7 @@ class TrainingLoop:
         self._data_ended = span.steps < count
         self._unrecorded += span
         # Every process must ask for the same number of steps.
-        seconds = self.devices.total(span.seconds)[0] / self.devices.replicas
+        seconds = self.devices.mean(span.seconds)
         self._loop_size = max(1, int(_SECONDS_PER_LOOP * count / seconds))
         if span.steps:
             metrics = span.means()
@@ -158,10 +166,14 @@ class TrainingLoop:
 
     def _evaluate(self) -> bool:
         if metrics := self.evaluate and self.evaluate():
-            logger.info(f"Evaluation at step {self._step:,}: {self._describe(metrics)}")
+            for part, own in by_part(metrics).items():
+                logger.info(
+                    f"Evaluation at step {self._step:,}{part and f' on {part}'}: {self._describe(own)}"
+                )
             weights = {name: self.state[name] for name in (*self.model.weights, STEP)}
             cost = -metrics[self.scorer.metric] if self.scorer else metrics["loss"]
-            self.folder.save_if_best(self._step, weights, cost)
+            if self._step:  # The first weights are not this run's work.
+                self.folder.save_if_best(self._step, weights, cost)
             self.folder.record("eval", self._step, metrics)
         return bool(metrics)
 

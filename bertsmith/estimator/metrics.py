@@ -34,6 +34,61 @@ def accuracy(labels: tf.Tensor, predictions: tf.Tensor, weights: tf.Tensor | Non
     return mean(tf.equal(tf.cast(labels, tf.int32), tf.cast(predictions, tf.int32)), weights)
 
 
+def precision(
+    labels: tf.Tensor,
+    predictions: tf.Tensor,
+    weights: tf.Tensor | None = None,
+    *,
+    num_classes: int | None = None,
+) -> Metric:
+    """Anything but 0 counts as positive. With `num_classes`, it is the mean over the classes (macro)."""
+    right, _, predicted = _counts(labels, predictions, weights, num_classes)
+    return Metric(right, predicted, _mean_ratio)
+
+
+def recall(
+    labels: tf.Tensor,
+    predictions: tf.Tensor,
+    weights: tf.Tensor | None = None,
+    *,
+    num_classes: int | None = None,
+) -> Metric:
+    return precision(predictions, labels, weights, num_classes=num_classes)
+
+
+def f1(
+    labels: tf.Tensor,
+    predictions: tf.Tensor,
+    weights: tf.Tensor | None = None,
+    *,
+    num_classes: int | None = None,
+) -> Metric:
+    right, actual, predicted = _counts(labels, predictions, weights, num_classes)
+    return Metric(2 * right, actual + predicted, _mean_ratio)
+
+
+def _counts(
+    labels: tf.Tensor, predictions: tf.Tensor, weights: tf.Tensor | None, num_classes: int | None
+) -> list[tf.Tensor]:
+    """For each class, the weight of its true positives, its labels and its predictions."""
+
+    def marks(classes: tf.Tensor) -> tf.Tensor:  # [rows, classes]
+        classes = tf.cast(tf.reshape(classes, [-1]), tf.int32)
+        return (
+            tf.one_hot(classes, num_classes)
+            if num_classes
+            else tf.cast(tf.not_equal(classes[:, None], 0), tf.float32)
+        )
+
+    weights = tf.broadcast_to(tf.cast(1 if weights is None else weights, tf.float32), tf.shape(labels))
+    actual, predicted, weights = marks(labels), marks(predictions), tf.reshape(weights, [-1, 1])
+    return [tf.reduce_sum(each * weights, 0) for each in (actual * predicted, actual, predicted)]
+
+
+def _mean_ratio(totals: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.math.divide_no_nan(totals, weights))
+
+
 def auc(labels: tf.Tensor, probabilities: tf.Tensor, weights: tf.Tensor | None = None) -> Metric:
     """The area under the ROC curve. Scores that share one of 1,000 bins of log-odds count as tied."""
     labels = tf.cast(labels, tf.float32)

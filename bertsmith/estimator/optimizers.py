@@ -42,9 +42,11 @@ class Optimizer(abc.ABC):
         schedule = fields["learning_rate"]
         return fields | (schedule if isinstance(schedule, dict) else {}) | {"optimizer": type(self).__name__}
 
-    def minimize(self, loss: tf.Tensor, *, max_gradient_norm: float = 0.0) -> "Update":
+    def minimize(
+        self, loss: tf.Tensor, *, max_gradient_norm: float = 0.0, frozen: Iterable[str] = ()
+    ) -> "Update":
         """A `train_op` for an `EstimatorSpec`. A norm of 0 means no clipping."""
-        return Update(loss, self, max_gradient_norm)
+        return Update(loss, self, max_gradient_norm, tuple(frozen))
 
     def apply_gradients(
         self, grads_and_vars: Iterable[tuple[Any, Any]], global_step: Any = None, name: str | None = None
@@ -114,6 +116,9 @@ class Lamb(AdamW):
         return change * tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
 
 
+OPTIMIZERS = {"bert_adam": AdamWeightDecayOptimizer, "adamw": AdamW, "lamb": Lamb}
+
+
 @dataclasses.dataclass(frozen=True)
 class Update:
     """One step: lower `loss` with `optimizer`, after clipping the gradients' global norm."""
@@ -121,6 +126,12 @@ class Update:
     loss: tf.Tensor
     optimizer: Optimizer
     max_gradient_norm: float
+    frozen: tuple[
+        str, ...
+    ] = ()  # Beginnings of names. Those weights keep their slots, so a run can thaw them.
+
+    def changes(self, weight_name: str) -> bool:
+        return not weight_name.startswith(self.frozen)
 
     def clipping_factor(self, gradient_norm: tf.Tensor) -> tf.Tensor:
         return tf.minimum(self.max_gradient_norm / gradient_norm, 1.0) if self.max_gradient_norm else 1.0
@@ -139,15 +150,16 @@ def create_optimizer(
     beta_2: float = 0.999,
     epsilon: float = 1e-6,
     max_gradient_norm: float = 1.0,
+    frozen: Iterable[str] = (),
 ) -> Update:
     """The original's update by default. A function of the step as `init_lr` replaces its schedule.
 
-    `use_tpu` has no effect: the Estimator sums gradients over replicas on any device.
+    Weights whose names begin with one of `frozen` are not trained. `use_tpu` has no effect: the Estimator
+    sums gradients over replicas on any device.
     """
-    kinds = {"bert_adam": AdamWeightDecayOptimizer, "adamw": AdamW, "lamb": Lamb}
-    if optimizer not in kinds:
-        raise BertsmithError(f"There is no optimizer {optimizer!r}. Choose one of {', '.join(kinds)}.")
+    if optimizer not in OPTIMIZERS:
+        raise BertsmithError(f"There is no optimizer {optimizer!r}. Choose one of {', '.join(OPTIMIZERS)}.")
     rate = init_lr if callable(init_lr) else LinearSchedule(init_lr, num_train_steps, num_warmup_steps or 0)
     not_decayed = ("LayerNorm", "layer_norm", "bias")
-    chosen = kinds[optimizer](rate, weight_decay_rate, beta_1, beta_2, epsilon, not_decayed)
-    return chosen.minimize(loss, max_gradient_norm=max_gradient_norm)
+    chosen = OPTIMIZERS[optimizer](rate, weight_decay_rate, beta_1, beta_2, epsilon, not_decayed)
+    return chosen.minimize(loss, max_gradient_norm=max_gradient_norm, frozen=frozen)

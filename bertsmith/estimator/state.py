@@ -1,7 +1,6 @@
 """A `model_fn` bound to a mode and to its variables, which have the names that checkpoints give them."""
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator import devices
+from bertsmith.estimator import devices, hardware, traps
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.optimizers import Update
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, call_with_accepted, features_and_labels
@@ -45,16 +44,14 @@ class BoundModel:
 
         def try_out() -> None:
             placeholders = tf.nest.map_structure(lambda s: tf.compat.v1.placeholder(s.dtype, s.shape), batch)
-            self.outline = self._call(placeholders, Execution(tf.as_dtype(config.precision)), {})
-            if any(op.type == "RestoreV2" for op in tf.compat.v1.get_default_graph().get_operations()):
-                raise BertsmithError(
-                    "model_fn calls init_from_checkpoint. Return EstimatorSpec(init_checkpoint=...) instead."
+            with traps.naming_lost_metrics():
+                self.outline = self._call(
+                    placeholders, Execution(tf.as_dtype(config.precision), dropout_key=0), {}
                 )
+            traps.check_graph(self.outline, mode == ModeKeys.TRAIN)
 
         self.weights = discover(try_out)
         self.weights.pop(STEP, None)  # The Estimator has its own.
-        if not isinstance(self.outline, EstimatorSpec):
-            raise BertsmithError(f"model_fn returned {type(self.outline)}, not bertsmith's EstimatorSpec.")
         if mode == ModeKeys.TRAIN and not isinstance(self.outline.train_op, Update):
             raise BertsmithError("train_op must come from create_optimizer or an optimizer's minimize.")
         needed = "predictions" if mode == ModeKeys.PREDICT else "loss"
@@ -86,7 +83,7 @@ class BoundModel:
     def first_values(self) -> Values:
         """A new run's weights: from `init_checkpoint` where it has them, else from their initializers."""
         needed = sum(math.prod(weight.shape) * weight.dtype.size for weight in self.weights.values())
-        if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        if needed > (memory := hardware.memory_bytes()):
             raise BertsmithError(
                 f"The model's weights alone take {needed / 1e9:,.0f} GB, and this machine has "
                 f"{memory / 1e9:,.0f} GB of memory. Choose a smaller model."

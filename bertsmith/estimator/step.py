@@ -176,7 +176,11 @@ class TrainStep:
     def _compute_gradients(self, batch: Any, part: tf.Tensor, weight_totals: Tensors) -> tuple[Tensors, dict]:
         """This part's share of the batch's gradients. Weights that the loss does not use have none."""
         weights = {name: tf.convert_to_tensor(self._state[name]) for name in (*self._model.weights, STEP)}
-        trainable = {name: weights[name] for name, weight in self._model.weights.items() if weight.trainable}
+        trainable = {
+            name: weights[name]
+            for name, weight in self._model.weights.items()
+            if weight.trainable and self._update.changes(name)
+        }
         key = fold_in(0, self._config.random_seed % 2**31, weights[STEP], part)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(trainable)

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import MAX_BATCH_SIZE, EngineOptions
+from bertsmith.formats.freezing import FreezeOptions
 from bertsmith.formats.loading import AssetOptions, ModelOptions
 from bertsmith.formats.task_heads import TaskName
 from bertsmith.options import REQUIRED, CommaList, Options, PathList, PathName, option
+from bertsmith.runs.resuming import ResumableOptions
 from bertsmith.text.framing import Truncation
 
 logger = logging.getLogger(__name__)
@@ -98,7 +100,7 @@ class LabelOptions(TaskOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingOptions(EngineOptions, AssetOptions, LabelOptions):
+class TrainingOptions(EngineOptions, FreezeOptions, AssetOptions, LabelOptions):
     """What `finetune` and `compare` share."""
 
     task: TaskName = option(
@@ -136,7 +138,7 @@ class TrainingOptions(EngineOptions, AssetOptions, LabelOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FinetuneOptions(TrainingOptions):
+class FinetuneOptions(TrainingOptions, ResumableOptions):
     """Train a checkpoint to classify, score or tag texts, or to answer questions.
 
     bertsmith finetune --task=classify --init_checkpoint=run --train_file=train.tsv --output_dir=classifier
@@ -150,6 +152,8 @@ class FinetuneOptions(TrainingOptions):
     learning_rate: float | None = option(
         None, "The peak rate. The default depends on the task, the model's width and the steps.", minimum=0
     )
+
+    LASTING = (*ResumableOptions.LASTING, "warmup_proportion")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

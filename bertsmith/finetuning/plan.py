@@ -40,6 +40,7 @@ def make_plan(options: FinetuneOptions, task: Task, rows: list[Row], saved: dict
         "num_train_steps": steps,
         "warmup_proportion": options.warmup_proportion,
         "random_seed": options.random_seed,
+        **({"freeze": options.freeze} if task.frozen else {}),
     }
 
 

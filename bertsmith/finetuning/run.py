@@ -39,10 +39,13 @@ class Run:
     """Making one reads and checks everything, and writes nothing."""
 
     def __init__(self, options: FinetuneOptions) -> None:
-        self._options, folder = options, options.output_dir
+        folder = options.output_dir
         outputs.check_folder("--output_dir", folder, may_hold_run=True)
         # A run that resumes does not need its --init_checkpoint, which may be gone by now.
         self._saved_step = checkpoint.last_step(folder)
+        if self._saved_step:
+            options = options.continuing(folder, read_settings(folder))
+        self._options = options
         self.source = (
             None if self._saved_step else open_model(options.init_checkpoint, options.bert_config_file)
         )
@@ -54,6 +57,7 @@ class Run:
         old = self._start.task
         self._old_head = TaskInfo(old.name, old.labels) if old and old.name == options.task else None
         self.task: Task = TASKS[options.task](dataclasses.replace(self._start, task=self._old_head), options)
+        self.task.frozen = options.frozen_scopes(self.task.config)
         if self.source:
             marks.warn_of_lost_tokens(self.task.encoder.vocabulary, self.task.encoder.casing)
 
@@ -97,6 +101,7 @@ class Run:
             max_steps=self.plan["num_train_steps"],
             scorer=self._scorer(held_out) if held_out and is_scored else None,
             eval_every_steps=self._epoch if held_out and is_scored else None,
+            origin=options.origin("finetune"),
             progress=progress,
         )
         if not held_out:

@@ -74,6 +74,7 @@ class Task(abc.ABC, Generic[Example]):
         self.labels = assets.task.labels if assets.task else ()
         self.options = options
         self.first_weights: Weights = {}
+        self.frozen: tuple[str, ...] = ()
         limit = self.config.max_position_embeddings
         self.settings = (
             {**self.DEFAULTS, "max_seq_length": min(self.DEFAULTS["max_seq_length"], limit)}
@@ -136,7 +137,7 @@ class Task(abc.ABC, Generic[Example]):
         steps, warmup = params["num_train_steps"], params["warmup_proportion"]
         # The original's Adam has no bias correction, which makes a short run's first steps too large.
         update = create_optimizer(
-            loss, params["learning_rate"], steps, int(steps * warmup), optimizer="adamw"
+            loss, params["learning_rate"], steps, int(steps * warmup), optimizer="adamw", frozen=self.frozen
         )
         metrics = self.training_metrics(logits, labels, weights)
         return EstimatorSpec(

@@ -12,9 +12,9 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats import assets, checkpoint, huggingface_reader, huggingface_writer
+from bertsmith.formats import assets, checkpoint, hub, huggingface_reader, huggingface_writer, provenance
 from bertsmith.formats.loading import Model, ModelOptions, load_model
-from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights
+from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights, companions_folder
 from bertsmith.model.config import BertConfig
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.outputs import MODEL_FILE, check_replaced_folder
@@ -158,8 +158,11 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
         weights = {name: value for name, value in weights.items() if not name.startswith("bert/pooler/")}
     if format == "huggingface" and model.truncation == "head_tail":
         logger.warning("transformers has no head_tail truncation, and keeps only the head of a text.")
+    if (start := facts.get("init_checkpoint")) and not hub.is_name(str(start)):  # An export may be published.
+        facts = facts | {"init_checkpoint": os.path.basename(str(start).rstrip("/"))}
     if step := re.search(r"model\.ckpt-(\d+)$", model.name):
         facts = facts | {"exported_step": int(step[1])}
+        facts |= provenance.public_facts(companions_folder(os.path.dirname(model.name)))
     return dataclasses.replace(model, weights=weights, other_weights=others, facts=facts)
 
 

@@ -78,9 +78,9 @@ def find_vocabulary(name: str) -> tuple[Vocabulary, Casing | None]:
     """The vocabulary in a file, or that of a model, with the casing if it is recorded. Reads no weights."""
     vocabulary: Vocabulary | None
     if files.is_dir(name):
-        folder = _companions_folder(name)
+        folder = companions_folder(name)
     elif files.exists(checkpoint.SUFFIX.sub("", name) + ".index"):
-        folder = _companions_folder(os.path.dirname(name))
+        folder = companions_folder(os.path.dirname(name))
     elif files.exists(name):
         return Vocabulary.load(name), _recorded_casing(os.path.dirname(name))
     else:
@@ -102,7 +102,7 @@ def _model_casing(folder: str, vocabulary: Vocabulary | None) -> Casing | None:
     return casing
 
 
-def _companions_folder(folder: str) -> str:
+def companions_folder(folder: str) -> str:
     """Where the assets of a checkpoint in `folder` lie. A run's `best` checkpoint shares the run's."""
     folder = folder.rstrip("/") or folder
     full_path = folder if files.is_remote(folder) else os.path.abspath(folder)
@@ -174,7 +174,7 @@ def _open_checkpoint(prefix: str, config_file: str | None) -> Source:
             )
         return checkpoint.read(prefix, checkpoint.without_training_state(shapes))
 
-    assets = Assets.load(_companions_folder(os.path.dirname(prefix)), config_file=config_file)
+    assets = Assets.load(companions_folder(os.path.dirname(prefix)), config_file=config_file)
     return Source(prefix, assets, read_weights)
 
 

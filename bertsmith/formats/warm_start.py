@@ -1,4 +1,4 @@
-"""Starting from a checkpoint, with a model that may have fewer layers, more tokens or more positions."""
+"""Starting from a checkpoint, with a model that may have fewer layers, other tokens or more positions."""
 
 import dataclasses
 import logging
@@ -13,8 +13,10 @@ from bertsmith.formats import names
 from bertsmith.formats.names import Shapes
 from bertsmith.formats.sources import Source, Weights, open_model
 from bertsmith.model.config import BertConfig
+from bertsmith.text.casing import guess_casing
+from bertsmith.text.characters import split_words
 from bertsmith.text.tokenizer import split_pieces
-from bertsmith.text.vocabulary import UNK, Vocabulary
+from bertsmith.text.vocabulary import CONTINUATION, UNK, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +88,34 @@ def fit_weights(
     return {name: value.astype(np.float32, copy=False) for name, value in weights.items()}
 
 
+def with_vocabulary(source: Source, new: Vocabulary, rows: int) -> Source:
+    """The same model for other tokens. Each gets its own old row, or else the mean of its old pieces."""
+    if not (old := source.assets.vocabulary):
+        raise BertsmithError(
+            f"--transfer_vocabulary needs the tokens of {source.name}. Put its vocab.txt beside it."
+        )
+    casing = source.assets.casing or guess_casing(old)
+
+    def old_ids(token: str) -> list[int]:
+        if token in old.ids:
+            return [old.ids[token]]
+        stem = token.removeprefix(CONTINUATION)
+        words = split_words(stem, casing) or [""]  # To an uncased model, "Gene" is "gene".
+        words[0] = token.removesuffix(stem) + words[0]
+        return [old.ids[piece] for word in words for piece in split_pieces(word, old.ids) or [UNK]]
+
+    pieces, weights = list(map(old_ids, new.tokens)), source.weights
+    del source.weights
+    for name in weights.keys() & _ROW_FOR_EACH_TOKEN:
+        weights[name] = _grow_tokens(np.stack([weights[name][ids].mean(axis=0) for ids in pieces]), rows, {})
+    kept = sum(token in old.ids for token in new.tokens)
+    logger.info(
+        f"{kept:,} tokens keep their embeddings from {source.name}, and {len(new) - kept:,} start from the "
+        "mean of their old pieces."
+    )
+    return Source(source.name, dataclasses.replace(source.assets, vocabulary=new), lambda: weights)
+
+
 def values_from(start: str | Callable[[Shapes], Mapping[str, np.ndarray]] | None, shapes: Shapes) -> Weights:
     """Carries out an `EstimatorSpec.init_checkpoint`."""
     if callable(start):
@@ -110,7 +140,10 @@ def _old_pieces_of_new_tokens(source: Source, new: Vocabulary | None) -> dict[in
     old = source.assets.vocabulary
     if old is None or new is None:
         return {}
-    fix = "Use the model's own vocabulary as --vocab_file, or one made from it by `bertsmith vocab --extend`."
+    fix = (
+        "Use the model's own vocabulary as --vocab_file, or one made from it by `bertsmith vocab --extend`. "
+        "For any other, give `bertsmith pretrain` --transfer_vocabulary."
+    )
     if len(new) < len(old):
         raise BertsmithError(
             f"The vocabulary has {len(new):,} tokens, and that of {source.name} has {len(old):,}. {fix}"

@@ -11,7 +11,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.estimator.spec import Shapes, WarmStart
 from bertsmith.formats import checkpoint, sources
 from bertsmith.formats.assets import Assets
-from bertsmith.formats.warm_start import choose_config, fit_weights
+from bertsmith.formats.warm_start import choose_config, fit_weights, with_vocabulary
 from bertsmith.model.config import BertConfig
 from bertsmith.pretraining.options import PretrainOptions
 from bertsmith.pretraining.recipes import Recipe, choose_recipe
@@ -19,7 +19,6 @@ from bertsmith.records.bookmarks import BOOKMARKS_FILE
 from bertsmith.records.feed import MASK_BLOCK_ROWS, RecordFeed
 from bertsmith.records.masking import Masker, MaskingOptions
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
-from bertsmith.runs.summary import read_settings
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -33,9 +32,18 @@ class Inputs:
     config: BertConfig
     assets: Assets
     recipe: Recipe
+    init_checkpoint: str | None  # That of the run's first start.
     warm_start: WarmStart | None
-    mask_block_rows: int | None
-    even_pace: bool
+    saved: dict[str, Any]  # The settings of the run that resumes.
+
+    # A run that began without one of these goes on so, to keep its batches.
+    @property
+    def mask_block_rows(self) -> int | None:
+        return MASK_BLOCK_ROWS if "mask_block_rows" in self.saved or not self.saved else None
+
+    @property
+    def even_pace(self) -> bool:
+        return "even_pace" in self.saved or not self.saved
 
     def training_feed(self, options: PretrainOptions) -> RecordFeed:
         distinct = dict.fromkeys(self.records.sources.values()) if self.recipe.dynamic_masking else ()
@@ -49,6 +57,7 @@ class Inputs:
             self.mask_block_rows,
             bookmarks,
             self.even_pace,
+            options.shares(),
         )
 
     def _masker(self, options: PretrainOptions, source: RecordSource) -> Masker:
@@ -70,25 +79,39 @@ class Inputs:
         return Masker(self.assets.vocabulary, masking)
 
 
-def gather_inputs(options: PretrainOptions) -> Inputs:
+def gather_inputs(options: PretrainOptions, saved: dict[str, Any]) -> Inputs:
+    is_resuming = bool(checkpoint.list_steps(options.output_dir))
+    _check_complete(options, is_resuming)
     held_out = open_records(options.eval_file, flag="--eval_file") if options.eval_file else None
     records = open_records(options.input_file) if options.input_file else held_out
     assert records
     records.check_lengths(
         max_seq_length=options.max_seq_length, max_predictions_per_seq=options.max_predictions_per_seq
     )
+    for entry, share in zip(records.entries, options.shares(), strict=False):
+        if share and not entry.shards:
+            raise BertsmithError(
+                f"--input_file: there are no record files in '{entry.name}'. Check the path."
+            )
     # Opened only when needed: a resumed run can do without it, and it may be gone by then.
     start = functools.cache(lambda: sources.open_model(options.init_checkpoint or ""))
-    if checkpoint.list_steps(options.output_dir):
-        inherited, settings = Assets.load(options.output_dir), read_settings(options.output_dir)
+    if is_resuming:
+        inherited = Assets.load(options.output_dir)
+    elif options.init_checkpoint:
+        inherited = start().assets
     else:
-        inherited = start().assets if options.init_checkpoint else Assets(None, None, None)
-        settings = {}
+        inherited = Assets(None, None, None)
 
     record_sets = [records, held_out or records]
     vocabulary, casing = _choose_vocabulary(options, record_sets, inherited)
     if options.export_dir and not vocabulary:
         raise BertsmithError("These records have no manifest, so --export_dir needs a --vocab_file.")
+    transfers = options.transfer_vocabulary and not is_resuming
+    if transfers and not (vocabulary and vocabulary is not inherited.vocabulary):
+        raise BertsmithError("--transfer_vocabulary needs the records' vocabulary. Give --vocab_file.")
+    if transfers and vocabulary and inherited.config:
+        resized = dataclasses.replace(inherited.config, vocab_size=len(vocabulary))
+        inherited = dataclasses.replace(inherited, config=resized)
     starts_anew = options.bert_config_file and not options.init_checkpoint
     config = choose_config(options.bert_config_file, None if starts_anew else inherited.config, vocabulary)
     if not config:
@@ -97,8 +120,14 @@ def gather_inputs(options: PretrainOptions) -> Inputs:
         _check_records(record_set, config, vocabulary)
 
     def warm_start(shapes: Shapes) -> sources.Weights:
-        return fit_weights(start(), shapes, vocabulary=vocabulary)
+        source = (
+            with_vocabulary(start(), vocabulary, config.vocab_size) if transfers and vocabulary else start()
+        )
+        return fit_weights(source, shapes, vocabulary=vocabulary)
 
+    is_frozen = "bert/embeddings/" in options.frozen_scopes(config)
+    if is_frozen and inherited.vocabulary and vocabulary != inherited.vocabulary:
+        logger.warning("With --freeze=embeddings the new tokens learn nothing. Freeze layers instead.")
     assets, recipe = Assets(config, vocabulary, casing), choose_recipe(options, config)
     if options.do_train and not recipe.dynamic_masking:
         records.check_masks("Add --dynamic_masking, which draws masks while it trains.")
@@ -107,14 +136,29 @@ def gather_inputs(options: PretrainOptions) -> Inputs:
             "Evaluation needs stored masks: give an --eval_file from create-data."
         )
     first_weights = warm_start if options.init_checkpoint else None
-    return Inputs(records, held_out, config, assets, recipe, first_weights, *_feed_settings(settings))
+    began_from = inherited.facts.get("init_checkpoint") if is_resuming else options.init_checkpoint
+    return Inputs(records, held_out, config, assets, recipe, began_from, first_weights, saved)
 
 
-def _feed_settings(settings: dict[str, Any]) -> tuple[int | None, bool]:
-    """`mask_block_rows` and `even_pace`. A run that began without one goes on so, to keep its batches."""
-    if not settings:
-        return MASK_BLOCK_ROWS, True
-    return MASK_BLOCK_ROWS if "mask_block_rows" in settings else None, "even_pace" in settings
+def _check_complete(options: PretrainOptions, is_resuming: bool) -> None:
+    """Refuses options that need another, now that the run's folder has had its say."""
+    given = options.given()
+    if not options.input_file and (options.do_train or not options.eval_file):
+        raise BertsmithError("Give --input_file, the records that create-data wrote.")
+    if "eval_every_steps" in given and not options.eval_file:
+        raise BertsmithError("--eval_every_steps needs held-out records. Give --eval_file.")
+    dynamic = options.recipe != "original" if options.dynamic_masking is None else options.dynamic_masking
+    for name in ("masked_lm_prob", "do_whole_word_mask"):
+        if name in given and not dynamic:
+            raise BertsmithError(f"--{name} cannot change stored masks. Add --dynamic_masking.")
+    needing_a_model = {
+        "--recipe=adapt": options.recipe == "adapt",
+        "--transfer_vocabulary": options.transfer_vocabulary,
+        "--freeze": options.freeze not in (None, "", "none", "0"),
+    }
+    for flag, is_given in needing_a_model.items():
+        if is_given and not (options.init_checkpoint or is_resuming):
+            raise BertsmithError(f"{flag} is for continuing a model. Name that with --init_checkpoint.")
 
 
 def _choose_vocabulary(
@@ -130,7 +174,7 @@ def _choose_vocabulary(
     casing = recorded or given[1] or inherited.casing
     if (options.do_lower_case, options.strip_accents) != (None, None):
         casing = options.choose_casing(casing)
-    if casing and inherited.casing and casing != inherited.casing:
+    if casing and inherited.casing and casing != inherited.casing and not options.transfer_vocabulary:
         logger.warning(f"The records have {casing}, but the checkpoint was trained with {inherited.casing}.")
     return vocabulary, casing
 

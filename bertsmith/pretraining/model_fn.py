@@ -17,6 +17,7 @@ from bertsmith.model import heads
 from bertsmith.model.bert import BertModel
 from bertsmith.model.config import BertConfig
 from bertsmith.pretraining.objective import gather_indexes, get_masked_lm_output, get_next_sentence_output
+from bertsmith.records.schema import PART_PREFIX
 
 Features = Mapping[str, tf.Tensor]
 _SHORT_NAMES = {"masked_lm": "mlm", "next_sentence": "nsp"}
@@ -58,7 +59,8 @@ def model_fn_builder(
         tasks = _losses(bert_config, encoded, features, (params or {}).get("weight_totals", {}))
         loss = sum(task.loss for task in tasks.values())
         if mode != ModeKeys.TRAIN:
-            return make_spec(mode, loss=loss, eval_metric_ops=_metrics(tasks, mode))
+            found = _metrics(tasks, mode) | _metrics_of_parts(tasks, features)
+            return make_spec(mode, loss=loss, eval_metric_ops=found)
         update = create_optimizer(
             loss, learning_rate, num_train_steps, num_warmup_steps, **optimizer_settings
         )
@@ -141,4 +143,18 @@ def _metrics(tasks: dict[str, _Loss], mode: str) -> dict[str, Metric]:
         found["next_sentence_auc"] = metrics.auc(
             pair.labels, tf.nn.softmax(pair.logits)[..., 1], pair.weights
         )
+    return found
+
+
+def _metrics_of_parts(tasks: dict[str, _Loss], features: Features) -> dict[str, Metric]:
+    """`PART/metric`, for each feature [B] that marks the rows of a part of the data."""
+
+    def within(rows: tf.Tensor, task: _Loss) -> _Loss:
+        weights = tf.reshape(task.weights, [tf.size(rows), -1]) * rows[:, None]
+        return task._replace(weights=tf.reshape(weights, tf.shape(task.weights)))
+
+    found: dict[str, Metric] = {}
+    for part in (name for name in features if name.startswith(PART_PREFIX)):
+        own = _metrics({name: within(features[part], task) for name, task in tasks.items()}, ModeKeys.EVAL)
+        found |= {f"{part.removeprefix(PART_PREFIX)}/{name}": metric for name, metric in own.items()}
     return found

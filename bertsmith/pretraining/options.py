@@ -1,17 +1,26 @@
 """The flags of `bertsmith pretrain`."""
 
 import dataclasses
+import math
 from typing import Literal
 
+from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import MAX_BATCH_SIZE, EngineOptions
 from bertsmith.formats.export import ExportFormat
-from bertsmith.options import REQUIRED, PathList, PathName, option
+from bertsmith.formats.freezing import FreezeOptions
+from bertsmith.options import REQUIRED, CommaList, PathList, PathName, option
+from bertsmith.records.sets import LEAST_SHARE
+from bertsmith.runs.resuming import ResumableOptions
 from bertsmith.text.casing import CasingOptions
+
+# Of each of these, one may be given. `choose_budget` carries them from start to start.
+BUDGETS = ("num_train_steps", "num_train_epochs", "train_hours")
+WARMUPS = ("num_warmup_steps", "warmup_proportion")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PretrainOptions(CasingOptions, EngineOptions):
+class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOptions):
     """Train and evaluate on records (run_pretraining.py).
 
     bertsmith pretrain --do_train --input_file=records/train \\
@@ -20,27 +29,48 @@ class PretrainOptions(CasingOptions, EngineOptions):
 
     output_dir: PathName = option(REQUIRED, "The folder for checkpoints and results. A run in it resumes.")
     input_file: PathList | None = option(None, "The records to train on: files, globs or folders.")
+    input_weights: CommaList | None = option(
+        None,
+        "Each --input_file entry's share of the rows, as in 0.3,0.7. By default, its share of the records.",
+    )
     bert_config_file: PathName | None = option(
         None, "The architecture. By default, that of --init_checkpoint or of the run in --output_dir."
     )
     init_checkpoint: PathName | None = option(None, "A checkpoint, an export or a hub name to start from.")
+    transfer_vocabulary: bool = option(
+        False, "Fit --init_checkpoint to the records' vocabulary, though that is not its own or an extension."
+    )
     vocab_file: PathName | None = option(None, "The vocabulary of records that have no manifest.")
     max_seq_length: int | None = option(None, "If given, it must be that of the records.")
     max_predictions_per_seq: int | None = option(
         None, "If given, it must be that of the records. For records without masks, the most to draw."
     )
 
-    do_train: bool = option(False, "Train, up to --num_train_steps.")
+    do_train: bool = option(False, "Train, up to --num_train_steps or another budget.")
+    dry_run: bool = option(False, "Take a few steps, write nothing, and report what the run would cost.")
     train_batch_size: int = option(
         32, "Rows in one update, over all replicas.", minimum=1, maximum=MAX_BATCH_SIZE
     )
     num_train_steps: int = option(100_000, "The step at which training ends.", minimum=1)
-    recipe: Literal["original", "fast"] = option(
-        "original", "fast learns sooner from scratch. It changes the initial weights and some defaults."
+    num_train_epochs: float | None = option(
+        None, "Passes over the records, in place of --num_train_steps.", minimum=0, maximum=1e9
+    )
+    train_hours: float | None = option(
+        None, "The time that the run should take, in place of --num_train_steps.", minimum=0, maximum=1e6
+    )
+    recipe: Literal["original", "fast", "adapt"] = option(
+        "original", "Other defaults: fast for training from scratch, and adapt for continuing a model."
+    )
+    schedule: Literal["linear", "wsd"] | None = option(
+        None,
+        "linear, the default, falls after warm-up. wsd stays level until late, so a run can be made longer.",
     )
     learning_rate: float | None = option(None, "The peak rate; by default 5e-5, or the recipe's.", minimum=0)
     num_warmup_steps: int | None = option(
         None, "Steps of warm-up; by default 10000, or the recipe's.", minimum=0
+    )
+    warmup_proportion: float | None = option(
+        None, "The share of steps with a rising rate, in place of --num_warmup_steps.", minimum=0, maximum=1
     )
     optimizer: Literal["bert_adam", "adamw", "lamb"] | None = option(
         None, "The optimizer; by default bert_adam, or the recipe's."
@@ -57,8 +87,10 @@ class PretrainOptions(CasingOptions, EngineOptions):
         minimum=0,
         maximum=0.9,
     )
-    pack_sequences: bool | None = option(None, "Put several examples in a row, as the fast recipe does.")
-    dynamic_masking: bool | None = option(None, "Draw new masks for every batch, as the fast recipe does.")
+    pack_sequences: bool | None = option(
+        None, "Put several examples in a row, as the fast and adapt recipes do."
+    )
+    dynamic_masking: bool | None = option(None, "Draw new masks for every batch, as those recipes do.")
     masked_lm_prob: float | None = option(
         None,
         "The share of tokens that --dynamic_masking hides. By default, the records'.",
@@ -70,7 +102,10 @@ class PretrainOptions(CasingOptions, EngineOptions):
     )
 
     do_eval: bool = option(False, "Evaluate at the end, and write eval_results.txt.")
-    eval_file: PathList | None = option(None, "Held-out records, for evaluation during and after training.")
+    eval_file: PathList | None = option(
+        None,
+        "Held-out records, for evaluation before, during and after training. Each entry is reported too.",
+    )
     eval_every_steps: int | None = option(
         None, "Steps between evaluations of --eval_file. By default, --save_checkpoints_steps.", minimum=1
     )
@@ -82,17 +117,53 @@ class PretrainOptions(CasingOptions, EngineOptions):
     export_dir: PathName | None = option(None, "Export the model to this folder at the end.")
     export_format: ExportFormat = option("checkpoint", "The format of --export_dir.")
 
+    LASTING = (
+        *ResumableOptions.LASTING,
+        *("input_file", "input_weights", "eval_file", "eval_every_steps", "max_predictions_per_seq"),
+        *("recipe", "schedule", "learning_rate", "optimizer", "weight_decay_rate", "beta_1", "beta_2"),
+        *("max_gradient_norm", "dropout_prob", "pack_sequences", "dynamic_masking", "masked_lm_prob"),
+        "do_whole_word_mask",
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not (self.do_train or self.do_eval):
             raise BertsmithError("There is nothing to do. Give --do_train, --do_eval or both.")
-        if not self.input_file and (self.do_train or not self.eval_file):
-            raise BertsmithError("Give --input_file, the records that create-data wrote.")
-        if self.eval_every_steps and not self.eval_file:
-            raise BertsmithError("--eval_every_steps needs held-out records. Give --eval_file.")
+        if self.dry_run and not self.do_train:
+            raise BertsmithError("--dry_run tries out training. Add --do_train.")
+        for name in ("num_train_epochs", "train_hours"):
+            if getattr(self, name) == 0:
+                raise BertsmithError(f"--{name} is 0, so nothing would be trained. Give more.")
+        for rivals, kind in ((BUDGETS, "the run's length"), (WARMUPS, "the warm-up")):
+            if len(both := [f"--{name}={x}" for name, x in self.given().items() if name in rivals]) > 1:
+                raise BertsmithError(f"{' and '.join(both)} each set {kind}. Give only one.")
         if self.recipe == "fast" and self.init_checkpoint:
-            raise BertsmithError("--recipe=fast trains from scratch. Leave it out to use --init_checkpoint.")
-        dynamic = self.recipe == "fast" if self.dynamic_masking is None else self.dynamic_masking
-        for name in ("masked_lm_prob", "do_whole_word_mask"):
-            if getattr(self, name) is not None and not dynamic:
-                raise BertsmithError(f"--{name} cannot change stored masks. Add --dynamic_masking.")
+            raise BertsmithError(
+                "--recipe=fast trains from scratch. For --init_checkpoint, use --recipe=adapt."
+            )
+        if self.input_file:
+            self.shares()
+
+    def shares(self) -> list[float]:
+        """`input_weights`, scaled to add up to 1. Empty if there are none."""
+        if not self.input_weights:
+            return []
+        said = f"--input_weights is {self.input_weights}"
+        try:
+            weights = [float(word) for word in self.input_weights.split(",")]
+        except ValueError:
+            weights = [math.nan]
+        if not (min(weights) >= 0 and 0 < sum(weights) < math.inf):
+            raise BertsmithError(
+                f"{said} for --input_file={self.input_file}. Give numbers such as 0.3,0.7: "
+                "none below 0, and not all 0."
+            )
+        if len(weights) != (entries := len(files.split_list(self.input_file or ""))):
+            raise BertsmithError(
+                f"{said}, but --input_file is {self.input_file}: {len(weights)} against {entries}. "
+                "Give one weight for each entry, or none with --input_weights=''."
+            )
+        shares = [weight / sum(weights) for weight in weights]
+        if any(0 < share < LEAST_SHARE * 0.999 for share in shares):
+            raise BertsmithError(f"{said}, but each must be 0 or at least {LEAST_SHARE:g} of their sum.")
+        return shares

@@ -1,153 +1,175 @@
-"""A whole pretraining run: train, evaluate, export."""
+"""A whole pretraining run: plan, train, evaluate, export."""
 
 import dataclasses
 import functools
 import logging
 import math
+import time
 from collections.abc import Callable
 
 from bertsmith import outputs
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator
+from bertsmith.estimator.rehearsal import Rehearsal
+from bertsmith.estimator.schedules import SCHEDULES
+from bertsmith.formats import checkpoint
 from bertsmith.formats.export import ExportOptions, check_export_dir, export
-from bertsmith.pretraining import fast_start
-from bertsmith.pretraining.inputs import Inputs, gather_inputs
+from bertsmith.pretraining import fast_start, forecast, settings
+from bertsmith.pretraining.budget import Budget, Pace, choose_budget, fit_to_time
+from bertsmith.pretraining.inputs import gather_inputs
 from bertsmith.pretraining.model_fn import model_fn_builder
 from bertsmith.pretraining.options import PretrainOptions
 from bertsmith.progress import Progress, no_progress
-from bertsmith.records.feed import RecordFeed, naming_bad_records
-from bertsmith.records.sets import RecordSet
+from bertsmith.records.diagnosis import naming_bad_records
+from bertsmith.records.feed import RecordFeed
 from bertsmith.runs.folder import check_resumable
-from bertsmith.runs.summary import write_eval_results
+from bertsmith.runs.summary import read_settings, summarize_run, write_eval_results
 
 logger = logging.getLogger(__name__)
 
 _ORIGINAL_MAX_EVAL_STEPS = 100
+_SECONDS_OF_DRY_RUN, _MOST_SECONDS_OF_MEASURING = 5, 60
 
 
 def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> dict[str, float]:
-    """`bertsmith pretrain`: returns the metrics of `do_eval`, if any. May raise `TrainingStopped`."""
+    """`bertsmith pretrain`: returns the metrics of `do_eval` or the costs of `dry_run`, if any.
+
+    May raise `TrainingStopped`.
+    """
     with stopping.at_once(options.output_dir), devices.connect(options).in_this_process():
-        return _pretrain(options, progress)
+        return _Run(options).carry_out(progress)
 
 
-def _pretrain(options: PretrainOptions, progress: Progress) -> dict[str, float]:
-    if options.do_train:
-        outputs.check_folder("--output_dir", options.output_dir, may_hold_run=True)
-        check_resumable(options.output_dir)
-    if options.export_dir:
-        check_export_dir(options.export_dir)
-    inputs = gather_inputs(options)
-    estimator = _estimator(options, inputs)
-    evaluation = RecordFeed(inputs.held_out or inputs.records, vocab_size=inputs.config.vocab_size)
-    if (options.do_eval or inputs.held_out) and options.input_file and _overlap(inputs.records, evaluation):
-        logger.warning("The evaluation uses the training records, so its metrics are not held out.")
+class _Run:
+    """Making one reads and checks everything, and writes nothing."""
 
-    results: dict[str, float] = {}
-    with naming_bad_records([inputs.records, evaluation.records], inputs.config.vocab_size):
+    def __init__(self, options: PretrainOptions) -> None:
+        self._began, folder = time.monotonic(), options.output_dir
+        self._rehearsed: tuple[Rehearsal, Pace] | None = None
         if options.do_train:
-            feed = inputs.training_feed(options)
-            _describe_run(options, inputs, feed)
-            estimator.train(
-                feed.for_training,
-                max_steps=options.num_train_steps,
-                eval_input_fn=evaluation.for_evaluation if inputs.held_out else None,
-                eval_every_steps=options.eval_every_steps,
-                progress=progress,
+            outputs.check_folder("--output_dir", folder, may_hold_run=True)
+            check_resumable(folder)
+        if options.export_dir:
+            check_export_dir(options.export_dir)
+        saved = read_settings(folder) if checkpoint.list_steps(folder) else {}
+        if options.do_train and checkpoint.list_steps(folder):
+            options = options.continuing(folder, settings.as_options(saved, options))
+        self._options, self._inputs = options, (inputs := gather_inputs(options, saved))
+
+        evaluated = inputs.held_out or inputs.records
+        feed = RecordFeed(evaluated, vocab_size=inputs.config.vocab_size)
+        self._all_of, self._eval_batches = (
+            feed.for_evaluation,
+            math.ceil(evaluated.count / options.eval_batch_size),
+        )
+        by_entry = inputs.held_out and len(evaluated.entries) > 1
+        self._evaluation = feed.for_evaluation_by_entry if by_entry else feed.for_evaluation
+        is_trained_on = {s.sha256 for s in inputs.records.shards} & {s.sha256 for s in evaluated.shards}
+        if (options.do_eval or inputs.held_out) and options.input_file and is_trained_on:
+            logger.warning("The evaluation uses the training records, so its metrics are not held out.")
+
+    def carry_out(self, progress: Progress) -> dict[str, float]:
+        options, inputs, results = self._options, self._inputs, {}
+        with naming_bad_records(
+            [inputs.records, inputs.held_out or inputs.records], inputs.config.vocab_size
+        ):
+            if options.do_train:
+                epochs = forecast.Epochs(self._feed)
+                per_epoch = epochs.rows / options.train_batch_size
+                budget = choose_budget(options, inputs.recipe, inputs.saved, per_epoch, self._steps_in_hours)
+                forecast.describe_run(options, inputs, budget, epochs)
+                if options.dry_run:
+                    return forecast.costs(
+                        options, inputs, budget, epochs, *self._rehearse(budget, _SECONDS_OF_DRY_RUN)
+                    )
+                estimator = self._train(budget, progress)
+            else:
+                estimator = self._estimator(Budget(options.num_train_steps, 0, {}))
+            if options.do_eval:
+                results = self._evaluate(estimator, progress)
+        if estimator.is_chief and results:
+            write_eval_results(options.output_dir, results)
+        if estimator.is_chief and options.export_dir:
+            model = estimator.latest_checkpoint() or options.init_checkpoint or options.output_dir
+            export(
+                ExportOptions(checkpoint=model, export_dir=options.export_dir, format=options.export_format)
             )
-        if options.do_eval:
-            batches = math.ceil(evaluation.records.count / options.eval_batch_size)
-            limit = options.max_eval_steps or (batches if inputs.held_out else _ORIGINAL_MAX_EVAL_STEPS)
-            results = estimator.evaluate(evaluation.for_evaluation, min(batches, limit), progress=progress)
-    if estimator.is_chief and results:
-        write_eval_results(options.output_dir, results)
-    if estimator.is_chief and options.export_dir:
-        model = estimator.latest_checkpoint() or options.init_checkpoint or options.output_dir
-        export(ExportOptions(checkpoint=model, export_dir=options.export_dir, format=options.export_format))
-        logger.info(f"Exported to {options.export_dir}.")
-    return results
+            logger.info(f"Exported to {options.export_dir}.")
+        return results
 
+    @functools.cached_property
+    def _feed(self) -> RecordFeed:
+        return self._inputs.training_feed(self._options)
 
-def _estimator(options: PretrainOptions, inputs: Inputs) -> Estimator:
-    config, recipe = inputs.config, inputs.recipe
-    if (rate := recipe.dropout_prob) is not None:
-        config = dataclasses.replace(config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
-    start: Callable | None = inputs.warm_start
-    if options.recipe == "fast":
-        start = functools.partial(fast_start.first_weights, config, inputs.records, options.random_seed)
-    model_fn = model_fn_builder(
-        config,
-        start,
-        recipe.learning_rate,
-        options.num_train_steps,
-        recipe.num_warmup_steps,
-        use_one_hot_embeddings=options.use_tpu,
-        optimizer=recipe.optimizer,
-        weight_decay_rate=recipe.weight_decay_rate,
-        beta_1=recipe.beta_1,
-        beta_2=recipe.beta_2,
-        max_gradient_norm=options.max_gradient_norm,
-    )
-    # The Estimator keeps its params, and names those that have changed when it resumes.
-    is_mixed = recipe.dynamic_masking and len(set(inputs.records.sources.values())) > 1
-    stored_masking = "as in each source" if is_mixed else "as in the records"
-    params = {
-        "input_file": _identity(inputs.records),
-        "eval_file": _identity(inputs.held_out) if inputs.held_out else "none",
-        "recipe": options.recipe,
-        "hidden_dropout_prob": config.hidden_dropout_prob,
-        "attention_probs_dropout_prob": config.attention_probs_dropout_prob,
-        "pack_sequences": recipe.pack_sequences,
-        "dynamic_masking": recipe.dynamic_masking,
-        "masked_lm_prob": (recipe.dynamic_masking and recipe.masked_lm_prob) or stored_masking,
-        "mask_block_rows": inputs.mask_block_rows,
-        "even_pace": inputs.even_pace or None,
-    }
-    facts = {
-        **({"init_checkpoint": options.init_checkpoint} if options.init_checkpoint else {}),
-        "recipe": options.recipe,
-        "optimizer": recipe.optimizer,
-        "learning_rate": recipe.learning_rate,
-        "train_batch_size": options.train_batch_size,
-        "num_train_steps": options.num_train_steps,
-        "records": inputs.records.count,
-        "max_seq_length": inputs.records.max_seq_length,
-    }
-    return Estimator(
-        model_fn,
-        options.output_dir,
-        options.run_config(),
-        params,
-        train_batch_size=options.train_batch_size,
-        eval_batch_size=options.eval_batch_size,
-        assets=dataclasses.replace(inputs.assets, facts=facts),
-    )
+    def _train(self, budget: Budget, progress: Progress) -> Estimator:
+        corpus = {"corpus": dict(self._inputs.records.corpus)}
+        return self._estimator(budget).train(
+            self._feed.for_training,
+            max_steps=budget.steps,
+            eval_input_fn=self._evaluation if self._inputs.held_out else None,
+            eval_every_steps=self._options.eval_every_steps,
+            evaluate_first=True,
+            origin=self._options.origin("pretrain") | corpus,
+            progress=progress,
+        )
 
+    def _evaluate(self, estimator: Estimator, progress: Progress) -> dict[str, float]:
+        batches = self._eval_batches
+        limit = self._options.max_eval_steps or (
+            batches if self._inputs.held_out else _ORIGINAL_MAX_EVAL_STEPS
+        )
+        input_fn = self._evaluation if limit >= batches else self._all_of  # Later entries would have no rows.
+        return estimator.evaluate(input_fn, min(batches, limit), progress=progress)
 
-def _identity(records: RecordSet) -> str:
-    return f"{records.count} records of length {records.max_seq_length} ({records.fingerprint})"
+    def _rehearse(self, budget: Budget, seconds: float) -> tuple[Rehearsal, Pace]:
+        if not self._rehearsed:
+            logger.info("Taking a few steps to measure the speed.")
+            rehearsal = self._estimator(budget).rehearse(
+                dataclasses.replace(self._feed, bookmarks_file=None).for_training,
+                eval_input_fn=self._evaluation if self._inputs.held_out else None,
+                seconds=seconds,
+            )
+            self._rehearsed = rehearsal, Pace.of(self._options, rehearsal, self._eval_batches)
+        return self._rehearsed
 
+    def _steps_in_hours(self, hours: float) -> int:
+        """Measures for a hundredth of the time. The steps' cost does not depend on the schedule."""
+        options, seconds = self._options, min(max(36 * hours, 1), _MOST_SECONDS_OF_MEASURING)
+        rehearsal, pace = self._rehearse(
+            Budget(options.num_train_steps, options.num_train_steps, {}), seconds
+        )
+        earlier = summarize_run(options.output_dir)["seconds"] if rehearsal.step else 0
+        gone = devices.connect(options).mean(time.monotonic() - self._began + earlier)
+        return fit_to_time(hours, pace, gone, rehearsal.step)
 
-def _overlap(records: RecordSet, feed: RecordFeed) -> bool:
-    return not {shard.sha256 for shard in records.shards}.isdisjoint(s.sha256 for s in feed.records.shards)
-
-
-def _describe_run(options: PretrainOptions, inputs: Inputs, feed: RecordFeed) -> None:
-    config, records, steps = inputs.config, inputs.records, options.num_train_steps
-    logger.info(
-        f"Model: depth {config.num_hidden_layers}, width {config.hidden_size}, "
-        f"{config.vocab_size:,} tokens, {config.count_parameters():,} parameters."
-    )
-    examples_per_row = feed.examples_per_row() if feed.pack else 1
-    epochs = steps * options.train_batch_size * examples_per_row / records.count
-    logger.info(
-        f"Data: {records.count:,} records of length {records.max_seq_length}"
-        + f", packed about {examples_per_row:.2f} to a row" * feed.pack
-        + ", without sentence pairs" * (not records.has_next_sentence)
-        + f". {steps:,} steps of {options.train_batch_size} are {epochs:,.2f} epochs."
-    )
-    if inputs.recipe.num_warmup_steps > steps:
-        logger.warning(
-            f"--num_warmup_steps ({inputs.recipe.num_warmup_steps:,}) is more than --num_train_steps "
-            f"({steps:,}), so the learning rate never reaches its peak. Try --num_warmup_steps={steps // 10}."
+    def _estimator(self, budget: Budget) -> Estimator:
+        options, inputs = self._options, self._inputs
+        config, recipe = inputs.config, inputs.recipe
+        if (rate := recipe.dropout_prob) is not None:
+            config = dataclasses.replace(config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+        start: Callable | None = inputs.warm_start
+        if options.recipe == "fast":
+            start = functools.partial(fast_start.first_weights, config, inputs.records, options.random_seed)
+        model_fn = model_fn_builder(
+            config,
+            start,
+            SCHEDULES[recipe.schedule](recipe.learning_rate, budget.steps, budget.warmup_steps),
+            budget.steps,
+            budget.warmup_steps,
+            use_one_hot_embeddings=options.use_tpu,
+            optimizer=recipe.optimizer,
+            weight_decay_rate=recipe.weight_decay_rate,
+            beta_1=recipe.beta_1,
+            beta_2=recipe.beta_2,
+            max_gradient_norm=options.max_gradient_norm,
+            frozen=options.frozen_scopes(config),
+        )
+        return Estimator(
+            model_fn,
+            options.output_dir,
+            options.run_config(),
+            settings.run_settings(options, inputs, config, budget),
+            train_batch_size=options.train_batch_size,
+            eval_batch_size=options.eval_batch_size,
+            assets=dataclasses.replace(inputs.assets, facts=settings.card_facts(options, inputs, budget)),
         )

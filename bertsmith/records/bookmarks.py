@@ -16,6 +16,11 @@ BOOKMARKS_FILE = "bookmarks.json"
 _FORMAT_VERSION, _MOST_KEPT, _SECONDS_APART = 1, 1000, 10
 
 
+def numbered(path: str, entry: int) -> str:
+    """The file of one entry of a mixture."""
+    return f"{path.removesuffix('.json')}-{entry}.json"
+
+
 class Bookmarks:
     """`order` describes all that decides the order of the rows. Bookmarks of another order are ignored."""
 

@@ -1,23 +1,20 @@
 """Feeds records to a model. A training batch is a function of the seed and the step."""
 
-import collections
-import contextlib
 import dataclasses
 import logging
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
-from bertsmith.records.bookmarks import Bookmarks
+from bertsmith.records.bookmarks import Bookmarks, numbered
 from bertsmith.records.masking import Masker
-from bertsmith.records.order import GroupStart, RowOrder
+from bertsmith.records.mixing import Mixture
+from bertsmith.records.order import CHUNK_ROWS, GroupStart, RowOrder
 from bertsmith.records.packing import WINDOW, RowLayout
-from bertsmith.records.schema import FEATURES, feature_widths
+from bertsmith.records.schema import FEATURES, PART_PREFIX, feature_widths
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
 from bertsmith.workers import usable_cpus
 
@@ -60,11 +57,26 @@ class RecordFeed:
     mask_block_rows: int | None = MASK_BLOCK_ROWS  # None stands for the whole batch.
     bookmarks_file: str | None = None
     even_pace: bool = True  # See `RowOrder`.
+    shares: Sequence[float] = ()  # Of the rows, for each of the records' entries. Empty to read them as one.
 
     def for_evaluation(self, params: Mapping[str, Any]) -> tf.data.Dataset:
         feed = RecordFeed(self.records, vocab_size=self.vocab_size)
         serialized = tf.data.Dataset.range(len(self.records.shards)).flat_map(feed._read_shard)
         return serialized.batch(params["batch_size"]).map(feed._parse).map(feed._for_model).prefetch(2)
+
+    def for_evaluation_by_entry(self, params: Mapping[str, Any]) -> tf.data.Dataset:
+        """Adds a feature for each entry, which is 1 in that entry's rows."""
+        size, entries = params["batch_size"], self.records.entries
+        ends = np.cumsum([part.count for part in self.records.split()])
+
+        def marked(number: tf.Tensor, features: Features) -> Features:
+            rows = number * size + tf.range(tf.shape(features["input_ids"], tf.int64)[0])
+            marks = tf.unstack(tf.one_hot(tf.searchsorted(ends, rows, "right"), len(ends)), axis=1)
+            return features | {
+                PART_PREFIX + e.label: mark for e, mark in zip(entries, marks, strict=True) if e.shards
+            }
+
+        return self.for_evaluation(params).enumerate().map(marked)
 
     def for_training(
         self, params: Mapping[str, Any], host_share: tuple[int, int] = (0, 1)
@@ -72,7 +84,9 @@ class RecordFeed:
         """`host_share` is (index, count): only that one of `count` equal parts of each batch is made."""
         size, start_step = params["batch_size"], params.get("start_step", 0)
         seed, (host, hosts) = params.get("seed", 0) % 2**31, host_share
-        chunks = self._serialized_rows(seed, start_step * size, is_first_host=host == 0)
+        rows = (self._mixed_rows if self.shares else self._serialized_rows)(
+            seed, start_step * size, host == 0
+        )
         own = slice(size * host // hosts, size * (host + 1) // hosts)
 
         # Masks are drawn for whole blocks, so a host parses those that its rows lie in.
@@ -91,14 +105,35 @@ class RecordFeed:
 
         # These are two stages so that parsing goes on while NumPy holds the GIL.
         threads = min(max(usable_cpus() - 1, 1), _MOST_THREADS)  # One CPU is left to read and shuffle.
-        batches = chunks.rebatch(size).enumerate(start_step).map(parse, threads, deterministic=True)
+        batches = rows.rebatch(size).enumerate(start_step).map(parse, threads, deterministic=True)
         options = tf.data.Options()
         options.autotune.enabled = False  # It has nothing to tune, and would time every row at every stage.
         return batches.map(finish, threads, deterministic=True).prefetch(2).with_options(options)
 
-    def _serialized_rows(self, seed: int, first_row: int, is_first_host: bool) -> tf.data.Dataset:
+    def by_entry(self) -> list["RecordFeed"]:
+        """Each entry on its own, with the masks and the layout of the whole."""
+        path = self.bookmarks_file
+        return [
+            dataclasses.replace(self, records=part, bookmarks_file=path and numbered(path, number))
+            for number, part in enumerate(self.records.split(), 1)
+        ]
+
+    def _mixed_rows(self, seed: int, first_row: int, is_first_host: bool) -> tf.data.Dataset:
+        used = [(feed, share) for feed, share in zip(self.by_entry(), self.shares, strict=True) if share]
+        mixture = Mixture([share for _, share in used])
+        streams = [
+            feed._serialized_rows((seed + index) % 2**31, row, is_first_host, len(used)).unbatch()
+            for index, ((feed, _), row) in enumerate(zip(used, mixture.taken_before(first_row), strict=True))
+        ]
+        return mixture.rows(streams, first_row).batch(CHUNK_ROWS).prefetch(2)
+
+    def _serialized_rows(
+        self, seed: int, first_row: int, is_first_host: bool, streams: int = 1
+    ) -> tf.data.Dataset:
+        """In chunks. The `streams` of a mixture share the memory for shuffling."""
         counts = [shard.count for shard in self.records.shards]
-        order = RowOrder(counts, seed, _SHUFFLED_TOKENS // self.records.max_seq_length, self.even_pace)
+        buffer_rows = max(_SHUFFLED_TOKENS // self.records.max_seq_length // streams, 1)
+        order = RowOrder(counts, seed, buffer_rows, self.even_pace)
         if not self.pack:
             return order.chunks(self._read_shard, order.locate(first_row, counts), first_row)
         shares = [masker.options.masked_lm_prob for masker in self.maskers.values()]
@@ -110,10 +145,12 @@ class RecordFeed:
             self._read_shard, start or order.locate(first_row, self._count_rows()), first_row, note
         )
 
-    def examples_per_row(self) -> float:
-        """Estimated from the first window."""
+    def estimated_rows(self) -> float:
+        """In one epoch, if all records pack as the first window does."""
+        if not (self.pack and self.records.shards):
+            return self.records.count
         rows = next(iter(self._read_shard(0).batch(WINDOW)))
-        return int(tf.math.count_nonzero(rows)) / len(rows)
+        return self.records.count * len(rows) / int(tf.math.count_nonzero(rows))
 
     @property
     def _predictions(self) -> int:
@@ -241,27 +278,3 @@ class RecordFeed:
 def _source_mark(index: int) -> bytes:
     features = {"feature": {"source": {"int64_list": {"value": [index]}}}}
     return tf.train.Example(features=features).SerializeToString()
-
-
-@contextlib.contextmanager
-def naming_bad_records(record_sets: list[RecordSet], vocab_size: int) -> Iterator[None]:
-    """TensorFlow does not say which file a bad record came from, so this reads them again to find it."""
-    try:
-        yield
-    except (tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError) as failure:
-        if "IteratorGetNext" not in failure.message:  # It is the model's or the compiler's, not the input's.
-            raise
-        shards = [(records, shard) for records in record_sets for shard in records.shards]
-        for records, shard in shards:
-            records.check_unchanged(shard)
-        logger.info("A record could not be read. Looking for its file.")
-        for records, shard in shards:
-            feed = RecordFeed(dataclasses.replace(records, shards=(shard,)), vocab_size=vocab_size)
-            try:
-                collections.deque(feed.for_evaluation({"batch_size": 1024}), maxlen=0)
-            except tf.errors.OpError as error:
-                problem = "is gone, or has a record that is damaged or of another shape"
-                if found := re.search(r"A record has the id\W*(\d+)", error.message):
-                    problem = f"has the id {found[1]}, but the config's vocab_size is {vocab_size}"
-                raise BertsmithError(f"{shard.path} {problem}. Make it again, or leave it out.") from error
-        raise

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
@@ -27,6 +27,11 @@ class Shard:
     compression: str  # "" or "GZIP"
 
 
+class CorpusFile(NamedTuple):
+    path: str
+    size: int
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Manifest:
     shards: tuple[Shard, ...]
@@ -35,6 +40,7 @@ class Manifest:
     casing: Casing
     has_word_starts: bool
     versions: dict[str, str]
+    corpus: tuple[CorpusFile, ...] = ()  # Older manifests do not say.
     is_complete: bool = True  # False while shards are being renamed into place.
     obsolete: tuple[str, ...] = ()  # Paths of an earlier set's shards that are yet to be removed.
 
@@ -52,6 +58,7 @@ class Manifest:
             "state": "complete" if self.is_complete else "renaming",
             "versions": self.versions,
             "options": self.options,
+            "corpus": [file._asdict() for file in self.corpus],
             "casing": dataclasses.asdict(self.casing),
             "has_word_starts": self.has_word_starts,
             "shards": [vars(shard) | {"path": os.path.basename(shard.path)} for shard in self.shards],
@@ -87,6 +94,7 @@ class Manifest:
                 casing=Casing(**content["casing"]),
                 has_word_starts=content["has_word_starts"],
                 versions=content["versions"],
+                corpus=tuple(CorpusFile(str(f["path"]), int(f["size"])) for f in content.get("corpus", ())),
                 is_complete=content["state"] == "complete",
                 obsolete=tuple(map(beside, content["obsolete"])),
             )

@@ -15,7 +15,7 @@ import tensorflow as tf
 _SHARDS_PER_GROUP = 16
 _LONGEST_TURN = 32  # Rows that the largest shard gives before the next one is read.
 _LEAST_EVEN = 0.9  # Turns of whole rows will do if no shard then ends before this share of its group.
-_CHUNK_ROWS = 256  # Rows travel between threads in chunks, since each hand-over takes microseconds.
+CHUNK_ROWS = 256  # Rows travel between threads in chunks, since each hand-over takes microseconds.
 
 
 class GroupStart(NamedTuple):
@@ -65,7 +65,7 @@ class RowOrder:
         def side_by_side(indices: tf.Tensor) -> tf.data.Dataset:
             members = tf.data.Dataset.from_tensor_slices(indices)
             if is_uneven:
-                count = -(-tf.reduce_max(tf.gather(sizes, indices)) // _CHUNK_ROWS)
+                count = -(-tf.reduce_max(tf.gather(sizes, indices)) // CHUNK_ROWS)
                 offers = members.interleave(
                     lambda i: _spread(read_shard(i), tf.gather(sizes, i), count), _SHARDS_PER_GROUP
                 )
@@ -82,7 +82,7 @@ class RowOrder:
             members = order[tf.gather(edges, index) : tf.gather(edges, index + 1)]
             rows = side_by_side(members)
             rows = rows.shuffle(self.buffer_rows, seeds[index], reshuffle_each_iteration=False)
-            return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(group).repeat(), rows.batch(_CHUNK_ROWS))
+            return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(group).repeat(), rows.batch(CHUNK_ROWS))
 
         def follow(state: tuple, element: tuple) -> tuple:
             (last_group, row), (group, chunk) = state, element
@@ -97,7 +97,7 @@ class RowOrder:
         numbered = groups.interleave(read_group, cycle_length=1, num_parallel_calls=1, deterministic=True)
         chunks = numbered.scan((np.int64(-1), tf.convert_to_tensor(start.row, tf.int64)), follow)
         # Packing comes in bursts, as all the shards of a group reach the end of a window together.
-        return chunks.filter(lambda chunk: tf.size(chunk) > 0).prefetch(self.buffer_rows // _CHUNK_ROWS + 1)
+        return chunks.filter(lambda chunk: tf.size(chunk) > 0).prefetch(self.buffer_rows // CHUNK_ROWS + 1)
 
 
 def _spread(rows: tf.data.Dataset, records: tf.Tensor, turns: tf.Tensor) -> tf.data.Dataset:

@@ -7,13 +7,15 @@ import hashlib
 import itertools
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.records import tfrecord
 from bertsmith.records.changes import Stamp, has_changed, stamp
-from bertsmith.records.manifest import SUFFIX, Manifest, Shard, output_of
+from bertsmith.records.manifest import SUFFIX, CorpusFile, Manifest, Shard, output_of
 from bertsmith.records.masking import MaskingOptions
 from bertsmith.records.schema import FEATURES, decode_records, stored_names
 from bertsmith.text.casing import Casing
@@ -21,6 +23,7 @@ from bertsmith.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
+LEAST_SHARE = 1e-4  # Of a mixture's rows. Shares are rounded to multiples of it.
 _SAMPLED_RECORDS, _LEAST_SAMPLED_A_FILE = 2000, 8
 _BYTES_WORTH_A_NOTE = 1 << 28
 
@@ -32,6 +35,15 @@ class RecordSource:
     name: str = dataclasses.field(compare=False)
     masking: MaskingOptions | None  # None if no manifest says.
     has_word_starts: bool
+    corpus: tuple[CorpusFile, ...] = dataclasses.field(default=(), compare=False)
+
+
+class Entry(NamedTuple):
+    """One entry of the comma list that the records were opened by."""
+
+    name: str
+    label: str  # Short, unlike the others', and fit for the name of a metric.
+    shards: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,10 +62,25 @@ class RecordSet:
     vocabulary: Vocabulary | None = None
     casing: Casing | None = None
     missing: tuple[str, ...] = ()  # Shards that a manifest lists, and that do not exist.
+    entries: tuple[Entry, ...] = ()  # In the order of `shards`.
 
     @property
     def count(self) -> int:
         return sum(shard.count for shard in self.shards)
+
+    @property
+    def corpus(self) -> list[CorpusFile]:
+        """The text files that the manifests name."""
+        outputs = {source.name: source.corpus for source in self.sources.values()}
+        return list(dict.fromkeys(itertools.chain.from_iterable(outputs.values())))
+
+    def split(self) -> list["RecordSet"]:
+        """A set for each entry."""
+        shards = iter(self.shards)
+        return [
+            dataclasses.replace(self, shards=tuple(itertools.islice(shards, entry.shards)), entries=(entry,))
+            for entry in self.entries
+        ]
 
     def check_lengths(self, **lengths: int | None) -> None:
         for name, given in lengths.items():
@@ -83,8 +110,9 @@ class RecordSet:
 def open_records(patterns: str, *, flag: str = "--input_file") -> RecordSet:
     """Takes a comma list of files, globs, folders and the NAMEs of sharded outputs."""
     manifest_of = functools.cache(_complete_manifest)
-    paths = [path for entry in files.split_list(patterns) for path in _find_shards(entry, flag, manifest_of)]
-    if not paths:
+    names = files.split_list(patterns)
+    found = [list(_find_shards(name, flag, manifest_of)) for name in names]
+    if not (paths := list(itertools.chain.from_iterable(found))):
         raise BertsmithError(f"{flag}: there are no record files in '{patterns}'. Check the path.")
     sample = max(_SAMPLED_RECORDS // len(paths), _LEAST_SAMPLED_A_FILE)
     parts, manifests = [], {}
@@ -100,7 +128,17 @@ def open_records(patterns: str, *, flag: str = "--input_file") -> RecordSet:
     missing = tuple(sorted(path for path in listed.difference(paths) if not files.exists(path)))
     if missing:
         logger.warning(f"{len(missing)} shard(s) that a manifest lists are missing, such as {missing[0]}.")
-    return dataclasses.replace(_merge(parts, flag), missing=missing)
+    entries = tuple(map(Entry, names, _labels(names), map(len, found)))
+    return dataclasses.replace(_merge(parts, flag), missing=missing, entries=entries)
+
+
+def _labels(names: list[str]) -> list[str]:
+    """The parts of each path in which they differ: a/wiki/test and a/news/test are `wiki` and `news`."""
+    paths = [re.findall(r"[^/]+", name) for name in names]
+    shared = set(paths[0]).intersection(*paths) if len(paths) > 1 else set()
+    labels = [re.sub(r"[^\w.-]+", "_", "_".join(p for p in path if p not in shared)) for path in paths]
+    is_clear = all(labels) and len(set(labels)) == len(labels)
+    return labels if is_clear else [f"entry_{number}" for number in range(1, len(names) + 1)]
 
 
 def _find_shards(pattern: str, flag: str, manifest_of: Callable[[str], Manifest | None]) -> Iterator[str]:
@@ -146,7 +184,7 @@ def _from_manifest(path: str, manifest: Manifest, output: str) -> RecordSet:
         )
     return RecordSet(
         shards=(dataclasses.replace(shard, path=path),),
-        sources={path: RecordSource(output, manifest.masking, manifest.has_word_starts)},
+        sources={path: RecordSource(output, manifest.masking, manifest.has_word_starts, manifest.corpus)},
         stamps={path: stamp(path)},
         stored_names={name: name for name in FEATURES},
         max_seq_length=manifest.options["max_seq_length"],

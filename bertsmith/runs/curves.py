@@ -1,45 +1,69 @@
-"""Draws a run's history."""
+"""Draws the history of one run, or of several."""
 
+import itertools
 import math
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.outputs import picture_format
-from bertsmith.runs.history import Entry, metrics_of
+from bertsmith.runs.history import Entry, by_part, metrics_of
 
 _ENDINGS = ("loss", "accuracy", "f1", "pearson", "exact_match")
 _ALWAYS_DRAWN = ("learning_rate", "gradient_norm", "tokens_per_second")
-_STYLES: dict[str, dict] = {
-    "train": {"label": "training"},
-    "eval": {"label": "evaluation", "marker": "o", "markersize": 3},
-}
+_MODES = {"train": "training", "eval": "evaluation"}
+Curve = dict[str, list[tuple[int, float]]]  # For each metric, its steps and values.
 
 
-def draw_curves(entries: list[Entry], path: str) -> None:
+def draw_curves(histories: Mapping[str, list[Entry]], path: str) -> None:
     """One panel for each loss and score, and for the rate, the gradient's norm and the speed."""
     file_format = picture_format("--plot", path)
     from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
 
-    entries = [{name.removeprefix("eval_"): value for name, value in entry.items()} for entry in entries]
-    present = {name for entry in entries for name in metrics_of(entry)}
+    curves = list(_styled_curves(histories))
+    present = {name for curve, _ in curves for name in curve}
     names = [name for ending in _ENDINGS for name in sorted(present) if name.endswith(ending)]
     names += [name for name in _ALWAYS_DRAWN if name in present]
     if not names:
         raise BertsmithError("The run has recorded no metrics yet. Try again after --save_summary_steps.")
 
     columns = math.ceil(len(names) / 2)
-    figure = Figure((3.4 * columns, 5.6), dpi=120, layout="constrained")
+    figure = Figure((3.4 * columns, 5.6 + 0.1 * len(curves)), dpi=120, layout="constrained")
     for place, name in enumerate(names, 1):
         panel = figure.add_subplot(2, columns, place)
-        for index, (mode, style) in enumerate(_STYLES.items()):
-            if points := [(e["step"], e[name]) for e in entries if e["mode"] == mode and name in e]:
+        for curve, style in curves:
+            if points := curve.get(name):
                 lone: dict = {"marker": "o"} if len(points) == 1 else {}
-                panel.plot(*zip(*points, strict=True), color=f"C{index}", linewidth=1.2, **style | lone)
+                panel.plot(*zip(*points, strict=True), **lone | style)
         panel.set_title(name, fontsize=10, parse_math=False)
         panel.set_xlabel("step")
         panel.grid(alpha=0.3)
         if name in _ALWAYS_DRAWN:
             panel.set_ylim(bottom=0)
-    figure.axes[0].legend()
+    lines = [Line2D([], [], **style) for _, style in curves]
+    legend = figure.legend(
+        lines, [style["label"] for _, style in curves], loc="outside lower center", ncols=columns
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     with files.atomic_write(path) as file:
         figure.savefig(file, format=file_format)
+
+
+def _styled_curves(histories: Mapping[str, list[Entry]]) -> Iterator[tuple[Curve, dict[str, Any]]]:
+    """Several runs get a colour each. The curves of a single one get their own."""
+    for number, (run, entries) in enumerate(histories.items()):
+        curves: dict[tuple[str, str], Curve] = {}
+        for entry in sorted(entries, key=lambda entry: entry["mode"] == "eval"):
+            for part, metrics in by_part(metrics_of(entry)).items():
+                curve = curves.setdefault((entry["mode"], part), {})
+                for name, value in metrics.items():
+                    curve.setdefault(name.removeprefix("eval_"), []).append((entry["step"], value))
+        markers, is_alone = itertools.cycle("os^vD"), len(histories) == 1
+        for index, ((mode, part), curve) in enumerate(curves.items()):
+            label = f"{run}: " * (not is_alone) + _MODES[mode] + f" on {part}" * bool(part)
+            style = {"label": label, "color": f"C{index if is_alone else number}", "linewidth": 1.2}
+            dots = {"marker": next(markers), "markersize": 3, "linestyle": "--"} if mode == "eval" else {}
+            yield curve, style | dots

@@ -13,9 +13,10 @@ import numpy as np
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint
+from bertsmith.formats.provenance import add_start
 from bertsmith.runs import history
 from bertsmith.runs.events import EventWriter
-from bertsmith.runs.summary import BEST_FOLDER, read_settings, write_settings
+from bertsmith.runs.summary import BEST_FOLDER, RESULTS_FILE, read_settings, write_settings
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,9 @@ class ModelFiles(Protocol):
     """Whatever describes a model beside its checkpoints, so that an export needs only the folder."""
 
     def save(self, folder: str) -> None: ...
+
+    @classmethod
+    def load(cls, folder: str) -> "ModelFiles": ...
 
     def differences_from(self, folder: str) -> list[str]: ...
 
@@ -55,6 +59,7 @@ class RunFolder:
         self._best_loss, self._flushed_at = math.inf, time.monotonic()
         self.evaluated_at: int | None = None
         self.best_step = 0
+        self.decay_start = 0  # If the schedule has one, the checkpoint there is kept.
 
     def prefix(self, step: int) -> str:
         return checkpoint.prefix_at(self.path, step)
@@ -64,9 +69,13 @@ class RunFolder:
         lock = os.path.join(self.path, ".lock")
         return files.exclusive(lock, refusal=refusal) if self._is_chief else contextlib.nullcontext()
 
-    def read_newest(self, read: Callable[[str], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-        """`read(prefix)` of the newest checkpoint that is whole. Empty if the run is new."""
+    def read_newest(
+        self, read: Callable[[str], dict[str, np.ndarray]], settings: Mapping[str, Any] | None = None
+    ) -> dict[str, np.ndarray]:
+        """`read(prefix)` of the newest whole checkpoint that `settings` can go on from. Empty if none."""
         steps = checkpoint.list_steps(self.path)
+        if fork := self._fork(settings or {}):
+            steps = [step for step in steps if step <= fork]
         if steps and self._assets and (differences := self._assets.differences_from(self.path)):
             raise BertsmithError(
                 f"{self.path} holds a run of another model, with {' and '.join(differences)}. "
@@ -82,21 +91,58 @@ class RunFolder:
                 logger.warning(f"{self.prefix(step)} is damaged, so the checkpoint before it is used.")
         return {}
 
+    def _fork(self, settings: Mapping[str, Any]) -> int | None:
+        """Where the decay began, if the run has gone past that step and is now to be longer."""
+        if "decay_start" not in settings or "decay_start" not in (before := read_settings(self.path)):
+            return None
+        fork, is_longer = before["decay_start"], settings["num_train_steps"] > before["num_train_steps"]
+        return fork if is_longer and fork in checkpoint.list_steps(self.path)[:-1] else None
+
+    def _set_decay_aside(self, step: int) -> None:
+        """Takes the folder back to `step`. The shorter run's last weights get a folder of their own."""
+        *_, last = steps = checkpoint.list_steps(self.path)
+        aside = os.path.join(self.path, f"decayed-{last}")
+        with contextlib.suppress(checkpoint.DamagedCheckpoint):
+            names = [
+                *checkpoint.without_training_state(checkpoint.shapes(self.prefix(last))),
+                checkpoint.STEP,
+            ]
+            checkpoint.write(checkpoint.prefix_at(aside, last), checkpoint.read(self.prefix(last), names))
+        files.make_dirs(aside)
+        if self._assets:
+            self._assets.load(self.path).save(aside)
+        for name in [RESULTS_FILE, *[BEST_FOLDER] * (checkpoint.last_step(self._best_folder) > step)]:
+            if files.exists(path := os.path.join(self.path, name)):
+                files.remove(os.path.join(aside, name))
+                files.rename(path, os.path.join(aside, name))
+        checkpoint.keep_only(self.path, [each for each in steps if each <= step])
+        logger.info(
+            f"The longer run goes on from before the decay. The weights of step {last:,} are in {aside}."
+        )
+
     def lacks_evaluation(self, step: int) -> bool:
         return not any((e["mode"], e["step"]) == ("eval", step) for e in history.read_history(self.path))
 
     @contextlib.contextmanager
-    def recording(self, step: int, settings: Mapping[str, Any]) -> Iterator[None]:
+    def recording(self, step: int, settings: Mapping[str, Any], start: Mapping[str, Any]) -> Iterator[None]:
         """Takes the folder back to `step`, and says how `settings` differ from those that got it there."""
         entries = [entry for entry in history.read_history(self.path) if step and entry["step"] <= step]
         self.evaluated_at = max((entry["step"] for entry in entries if entry["mode"] == "eval"), default=None)
+        self.decay_start = settings.get("decay_start", 0)
         if not self._is_chief:
             yield
             return
+        if self._fork(settings):
+            self._set_decay_aside(step)
         before = read_settings(self.path) if step else {}
-        changed = [name for name in before if name in settings and before[name] != settings[name]]
+        changed = [
+            name for name in {**before, **settings} if before and before.get(name) != settings.get(name)
+        ]
         if changed:
-            changes = "; ".join(f"{name} was {before[name]} and is {settings[name]}" for name in changed)
+            changes = "; ".join(
+                f"{name} was {before.get(name, 'not set')} and is {settings.get(name, 'not set')}"
+                for name in changed
+            )
             logger.warning(f"The run continues with other settings: {changes}.")
         if step and "eval_file" not in changed:  # Losses on other data cannot be compared.
             self.best_step, self._best_loss = self._saved_best()
@@ -104,6 +150,7 @@ class RunFolder:
             if name.startswith(".") and name.endswith(".partial"):  # Left by a killed run.
                 files.remove(os.path.join(self.path, name))
         write_settings(self.path, settings)
+        add_start(self.path, step, start)
         if self._assets:
             self._assets.save(self.path)
         history.write_history(self.path, entries)
@@ -146,7 +193,8 @@ class RunFolder:
             checkpoint.write(self.prefix(step), state)
             self._damaged.discard(step)
             whole = [old for old in checkpoint.list_steps(self.path) if old not in self._damaged]
-            checkpoint.keep_only(self.path, whole[-self._keep :])
+            kept = whole[-self._keep :]
+            checkpoint.keep_only(self.path, [old for old in whole if old in kept or old == self.decay_start])
 
     def save_if_best(self, step: int, weights: Mapping[str, Any], held_out_loss: float) -> None:
         """A score for which higher is better is given with its sign changed."""

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from bertsmith import files
@@ -60,3 +61,12 @@ def append_history(folder: str, entries: list[Entry]) -> None:
 
 def metrics_of(entry: Entry) -> dict[str, float]:
     return {name: entry[name] for name in entry if name not in ("format_version", "mode", "step", "time")}
+
+
+def by_part(metrics: Mapping[str, float]) -> dict[str, dict[str, float]]:
+    """A metric named `PART/name` is that of a part of the data. Those of the whole come first, under ""."""
+    parts: dict[str, dict[str, float]] = {"": {}}
+    for full_name, value in metrics.items():
+        part, _, name = full_name.rpartition("/")
+        parts.setdefault(part, {})[name] = value
+    return {part: own for part, own in parts.items() if own}

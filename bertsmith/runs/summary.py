@@ -9,18 +9,19 @@ from typing import Any
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint
+from bertsmith.formats.provenance import read_starts
 from bertsmith.runs.history import HISTORY_FILE, Entry, read_history
 
 logger = logging.getLogger(__name__)
 
-BEST_FOLDER, _SETTINGS_FILE, _RESULTS_FILE = "best", "run.json", "eval_results.txt"
+BEST_FOLDER, _SETTINGS_FILE, RESULTS_FILE = "best", "run.json", "eval_results.txt"
 _FORMAT_VERSION = 1
 _MOST_SECONDS = 1e9  # In one line of the history. More is damage.
 
 
 def holds_run(folder: str) -> bool:
     """Whether anything was trained or evaluated there."""
-    marks = (HISTORY_FILE, _SETTINGS_FILE, _RESULTS_FILE, "checkpoint")
+    marks = (HISTORY_FILE, _SETTINGS_FILE, RESULTS_FILE, "checkpoint")
     return any(files.exists(os.path.join(folder, name)) for name in marks)
 
 
@@ -45,7 +46,7 @@ def write_settings(folder: str, settings: Mapping[str, Any]) -> None:
 
 
 def write_eval_results(folder: str, results: Mapping[str, float]) -> None:
-    write_metrics(os.path.join(folder, _RESULTS_FILE), results)
+    write_metrics(os.path.join(folder, RESULTS_FILE), results)
 
 
 def write_metrics(path: str, results: Mapping[str, float]) -> None:
@@ -54,7 +55,7 @@ def write_metrics(path: str, results: Mapping[str, float]) -> None:
 
 
 def _read_eval_results(folder: str) -> Entry | None:
-    path, results = os.path.join(folder, _RESULTS_FILE), {}
+    path, results = os.path.join(folder, RESULTS_FILE), {}
     for line in files.read_text(path).splitlines() if files.exists(path) else ():
         with contextlib.suppress(ValueError):
             name, value = line.split(" = ")
@@ -68,6 +69,7 @@ def summarize_run(folder: str) -> dict[str, Any]:
     best_steps = checkpoint.list_steps(os.path.join(folder, BEST_FOLDER))
     return {
         "settings": read_settings(folder),
+        "starts": read_starts(folder),
         "checkpoints": checkpoint.list_steps(folder),
         "seconds": sum(entry["seconds"] for entry in training if 0 < entry.get("seconds", 0) < _MOST_SECONDS),
         "training": training[-1] if training else None,

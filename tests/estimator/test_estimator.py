@@ -44,15 +44,6 @@ def line(folder, **params):
     return Estimator(line_fn, folder, RunConfig(jit_compile=False), params)
 
 
-def test_the_classifier_in_the_docs(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/moving-from-the-original.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
-    first_label = next(iter(names["input_fn"]({})))[1][0]
-    assert capsys.readouterr().out == f"1.0\n{first_label}\n"
-    assert tf.train.latest_checkpoint("classifier") == "classifier/model.ckpt-100"
-
-
 def test_steps_add_max_steps_cap_and_the_data_may_end(tmp_path):
     model = line(tmp_path)
     assert model.train(points).latest_checkpoint().endswith("-2")

@@ -205,3 +205,13 @@ def test_predict_needs_a_fine_tuned_model_and_spares_its_input(cli, tmp_path):
     for output, message in ((tmp_path / "out", "is not fine-tuned"), (texts, "is also an input")):
         assert message in cli("predict", status=1, checkpoint=run, input_file=texts, output_file=output).err
     assert texts.read_text() == "text\ncat\n"
+
+
+def test_frozen_parts_stay_as_they_were_and_a_rerun_needs_no_settings(cli, flags, tmp_path):
+    asked = flags("classify", freeze="embeddings,1", num_train_epochs=1, random_seed=3, eval_file="")
+    cli("finetune", **asked)
+    start, ended = (load_model(tmp_path / name).weights for name in ("start", "run"))
+    same = {name for name in start.keys() & ended.keys() if np.array_equal(start[name], ended[name])}
+    assert same == {name for name in ended if "/embeddings/" in name or "/layer_0/" in name}
+    required = {name: asked[name] for name in ("task", "init_checkpoint", "train_file", "output_dir")}
+    assert "Nothing is left to train" in cli("finetune", **required).err

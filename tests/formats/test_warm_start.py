@@ -6,7 +6,7 @@ import pytest
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.names import MASKED_LM_BIAS, POSITION_EMBEDDINGS, WORD_EMBEDDINGS
 from bertsmith.formats.sources import open_model
-from bertsmith.formats.warm_start import fit_weights
+from bertsmith.formats.warm_start import fit_weights, with_vocabulary
 from bertsmith.text.vocabulary import Vocabulary
 from tests.formats.models import TASKS, VOCABULARY, assert_same_weights, random_model, save_run
 
@@ -86,3 +86,18 @@ def test_positions_are_extended(model, run, caplog):
     old, new = model.weights[POSITION_EMBEDDINGS], fit(run, max_position_embeddings=50)[POSITION_EMBEDDINGS]
     np.testing.assert_array_equal(new, np.concatenate([old, old, old[:2]]))
     assert "Extended 24 positions to 50" in caplog.text
+
+
+def test_a_wholly_new_vocabulary_keeps_shared_rows_and_averages_the_others(model, run):
+    old, specials = VOCABULARY.ids, [token for token in VOCABULARY.tokens if token.startswith("[")]
+    word, piece = "cat", next(token for token in old if token.startswith("##") and token[2:].isalpha())
+    pieces = {token: [token] for token in (piece, "the", *specials)}
+    pieces |= {word + piece[2:] * 2: [word, piece, piece], piece + piece[2:]: [piece, piece]}
+    pieces |= {"The": ["the"], "ǂ": ["[UNK]"]}
+    new = Vocabulary(list(pieces))
+    shapes = {name: value.shape for name, value in random_model(vocabulary=new).weights.items()}
+    weights = fit_weights(with_vocabulary(open_model(str(run)), new, len(new)), shapes, vocabulary=new)
+    for name, value in model.weights.items():
+        if name in (WORD_EMBEDDINGS, MASKED_LM_BIAS):
+            value = [value[[old[token] for token in each]].mean(0) for each in pieces.values()]
+        np.testing.assert_array_equal(weights[name], value)

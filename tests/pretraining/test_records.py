@@ -11,7 +11,8 @@ from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint
 from bertsmith.pretraining import fast_start
 from bertsmith.pretraining.inputs import gather_inputs
-from bertsmith.records.feed import RecordFeed, naming_bad_records
+from bertsmith.records.diagnosis import naming_bad_records
+from bertsmith.records.feed import RecordFeed
 from bertsmith.records.schema import SEQUENCE_FEATURES
 from bertsmith.records.serializing import encode_records
 from bertsmith.records.sets import open_records

@@ -15,6 +15,7 @@ from bertsmith.data import CreateDataOptions, create_data
 from bertsmith.errors import BertsmithError
 from bertsmith.records import bookmarks, order
 from bertsmith.records import feed as feed_module
+from bertsmith.records.diagnosis import naming_bad_records
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.masking import Masker
 from bertsmith.records.packing import RowLayout
@@ -142,10 +143,10 @@ def test_a_packed_resume_finds_its_place_without_counting(records, monkeypatch, 
 
 def test_only_an_error_of_the_input_has_the_records_read_again(records, caplog):
     caplog.set_level("INFO", "bertsmith")
-    with pytest.raises(tf.errors.InvalidArgumentError), feed_module.naming_bad_records([records], 3):
+    with pytest.raises(tf.errors.InvalidArgumentError), naming_bad_records([records], 3):
         tf.function(lambda x: tf.strings.as_string(x), jit_compile=True)(tf.constant(1))
     assert not caplog.text
-    with pytest.raises(BertsmithError, match="has the id"), feed_module.naming_bad_records([records], 3):
+    with pytest.raises(BertsmithError, match="has the id"), naming_bad_records([records], 3):
         take(RecordFeed(records, vocab_size=3), 1)
 
 

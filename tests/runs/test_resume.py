@@ -114,8 +114,8 @@ def signal_during(owner, name, number, call=1):
 def test_a_signal_at_any_stage_exits_with_75_and_loses_no_evaluation(flags, unbroken, tmp_path):
     flags = flags | {"do_eval": True, "export_dir": tmp_path / "export"}
     for owner, name, call, saved in [
-        (RecordFeed, "examples_per_row", 1, "before the first step"),
-        (Inference, "evaluate", 1, "at step 4."),
+        (RecordFeed, "estimated_rows", 1, "before the first step"),
+        (Inference, "evaluate", 2, "at step 4."),  # The first is that of step 0.
         (Inference, "evaluate", 3, "at step 12."),
         (Inference, "evaluate", 2, "at step 12."),  # The one that was owed, and then that of --do_eval.
         (Assets, "save", 1, "at step 12."),

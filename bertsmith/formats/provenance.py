@@ -1,0 +1,95 @@
+"""`starts.json`: how, when and on what each start of a run was made."""
+
+import datetime
+import logging
+import os
+import platform
+import shlex
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import bertsmith
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+
+logger = logging.getLogger(__name__)
+
+_STARTS_FILE, _FORMAT_VERSION = "starts.json", 1
+_FIELDS = {"step": int, "time": str, "command": str, "directory": str} | dict.fromkeys(
+    ("flags", "corpus", "versions", "hardware"), dict
+)
+Start = dict[str, Any]
+
+
+def read_starts(folder: str) -> list[Start]:
+    """Oldest first. Empty if the file is absent or damaged, since a run can go on without it."""
+    if not files.exists(path := os.path.join(folder, _STARTS_FILE)):
+        return []
+    try:
+        content = files.read_json(path)
+        is_newer, starts = content["format_version"] > _FORMAT_VERSION, list(content["starts"])
+        if not (is_newer or all(map(_is_sound, starts))):
+            raise TypeError
+    except (KeyError, TypeError, ValueError):
+        logger.warning(f"{path} is damaged, so the run's earlier commands are not known.")
+        return []
+    if is_newer:
+        raise BertsmithError(f"{path} is from a newer bertsmith. Upgrade, or move it.")
+    return starts
+
+
+def _is_sound(start: Start) -> bool:
+    has_fields = all(isinstance(start[name], kind) for name, kind in _FIELDS.items())
+    return has_fields and all(type(size) is int for size in start["corpus"].values())
+
+
+def add_start(folder: str, step: int, known: Mapping[str, Any]) -> None:
+    """`known` has the `hardware`, and whichever other fields the caller knows better."""
+    import tensorflow as tf
+
+    start = {
+        "step": step,
+        "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "command": shlex.join(sys.argv),
+        "directory": os.getcwd(),
+        "flags": {},
+        "corpus": {},
+        "versions": {
+            "bertsmith": bertsmith.__version__,
+            "TensorFlow": tf.__version__,
+            "NumPy": np.__version__,
+            "Python": platform.python_version(),
+        },
+    }
+    starts = [*(read_starts(folder) if step else ()), start | dict(known)]
+    files.write_json(
+        os.path.join(folder, _STARTS_FILE), {"format_version": _FORMAT_VERSION, "starts": starts}
+    )
+
+
+def describe_versions(start: Start) -> str:
+    return ", ".join(f"{name} {version}" for name, version in start["versions"].items())
+
+
+def describe_hardware(start: Start) -> str:
+    """Without the host's name."""
+    return ", ".join(str(value) for name, value in start["hardware"].items() if name != "host")
+
+
+def describe_corpus(sizes: Mapping[str, int]) -> str:
+    return f"{len(sizes):,} file{'s' * (len(sizes) > 1)}, {sum(sizes.values()):,} bytes"
+
+
+def public_facts(folder: str) -> dict[str, str]:
+    """For a model card, so without paths and host names."""
+    if not (starts := read_starts(folder)):
+        return {}
+    facts = {
+        "trained_with": "; ".join(dict.fromkeys(map(describe_versions, starts))),
+        "trained_on": "; ".join(dict.fromkeys(map(describe_hardware, starts))),
+    }
+    corpus = {path: size for start in starts for path, size in start["corpus"].items()}
+    return facts | ({"corpus": describe_corpus(corpus)} if corpus else {})
