@@ -45,3 +45,8 @@ USING = {
 }
 GROUPS = {"Prepare data": PREPARING, "Train": TRAINING, "Use a model": USING}
 COMMANDS = PREPARING | TRAINING | USING
+
+# `run` is apart from these: it has no flags and no report, since both are the script's own.
+RUN_SUMMARY = "Run a script that was written for TensorFlow 1, as it is."
+RUN_USAGE = "bertsmith run SCRIPT.py [its flags]\n       bertsmith run -m MODULE [its flags]"
+RUN_EXAMPLE = "bertsmith run run_ner.py --do_train=true --data_dir=data --output_dir=run"

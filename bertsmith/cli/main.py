@@ -12,11 +12,12 @@ from typing import NoReturn
 
 import bertsmith
 from bertsmith.cli import flags, runtime, terminal
-from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING, TRAINING
+from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING, RUN_EXAMPLE, RUN_SUMMARY, RUN_USAGE, TRAINING
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import stopping
 from bertsmith.gpus import has_nvidia_gpu
 from bertsmith.options import Options
+from bertsmith.tf1 import runner
 
 _HELP_FLAGS = {"-h", "--help", "--helpshort", "--helpfull"}
 _OS_ERROR_FIXES = {
@@ -37,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def run(arguments: Sequence[str]) -> int:
     """Runs one command line and returns its exit status."""
     with terminal.showing_logs():
+        if arguments and arguments[0] == "run":
+            return _run_old_script(*arguments[1:])
         try:
             _dispatch(*arguments)
             return 0
@@ -60,16 +63,36 @@ def run(arguments: Sequence[str]) -> int:
         return 1
 
 
+def _run_old_script(*words: str) -> int:
+    """Any error but ours is the script's own, and ends the process as it would under `python`."""
+    is_module = words[:1] == ("-m",)
+    target, *arguments = words[is_module:] or [""]
+    if target in _HELP_FLAGS:
+        print(f"usage: {RUN_USAGE}\n\n{RUN_SUMMARY}\n\nexample:\n{RUN_EXAMPLE}")
+        return 0
+    if not target or target.startswith("-"):
+        terminal.error("Give run a script, or -m and a module, and the flags after that. See --help.")
+        return 2
+    runtime.tune_memory(on_accelerator=has_nvidia_gpu())
+    try:
+        runner.run(target, arguments, is_module=is_module)
+    except BertsmithError as error:
+        terminal.error(str(error))
+        return 1
+    return 0
+
+
 def _dispatch(name: str = "--help", *arguments: str) -> None:
     if name in _HELP_FLAGS:
         print("usage: bertsmith COMMAND [--flag=value ...]")
         for title, group in GROUPS.items():
             print(f"\n{title}:", *(f"  {each:<13}{group[each].help()[0]}" for each in group), sep="\n")
+        print(f"\nOld code:\n  {'run':<13}{RUN_SUMMARY}")
         print("\n`bertsmith COMMAND --help` gives an example and the flags.")
     elif name == "--version":
         print(f"bertsmith {bertsmith.__version__}")
     elif name not in COMMANDS:
-        raise flags.UsageError(f"There is no command {name}.{flags.suggestion(name, COMMANDS)}")
+        raise flags.UsageError(f"There is no command {name}.{flags.suggestion(name, [*COMMANDS, 'run'])}")
     elif _HELP_FLAGS.intersection(arguments):
         print(f"usage: bertsmith {name} [--flag=value ...]\n")
         print(*COMMANDS[name].help(), sep="\n\nexample:\n")

@@ -19,8 +19,7 @@ def start_tensorflow(*, on_accelerator: bool = False) -> None:
     """Imports TensorFlow without its start-up noise. Set TF_CPP_MIN_LOG_LEVEL=0 to see everything."""
     if "tensorflow" in sys.modules:
         return
-    _keep_freed_memory(on_accelerator)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    tune_memory(on_accelerator=on_accelerator)
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         return
     with _showing_stderr_only_on_failure():  # Its native libraries write before they read the log level.
@@ -28,6 +27,11 @@ def start_tensorflow(*, on_accelerator: bool = False) -> None:
 
         tf.config.list_physical_devices()
     tf.get_logger().setLevel(logging.ERROR)
+
+
+def tune_memory(*, on_accelerator: bool) -> None:
+    _keep_freed_memory(on_accelerator)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The whole encoder, with the original's interface and variable names."""
 
 import dataclasses
+import functools
 
 import tensorflow as tf
 
@@ -85,3 +86,10 @@ class BertModel:
     def get_embedding_table(self) -> tf.Tensor:
         """[vocabulary, hidden]"""
         return self._table
+
+    # The original keeps its outputs in these attributes, and scripts read them.
+    pooled_output = functools.cached_property(get_pooled_output)
+    sequence_output = functools.cached_property(get_sequence_output)
+    all_encoder_layers = functools.cached_property(get_all_encoder_layers)
+    embedding_output = functools.cached_property(get_embedding_output)
+    embedding_table = functools.cached_property(get_embedding_table)

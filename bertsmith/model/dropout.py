@@ -59,7 +59,9 @@ def keyed_dropout(inputs: tf.Tensor, rate: float, key: tf.Tensor) -> tf.Tensor:
     return inputs * (tf.cast(kept, inputs.dtype) * (1 / (1 - rate)))
 
 
-def dropout(input_tensor: tf.Tensor, dropout_prob: float | None) -> tf.Tensor:
+def dropout(input_tensor: tf.Tensor, dropout_prob: float | tf.Tensor | None) -> tf.Tensor:
     """Zeroes a share `dropout_prob` of the elements, and scales the others to keep the mean."""
     inputs = tf.convert_to_tensor(input_tensor)
+    if tf.is_tensor(dropout_prob) and not tf.executing_eagerly():  # As a session's script feeds it.
+        return tf.nn.experimental.stateless_dropout(inputs, dropout_prob, [next_key(), 0])
     return keyed_dropout(inputs, dropout_prob, next_key()) if dropout_prob else inputs

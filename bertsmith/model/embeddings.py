@@ -11,6 +11,23 @@ from bertsmith.model.layers import LayerNorm, create_initializer
 v1 = tf.compat.v1
 
 
+def get_table(name: str, rows: int, width: int, initializer_range: float) -> tf.Tensor:
+    return v1.get_variable(name, [rows, width], initializer=create_initializer(initializer_range))
+
+
+def look_up(table: tf.Tensor, ids: tf.Tensor, one_hot: bool) -> tf.Tensor:
+    return tf.tensordot(tf.one_hot(ids, table.shape[0]), table, 1) if one_hot else tf.gather(table, ids)
+
+
+def check_length(sequences: tf.Tensor, max_position_embeddings: int) -> None:
+    length = sequences.shape.as_list()[1]
+    if length is not None and length > max_position_embeddings:
+        raise BertsmithError(
+            f"Sequences have length {length}, but max_position_embeddings is "
+            f"{max_position_embeddings}. Raise it in the config, or use shorter sequences."
+        )
+
+
 def embed(
     config: BertConfig,
     input_ids: tf.Tensor,
@@ -19,19 +36,10 @@ def embed(
     use_one_hot_embeddings: bool,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the embeddings [batch, length, hidden] and the word table [vocabulary, hidden]."""
-    length = input_ids.shape[1]
-    if length is not None and length > config.max_position_embeddings:
-        raise BertsmithError(
-            f"Sequences have length {length}, but max_position_embeddings is "
-            f"{config.max_position_embeddings}. Raise it in the config, or use shorter sequences."
-        )
+    check_length(input_ids, config.max_position_embeddings)
 
     def table(name: str, rows: int) -> tf.Tensor:
-        initializer = create_initializer(config.initializer_range)
-        return v1.get_variable(name, [rows, config.hidden_size], initializer=initializer)
-
-    def look_up(rows: tf.Tensor, ids: tf.Tensor, one_hot: bool) -> tf.Tensor:
-        return tf.tensordot(tf.one_hot(ids, rows.shape[0]), rows, 1) if one_hot else tf.gather(rows, ids)
+        return get_table(name, rows, config.hidden_size, config.initializer_range)
 
     words = table("word_embeddings", config.vocab_size)
     types = table("token_type_embeddings", config.type_vocab_size)

@@ -14,15 +14,19 @@ v1 = tf.compat.v1
 Activation = Callable[[tf.Tensor], tf.Tensor]
 
 
+def assert_rank(tensor: tf.Tensor, expected_rank: int | list[int], name: str | None = None) -> None:
+    if tensor.shape.rank not in ([expected_rank] if isinstance(expected_rank, int) else expected_rank):
+        raise BertsmithError(
+            f"{name or 'A tensor'} has shape {tensor.shape}, but needs rank {expected_rank}."
+        )
+
+
 def get_shape_list(
     tensor: tf.Tensor, expected_rank: int | list[int] | None = None, name: str | None = None
 ) -> list:
     """Each dimension as an int where it is known while tracing, and as a scalar tensor where not."""
-    ranks = [expected_rank] if isinstance(expected_rank, int) else expected_rank
-    if ranks is not None and tensor.shape.rank not in ranks:
-        raise BertsmithError(
-            f"{name or 'A tensor'} has shape {tensor.shape}, but needs rank {expected_rank}."
-        )
+    if expected_rank is not None:
+        assert_rank(tensor, expected_rank, name)
     return [
         tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape.as_list())
     ]

@@ -39,6 +39,33 @@ def _get_weights(config: BertConfig) -> _Weights:
     )
 
 
+def attention_bias(attention_mask: tf.Tensor) -> tf.Tensor:
+    """A mask [B, 1 or Q, L] that is 1 where a query may look -> what to add to the scores."""
+    return (1 - tf.cast(attention_mask, tf.float32)[:, None]) * -10000  # [B, 1, 1 or Q, L]
+
+
+def attend(
+    config: BertConfig,
+    queries: tf.Tensor,
+    keys: tf.Tensor,
+    values: tf.Tensor,
+    bias: tf.Tensor | float,
+    dropout_key: tf.Tensor,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """queries [B, Q, H], keys and values [B, L, H] -> context [B, Q, H], probabilities [B, N, Q, L]."""
+    heads, head_size = config.num_attention_heads, config.hidden_size // config.num_attention_heads
+
+    def split_heads(hidden: tf.Tensor) -> tf.Tensor:  # -> [B, N, Q or L, D]
+        batch, length, _ = get_shape_list(hidden)
+        return tf.transpose(tf.reshape(hidden, [batch, length, heads, head_size]), [0, 2, 1, 3])
+
+    scores = tf.matmul(split_heads(queries * head_size**-0.5), split_heads(keys), transpose_b=True)
+    probabilities = tf.nn.softmax(tf.cast(scores, tf.float32) + bias)
+    kept = keyed_dropout(probabilities, config.attention_probs_dropout_prob, dropout_key)
+    context = tf.matmul(tf.cast(kept, values.dtype), split_heads(values))  # [B, N, Q, D]
+    return tf.reshape(tf.transpose(context, [0, 2, 1, 3]), get_shape_list(queries)), probabilities
+
+
 def encoder_layer(
     config: BertConfig, inputs: tf.Tensor, attention_mask: tf.Tensor, positions: tf.Tensor | None
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -49,23 +76,13 @@ def encoder_layer(
     """
     if positions is not None and attention_mask.shape[1] != 1:
         attention_mask = gather_positions(attention_mask, positions)
-    attention_bias = (1 - attention_mask[:, None]) * -10000  # [B, 1, 1 or Q, L]
+    bias = attention_bias(attention_mask)
     key = next_key() if config.hidden_dropout_prob or config.attention_probs_dropout_prob else 0
-    heads, head_size = config.num_attention_heads, config.hidden_size // config.num_attention_heads
-
-    def split_heads(hidden: tf.Tensor) -> tf.Tensor:
-        batch, length, _ = get_shape_list(hidden)
-        return tf.transpose(tf.reshape(hidden, [batch, length, heads, head_size]), [0, 2, 1, 3])
 
     def layer(inputs: tf.Tensor, weights: _Weights) -> tuple[tf.Tensor, tf.Tensor]:
         asking = inputs if positions is None else gather_positions(inputs, positions)  # [B, Q, H]
-        queries = split_heads(weights.query(asking) * head_size**-0.5)  # [B, N, Q, D]
-        keys, values = split_heads(weights.key(inputs)), split_heads(weights.value(inputs))  # [B, N, L, D]
-        scores = tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32)  # [B, N, Q, L]
-        probabilities = tf.nn.softmax(scores + attention_bias)
-        kept = keyed_dropout(probabilities, config.attention_probs_dropout_prob, site_key(key, 0))
-        context = tf.matmul(tf.cast(kept, values.dtype), values)  # [B, N, Q, D]
-        context = tf.reshape(tf.transpose(context, [0, 2, 1, 3]), get_shape_list(asking))
+        queries, keys, values = weights.query(asking), weights.key(inputs), weights.value(inputs)
+        context, probabilities = attend(config, queries, keys, values, bias, site_key(key, 0))
 
         update = keyed_dropout(
             weights.attention_output(context), config.hidden_dropout_prob, site_key(key, 1)

@@ -1,0 +1,69 @@
+"""Times the original's unchanged scripts under `bertsmith run` and under TensorFlow 1.15.
+
+python -m benchmarks.old_scripts TEXT_FILES VOCAB [SIZE...]
+"""
+
+import datetime
+import os
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from statistics import mean
+
+from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.training import make_inputs
+from tests.peers.environments import PEERS, copy_original
+
+BATCH_AND_STEPS = {"tiny": (32, 40), "mini": (32, 12), "base": (8, 5)}
+RUNNERS = {"TensorFlow 1.15": [PEERS / "original/bin/python"], "bertsmith run": [*BERTSMITH, "run"]}
+
+
+def training_seconds(log):
+    """From the checkpoint before the first step to the one after the last."""
+    times = re.findall(r"^I\d{4} ([\d:.]+) .*Saving checkpoints for", log, re.MULTILINE)
+    first, last = (datetime.datetime.strptime(times[index], "%H:%M:%S.%f") for index in (0, -1))
+    return (last - first).total_seconds() % 86400
+
+
+def compare(title, script, sequences, flags):
+    """The two take turns, so that a drift in the machine's speed falls on both."""
+    costs = {name: [] for name in RUNNERS}
+    for name in [*RUNNERS, *reversed(RUNNERS)]:
+        costs[name].append(measure(*RUNNERS[name], "-m", f"bert.{script}", **flags))
+        shutil.rmtree(flags["output_dir"])
+    speeds = {name: sequences / mean(training_seconds(run.output) for run in costs[name]) for name in costs}
+    for name, runs in costs.items():
+        seconds, peak, cpu_seconds = (mean(run[field] for run in runs) for field in range(3))
+        ratio = speeds[name] / speeds["TensorFlow 1.15"]
+        print(f"{title:6}{script:17}{name:17}{speeds[name]:8.2f} seq/s{ratio:6.2f}x", end="")
+        print(f"   whole process:{seconds:6.1f} s{cpu_seconds:6.1f} CPU s{peak:6.0f} MB", flush=True)
+
+
+def main(folder, text_files, vocab, *sizes):
+    paths = [Path(path).absolute() for path in text_files.split(",")]
+    vocab, lines = (
+        Path(vocab).absolute(),
+        [" ".join(line.split()) for line in paths[0].read_text().split("\n")],
+    )
+    lines = list(filter(None, lines))
+    os.chdir(copy_original("1.0.1", folder))  # The version that forks descend from.
+    for size in sizes or BATCH_AND_STEPS:
+        batch, steps = BATCH_AND_STEPS[size]
+        _, flags = make_inputs(folder, ",".join(map(str, paths)), vocab, size, 128)
+        flags |= {"train_batch_size": batch}
+        compare(size, "run_pretraining", batch * steps, flags | {"num_train_steps": steps})
+
+        rows = (f"-\t{row % 2}\t-\t{lines[row % len(lines)]}\n" for row in range(batch * steps))
+        (folder / "train.tsv").write_text("".join(rows))
+        del flags["input_file"], flags["max_predictions_per_seq"]
+        flags |= {"task_name": "cola", "data_dir": folder, "vocab_file": vocab, "num_train_epochs": 1}
+        compare(size, "run_classifier", batch * steps, flags)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), *sys.argv[1:])
