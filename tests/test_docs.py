@@ -32,7 +32,7 @@ def test_every_command_line_in_the_docs_is_accepted_by_its_command():
     lines = re.findall(r"^(?:\$ |srun )?bertsmith ([\w-]+) (.*--.*)", text, re.MULTILINE)
     assert len(lines) > 40
     for command, words in lines:
-        if "--flagfile" not in words:
+        if "--flagfile" not in words and command != "run":  # The flags after `run` are a script's own.
             flags.parse(COMMANDS[command].options_class, shlex.split(words, comments=True))
 
 

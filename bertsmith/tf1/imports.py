@@ -18,7 +18,6 @@ _OUR_MODULES = {
     "optimization": "bertsmith.tf1.optimization",
     "tokenization": "bertsmith.tokenization",
 }
-_CHECKOUT = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(os.__file__).resolve().parent
 
 # These are old code even where pip has installed them.
@@ -30,7 +29,7 @@ def enable(*packages: str) -> None:
 
     This changes the whole process for good. Call it before anything has imported TensorFlow.
     """
-    if not any(isinstance(finder, _OurModules) for finder in sys.meta_path):
+    if not is_enabled():
         if not importlib.util.find_spec("tf_keras"):  # Importing it would start TensorFlow too early.
             import_extra("tf_keras", extra="tf1", purpose="Running old scripts")
         if "tensorflow" in sys.modules and os.environ.get("TF_USE_LEGACY_KERAS") not in ("1", "true", "True"):
@@ -39,23 +38,29 @@ def enable(*packages: str) -> None:
                 "Restart Python or the notebook's kernel, and call bertsmith.tf1.enable() first."
             )
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
-        sys.meta_path.insert(0, _OurModules())
+        sys.meta_path.append(_OurModules())
         builtins.__import__ = functools.partial(_import, builtins.__import__)
     _old_packages.update(packages)
 
 
+def is_enabled() -> bool:
+    return any(isinstance(finder, _OurModules) for finder in sys.meta_path)
+
+
 def is_old(module_globals: Mapping[str, Any]) -> bool:
     """Is this the user's own module, as opposed to an installed library or bertsmith?"""
-    package = module_globals.get("__name__", "").partition(".")[0]
-    file = module_globals.get("__file__")
-    return package in _old_packages or (package != "bertsmith" and bool(file) and not _is_installed(file))
+    package, file = module_globals.get("__name__", "").partition(".")[0], module_globals.get("__file__")
+    if package in _old_packages:
+        return True
+    return bool(file and package not in ("bertsmith", "tensorflow") and not _is_installed(Path(file).parent))
 
 
 @functools.cache
-def _is_installed(file: str) -> bool:
-    folders = [Path(entry).resolve() for entry in sys.path]
-    nearest = next((parent for parent in Path(file).resolve().parents if parent in folders), None)
-    return nearest is not None and (nearest == _STANDARD_LIBRARY or any(nearest.glob("*.dist-info")))
+def _is_installed(folder: Path) -> bool:
+    """Asks it of the nearest entry of `sys.path`, since a script's folder may hold a virtual environment."""
+    entries, folder = {Path(entry).resolve() for entry in sys.path}, folder.resolve()
+    entry = next((each for each in (folder, *folder.parents) if each in entries), None)
+    return entry is not None and (entry == _STANDARD_LIBRARY or any(entry.glob("*.dist-info")))
 
 
 def _import(
@@ -88,20 +93,12 @@ class _NotOurs(BertsmithError, ImportError):
 
 
 class _OurModules:
-    """Finds and loads the original's three modules and the package `bert`, where nobody else can."""
+    """The last of Python's finders, and so asked only for a module that is nowhere else."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        package, _, module = name.rpartition(".")
-        if package != "bert" and name not in (*_OUR_MODULES, "bert"):
-            return None
-        for finder in sys.meta_path:
-            found = None if finder is self else finder.find_spec(name, path, target)
-            # The files of these names in our checkout are for our own Estimator.
-            if found and not (found.origin and Path(found.origin).resolve().parent == _CHECKOUT):
-                return found
-        if name == "bert" or module in _OUR_MODULES:
+        if name == "bert" or name.removeprefix("bert.") in _OUR_MODULES:
             return ModuleSpec(name, self, is_package=name == "bert")  # type: ignore[arg-type]
-        if sys.modules["bert"].__loader__ is self:
+        if name.startswith("bert.") and sys.modules["bert"].__loader__ is self:
             raise _NotOurs(
                 f"There is no module {name}: bertsmith stands in only for {', '.join(_OUR_MODULES)}. "
                 "Put the folder bert beside the script, or run: pip install bert-tensorflow==1.0.1"
@@ -114,8 +111,6 @@ class _OurModules:
     def exec_module(self, module: ModuleType) -> None:
         package, _, name = module.__name__.rpartition(".")
         if name in _OUR_MODULES:
-            if name != "tokenization":
-                _start_tensorflow_1()
             # `from bert import modeling` means a modeling.py beside the script, unless that file is asking.
             is_asking = getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False)
             source = name if package and not is_asking else _OUR_MODULES[name]

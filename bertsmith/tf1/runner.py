@@ -1,6 +1,7 @@
 """`bertsmith run`: does what `python` would do with these arguments, with TensorFlow 1's names."""
 
 import importlib.util
+import itertools
 import os
 import runpy
 import sys
@@ -44,7 +45,8 @@ def _require_script(path: str) -> None:
 
 
 def _require_module(name: str) -> None:
-    if not (importlib.util.find_spec(name.partition(".")[0]) and importlib.util.find_spec(name)):
+    parts = name.split(".")  # Looking for a module imports its parents, and fails where one is absent.
+    if not all(parts) or not all(map(importlib.util.find_spec, itertools.accumulate(parts, "{}.{}".format))):
         raise BertsmithError(
             f"There is no module {name}. Install it, or run this in the folder that holds it."
         )

@@ -34,6 +34,8 @@ print("tensorflow" in sys.modules)
     ("words", "message"),
     [
         (["pretrian"], "Did you mean pretrain?"),
+        (["run"], "Give run a script"),
+        (["run", "--do_train", "script.py"], "the flags after that"),
         (["pretrain", "--ouput_dir=x"], "Did you mean --output_dir?"),
         (["pretrain", "--do_train"], "Give --output_dir."),
         (["pretrain", "--output_dir=x", "--train_batch_size=many"], "train_batch_size"),
@@ -68,10 +70,11 @@ def test_the_originals_modules_are_in_a_checkout():
 
 
 def test_help_groups_the_commands_and_gives_each_an_example(cli):
+    names = [*COMMANDS, "run"]
     groups = [group.splitlines() for group in cli("--help").out.split("\n\n")[1:-1]]
-    assert [group[0] for group in groups] == ["Prepare data:", "Train:", "Use a model:"]
-    assert [line.split()[0] for group in groups for line in group[1:]] == list(COMMANDS)
-    assert all(f"example:\nbertsmith {name} " in cli(name, "--help").out for name in COMMANDS)
+    assert [group[0] for group in groups] == ["Prepare data:", "Train:", "Use a model:", "Old code:"]
+    assert [line.split()[0] for group in groups for line in group[1:]] == names
+    assert all(f"example:\nbertsmith {name} " in cli(name, "--help").out for name in names)
 
 
 def test_a_flag_file_gives_flags_and_later_ones_win(cli, tmp_path):

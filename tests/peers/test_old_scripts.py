@@ -1,9 +1,7 @@
 """Unchanged old scripts under `bertsmith run`, beside the same under TensorFlow 1.15."""
 
-import contextlib
 import json
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,29 +11,14 @@ import tensorflow as tf
 
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
-from tests.peers.environments import PEERS, copy_original, peer_environment
+from tests.peers.environments import PEERS, copy_original
 from tests.pretraining import support
+from tests.tf1.forking import forking
 
 HERE = Path(__file__).parent
 VERSIONS = ("1.0.1", "1.0.4")
 START = support.FIXTURES / "training/start"
 LINES = [line for line in support.CORPUS.read_text().splitlines() if line][:8]
-
-
-@contextlib.contextmanager
-def forking(python, kind):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    command, environment = [python, HERE / "forking.py", kind], peer_environment()
-    with subprocess.Popen(command, env=environment, text=True, **pipes) as server:
-
-        def run(folder, *words, **flags):
-            words = [*map(str, words), *(f"--{name}={value}" for name, value in flags.items())]
-            print(json.dumps([str(folder), words]), file=server.stdin, flush=True)
-            while not (status := server.stdout.readline()).strip().isdigit():  # 1.15 prints a notice first.
-                assert status, "It could not import TensorFlow."
-            assert int(status) == 0, (folder / "log.txt").read_text()[-4000:]
-
-        yield run
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +112,7 @@ def test_a_run_passes_back_and_forth_and_gives_the_same_results(
     flags = model | task.flags | {"train_batch_size": len(LINES), "learning_rate": 1e-3, "output_dir": run}
 
     def step_and_use(runner, version, step, **using):
-        runner(
+        log = runner(
             originals[version],
             "-m",
             f"bert.{task.script}",
@@ -142,10 +125,7 @@ def test_a_run_passes_back_and_forth_and_gives_the_same_results(
         # Adam's second moment has one more term for each step of the run, and loses a thousandth at most.
         second_moments.append(support.weights(run)[f"{task.head}/adam_v"])
         assert (second_moments[-1] >= 0.998 * second_moments[-2]).all()
-        assert f"Restoring parameters from {run}/model.ckpt-{step - 1}" in log(version) or step == 1
-
-    def log(version):
-        return (originals[version] / "log.txt").read_text()
+        assert f"Restoring parameters from {run}/model.ckpt-{step - 1}" in log or step == 1
 
     step_and_use(theirs, "1.0.4", 1)
     for version, step in zip(VERSIONS, (2, 4), strict=True):

@@ -171,7 +171,7 @@ class Estimator:
         return self.export_saved_model(*arguments[:5], **named)
 
     def _params(self, mode: str) -> Any:
-        return self.params
+        return copy.deepcopy(self.params)
 
     def _required_checkpoint(self) -> str:
         if checkpoint := self.latest_checkpoint():

@@ -116,4 +116,4 @@ class TPUEstimator(Estimator):
 
     def _params(self, mode: str) -> dict[str, Any]:
         size = self._batch_sizes[mode]
-        return {**self.params, "use_tpu": False, **({"batch_size": size} if size else {})}
+        return {**super()._params(mode), "use_tpu": False, **({"batch_size": size} if size else {})}

@@ -1,6 +1,6 @@
 """Runs many command lines for one import of TensorFlow, each in a forked process that starts afresh.
 
-`python forking.py python` runs them as `python` would, and `python forking.py bertsmith` as `bertsmith run`.
+`python forked.py python` runs them as `python` would, and with `bertsmith` as `bertsmith run`.
 It reads a line of JSON, [folder, words], and answers with the exit status.
 """
 
