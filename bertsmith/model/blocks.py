@@ -135,11 +135,14 @@ def transformer_model(
 ) -> tf.Tensor | list[tf.Tensor]:
     """The encoder's layers on `input_tensor` [B, F, H]. Returns the last one's output, or a list of all."""
     config = BertConfig(
-        1,
-        *map(int, (hidden_size, num_hidden_layers, num_attention_heads, intermediate_size)),
-        intermediate_act_fn,
-        hidden_dropout_prob,
-        attention_probs_dropout_prob,
+        vocab_size=1,
+        hidden_size=int(hidden_size),  # In TensorFlow 1, a size that was read from a shape is no int.
+        num_hidden_layers=num_hidden_layers,
+        num_attention_heads=int(num_attention_heads),
+        intermediate_size=int(intermediate_size),
+        hidden_act=intermediate_act_fn,  # type: ignore[arg-type]
+        hidden_dropout_prob=hidden_dropout_prob,
+        attention_probs_dropout_prob=attention_probs_dropout_prob,
         initializer_range=initializer_range,
     )
     config.validate(source="transformer_model")

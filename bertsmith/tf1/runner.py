@@ -1,7 +1,6 @@
 """`bertsmith run`: does what `python` would do with these arguments, with TensorFlow 1's names."""
 
 import importlib.util
-import itertools
 import os
 import runpy
 import sys
@@ -13,7 +12,7 @@ from bertsmith.tf1 import imports
 
 def run(target: str, arguments: list[str], *, is_module: bool) -> None:
     """Runs a script or a module as `__main__`. What bertsmith refuses in it gets its file and line."""
-    imports.enable(*[target.partition(".")[0]] * is_module)
+    imports.enable(target.partition(".")[0] if is_module else "__main__")
     sys.argv[:] = [target, *arguments]
     # Python has put our own command's folder here, where it would have put the script's.
     ours = slice(0 if getattr(sys.flags, "safe_path", False) else 1)
@@ -45,11 +44,16 @@ def _require_script(path: str) -> None:
 
 
 def _require_module(name: str) -> None:
-    parts = name.split(".")  # Looking for a module imports its parents, and fails where one is absent.
-    if not all(parts) or not all(map(importlib.util.find_spec, itertools.accumulate(parts, "{}.{}".format))):
+    if not _exists(name):
         raise BertsmithError(
             f"There is no module {name}. Install it, or run this in the folder that holds it."
         )
+
+
+def _exists(module: str, *, as_package: bool = False) -> bool:
+    parent, dot, name = module.rpartition(".")  # `find_spec` would import it, package or not.
+    spec = name and (not dot or _exists(parent, as_package=True)) and importlib.util.find_spec(module)
+    return bool(spec and (spec.submodule_search_locations is not None or not as_package))
 
 
 def _place_of(error: BaseException) -> str:

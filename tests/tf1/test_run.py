@@ -65,6 +65,7 @@ def test_arguments_output_and_status_are_those_under_python(target, ending, tmp_
         (["-m", "absent.script"], "There is no module absent.script"),
         (["-m", "fork.absent"], "There is no module fork.absent"),
         (["-m", "fork/script.py"], "There is no module fork/script.py"),
+        (["-m", "fork.script.py"], "There is no module fork.script.py"),
         (["-m", ".fork"], "There is no module .fork"),
         (["-m", "bert.run_classifier"], "pip install bert-tensorflow"),
         (["book.ipynb"], "bertsmith.tf1.enable()"),

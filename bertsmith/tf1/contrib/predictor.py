@@ -14,7 +14,7 @@ v1 = tf.compat.v1
 
 
 class Predictor:
-    def __init__(self, session: v1.Session, signature: Any) -> None:
+    def __init__(self, session: tf.compat.v1.Session, signature: Any) -> None:
         self.session, self.graph = session, session.graph
         self.feed_tensors, self.fetch_tensors = (
             {name: self.graph.get_tensor_by_name(tensor.name) for name, tensor in tensors.items()}
@@ -36,7 +36,7 @@ def from_saved_model(
     *,
     tags: str | None = None,
     graph: tf.Graph | None = None,
-    config: v1.ConfigProto | None = None,
+    config: tf.compat.v1.ConfigProto | None = None,
 ) -> Predictor:
     with (graph or tf.Graph()).as_default():
         session = v1.Session(config=config)

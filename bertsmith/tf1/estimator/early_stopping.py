@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -20,12 +20,12 @@ __all__ = [
 ]
 
 v1 = tf.compat.v1
-Hook = v1.train.SessionRunHook
+Hook: TypeAlias = tf.compat.v1.train.SessionRunHook
 History = dict[int, float]  # A metric at each step that was evaluated.
 
 
 class _Stopping(Hook):
-    def __init__(self, should_stop: Callable[[], bool], timer: v1.train.SecondOrStepTimer) -> None:
+    def __init__(self, should_stop: Callable[[], bool], timer: tf.compat.v1.train.SecondOrStepTimer) -> None:
         self._should_stop, self._timer = should_stop, timer
 
     def begin(self) -> None:

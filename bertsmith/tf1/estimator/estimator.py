@@ -17,7 +17,7 @@ from bertsmith.tf1.estimator.hooks import Initializing, watching, with_saving
 from bertsmith.tf1.estimator.spec import EstimatorSpec, WarmStartSettings, call, checked
 
 v1 = tf.compat.v1
-Hooks = Sequence[v1.train.SessionRunHook] | None
+Hooks = Sequence[tf.compat.v1.train.SessionRunHook] | None
 
 
 class Estimator:
@@ -40,7 +40,7 @@ class Estimator:
         self.config = config.replace(
             model_dir=self.model_dir, session_config=config.session_config or _default_session_config()
         )
-        self.params = copy.deepcopy({} if params is None else params)
+        self.params: Any = copy.deepcopy({} if params is None else params)
         self._model_fn = model_fn
         self._warm_start = _as_settings(warm_start_from)
 
@@ -78,8 +78,8 @@ class Estimator:
             return self
         with self._new_graph():
             spec, input_hooks = self._build(input_fn, ModeKeys.TRAIN, checkpoint)
-            hooks = [*input_hooks, *(hooks or ()), *watching(self.config, spec.loss)]
-            hooks = [*(spec.training_chief_hooks or ()), *hooks, *(spec.training_hooks or ())]
+            hooks = _joined(spec.training_chief_hooks, input_hooks, hooks, spec.training_hooks)
+            hooks += watching(self.config, spec.loss)
             if steps or max_steps:
                 hooks.append(v1.train.StopAtStepHook(steps, max_steps))
             scaffold, loss = spec.scaffold or v1.train.Scaffold(), None
@@ -116,7 +116,7 @@ class Estimator:
             metrics = {"loss": v1.metrics.mean(spec.loss), **(spec.eval_metric_ops or {})}
             values, updates = evaluations.values_and_updates(metrics)
             at_end = v1.train.FinalOpsHook(values | {"global_step": v1.train.get_global_step()})
-            hooks = [*input_hooks, *(hooks or ()), *(spec.evaluation_hooks or ()), at_end]
+            hooks = _joined(input_hooks, hooks, spec.evaluation_hooks, [at_end])
             with self._session(spec, checkpoint, hooks) as session:
                 done = 0
                 while done != steps and not session.should_stop():
@@ -137,9 +137,7 @@ class Estimator:
         with self._new_graph():
             spec, input_hooks = self._build(input_fn, ModeKeys.PREDICT, checkpoint)
             predictions = _chosen(spec.predictions, predict_keys)
-            session = self._session(
-                spec, checkpoint, [*input_hooks, *(hooks or ()), *(spec.prediction_hooks or ())]
-            )
+            session = self._session(spec, checkpoint, _joined(input_hooks, hooks, spec.prediction_hooks))
         with session:  # Outside the graph's block, which would stay open in the caller at each yield.
             while not session.should_stop():
                 batch = session.run(predictions)
@@ -202,7 +200,9 @@ class Estimator:
                 v1.train.warm_start(*self._warm_start)
         return spec, hooks
 
-    def _session(self, spec: EstimatorSpec, checkpoint: str | None, hooks: list) -> v1.train.MonitoredSession:
+    def _session(
+        self, spec: EstimatorSpec, checkpoint: str | None, hooks: list
+    ) -> tf.compat.v1.train.MonitoredSession:
         creator = v1.train.ChiefSessionCreator(
             spec.scaffold,
             self.config.evaluation_master,
@@ -212,9 +212,13 @@ class Estimator:
         return v1.train.MonitoredSession(creator, hooks)
 
 
-def _default_session_config() -> v1.ConfigProto:
+def _joined(*groups: Hooks) -> list:
+    return [hook for group in groups for hook in group or ()]
+
+
+def _default_session_config() -> tf.compat.v1.ConfigProto:
     config = v1.ConfigProto(allow_soft_placement=True)
-    config.graph_options.rewrite_options.meta_optimizer_iterations = 1
+    config.graph_options.rewrite_options.meta_optimizer_iterations = 1  # As in 1.15. It starts sooner.
     return config
 
 

@@ -11,23 +11,23 @@ from bertsmith.tf1.estimator.config import RunConfig
 v1 = tf.compat.v1
 
 
-class Initializing(v1.train.SessionRunHook):
-    def __init__(self, iterator: v1.data.Iterator) -> None:
+class Initializing(tf.compat.v1.train.SessionRunHook):
+    def __init__(self, iterator: tf.compat.v1.data.Iterator) -> None:
         self._initializer = iterator.initializer
 
-    def after_create_session(self, session: v1.Session, coord: Any) -> None:
+    def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
         session.run(self._initializer)
 
 
-class RunningEachStep(v1.train.SessionRunHook):
+class RunningEachStep(tf.compat.v1.train.SessionRunHook):
     def __init__(self, ops: Any) -> None:
         self._ops = ops
 
-    def before_run(self, run_context: Any) -> v1.train.SessionRunArgs:
+    def before_run(self, run_context: Any) -> tf.compat.v1.train.SessionRunArgs:
         return v1.train.SessionRunArgs(self._ops)
 
 
-class _CountingSteps(v1.train.StepCounterHook):
+class _CountingSteps(tf.compat.v1.train.StepCounterHook):
     """Reads the step afterwards. The original's update races with any other read, and sets off warnings."""
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
@@ -47,7 +47,7 @@ def watching(config: RunConfig, loss: tf.Tensor) -> list:
 
 
 def with_saving(
-    hooks: list, config: RunConfig, scaffold: v1.train.Scaffold, listeners: Sequence[Any] | None
+    hooks: list, config: RunConfig, scaffold: tf.compat.v1.train.Scaffold, listeners: Sequence[Any] | None
 ) -> list:
     """`hooks`, of which one saves checkpoints and tells `listeners`. A script may have brought its own."""
     if not (scaffold.saver or v1.get_collection(v1.GraphKeys.SAVERS)):

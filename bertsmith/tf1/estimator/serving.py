@@ -50,7 +50,9 @@ def build_raw_serving_input_receiver_fn(
 
     def receive() -> ServingInputReceiver:
         fed = {
-            name: v1.placeholder(like.dtype, [default_batch_size, *like.shape.as_list()[1:]], like.op.name)
+            name: tf.compat.v1.placeholder(
+                like.dtype, [default_batch_size, *like.shape.as_list()[1:]], like.op.name
+            )
             for name, like in features.items()
         }
         return ServingInputReceiver(fed, fed)
@@ -71,7 +73,7 @@ def build_parsing_serving_input_receiver_fn(
 
 
 def save(
-    session: v1.Session,
+    session: tf.compat.v1.Session,
     checkpoint: str,
     receiver: TensorServingInputReceiver,
     spec: EstimatorSpec,

@@ -39,7 +39,7 @@ def train_and_evaluate(estimator: Estimator, train_spec: TrainSpec, eval_spec: E
     return evaluating.results, evaluating.exports
 
 
-class _Evaluating(v1.train.CheckpointSaverListener):
+class _Evaluating(tf.compat.v1.train.CheckpointSaverListener):
     def __init__(self, estimator: Estimator, spec: EvalSpec, max_steps: int | None) -> None:
         self._estimator, self._spec, self._max_steps = estimator, spec, max_steps
         self._timer = v1.train.SecondOrStepTimer(every_secs=spec.throttle_secs)
@@ -47,12 +47,12 @@ class _Evaluating(v1.train.CheckpointSaverListener):
         self.results: dict[str, Any] | None = None
         self.exports: list[bytes | None] = []
 
-    def after_save(self, session: v1.Session, global_step_value: int) -> None:
+    def after_save(self, session: tf.compat.v1.Session, global_step_value: int) -> None:
         if self._has_trained and self._timer.should_trigger_for_step(global_step_value):
             self._evaluate(global_step_value)
         self._has_trained = True
 
-    def end(self, session: v1.Session, global_step_value: int) -> None:
+    def end(self, session: tf.compat.v1.Session, global_step_value: int) -> None:
         if global_step_value != self._timer.last_triggered_step():
             self._evaluate(global_step_value)
 
