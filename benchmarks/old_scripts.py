@@ -3,8 +3,8 @@
 python -m benchmarks.old_scripts TEXT_FILES VOCAB [SIZE...]
 """
 
+import contextlib
 import datetime
-import os
 import re
 import shutil
 import sys
@@ -14,6 +14,7 @@ from statistics import mean
 
 from benchmarks.measuring import BERTSMITH, measure
 from benchmarks.training import make_inputs
+from bertsmith.records.sets import open_records
 from tests.peers.environments import PEERS, copy_original
 
 BATCH_AND_STEPS = {"tiny": (32, 40), "mini": (32, 12), "base": (8, 5)}
@@ -27,11 +28,12 @@ def training_seconds(log):
     return (last - first).total_seconds() % 86400
 
 
-def compare(title, script, sequences, flags):
+def compare(folder, title, script, sequences, flags):
     """The two take turns, so that a drift in the machine's speed falls on both."""
     costs = {name: [] for name in RUNNERS}
     for name in [*RUNNERS, *reversed(RUNNERS)]:
-        costs[name].append(measure(*RUNNERS[name], "-m", f"bert.{script}", **flags))
+        with contextlib.chdir(folder):
+            costs[name].append(measure(*RUNNERS[name], "-m", f"bert.{script}", **flags))
         shutil.rmtree(flags["output_dir"])
     speeds = {name: sequences / mean(training_seconds(run.output) for run in costs[name]) for name in costs}
     for name, runs in costs.items():
@@ -42,24 +44,26 @@ def compare(title, script, sequences, flags):
 
 
 def main(folder, text_files, vocab, *sizes):
-    paths = [Path(path).absolute() for path in text_files.split(",")]
-    vocab, lines = (
-        Path(vocab).absolute(),
-        [" ".join(line.split()) for line in paths[0].read_text().split("\n")],
-    )
-    lines = list(filter(None, lines))
-    os.chdir(copy_original("1.0.1", folder))  # The version that forks descend from.
+    text = Path(text_files.split(",")[0]).read_text(encoding="utf-8")
+    lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
+    copy_original("1.0.1", folder)  # The version that forks descend from.
     for size in sizes or BATCH_AND_STEPS:
         batch, steps = BATCH_AND_STEPS[size]
-        _, flags = make_inputs(folder, ",".join(map(str, paths)), vocab, size, 128)
+        _, flags = make_inputs(folder, text_files, vocab, size, 128)
+        open_records(str(flags["input_file"])).vocabulary.save(folder / "vocab.txt")
         flags |= {"train_batch_size": batch}
-        compare(size, "run_pretraining", batch * steps, flags | {"num_train_steps": steps})
+        compare(folder, size, "run_pretraining", batch * steps, flags | {"num_train_steps": steps})
 
         rows = (f"-\t{row % 2}\t-\t{lines[row % len(lines)]}\n" for row in range(batch * steps))
-        (folder / "train.tsv").write_text("".join(rows))
+        (folder / "train.tsv").write_text("".join(rows), encoding="utf-8")
         del flags["input_file"], flags["max_predictions_per_seq"]
-        flags |= {"task_name": "cola", "data_dir": folder, "vocab_file": vocab, "num_train_epochs": 1}
-        compare(size, "run_classifier", batch * steps, flags)
+        flags |= {
+            "task_name": "cola",
+            "data_dir": folder,
+            "vocab_file": folder / "vocab.txt",
+            "num_train_epochs": 1,
+        }
+        compare(folder, size, "run_classifier", batch * steps, flags)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,13 @@ v1 = tf.compat.v1
 def as_train_op(update: Update) -> tf.Operation:
     """An op that updates the graph's trainable variables, and only then advances the global step."""
     step = v1.train.get_or_create_global_step()
-    weights = v1.trainable_variables()
+    weights = []
+    for weight in v1.trainable_variables():
+        if update.changes(weight.op.name):
+            weights.append(weight)
+        else:  # A frozen weight keeps its slots, as in our own Estimator's checkpoints.
+            for slot in update.optimizer.slots_of(weight.op.name):
+                v1.get_variable(slot, weight.shape, tf.float32, tf.zeros, trainable=False)
     pairs = zip(tf.gradients(update.loss, weights), weights, strict=True)
     used = [(tf.convert_to_tensor(gradient), weight) for gradient, weight in pairs if gradient is not None]
     factor = update.clipping_factor(tf.linalg.global_norm([gradient for gradient, _ in used]))

@@ -137,11 +137,10 @@ def test_a_run_passes_back_and_forth_and_gives_the_same_results(
             originals[version], "-m", f"bert.{task.script}", **flags | {"output_dir": elsewhere}, **task.using
         )
         assert_close(task.results(run), task.results(elsewhere))
-        if version == VERSIONS[-1]:
-            given = {"bert_config_file": model["bert_config_file"], "vocab_file": support.VOCAB}
-            cli("export", checkpoint=run, export_dir=tmp_path / "export", format="checkpoint", **given)
-            exported = load_model(tmp_path / "export").weights
-            np.testing.assert_array_equal(exported[task.head], support.weights(run)[task.head])
+        given = {"bert_config_file": model["bert_config_file"], "vocab_file": support.VOCAB}
+        cli("export", checkpoint=run, export_dir=tmp_path / "export", format="checkpoint", **given)
+        exported = load_model(tmp_path / "export").weights
+        np.testing.assert_array_equal(exported[task.head], support.weights(run)[task.head])
         step_and_use(theirs, version, step + 1)
 
 

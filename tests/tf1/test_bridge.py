@@ -20,3 +20,13 @@ def test_in_a_plain_session_the_step_advances_after_the_update():
         names = {variable.op.name for variable in v1.global_variables()}
     np.testing.assert_allclose(found, follow_gradients(update.optimizer), atol=1e-5)
     assert step == 7 and names == {"kernel", "kernel/adam_m", "kernel/adam_v", "global_step"}
+
+
+def test_a_frozen_weight_stays_as_it_is_and_keeps_its_slots():
+    with tf.Graph().as_default(), v1.Session() as session:
+        weights = [v1.get_variable(name, initializer=1.0) for name in ("frozen/kernel", "kernel")]
+        train_op = as_train_op(create_optimizer(weights[0] * weights[1], 0.1, 7, 0, frozen=["frozen"]))
+        session.run(v1.global_variables_initializer())
+        session.run(train_op)
+        found = session.run({variable.op.name: variable for variable in v1.global_variables()})
+    assert found["kernel"] < found["frozen/kernel"] == 1 and found["frozen/kernel/adam_v"] == 0

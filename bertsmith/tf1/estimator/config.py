@@ -8,7 +8,7 @@ from typing import Any
 
 from bertsmith.errors import BertsmithError
 
-USE_OURS = "port the script to bertsmith.estimator, as docs/moving-from-the-original.md shows"
+USE_OURS = "port the script to bertsmith.estimator, as docs/porting.md shows"
 _NOT_GIVEN: Any = object()
 
 
