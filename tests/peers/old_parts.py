@@ -162,11 +162,11 @@ def estimator():
     exported = model.export_saved_model(os.path.join(FOLDER, "export"), receive)
     found["served"] = tf.contrib.predictor.from_saved_model(exported)({"half": rows})
 
-    # At this rate the loss rises, so it is at its lowest in the first evaluation.
+    # At a negative rate the loss rises, so it is at its lowest in the first evaluation.
     rising = tf.estimator.Estimator(
         lambda features, labels, mode, params: model_fn(features, labels, mode, params).as_estimator_spec(),
         config=tf.estimator.RunConfig(os.path.join(FOLDER, "rising"), save_checkpoints_steps=2),
-        params={"rate": 1.5, "batch_size": 2},
+        params={"rate": -0.1, "batch_size": 2},
         warm_start_from=model.model_dir,
     )
     stop = tf.estimator.experimental.stop_if_no_decrease_hook(rising, "loss", 2, None, 0, None, 1)
@@ -177,6 +177,7 @@ def estimator():
             input_fn, throttle_secs=0, exporters=tf.estimator.FinalExporter("last", receive)
         ),
     )
+    assert metrics["global_step"] < 50
     found["stopped"] = metrics, exports, rising.get_variable_names()
     return found, notes
 

@@ -18,6 +18,7 @@ from tests.tf1.forking import forking
 HERE = Path(__file__).parent
 VERSIONS = ("1.0.1", "1.0.4")
 START = support.FIXTURES / "training/start"
+WITHOUT_RESULTS = shutil.ignore_patterns("*.txt", "*.json", "*.tsv")
 LINES = [line for line in support.CORPUS.read_text().splitlines() if line][:8]
 
 
@@ -111,37 +112,28 @@ def test_a_run_passes_back_and_forth_and_gives_the_same_results(
     task, run, second_moments = kind(tmp_path), tmp_path / "run", [0]
     flags = model | task.flags | {"train_batch_size": len(LINES), "learning_rate": 1e-3, "output_dir": run}
 
-    def step_and_use(runner, version, step, **using):
-        log = runner(
-            originals[version],
-            "-m",
-            f"bert.{task.script}",
-            do_train=True,
-            **flags,
-            **task.until(step),
-            **using,
-        )
+    def run_script(runner, version, more):
+        return runner(originals[version], "-m", f"bert.{task.script}", **flags | more)
+
+    def train(runner, version, step, **using):
+        log = run_script(runner, version, {"do_train": True} | task.until(step) | using)
         assert checkpoint.list_steps(str(run))[-1] == step
         # Adam's second moment has one more term for each step of the run, and loses a thousandth at most.
         second_moments.append(support.weights(run)[f"{task.head}/adam_v"])
         assert (second_moments[-1] >= 0.998 * second_moments[-2]).all()
         assert f"Restoring parameters from {run}/model.ckpt-{step - 1}" in log or step == 1
 
-    step_and_use(theirs, "1.0.4", 1)
+    train(theirs, "1.0.4", 1)
     for version, step in zip(VERSIONS, (2, 4), strict=True):
-        step_and_use(ours, version, step, **task.using)
-        elsewhere = shutil.copytree(
-            run, tmp_path / version, ignore=shutil.ignore_patterns("*.txt", "*.json", "*.tsv")
-        )
-        theirs(
-            originals[version], "-m", f"bert.{task.script}", **flags | {"output_dir": elsewhere}, **task.using
-        )
+        train(ours, version, step, **task.using)
+        elsewhere = shutil.copytree(run, tmp_path / version, ignore=WITHOUT_RESULTS)
+        run_script(theirs, version, {"output_dir": elsewhere} | task.using)
         assert_close(task.results(run), task.results(elsewhere))
         given = {"bert_config_file": model["bert_config_file"], "vocab_file": support.VOCAB}
         cli("export", checkpoint=run, export_dir=tmp_path / "export", format="checkpoint", **given)
         exported = load_model(tmp_path / "export").weights
         np.testing.assert_array_equal(exported[task.head], support.weights(run)[task.head])
-        step_and_use(theirs, version, step + 1)
+        train(theirs, version, step + 1)
 
 
 def test_extract_features_gives_the_same_features(theirs, ours, originals, model, tmp_path):
