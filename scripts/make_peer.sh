@@ -22,4 +22,5 @@ case $name in
     estimator) with_python 3.11 ;;  # The last that TensorFlow 2.15 supports.
     *) "${PYTHON:-python3}" -m venv --clear "$folder" ;;
 esac
-"$folder/bin/python" -m pip install --quiet --requirement "tests/peers/$name.txt"
+# Compiling every module would take longer than installing, and the tests import few of them.
+"$folder/bin/python" -m pip install --quiet --no-compile --requirement "tests/peers/$name.txt"

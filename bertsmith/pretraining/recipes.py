@@ -49,4 +49,6 @@ def _fast(config: BertConfig) -> Recipe:
 
 
 def _adapt(config: BertConfig) -> Recipe:
-    return dataclasses.replace(_fast(config), learning_rate=2e-3 * (128 / config.hidden_size) ** 1.5)
+    """The rate was tuned at width 128. The exponent brings it to the usual 1e-4 or so for BERT-Base."""
+    rate = float(f"{2e-3 * (128 / config.hidden_size) ** 1.5:.2g}")
+    return dataclasses.replace(_fast(config), learning_rate=rate, masked_lm_prob=0.3)

@@ -66,8 +66,8 @@ def files_without_times(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in paths if not p.name.startswith(timed)}
 
 
+@support.without_xla()
 def test_both_ways_write_the_same_files_and_give_the_same_results(cli, tmp_path, monkeypatch):
-    support.without_xla(monkeypatch.setattr)
     (first := tmp_path / "commands").mkdir()
     shutil.copy(FIXTURES / "corpus.txt", first / "my_text")
     (first / "train.tsv").write_text("text\tlabel\nthe ferry\tboat\nthe dough\tbread\n")

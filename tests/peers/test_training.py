@@ -27,8 +27,8 @@ def test_evaluation_and_twenty_steps_agree_on_the_originals_records(cli, tmp_pat
     parity.check_training(CONFIG_FILE, records, tmp_path, tmp_path / "trained")
 
 
+@support.without_xla()
 def test_one_run_passes_back_and_forth_on_our_records(cli, tmp_path, monkeypatch):
-    support.without_xla(monkeypatch.setattr)
     cli("create-data", output_file=tmp_path / "records", num_shards=2, **TEXT, **LENGTHS)
     run = tmp_path / "run"
     flags = TRAINING | LENGTHS | {"input_file": tmp_path / "records-*", "output_dir": run}

@@ -36,12 +36,12 @@ def common_flags(inputs):
 
 
 @pytest.fixture
-def pretrain(cli, common_flags, tmp_path, monkeypatch):
+def pretrain(cli, common_flags, tmp_path):
     """Runs the command without XLA, by default into `tmp_path / "run"`. A flag set to None is left out."""
-    support.without_xla(monkeypatch.setattr)
 
     def run(**flags):
         flags = common_flags | {"output_dir": tmp_path / "run"} | flags
         return cli("pretrain", **{name: value for name, value in flags.items() if value is not None})
 
-    return run
+    with support.without_xla():
+        yield run

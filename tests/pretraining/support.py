@@ -1,5 +1,6 @@
 """A model small enough to train in a moment, and ways to run it."""
 
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -8,8 +9,10 @@ import os
 import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import tensorflow as tf
 
 from bertsmith.cli import main, terminal
 from bertsmith.estimator import Estimator, RunConfig
@@ -45,10 +48,16 @@ def estimator(folder, config=CONFIG, *, dropout=False, learning_rate=3e-3, steps
     )
 
 
-def without_xla(set_attribute=setattr):
-    set_attribute(
-        EngineOptions, "run_config", functools.partialmethod(EngineOptions.run_config, jit_compile=False)
-    )
+@contextlib.contextmanager
+def without_xla():
+    """Nor does TensorFlow then rewrite the graphs, which is a quarter of the time of such short runs."""
+    uncompiled = functools.partialmethod(EngineOptions.run_config, jit_compile=False)
+    with mock.patch.object(EngineOptions, "run_config", uncompiled):
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        try:
+            yield
+        finally:
+            tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 def weights(folder, step=None):
@@ -102,8 +111,7 @@ def _pretrain(log, flags, environment, prepare, xla):
     with open(log, "ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    if not xla:
-        without_xla()
     if prepare:
         prepare()
-    sys.exit(main.run(["pretrain", *(f"--{name}={value}" for name, value in flags.items())]))
+    with contextlib.nullcontext() if xla else without_xla():
+        sys.exit(main.run(["pretrain", *(f"--{name}={value}" for name, value in flags.items())]))

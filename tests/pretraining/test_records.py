@@ -77,8 +77,8 @@ def test_nothing_masked_has_no_perplexity(tmp_path):
     assert np.isnan(results["masked_lm_perplexity"])
 
 
+@support.without_xla()
 def test_other_records_of_the_same_size_stop_a_run(common_flags, tmp_path, monkeypatch):
-    support.without_xla(monkeypatch.setattr)
     monkeypatch.setattr("bertsmith.records.feed._SHUFFLED_TOKENS", 256)
     path = write(tmp_path / "train", STORED)
     other = write(tmp_path / "other", STORED | {"input_ids": 85 - STORED["input_ids"]})

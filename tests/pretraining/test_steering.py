@@ -45,8 +45,7 @@ def story(tmp_path_factory, inputs):
         "random_seed": 7,
         "keep_checkpoint_max": 1,
     }
-    with pytest.MonkeyPatch.context() as patch:
-        support.without_xla(patch.setattr)
+    with support.without_xla():
         for name, steps in (("long", 20), ("run", 10)):
             bertsmith.pretrain(
                 bertsmith.PretrainOptions(output_dir=folder / name, num_train_steps=steps, **flags)
@@ -130,8 +129,8 @@ def test_several_runs_share_a_table_and_a_plot(story, cli, inputs, tmp_path, mon
     assert "only runs, or only records" in cli("inspect", "run", inputs / "train", status=1).err
 
 
-def test_a_default_that_is_typed_wins_over_the_folder(story, cli, inputs, tmp_path, monkeypatch):
-    support.without_xla(monkeypatch.setattr)
+@support.without_xla()
+def test_a_default_that_is_typed_wins_over_the_folder(story, cli, inputs, tmp_path):
     (shutil.copytree(story / "short", tmp_path / "run") / "starts.json").unlink()  # As in a released run.
     given = {"input_file": inputs / "train", "input_weights": "", "schedule": "linear"}
     log = cli(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.estimator.test_porting import START, script_in_the_docs
 from tests.tf1.forking import forking
 
 ROOT = Path(__file__).parents[2]
@@ -216,3 +217,9 @@ def test_no_tpu_resolver_is_the_real_one(run):
         print([each.cluster_resolver.TPUClusterResolver is refuse for each in (tf.contrib, tf.distribute)])
     """
     assert "[True, True]" in run(script)
+
+
+def test_the_script_that_the_docs_port_runs_as_it_was(forked, tmp_path):
+    write(tmp_path, {"script.py": script_in_the_docs("-")})
+    output = forked(tmp_path, "script.py", START / "bert_config.json", START / "start", "run")
+    assert "\n1.0 " in f"\n{output}"
