@@ -136,7 +136,7 @@ def _metrics(tasks: dict[str, _Loss], mode: str) -> dict[str, Metric]:
     if mode == ModeKeys.TRAIN:
         return found
     totals, counts, _ = zip(*(found[f"{name}_loss"] for name in tasks), strict=True)
-    found["loss"] = Metric(tf.stack(totals), tf.stack(counts))
+    found = {"loss": Metric(tf.stack(totals), tf.stack(counts)), **found}
     # With nothing masked this is NaN. A loss of 0 would make it 1, the score of a perfect model.
     found["masked_lm_perplexity"] = Metric(totals[0], counts[0], lambda total, count: tf.exp(total / count))
     if pair := tasks.get("next_sentence"):

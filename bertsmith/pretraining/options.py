@@ -93,7 +93,7 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
     dynamic_masking: bool | None = option(None, "Draw new masks for every batch, as those recipes do.")
     masked_lm_prob: float | None = option(
         None,
-        "The share of tokens that --dynamic_masking hides. By default the records', or 0.3 in the adapt recipe.",
+        "The share that --dynamic_masking hides. By default the records', or 0.3 in the adapt recipe.",
         minimum=0.01,
         maximum=0.9,
     )

@@ -13,8 +13,6 @@ from bertsmith.options import Options, PathList, PathName, value_type
 
 logger = logging.getLogger(__name__)
 
-_MAY_BE_HUB_NAMES = ("init_checkpoint", "vocab_file")
-
 
 class ResumableOptions(Options):
     """Remembers which options were given, since a default that was typed must win over the folder's value."""
@@ -68,7 +66,6 @@ def _spelled(flags: Mapping[str, Any]) -> str:
 def _absolute(field: dataclasses.Field, value: Any) -> Any:
     if value_type(field) == PathList:
         return ",".join(map(files.absolute, files.split_list(value)))
-    is_local = value_type(field) == PathName and (
-        field.name not in _MAY_BE_HUB_NAMES or not hub.is_name(value)
+    return (
+        files.absolute(value) if value_type(field) == PathName and value and not hub.is_name(value) else value
     )
-    return files.absolute(value) if is_local and value else value

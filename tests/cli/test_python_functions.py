@@ -62,8 +62,12 @@ IN_PYTHON = {
 
 def files_without_times(folder):
     paths = (path for path in folder.rglob("*") if path.is_file())
-    timed = ("events.", "metrics.jsonl")
-    return {str(p.relative_to(folder)): p.read_bytes() for p in paths if not p.name.startswith(timed)}
+    timed = ("events.", "metrics.jsonl", "starts.json")
+    return {
+        str(p.relative_to(folder)): p.read_bytes().replace(bytes(folder), b"")
+        for p in paths
+        if not p.name.startswith(timed)
+    }
 
 
 @support.without_xla()

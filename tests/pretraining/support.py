@@ -49,11 +49,11 @@ def estimator(folder, config=CONFIG, *, dropout=False, learning_rate=3e-3, steps
 
 
 @contextlib.contextmanager
-def without_xla():
+def without_xla(*, rewriting=False):
     """Nor does TensorFlow then rewrite the graphs, which is a quarter of the time of such short runs."""
     uncompiled = functools.partialmethod(EngineOptions.run_config, jit_compile=False)
     with mock.patch.object(EngineOptions, "run_config", uncompiled):
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not rewriting})
         try:
             yield
         finally:
@@ -113,5 +113,6 @@ def _pretrain(log, flags, environment, prepare, xla):
         os.dup2(file.fileno(), 2)
     if prepare:
         prepare()
-    with contextlib.nullcontext() if xla else without_xla():
+    # Between hosts, rewriting can change the order of collectives, so it stays as users have it.
+    with contextlib.nullcontext() if xla else without_xla(rewriting=bool(environment)):
         sys.exit(main.run(["pretrain", *(f"--{name}={value}" for name, value in flags.items())]))

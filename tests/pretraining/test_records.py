@@ -16,6 +16,7 @@ from bertsmith.records.feed import RecordFeed
 from bertsmith.records.schema import SEQUENCE_FEATURES
 from bertsmith.records.serializing import encode_records
 from bertsmith.records.sets import open_records
+from bertsmith.runs.summary import read_settings
 from tests.data.support import read, unmasked
 from tests.pretraining import support
 
@@ -57,7 +58,7 @@ def test_records_without_masks_need_dynamic_masking(pretrain, cli, common_flags,
     assert "Evaluation needs stored masks" in pretrain(do_eval=True, status=1, **flags).err
 
     options = bertsmith.PretrainOptions(**common_flags | flags, output_dir=tmp_path / "run")
-    feed = gather_inputs(options).training_feed(options)
+    feed = gather_inputs(options, {}).training_feed(options)
     batch = first_batch(feed)
     assert sorted(unmasked(batch).tolist()) == sorted(features["input_ids"].tolist())
     np.testing.assert_array_equal(
@@ -122,5 +123,5 @@ def test_a_resumed_run_keeps_the_feed_that_it_began_with(common_flags, tmp_path,
     (tmp_path / "model.ckpt-1.index").touch()
     (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "settings": settings}))
     options = bertsmith.PretrainOptions(**common_flags, output_dir=tmp_path)
-    feed = gather_inputs(options).training_feed(options)
+    feed = gather_inputs(options, read_settings(str(tmp_path))).training_feed(options)
     assert (feed.mask_block_rows, feed.even_pace) == expected

@@ -27,7 +27,7 @@ def damaged(content):
 
 def resume(folder):
     run = RunFolder(str(folder), None, is_chief=True, keep=1)
-    with run.recording(2, {"rate": 1}):
+    with run.recording(2, {"rate": 1}, {"hardware": {}}):
         run.record("train", 4, {"loss": 1.0, "seconds": 1.0})
         run.save(4, {"weight": np.float32(1)})
 
