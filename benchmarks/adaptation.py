@@ -121,7 +121,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("study", choices=STUDIES)
     parser.add_argument("runs", nargs="+")
-    parser.add_argument("--rates", default="1e-3,2e-3")
+    parser.add_argument("--rates", default="5e-4,1e-3")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--dev", action="store_true")
     parser.add_argument("--comparison", default="comparison", help="the name of compare's folder")

@@ -85,9 +85,8 @@ def gather_inputs(options: PretrainOptions, saved: dict[str, Any]) -> Inputs:
     held_out = open_records(options.eval_file, flag="--eval_file") if options.eval_file else None
     records = open_records(options.input_file) if options.input_file else held_out
     assert records
-    records.check_lengths(
-        max_seq_length=options.max_seq_length, max_predictions_per_seq=options.max_predictions_per_seq
-    )
+    lengths = ("max_seq_length", "max_predictions_per_seq")
+    records.check_lengths(**{name: options.given().get(name) for name in lengths})
     for entry, share in zip(records.entries, options.shares(), strict=False):
         if share and not entry.shards:
             raise BertsmithError(
@@ -120,10 +119,9 @@ def gather_inputs(options: PretrainOptions, saved: dict[str, Any]) -> Inputs:
         _check_records(record_set, config, vocabulary)
 
     def warm_start(shapes: Shapes) -> sources.Weights:
-        source = (
-            with_vocabulary(start(), vocabulary, config.vocab_size) if transfers and vocabulary else start()
-        )
-        return fit_weights(source, shapes, vocabulary=vocabulary)
+        if transfers and vocabulary:
+            return fit_weights(with_vocabulary(start(), vocabulary, config.vocab_size), shapes)
+        return fit_weights(start(), shapes, vocabulary=vocabulary)
 
     is_frozen = "bert/embeddings/" in options.frozen_scopes(config)
     if is_frozen and inherited.vocabulary and vocabulary != inherited.vocabulary:

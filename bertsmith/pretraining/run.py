@@ -57,11 +57,8 @@ class _Run:
         self._options, self._inputs = options, (inputs := gather_inputs(options, saved))
 
         evaluated = inputs.held_out or inputs.records
-        feed = RecordFeed(evaluated, vocab_size=inputs.config.vocab_size)
-        self._all_of, self._eval_batches = (
-            feed.for_evaluation,
-            math.ceil(evaluated.count / options.eval_batch_size),
-        )
+        self._eval_feed = feed = RecordFeed(evaluated, vocab_size=inputs.config.vocab_size)
+        self._eval_batches = math.ceil(evaluated.count / options.eval_batch_size)
         by_entry = inputs.held_out and len(evaluated.entries) > 1
         self._evaluation = feed.for_evaluation_by_entry if by_entry else feed.for_evaluation
         is_trained_on = {s.sha256 for s in inputs.records.shards} & {s.sha256 for s in evaluated.shards}
@@ -70,18 +67,15 @@ class _Run:
 
     def carry_out(self, progress: Progress) -> dict[str, float]:
         options, inputs, results = self._options, self._inputs, {}
-        with naming_bad_records(
-            [inputs.records, inputs.held_out or inputs.records], inputs.config.vocab_size
-        ):
+        with naming_bad_records([inputs.records, self._eval_feed.records], inputs.config.vocab_size):
             if options.do_train:
                 epochs = forecast.Epochs(self._feed)
                 per_epoch = epochs.rows / options.train_batch_size
                 budget = choose_budget(options, inputs.recipe, inputs.saved, per_epoch, self._steps_in_hours)
                 forecast.describe_run(options, inputs, budget, epochs)
                 if options.dry_run:
-                    return forecast.costs(
-                        options, inputs, budget, epochs, *self._rehearse(budget, _SECONDS_OF_DRY_RUN)
-                    )
+                    rehearsal, pace = self._rehearse(budget, _SECONDS_OF_DRY_RUN)
+                    return forecast.costs(options, inputs, budget, epochs, rehearsal, pace)
                 estimator = self._train(budget, progress)
             else:
                 estimator = self._estimator(Budget(options.num_train_steps, 0, {}))
@@ -115,10 +109,10 @@ class _Run:
 
     def _evaluate(self, estimator: Estimator, progress: Progress) -> dict[str, float]:
         batches = self._eval_batches
-        limit = self._options.max_eval_steps or (
-            batches if self._inputs.held_out else _ORIGINAL_MAX_EVAL_STEPS
-        )
-        input_fn = self._evaluation if limit >= batches else self._all_of  # Later entries would have no rows.
+        usual = batches if self._inputs.held_out else _ORIGINAL_MAX_EVAL_STEPS
+        limit = self._options.max_eval_steps or usual
+        # Within a limit, later entries might have no rows.
+        input_fn = self._evaluation if limit >= batches else self._eval_feed.for_evaluation
         return estimator.evaluate(input_fn, min(batches, limit), progress=progress)
 
     def _rehearse(self, budget: Budget, seconds: float) -> tuple[Rehearsal, Pace]:
@@ -135,9 +129,8 @@ class _Run:
     def _steps_in_hours(self, hours: float) -> int:
         """Measures for a hundredth of the time. The steps' cost does not depend on the schedule."""
         options, seconds = self._options, min(max(36 * hours, 1), _MOST_SECONDS_OF_MEASURING)
-        rehearsal, pace = self._rehearse(
-            Budget(options.num_train_steps, options.num_train_steps, {}), seconds
-        )
+        any_budget = Budget(options.num_train_steps, options.num_train_steps, {})
+        rehearsal, pace = self._rehearse(any_budget, seconds)
         earlier = summarize_run(options.output_dir)["seconds"] if rehearsal.step else 0
         gone = devices.connect(options).mean(time.monotonic() - self._began + earlier)
         return fit_to_time(hours, pace, gone, rehearsal.step)

@@ -110,7 +110,7 @@ def test_the_public_losses_are_the_ones_that_train(pretrain, monkeypatch, tmp_pa
 
 
 def test_longer_records_continue_a_run(pretrain, tmp_path):
-    pretrain()
+    pretrain(max_seq_length=32, max_predictions_per_seq=5)
     longer = make_records(tmp_path / "long", max_seq_length=40, max_predictions_per_seq=6)
     assert "of length 40" in pretrain(input_file=longer, num_train_steps=8, bert_config_file=None).err
     assert checkpoint.list_steps(str(tmp_path / "run")) == [6, 8]
