@@ -87,7 +87,9 @@ def test_both_ways_write_the_same_files_and_give_the_same_results(cli, tmp_path,
 
     written = files_without_times(first)
     assert written == files_without_times(second) and {"labels.jsonl", "attention.png"} <= written.keys()
-    assert json.loads(printed["inspect"]) == json.loads(json.dumps(returned["inspect"]))
+    assert json.loads(printed["inspect"].replace(str(first), str(second))) == json.loads(
+        json.dumps(returned["inspect"])
+    )
     ((best, *_),) = returned["fill-mask"]
     assert printed["fill-mask"].splitlines()[1].split() == [best.token, f"{best.probability:.4f}"]
 

@@ -87,7 +87,10 @@ def test_paths_that_only_gfile_knows(create, cli, tmp_path, compression):
 
     names = tf.io.gfile.listdir(f"{folder}/out")
     found = {name: tf.io.gfile.GFile(f"{folder}/out/{name}", "rb").read() for name in names}
-    assert found == contents(tmp_path / "out")
+    local = contents(tmp_path / "out")
+    there, here = (json.loads(each.pop("train.manifest.json")) for each in (found, local))
+    assert found == local
+    assert there == here | {"corpus": [here["corpus"][0] | {"path": f"{folder}/in/corpus.txt"}]}
     verify(open_records(f"{folder}/out/*"))
     assert "2 files" in cli("inspect", f"{folder}/out/train").out
 
