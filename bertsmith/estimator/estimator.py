@@ -100,9 +100,8 @@ class Estimator:
         judge = scorer or eval_input_fn
         with stop_requests.listening(), folder.locked(), self._devices.noticing_lost_processes():
             model, dataset = self._bind(input_fn, ModeKeys.TRAIN)
-            if (
-                not judge and not origin
-            ):  # A user's own model_fn, which `evaluate` may meet only hours from now.
+            # A user's own model_fn may meet `evaluate` only hours from now.
+            if not judge and not origin:
                 self._try_evaluation(dataset)
             settings = self._settings(model)
             resumed = bool(values := folder.read_newest(model.saved_values, settings))

@@ -126,9 +126,8 @@ class Update:
     loss: tf.Tensor
     optimizer: Optimizer
     max_gradient_norm: float
-    frozen: tuple[
-        str, ...
-    ] = ()  # Beginnings of names. Those weights keep their slots, so a run can thaw them.
+    # Beginnings of names. Those weights keep their slots, so a run can thaw them.
+    frozen: tuple[str, ...] = ()
 
     def changes(self, weight_name: str) -> bool:
         return not weight_name.startswith(self.frozen)

@@ -36,8 +36,8 @@ def naming_lost_metrics() -> Iterator[None]:
 def check_graph(spec: EstimatorSpec, is_training: bool) -> None:
     """Looks at the default graph, in which `model_fn` has just returned `spec`."""
     graph = tf.compat.v1.get_default_graph()
-    operations = [op for op in graph.get_operations() if "/Initializer/" not in op.name]
-    if any(op.type == "RestoreV2" for op in graph.get_operations()):
+    operations = graph.get_operations()
+    if any(op.type == "RestoreV2" for op in operations):
         raise BertsmithError(
             "model_fn calls init_from_checkpoint. Return EstimatorSpec(init_checkpoint=...) instead."
         )
@@ -46,7 +46,8 @@ def check_graph(spec: EstimatorSpec, is_training: bool) -> None:
     has_objects = any(hasattr(metric, "update_state") for metric in spec.eval_metric_ops.values())
     if has_objects or graph.get_collection(tf.compat.v1.GraphKeys.METRIC_VARIABLES):
         raise ForeignMetrics
-    if is_training and (random := next((op for op in operations if op.type in _RANDOM_OPS), None)):
+    drawing = (op for op in operations if op.type in _RANDOM_OPS and "/Initializer/" not in op.name)
+    if is_training and (random := next(drawing, None)):
         logger.warning(
             f"model_fn draws random numbers ({random.name}), as tf.nn.dropout does, so resuming will not be "
             "exact. Use bertsmith.modeling.dropout, which depends only on the seed and the step."

@@ -24,7 +24,8 @@ class Epochs:
     """How often a number of rows goes through the records."""
 
     def __init__(self, feed: RecordFeed) -> None:
-        own = [each.estimated_rows() for each in feed.by_entry()]
+        # Each estimate packs a window, and a list without weights may name hundreds of shards.
+        own = [each.estimated_rows() for each in (feed.by_entry() if feed.shares else [feed])]
         self.rows = sum(own)  # In one pass over all entries.
         self._entries = list(zip(feed.records.entries, feed.shares, own, strict=False))
 

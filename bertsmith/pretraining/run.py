@@ -51,8 +51,9 @@ class _Run:
             check_resumable(folder)
         if options.export_dir:
             check_export_dir(options.export_dir)
-        saved = read_settings(folder) if checkpoint.list_steps(folder) else {}
-        if options.do_train and checkpoint.list_steps(folder):
+        is_resuming = bool(checkpoint.list_steps(folder))
+        saved = read_settings(folder) if is_resuming else {}
+        if options.do_train and is_resuming:
             options = options.continuing(folder, settings.as_options(saved, options))
         self._options, self._inputs = options, (inputs := gather_inputs(options, saved))
 
