@@ -1,11 +1,12 @@
-"""Pretrains small models for a task's domain, and compares them with Google's BERT-Tiny on that task.
+"""Pretrains small models, and compares them with Google's BERT-Tiny on a study's tasks.
 
-python -m benchmarks.adaptation FOLDER DATA STUDY RUN... [--rates=LIST] [--seeds=N] [--dev]
+python -m benchmarks.adaptation FOLDER DATA STUDY RUN... [--tasks=LIST] [--rates=LIST] [--seeds=N] [--dev]
 
 A RUN is WAY,STEPS and then any flags, as in new,1000,masked_lm_prob=0.15. The ways are adapted, extended,
 new and scratch, and google stands for BERT-Tiny as it is. A flag goes to `vocab`, `create-data` or the config
-if it is one of theirs below, and else to `pretrain`. --dev leaves the test file alone, for tuning, and
---seeds=0 stops after pretraining. What is finished stays in FOLDER, and is not made again.
+if it is one of theirs below, and else to `pretrain`. --dev leaves the test files alone, for tuning, and
+--seeds=0 stops after pretraining. Colons divide a run into stages, as in
+new,500:800,schedule=wsd,masked_lm_prob=0.3:0.15. What is finished stays in FOLDER, and is not made again.
 """
 
 import argparse
@@ -14,55 +15,49 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.task_files import TASKS, clean_texts, once, prepared
 from bertsmith.runs.summary import summarize_run
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 VOCAB_FLAGS = {"vocab_size": 8000, "do_lower_case": "false"}
 RECORD_FLAGS = {"next_sentence_prediction": "false"}
-CONFIG_KEYS = ("num_hidden_layers", "num_attention_heads")
+CONFIG_KEYS = ("num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size")
 WAYS = {
     "adapted": {"recipe": "adapt", "init_checkpoint": TINY},
     "extended": {"recipe": "adapt", "init_checkpoint": TINY},
     "new": {"recipe": "adapt", "init_checkpoint": TINY, "transfer_vocabulary": True},
     "scratch": {"recipe": "fast"},
 }
-
-
-class Study(NamedTuple):
-    domain: dict  # The flags of `prepare` for the domain's text.
-    task_text: dict  # And those that take the text from the task's files.
-    task: str
-    files: dict
-
-
-STUDIES = {
-    "ncbi": Study(
-        {"input_file": "raw/medquad.jsonl.xz", "deduplicate": True},
-        {"input_format": "conll"},
-        "tag",
-        {
-            f"{flag}_file": f"tasks/ncbi_disease/{name}.tsv"
-            for flag, name in {"train": "train", "eval": "devel", "test": "test"}.items()
-        },
-    ),
+CORPORA = {  # The flags of `prepare`.
+    "medquad": {"input_file": "raw/medquad.jsonl.xz", "deduplicate": True},
+    "novels": {"input_file": "raw/novels.jsonl.xz"},
+    "wikipedia": {"input_file": "corpus/wikipedia_train.txt"},
+    "reviews": {"input_file": "corpus/reviews_train.txt"},
+    "nli": {"input_file": "tasks/nli/train.tsv", "text_field": "sentence1,sentence2"},
+    "goemotions": {
+        "input_file": "tasks/goemotions/train.tsv",
+        "column_names": "text,labels,id",
+        "document_boundary": "file",
+    },
 }
 
 
-def once(path, command, **flags):
-    if not path.exists():
-        measure(*BERTSMITH, command, **flags)
-    return path
+class Study(NamedTuple):
+    corpora: list[str]
+    tasks: list[str]  # Their training text is pretrained on too, without the labels.
+    size_power: float  # A text's share of the rows goes with its size to this power.
+
+
+STUDIES = {
+    "ncbi": Study(["medquad"], ["ncbi"], 0),
+    "sst2": Study(["reviews"], ["sst2"], 0),
+    "general": Study(list(CORPORA), list(TASKS), 0.5),
+}
 
 
 def prepare_texts(folder, data, study):
-    """The domain's text, and that of the task's training and dev files. The last is only evaluated."""
-    sources = {
-        "domain": study.domain | {"input_file": data / study.domain["input_file"]},
-        "task": study.task_text | {"input_file": data / study.files["train_file"]},
-        "dev": study.task_text | {"input_file": data / study.files["eval_file"]},
-    }
-    paths = {name: folder / f"{name}.txt" for name in sources}
-    return {name: once(paths[name], "prepare", output_file=paths[name], **sources[name]) for name in sources}
+    corpora = {n: CORPORA[n] | {"input_file": data / CORPORA[n]["input_file"]} for n in study.corpora}
+    return clean_texts(folder, data, corpora | {n: TASKS[n].training_text(data) for n in study.tasks})
 
 
 def make_vocabulary(folder, texts, way, flags):
@@ -70,20 +65,21 @@ def make_vocabulary(folder, texts, way, flags):
         return TINY
     flags = {"extend": TINY, "vocab_size": 32522} if way == "extended" else flags | {"model_size": "tiny"}
     path = folder / "_".join(["vocab", *(str(value).replace("/", "_") for value in flags.values())])
-    weighted = ",".join(map(str, [texts["domain"], *[texts["task"]] * 3]))
+    weighted = ",".join(str(text) for name, text in texts.items() for _ in range(3 if name in TASKS else 1))
     return once(path, "vocab", input_file=weighted, output_dir=path, **flags)
 
 
 def make_records(folder, texts, vocabulary, flags):
+    """A small text is read more often, so it is cut and paired in more ways."""
     place = folder / "_".join(["records", Path(vocabulary).name, *flags.values()])
-    passes = {"domain": 1, "task": 10, "dev": 2}
     for name, text in texts.items():
         paths = {"input_file": text, "output_file": place / name, "vocab_file": vocabulary}
-        once(place / name, "create-data", dupe_factor=passes[name], **paths, **flags)
+        passes = 1 if name == "dev" else min(max(20_000_000 // text.stat().st_size, 1), 10)
+        once(place / name, "create-data", dupe_factor=passes, **paths, **flags)
     return place
 
 
-def pretrain(folder, texts, run):
+def pretrain(folder, texts, dev_text, size_power, run):
     """Returns the model's folder, and prints what it cost."""
     way, steps, *pairs = run.split(",")
     flags = dict(pair.split("=") for pair in pairs)
@@ -93,26 +89,46 @@ def pretrain(folder, texts, run):
     model = folder / "models" / run.replace(",", "_")
     if not (cost_file := model / "cpu_seconds").exists():
         vocabulary = make_vocabulary(folder, texts, way, vocab_flags)
-        records = make_records(folder, texts, vocabulary, record_flags)
+        records = make_records(folder, texts | {"dev": dev_text}, vocabulary, record_flags)
         if way == "scratch":
             config = json.loads((vocabulary / "bert_config.json").read_text())
             config |= {key: int(flags.pop(key)) for key in CONFIG_KEYS if key in flags}
             flags["bert_config_file"] = folder / f"{model.name}.json"
             flags["bert_config_file"].write_text(json.dumps(config))
-        share = float(flags.pop("task_share", 0.5))
+        size_power = float(flags.pop("size_power", size_power))
         common = {
-            "input_file": f"{records / 'domain'},{records / 'task'}",
-            "input_weights": f"{1 - share:g},{share:g}",
+            "input_file": ",".join(str(records / name) for name in texts),
+            "input_weights": ",".join(f"{text.stat().st_size ** size_power:.3g}" for text in texts.values()),
             "eval_file": records / "dev",
             "eval_batch_size": 32,
             "keep_checkpoint_max": 1,
             "num_train_steps": steps,
         }
-        cost = measure(*BERTSMITH, "pretrain", "--do_train", output_dir=model, **common | WAYS[way] | flags)
-        cost_file.write_text(f"{cost.cpu_seconds:.0f}")
+        flags, seconds = common | WAYS[way] | flags, 0
+        for stage in range(steps.count(":") + 1):
+            now = {name: str(x).split(":")[stage if ":" in str(x) else 0] for name, x in flags.items()}
+            seconds += measure(*BERTSMITH, "pretrain", "--do_train", output_dir=model, **now).cpu_seconds
+        cost_file.write_text(f"{seconds:.0f}")
     loss = summarize_run(str(model))["evaluation"]["masked_lm_loss"]
     print(f"{run:60}{int(cost_file.read_text()) / 60:5.1f} CPU minutes, loss {loss:.3f} on the dev text")
     return str(model)
+
+
+def compare(models, name, arguments):
+    task = TASKS[name]
+    flags = task.flags | task.files(arguments.data, arguments.folder)
+    if arguments.dev:
+        del flags["test_file"]
+    output = measure(
+        *BERTSMITH,
+        "compare",
+        checkpoints=",".join(models),
+        learning_rates=arguments.rates or task.rates,
+        num_seeds=arguments.seeds,
+        output_dir=arguments.folder / f"{arguments.comparison}-{name}{'-dev' * arguments.dev}",
+        **flags,
+    ).output
+    print(name, output[output.rindex("\nmodel ") :], flush=True)
 
 
 def main():
@@ -121,25 +137,23 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("study", choices=STUDIES)
     parser.add_argument("runs", nargs="+")
-    parser.add_argument("--rates", default="5e-4,1e-3")
+    parser.add_argument("--tasks", help="by default, all of the study's")
+    parser.add_argument("--rates", help="by default, two for each task")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--dev", action="store_true")
-    parser.add_argument("--comparison", default="comparison", help="the name of compare's folder")
+    parser.add_argument("--comparison", default="comparison", help="how the names of compare's folders begin")
     arguments = parser.parse_args()
 
-    study, folder = STUDIES[arguments.study], arguments.folder / arguments.study
-    texts = prepare_texts(folder, arguments.data, study)
-    models = [TINY if run == "google" else pretrain(folder, texts, run) for run in arguments.runs]
+    study, folder, data = STUDIES[arguments.study], arguments.folder / arguments.study, arguments.data
+    texts, first = prepare_texts(folder, data, study), TASKS[study.tasks[0]]
+    dev = prepared(folder / "dev.txt", first.text | {"input_file": first.files(data, folder)["eval_file"]})
+    models = [
+        TINY if run == "google" else pretrain(folder, texts, dev, study.size_power, run)
+        for run in arguments.runs
+    ]
     if arguments.seeds:
-        files = {
-            n: arguments.data / x for n, x in study.files.items() if n != "test_file" or not arguments.dev
-        }
-        flags = {"task": study.task, "learning_rates": arguments.rates, "num_seeds": arguments.seeds, **files}
-        place = folder / f"{arguments.comparison}{'-dev' * arguments.dev}"
-        output = measure(
-            *BERTSMITH, "compare", checkpoints=",".join(models), output_dir=place, **flags
-        ).output
-        print(output[output.rindex("\nmodel ") :])
+        for name in arguments.tasks.split(",") if arguments.tasks else study.tasks:
+            compare(models, name, arguments)
 
 
 if __name__ == "__main__":
