@@ -3,6 +3,7 @@
 python -m benchmarks.training peers TEXT_FILES VOCAB [SIZE...]    beside the original and transformers
 python -m benchmarks.training packing TEXT_FILES VOCAB            --pack_sequences, at length 512
 python -m benchmarks.training masking TEXT_FILES VOCAB            --dynamic_masking
+python -m benchmarks.training precision TEXT_FILES VOCAB          --precision=bfloat16
 python -m benchmarks.training memory TEXT_FILES VOCAB             recomputation and accumulation
 """
 
@@ -104,11 +105,11 @@ def peers(folder, text_files, vocab, *sizes):
             )
 
 
-def without_and_with(switch, flags):
+def without_and_with(switch, flags, off=False, on=True):
     """Two lists of steps. The runs take turns, so that a drift in the machine's speed falls on both."""
-    steps = {False: [], True: []}
-    for value in (False, True, True, False):
-        steps[value] += steps_of(flags | {switch: value, "num_train_steps": 50})[0]
+    steps = {off: [], on: []}
+    for value in (off, on, on, off):
+        steps[value] += steps_of({"num_train_steps": 50} | flags | {switch: value})[0]
     return steps.values()
 
 
@@ -128,6 +129,15 @@ def masking(folder, text_files, vocab):
     print(f"fixed masks {fixed:.1f} seq/s, dynamic masks {dynamic:.1f} seq/s: {dynamic / fixed - 1:+.1%}")
 
 
+def precision(folder, text_files, vocab):
+    for size in ("tiny", "mini"):
+        _, flags = make_inputs(folder, text_files, vocab, size, 128)
+        flags["num_train_steps"] = BATCH_AND_STEPS[size][1]
+        runs = without_and_with("precision", flags, "float32", "bfloat16")
+        full, half = (median(step["sequences_per_second"] for step in steps) for steps in runs)
+        print(f"{size:6}float32 {full:.1f} seq/s, bfloat16 {half:.1f} seq/s: {half / full:.2f}x")
+
+
 def memory(folder, text_files, vocab):
     _, flags = make_inputs(folder, text_files, vocab, "mini", 512)
     for extra in ({}, {"recompute_activations": True}, {"gradient_accumulation_steps": 4}):
@@ -136,7 +146,7 @@ def memory(folder, text_files, vocab):
 
 
 if __name__ == "__main__":
-    benchmarks = {function.__name__: function for function in (peers, packing, masking, memory)}
+    benchmarks = {function.__name__: function for function in (peers, packing, masking, precision, memory)}
     if len(sys.argv) < 4 or sys.argv[1] not in benchmarks:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

@@ -13,6 +13,8 @@ from collections.abc import Iterator
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 # Importing and tracing make millions of objects that live on. At Python's 700, it scans them again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# oneDNN then computes the kernels' gradients. Without it, a CPU's bfloat16 instructions gain little.
+_USE_ONEDNN = "--xla_cpu_experimental_onednn_custom_call=true"
 
 
 def start_tensorflow(*, on_accelerator: bool = False) -> None:
@@ -20,13 +22,17 @@ def start_tensorflow(*, on_accelerator: bool = False) -> None:
     if "tensorflow" in sys.modules:
         return
     tune_memory(on_accelerator=on_accelerator)
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
-        return
-    with _showing_stderr_only_on_failure():  # Its native libraries write before they read the log level.
+    is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
+    # Its native libraries write before they read the log level.
+    with _showing_stderr_only_on_failure() if is_quiet else contextlib.nullcontext():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
-    tf.get_logger().setLevel(logging.ERROR)
+    if is_quiet:
+        tf.get_logger().setLevel(logging.ERROR)
+    # XLA reads this when it first compiles, and aborts at a flag that its version does not know.
+    if not on_accelerator and tf.__version__.startswith("2.22."):
+        os.environ.setdefault("XLA_FLAGS", _USE_ONEDNN)
 
 
 def tune_memory(*, on_accelerator: bool) -> None:

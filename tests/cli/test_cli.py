@@ -30,6 +30,20 @@ print("tensorflow" in sys.modules)
     assert python("-c", program).stdout.endswith("False\n")
 
 
+def test_a_command_lets_onednn_multiply_unless_the_user_has_flags_for_xla(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
+    program = """
+import os
+from bertsmith.cli import runtime
+runtime.start_tensorflow()
+import tensorflow as tf
+product = tf.function(lambda x: tf.matmul(x, x, transpose_a=True), jit_compile=True)
+print(os.environ["XLA_FLAGS"], int(product(tf.ones([256, 256]))[0, 0]))
+"""
+    assert python("-c", program).stdout == "--xla_cpu_experimental_onednn_custom_call=true 256\n"
+    assert python("-c", program, XLA_FLAGS="").stdout == " 256\n"
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
