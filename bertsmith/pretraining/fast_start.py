@@ -1,10 +1,12 @@
 """Initial weights that take a new model past the plateau on which it ignores context.
 
-Some hidden dimensions carry position, as sines and cosines. Each head's keys read them as they are and its
-queries read them rotated by one offset, so that the head begins by looking at a neighbour. The output bias
-begins at the tokens' log frequencies. Only values change: the model is an ordinary BERT.
+Some hidden dimensions carry position, as sines and cosines. A head's keys read them as they are and its
+queries read them rotated by one offset, so that the head begins by looking at a neighbour. For sentence
+pairs, a few heads instead look for the same token elsewhere, or look everywhere. The output bias begins at
+the tokens' log frequencies. Only values change: the model is an ordinary BERT.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -16,12 +18,12 @@ from bertsmith.records.sets import RecordSet
 
 _POSITION_AMPLITUDE, _WORD_DEVIATION = 0.15, 0.08
 _MOST_POSITION_DIMENSIONS, _OFFSETS = 64, (1, -1, 2, -2, 3, -3, 4, -4)
-_PEAK_SCORE = 10  # A head's attention score at its offset. Elsewhere scores are near zero.
+_PEAK_SCORE = 10  # A head's attention score where it is to look. Elsewhere scores are near zero.
 _SAMPLED_RECORDS = 32_768
 
 
 def first_weights(config: BertConfig, records: RecordSet, seed: int, shapes: Shapes) -> dict[str, np.ndarray]:
-    weights = local_attention(config, np.random.default_rng(seed % 2**31))
+    weights = first_attention(config, np.random.default_rng(seed % 2**31), pairs=records.has_next_sentence)
     weights["cls/predictions/output_bias"] = log_frequencies(records, config.vocab_size)
     return {name: value.astype(np.float32) for name, value in weights.items() if name in shapes}
 
@@ -35,7 +37,14 @@ def log_frequencies(records: RecordSet, vocab_size: int) -> np.ndarray:
     return np.log(counts / counts.sum())
 
 
-def local_attention(config: BertConfig, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def roles_of_heads(config: BertConfig, layer: int, *, pairs: bool) -> list[str]:
+    """To compare two segments, early layers find the tokens that both have, and late ones gather them."""
+    layers, heads = config.num_hidden_layers, config.num_attention_heads
+    others = heads // 4 * pairs * (2 if layer == layers - 1 else 1)
+    return ["neighbour"] * (heads - others) + ["same token" if layer < layers // 2 else "everywhere"] * others
+
+
+def first_attention(config: BertConfig, rng: np.random.Generator, *, pairs: bool) -> dict[str, np.ndarray]:
     hidden, heads = config.hidden_size, config.num_attention_heads
     head_size = hidden // heads
     waves = min(head_size, hidden // 2, _MOST_POSITION_DIMENSIONS) // 2
@@ -57,13 +66,20 @@ def local_attention(config: BertConfig, rng: np.random.Generator) -> dict[str, n
     position_energy = waves * _POSITION_AMPLITUDE**2
     own_product = hidden * position_energy / (position_energy + (hidden - span) * _WORD_DEVIATION**2)
     gain = math.sqrt(_PEAK_SCORE * math.sqrt(head_size) / own_product)
+    word_gain = gain * math.sqrt(own_product / (hidden - own_product) * (hidden - span) / head_size)
+    offsets = itertools.cycle(_OFFSETS)
     for layer in range(config.num_hidden_layers):
         query, key = rng.normal(0, config.initializer_range, (2, hidden, heads, head_size))
-        for head in range(heads):
-            offset = _OFFSETS[(layer * heads + head) % len(_OFFSETS)]
-            cosines, sines = np.diag(np.cos(offset * frequencies)), np.diag(np.sin(offset * frequencies))
-            query[:span, head, :span] += gain * np.block([[cosines, -sines], [sines, cosines]])
-            key[:span, head, :span] += gain * np.eye(span)
+        for head, role in enumerate(roles_of_heads(config, layer, pairs=pairs)):
+            if role == "neighbour":
+                turns = next(offsets) * frequencies
+                cosines, sines = np.diag(np.cos(turns)), np.diag(np.sin(turns))
+                query[:span, head, :span] += gain * np.block([[cosines, -sines], [sines, cosines]])
+                key[:span, head, :span] += gain * np.eye(span)
+            elif role == "same token":  # Queries and keys see the words from one random side.
+                view = word_gain * np.linalg.qr(rng.normal(size=(hidden - span, head_size)))[0]
+                query[span:, head] += view
+                key[span:, head] += view
         for name, kernel in (("query", query), ("key", key)):
             weights[f"bert/encoder/layer_{layer}/attention/self/{name}/kernel"] = kernel.reshape(hidden, -1)
     return weights

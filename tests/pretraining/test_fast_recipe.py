@@ -15,16 +15,30 @@ from tests.data.support import write_vocabulary
 from tests.pretraining import support
 
 
-@pytest.mark.parametrize(
-    ("width", "heads", "layers"), [(128, 2, 2), (256, 4, 4), (96, 3, 1), (128, 1, 2), (312, 12, 2)]
-)
-def test_every_head_starts_by_looking_at_its_neighbour(width, heads, layers):
+def first_attention(width, heads, layers, ids, pairs):
     config = dataclasses.replace(BertConfig(500, width, layers, heads, 4 * width), type_vocab_size=2)
-    ids = np.random.default_rng(0).integers(500, size=(4, 128), dtype=np.int32)
     weights = initial_values(discover(lambda: BertModel(config, False, ids)), 0)
-    weights |= fast_start.local_attention(config, np.random.default_rng(0))
+    weights |= fast_start.first_attention(config, np.random.default_rng(0), pairs=pairs)
     with using_weights({name: tf.constant(value, tf.float32) for name, value in weights.items()}):
-        attention = BertModel(config, False, ids).get_attention_probabilities()
+        return np.array(BertModel(config, False, ids).get_attention_probabilities())
+
+
+@pytest.mark.parametrize(("width", "heads"), [(128, 4), (256, 4), (312, 12)])
+def test_for_pairs_an_early_head_finds_the_same_token_and_a_late_one_looks_everywhere(width, heads):
+    ids = np.tile(np.random.default_rng(0).permutation(500)[None, :64], 2).astype(np.int32)
+    early, late = first_attention(width, heads, 2, ids, pairs=True)[:, 0]
+    assert early[0].diagonal(1).mean() > 0.2
+    assert early[-1].diagonal(64).mean() > 0.3 and early[-1].diagonal(-64).mean() > 0.3
+    assert late[-1].max() < 4 / 128
+
+
+@pytest.mark.parametrize(
+    ("width", "heads", "layers", "pairs"),
+    [(128, 2, 2, True), (256, 4, 4, False), (96, 3, 1, True), (128, 1, 2, True), (312, 12, 2, False)],
+)
+def test_without_pairs_or_heads_to_spare_every_head_looks_at_its_neighbour(width, heads, layers, pairs):
+    ids = np.random.default_rng(0).integers(500, size=(4, 128), dtype=np.int32)
+    attention = first_attention(width, heads, layers, ids, pairs)
     offsets = [1, -1, 2, -2, 3, -3, 4, -4] * 3
     for head, offset in zip(np.concatenate(np.mean(attention, 1)), offsets, strict=False):
         shares = {distance: head.diagonal(distance).mean() for distance in range(-16, 17)}
