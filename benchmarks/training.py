@@ -1,12 +1,14 @@
 """Times the training step, in its steady state.
 
 python -m benchmarks.training peers TEXT_FILES VOCAB [SIZE...]    beside the original and transformers
+python -m benchmarks.training long TEXT_FILES VOCAB [SIZE...]     beside transformers, at length 512
 python -m benchmarks.training packing TEXT_FILES VOCAB            --pack_sequences, at length 512
 python -m benchmarks.training masking TEXT_FILES VOCAB            --dynamic_masking
 python -m benchmarks.training precision TEXT_FILES VOCAB          --precision=bfloat16
 python -m benchmarks.training memory TEXT_FILES VOCAB             recomputation and accumulation
 """
 
+import dataclasses
 import itertools
 import math
 import re
@@ -28,7 +30,9 @@ from bertsmith.runs.history import read_history
 from tests.peers.environments import PEERS, ROOT
 
 BATCH_AND_STEPS = {"tiny": (32, 25), "mini": (32, 10), "base": (8, 6)}
+LONG_BATCH_AND_STEPS = {"mini": (8, 8), "base": (2, 6)}
 WARM_UP_STEPS = 2
+ORIGINAL = (PEERS / "original/bin/python", "-m", "bert.run_pretraining")
 
 
 def make_inputs(folder, text_files, vocab, size, length):
@@ -61,6 +65,13 @@ def theirs(*command, **flags):
     return values[WARM_UP_STEPS:], cost.peak_megabytes
 
 
+def transformers_on(folder, batch, steps):
+    """The command that trains transformers' model on the first records."""
+    records = itertools.islice(tfrecord.read_records(str(folder / "records")), batch * steps)
+    np.savez(folder / "batches.npz", **decode_records(records, "records"))
+    return PEERS / "transformers/bin/python", ROOT / "benchmarks/training_transformers.py", folder, batch
+
+
 def product_rate():
     """The best of NumPy's float32 operations a second, on all cores."""
     matrix = np.ones((2048, 2048), np.float32)
@@ -81,17 +92,10 @@ def peers(folder, text_files, vocab, *sizes):
         config, flags = make_inputs(folder, text_files, vocab, size, 128)
         batch, steps = BATCH_AND_STEPS[size]
         flags |= {"train_batch_size": batch, "num_train_steps": steps}
-        records = itertools.islice(tfrecord.read_records(str(folder / "records")), batch * steps)
-        np.savez(folder / "batches.npz", **decode_records(records, "records"))
-        torch = (
-            PEERS / "transformers/bin/python",
-            ROOT / "benchmarks/training_transformers.py",
-            folder,
-            batch,
-        )
+        torch = transformers_on(folder, batch, steps)
         results = {
             "bertsmith": ours(flags),
-            "the original": theirs(PEERS / "original/bin/python", "-m", "bert.run_pretraining", **flags),
+            "the original": theirs(*ORIGINAL, **flags),
             "transformers": theirs(*torch, "all"),
             "transformers, masked only": theirs(*torch, "masked"),
         }
@@ -103,6 +107,23 @@ def peers(folder, text_files, vocab, *sizes):
                 f"{size:6}{name:27}{speed:8.2f} seq/s{speed / original:6.2f}x{share:6.0%}{peak:7.0f} MB",
                 flush=True,
             )
+
+
+def long(folder, text_files, vocab, *sizes):
+    """PyTorch fuses attention on a CPU only if it has no dropout, so that case is timed too."""
+    for size, dropout in itertools.product(sizes or LONG_BATCH_AND_STEPS, (0.1, 0.0)):
+        config, flags = make_inputs(folder, text_files, vocab, size, 512)
+        config = dataclasses.replace(config, attention_probs_dropout_prob=dropout)
+        flags["bert_config_file"].write_text(config.to_json_string())
+        batch, steps = LONG_BATCH_AND_STEPS[size]
+        speeds, peak = ours(flags | {"train_batch_size": batch, "num_train_steps": steps})
+        peer_speeds, peer_peak = theirs(*transformers_on(folder, batch, steps), "masked")
+        speed, peer_speed = median(speeds), median(peer_speeds)
+        print(
+            f"{size:6}attention dropout {dropout}{speed:7.2f} and{peer_speed:6.2f} seq/s"
+            f"{speed / peer_speed:6.2f}x{peak:7.0f} and{peer_peak:6.0f} MB",
+            flush=True,
+        )
 
 
 def without_and_with(switch, flags, off=False, on=True):
@@ -146,7 +167,7 @@ def memory(folder, text_files, vocab):
 
 
 if __name__ == "__main__":
-    benchmarks = {function.__name__: function for function in (peers, packing, masking, precision, memory)}
+    benchmarks = {each.__name__: each for each in (peers, long, packing, masking, precision, memory)}
     if len(sys.argv) < 4 or sys.argv[1] not in benchmarks:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
