@@ -60,9 +60,11 @@ def project(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, *, transposed
     """inputs [..., in] x kernel [in, out] + bias, in the precision of the run."""
     dtype = current_execution().dtype
     *leading, width = get_shape_list(inputs)
-    rows = tf.reshape(tf.cast(inputs, dtype), [-1, width])
-    outputs = tf.matmul(rows, tf.cast(kernel, dtype), transpose_b=transposed) + tf.cast(bias, dtype)
-    return tf.reshape(outputs, [*leading, bias.shape[0]])
+    rows = tf.cast(inputs if len(leading) == 1 else tf.reshape(inputs, [-1, width]), dtype)
+    outputs = tf.nn.bias_add(
+        tf.matmul(rows, tf.cast(kernel, dtype), transpose_b=transposed), tf.cast(bias, dtype)
+    )
+    return outputs if len(leading) == 1 else tf.reshape(outputs, [*leading, bias.shape[0]])
 
 
 class Dense(NamedTuple):

@@ -84,13 +84,16 @@ def encoder_layer(
         queries, keys, values = weights.query(asking), weights.key(inputs), weights.value(inputs)
         context, probabilities = attend(config, queries, keys, values, bias, site_key(key, 0))
 
+        # Row by row from here on, [B * Q, H]. XLA does not fuse across a reshape.
+        context, residual = (tf.reshape(x, [-1, config.hidden_size]) for x in (context, asking))
         update = keyed_dropout(
             weights.attention_output(context), config.hidden_dropout_prob, site_key(key, 1)
         )
-        attended = weights.attention_norm(asking + update, config.layer_norm_eps)
+        attended = weights.attention_norm(residual + update, config.layer_norm_eps)
         update = weights.output(activate(config, weights.intermediate(attended)))
         update = keyed_dropout(update, config.hidden_dropout_prob, site_key(key, 2))
-        return weights.output_norm(attended + update, config.layer_norm_eps), probabilities
+        outputs = weights.output_norm(attended + update, config.layer_norm_eps)
+        return tf.reshape(outputs, get_shape_list(asking)), probabilities
 
     if current_execution().recompute_activations:
         return _recomputed(layer, inputs, _get_weights(config))
