@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import bertsmith
 from bertsmith.cli import flags, runtime, terminal
@@ -17,6 +17,7 @@ from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import stopping
 from bertsmith.gpus import has_nvidia_gpu
 from bertsmith.options import Options
+from bertsmith.runs.summary import read_settings
 from bertsmith.tf1 import runner
 
 _HELP_FLAGS = {"-h", "--help", "--helpshort", "--helpfull"}
@@ -107,7 +108,15 @@ def _run_command(name: str, options: Options) -> None:
     is_remote = any("://" in str(given[flag]) for flag in given.keys() - {"dask_scheduler"})
     with stopping.at_once(given["output_dir"]) if name in TRAINING else contextlib.nullcontext():
         if name not in PREPARING or is_remote:
-            runtime.start_tensorflow(on_accelerator=given.get("use_tpu") or has_nvidia_gpu())
+            on_accelerator = given.get("use_tpu") or has_nvidia_gpu()
+            runtime.start_tensorflow(on_accelerator=on_accelerator)
+            if name in TRAINING and not on_accelerator and _uses_bfloat16(options):
+                runtime.speed_up_bfloat16()
         with terminal.progress() as progress:
             result = getattr(bertsmith, COMMANDS[name].function)(options, progress=progress)
     COMMANDS[name].report(options, result)
+
+
+def _uses_bfloat16(options: Any) -> bool:
+    """A resumed run keeps its precision, and must multiply as it did."""
+    return "bfloat16" in (options.precision, read_settings(options.output_dir).get("precision"))

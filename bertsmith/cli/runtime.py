@@ -1,5 +1,6 @@
 """Starts TensorFlow for a command. This changes the whole process, so the library never does it."""
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -10,11 +11,11 @@ import sys
 from collections.abc import Iterator
 
 # From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 # Importing and tracing make millions of objects that live on. At Python's 700, it scans them again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-# oneDNN then computes the kernels' gradients. Without it, a CPU's bfloat16 instructions gain little.
-_USE_ONEDNN = "--xla_cpu_experimental_onednn_custom_call=true"
+# TensorFlow imports this if it can, and with it Keras and Matplotlib. No command needs them for that.
+_KERAS_AT_IMPORT = "keras.src.optimizers"
 
 
 def start_tensorflow(*, on_accelerator: bool = False) -> None:
@@ -23,16 +24,26 @@ def start_tensorflow(*, on_accelerator: bool = False) -> None:
         return
     tune_memory(on_accelerator=on_accelerator)
     is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
+    sys.modules[_KERAS_AT_IMPORT] = None  # type: ignore[assignment]
     # Its native libraries write before they read the log level.
     with _showing_stderr_only_on_failure() if is_quiet else contextlib.nullcontext():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
+    del sys.modules[_KERAS_AT_IMPORT]
+    tf.debugging.disable_traceback_filtering()  # It wraps every operation that is traced.
     if is_quiet:
         tf.get_logger().setLevel(logging.ERROR)
-    # XLA reads this when it first compiles, and aborts at a flag that its version does not know.
-    if not on_accelerator and tf.__version__.startswith("2.22."):
-        os.environ.setdefault("XLA_FLAGS", _USE_ONEDNN)
+    atexit.register(gc.freeze)  # Or Python spends a second on collecting TensorFlow's objects.
+
+
+def speed_up_bfloat16() -> None:
+    """Lets oneDNN compute the kernels' gradients, without which a CPU's bfloat16 instructions gain little."""
+    import tensorflow as tf
+
+    # XLA aborts at a flag that its version does not know, and at this one if its persistent cache is on.
+    if tf.__version__.startswith("2.22.") and "TF_XLA_FLAGS" not in os.environ:
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_experimental_onednn_custom_call=true")
 
 
 def tune_memory(*, on_accelerator: bool) -> None:
@@ -58,10 +69,9 @@ def _showing_stderr_only_on_failure() -> Iterator[None]:
 
 def _keep_freed_memory(on_accelerator: bool) -> None:
     """A step frees its buffers and the next asks for them again. Returning them costs a fault a page."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    if not on_accelerator:  # TensorFlow's own pool, without its limit of 64 GB.
+        os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+        os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**24))
+    elif mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # The input would queue for that pool.
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
-        # Only the main arena can keep a large buffer. But beside an accelerator there are none, and the
-        # threads of the input pipeline would queue for that arena's lock.
-        if not on_accelerator and "MALLOC_ARENA_MAX" not in os.environ:
-            mallopt(_M_ARENA_MAX, 1)

@@ -119,7 +119,8 @@ class Estimator:
                 _say_first_weights(model.outline.init_checkpoint)
             logger.info(f"Training on {self._devices} in {self.config.precision}.")
 
-            dataset = self._dataset(input_fn, ModeKeys.TRAIN, start_step=step)
+            if step:
+                dataset = self._dataset(input_fn, ModeKeys.TRAIN, start_step=step)
             loop = TrainingLoop(
                 model=model,
                 take_steps=TrainStep(model, dataset, is_share=self._takes_share(input_fn)),

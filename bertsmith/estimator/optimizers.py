@@ -36,6 +36,11 @@ class Optimizer(abc.ABC):
         rate = self.learning_rate(step) if callable(self.learning_rate) else self.learning_rate
         return tf.cast(rate, tf.float32)
 
+    def at(self, step: tf.Tensor) -> "Optimizer":
+        """With that step's rate for its schedule, which would otherwise be traced again for each weight."""
+        rate = self.learning_rate
+        return dataclasses.replace(self, learning_rate=rate(step)) if callable(rate) else self
+
     def settings(self) -> dict[str, Any]:
         """Its fields and those of its schedule, for a run's record."""
         fields = {name: value for name, value in dataclasses.asdict(self).items() if name != "name"}

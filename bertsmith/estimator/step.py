@@ -200,12 +200,14 @@ class TrainStep:
         norm = tf.linalg.global_norm(list(gradients.values())) * unscale
         factor = self._update.clipping_factor(norm) * unscale
         overflowed = self._adapt_loss_scale(norm) if LOSS_SCALE in state else False
+        optimizer = self._update.optimizer.at(step)
         for name, gradient in gradients.items():
-            variables = [state[each] for each in (name, *self._update.optimizer.slots_of(name))]
+            variables = [state[each] for each in (name, *optimizer.slots_of(name))]
             old = [tf.convert_to_tensor(variable) for variable in variables]
-            new = self._update.optimizer.updated(name, gradient * factor, step, *old)
+            new = optimizer.updated(name, gradient * factor, step, *old)
             for variable, before, after in zip(variables, old, new, strict=True):
-                variable.assign(tf.where(overflowed, before, after))
+                kept = tf.where(overflowed, before, after) if LOSS_SCALE in state else after
+                variable.assign(kept, read_value=False)
         state[STEP].assign(step + 1)
         skipped = tf.cast(overflowed, tf.float32)
         return {"gradient_norm": (tf.where(overflowed, 0.0, norm), 1 - skipped), "skipped": (skipped, 1.0)}

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.finetuning.task import Row
+from bertsmith.records.feed import without_autograph
 from bertsmith.text.framing import Framed, pad
 
 _BATCHES_SORTED_TOGETHER = 50
@@ -45,6 +46,7 @@ class Batches:
     def _lengths(self) -> np.ndarray:
         return np.array([len(row.inputs.input_ids) for row in self.rows])
 
+    @without_autograph
     def _dataset(self, plan: list[np.ndarray], size: int | None) -> tf.data.Dataset:
         length = int(self._lengths().max()) if self.one_shape else None
         dtypes = [tf.int32, self.label_type, tf.float32]

@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 MASK_BLOCK_ROWS = 128
 _SHUFFLED_TOKENS, _MOST_THREADS = 2**22, 8
 Features = dict[str, Any]
+# tf.data would rewrite the source of each function that it maps. That takes seconds, and none needs it.
+without_autograph = tf.autograph.experimental.do_not_convert
 
 
 def input_fn_builder(
@@ -59,11 +61,13 @@ class RecordFeed:
     even_pace: bool = True  # See `RowOrder`.
     shares: Sequence[float] = ()  # Of the rows, for each of the records' entries. Empty to read them as one.
 
+    @without_autograph
     def for_evaluation(self, params: Mapping[str, Any]) -> tf.data.Dataset:
         feed = RecordFeed(self.records, vocab_size=self.vocab_size)
         serialized = tf.data.Dataset.range(len(self.records.shards)).flat_map(feed._read_shard)
         return serialized.batch(params["batch_size"]).map(feed._parse).map(feed._for_model).prefetch(2)
 
+    @without_autograph
     def for_evaluation_by_entry(self, params: Mapping[str, Any]) -> tf.data.Dataset:
         """Adds a feature for each entry, which is 1 in that entry's rows."""
         size, entries = params["batch_size"], self.records.entries
@@ -78,6 +82,7 @@ class RecordFeed:
 
         return self.for_evaluation(params).enumerate().map(marked)
 
+    @without_autograph
     def for_training(
         self, params: Mapping[str, Any], host_share: tuple[int, int] = (0, 1)
     ) -> tf.data.Dataset:
@@ -145,6 +150,7 @@ class RecordFeed:
             self._read_shard, start or order.locate(first_row, self._count_rows()), first_row, note
         )
 
+    @without_autograph
     def estimated_rows(self) -> float:
         """In one epoch, if all records pack as the first window does."""
         if not (self.pack and self.records.shards):

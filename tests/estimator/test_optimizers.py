@@ -64,6 +64,7 @@ def test_the_default_has_no_bias_correction():
     weight, _, _ = AdamWeightDecayOptimizer(1.0).updated("w", 1.0, tf.constant(0), 0.0, 0.0, 0.0)
     assert float(weight) == pytest.approx(-0.1 / 0.001**0.5, rel=1e-4)
 
+
 @pytest.mark.parametrize("shape", [(8, 8), (8, 32), (32, 8)])
 def test_orthogonalizing_keeps_the_singular_vectors_and_evens_out_the_values(shape):
     left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
