@@ -34,6 +34,13 @@ for line in open(sys.argv[2], encoding="utf-8"):
     tokenizer.convert_tokens_to_ids(tokenizer.tokenize(line))
 print(time.perf_counter() - began)
 """
+HUGGING_FACE_TOKENIZER = """
+import sys, time, tokenizers
+tokenizer, began = tokenizers.BertWordPieceTokenizer(sys.argv[1])._tokenizer, time.perf_counter()
+lines = open(sys.argv[2], encoding="utf-8").read().splitlines()
+[encoding.ids for encoding in tokenizer.encode_batch_fast(lines, add_special_tokens=False)]
+print(time.perf_counter() - began)
+"""
 HUGGING_FACE_TRAINER = """
 import sys, tokenizers
 folder, size, *paths = sys.argv[1:]
@@ -60,11 +67,10 @@ def tokenize(vocab_file: str, text_file: str) -> None:
     lines = [line for batch in batches for line in batch]
     full, encoder = FullTokenizer(vocab_file), Encoder(vocabulary, Casing())
     graph = GraphTokenizer(vocabulary, Casing())
-    original = float(
-        run_peer("original", "-c", ORIGINAL_TOKENIZER, *map(os.path.abspath, (vocab_file, text_file)))
-    )
+    paths = list(map(os.path.abspath, (vocab_file, text_file)))
     seconds = {
-        "the original": original,
+        "the original": (original := float(run_peer("original", "-c", ORIGINAL_TOKENIZER, *paths))),
+        "Hugging Face": float(run_peer("transformers", "-c", HUGGING_FACE_TOKENIZER, *paths)),
         "FullTokenizer": seconds_of(lambda: [full.convert_tokens_to_ids(full.tokenize(x)) for x in lines]),
         "Encoder.encode_lines": seconds_of(lambda: list(map(encoder.encode_lines, batches))),
         "Encoder.encode": seconds_of(lambda: sum(map(len, map(encoder.encode, lines)))),
@@ -101,18 +107,17 @@ def save_as(path: Path, raw_file: str, copies: int) -> float:
 
 
 def prepare(raw_file: str, copies: str) -> None:
-    """Each format as one file with `copies` of the text, and with a tenth of that to compare the memory."""
-    plain = None
+    """Each format, on one worker and on two. A tenth of the `copies` goes first, to compare the memory."""
     # Another process writes the files, because a command's peak memory counts its parent's.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as writer:
         for name in ("a.txt", "a.txt.zst", "wiki_00", "a.jsonl", "a.csv", "a.tsv", "a.parquet", "a.conll"):
             path, peaks = Path(folder, name), []
             for count in (int(copies) // 10, int(copies)):
                 megabytes = writer.submit(save_as, path, raw_file, count).result()
-                seconds, peak = run_command("prepare", input_file=path, output_file=f"{folder}/out")
+                flags = {"input_file": path, "output_file": f"{folder}/out"}
+                one, (two, peak) = (run_command("prepare", num_workers=n, **flags) for n in (1, 2))
                 peaks.append(peak)
-            plain = plain or seconds
-            speed = f"{megabytes / seconds:6.1f} MB/s of text{plain / seconds:6.2f}x"
+            speed = f"{megabytes / one[0]:6.1f} and{megabytes / two:6.1f} MB/s of text{one[0] / two:6.2f}x"
             print(f"{name:10}{speed}, peaks {peaks[0]:4.0f} and {peaks[1]:4.0f} MB", flush=True)
             path.unlink()
 

@@ -1,7 +1,9 @@
 """Worker processes, and how many of them a job may use."""
 
+import collections
 import concurrent.futures as futures
 import contextlib
+import itertools
 import math
 import multiprocessing
 import multiprocessing.connection
@@ -9,14 +11,17 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from bertsmith.errors import BertsmithError
 
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class WorkerError(BertsmithError):
@@ -45,12 +50,31 @@ def _cgroup_quotas() -> Iterator[int]:
                 yield math.ceil(int(quota) / int(period))
 
 
+def can_fork() -> bool:
+    """A fork is ready at once, but is not safe beside TensorFlow's threads, nor on macOS."""
+    is_daemon = multiprocessing.current_process().daemon  # Which may have no children at all.
+    return sys.platform == "linux" and "tensorflow" not in sys.modules and not is_daemon
+
+
+def map_in_order(
+    function: Callable[[Item], Result], items: Iterator[Item], count: int
+) -> Generator[Result, None, None]:
+    """`map` on `count` processes, which takes only a few items ahead."""
+    # A small job is done in less time than processes take to start.
+    yield from map(function, itertools.islice(items, None if count == 1 else 2))
+    pending: collections.deque[futures.Future[Result]] = collections.deque()
+    with process_pool(count) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * count:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
 @contextlib.contextmanager
 def process_pool(count: int) -> Iterator[futures.Executor]:
     """A pool whose processes end at once when this one fails, is interrupted or is killed."""
-    # A fork is ready at once, but is not safe beside TensorFlow's threads, nor on macOS.
-    can_fork = sys.platform == "linux" and "tensorflow" not in sys.modules
-    context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
+    context: Any = multiprocessing.get_context("fork" if can_fork() else "spawn")
     stop_reader, stop_writer = context.Pipe(duplex=False)
     pool = futures.ProcessPoolExecutor(count, context, _start_worker, (stop_reader,))
     with stop_reader, stop_writer, pool:

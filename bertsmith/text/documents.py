@@ -167,4 +167,6 @@ class DocumentReader:
 
 
 def _tidy(line: str) -> str:
-    return " ".join((line if line.isprintable() else _NOISE.sub("", line)).split())
+    if not line.isprintable():
+        return " ".join(_NOISE.sub("", line).split())
+    return " ".join(line.split()) if "  " in line else line.strip()  # The space is its only whitespace.

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 import logging
@@ -17,13 +18,16 @@ from bertsmith.errors import BertsmithError, listing
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
-from bertsmith.text.documents import DocumentOptions, DocumentReader
+from bertsmith.text.documents import DocumentOptions, DocumentReader, Part
 from bertsmith.text.sentences import language_code, split_sentences
+from bertsmith.workers import can_fork, map_in_order, usable_cpus
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_HELDOUT_FRACTION = 0.01
 _LOOKAHEAD_CHARACTERS = 4_000_000
+_BATCH_CHARACTERS = 2_000_000
+_MOST_WORKERS = 4  # One process reads for them all.
 _RECORDS = {"jsonl", "csv", "tsv", "parquet"}
 _LINES = {"text", "conll", "wikiextractor", "wikitext"}
 _FORMATS_OF_FLAG = {
@@ -56,6 +60,11 @@ class PrepareOptions(DocumentOptions):
         None, f"The share of documents to set aside; {_DEFAULT_HELDOUT_FRACTION} if not given."
     )
     random_seed: int = option(12345, "Decides, along with their text, which documents are set aside.")
+    num_workers: int | None = option(
+        None,
+        f"Processes that split sentences; by default one for each CPU, up to {_MOST_WORKERS}.",
+        minimum=1,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,6 +103,10 @@ class _HashedPart(NamedTuple):
     digest: bytes  # Of the document from its start to the end of this part.
 
     @property
+    def size(self) -> int:
+        return sum(map(len, self.paragraphs)) + 100  # Short documents cost memory too.
+
+    @property
     def rank(self) -> float:
         """Uniform in [0, 1], and the same for all copies of a document, so they land on the same side."""
         return int.from_bytes(self.digest[:8], "big") / 2**64
@@ -107,29 +120,22 @@ def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> Pre
     extensions = collections.Counter(map(_extension, paths))
     report = PrepareReport(len(paths), extensions=dict(extensions.most_common()))
     reader, language = DocumentReader(options), language_code(options.language)
-    parts = _hashed_parts(reader, paths, options.random_seed, progress)
+    parts = _hashed_parts(reader, paths, options, progress)
+    # Processes that are not forks import the caller's script, so those must be asked for.
+    workers = options.num_workers or (min(usable_cpus(), _MOST_WORKERS) if can_fork() else 1)
     with contextlib.ExitStack() as stack:
-        training = heldout = _Output(stack, options.output_file, report.training)
-        heldout_rank = -1.0
+        sides, heldout_rank = [_Output(stack, options.output_file, report.training)], -1.0
         if options.heldout_file:
-            heldout = _Output(stack, options.heldout_file, report.heldout)
+            sides.append(_Output(stack, options.heldout_file, report.heldout))
             parts, lowest_rank = _look_ahead(parts)
             heldout_rank = max(options.heldout_fraction or _DEFAULT_HELDOUT_FRACTION, lowest_rank)
         seen = stack.enter_context(contextlib.closing(_Seen())) if options.deduplicate else None
-
-        output, unwritten = training, False
-        for part in parts:
-            if part.starts_document:
-                output, unwritten = heldout if part.rank <= heldout_rank else training, True
-            if seen and not seen.add(part.digest):
-                report.repeated_documents += part.starts_document
-                continue
-            lines = part.paragraphs
-            if not part.is_split:
-                lines = [line for text in lines for line in split_sentences(text, language)]
-            output.write(lines, starts_document=unwritten)
-            unwritten = False
-            report.replaced_characters += sum(text.count("\ufffd") for text in part.paragraphs)
+        batches = _batches(parts, heldout_rank, seen, report)
+        results = map_in_order(functools.partial(_as_lines, language), batches, workers)
+        for batch in stack.enter_context(contextlib.closing(results)):
+            for is_heldout, starts_document, lines in batch:
+                sides[is_heldout].write(lines, starts_document=starts_document)
+                report.replaced_characters += lines.count("\ufffd".encode())
         _refuse_an_empty_corpus(options, report, reader)
     report.empty_records, report.skipped_lines = reader.empty_records, reader.fields.skipped_lines
     _warn(report, reader)
@@ -143,19 +149,19 @@ def _extension(path: str) -> str:
 
 
 def _hashed_parts(
-    reader: DocumentReader, paths: list[str], seed: int, progress: Progress
+    reader: DocumentReader, paths: list[str], options: PrepareOptions, progress: Progress
 ) -> Iterator[_HashedPart]:
-    seeded = hasher = hashlib.sha256(f"{seed}:".encode())
+    seeded = hasher = hashlib.sha256(f"{options.random_seed}:".encode())
     documents = characters = reported_at = 0
     for index, path in enumerate(paths):
         for paragraphs, starts_document, is_split in reader.read(path):
             if starts_document:
                 hasher = seeded.copy()
                 documents += 1
-            text = "".join(paragraphs)
-            hasher.update(text.lower().encode().replace(b" ", b""))
+            if options.deduplicate or options.heldout_file:  # Nothing else reads the digest.
+                hasher.update("".join(paragraphs).lower().encode().replace(b" ", b""))
             yield _HashedPart(paragraphs, starts_document, is_split, hasher.digest()[:16])
-            characters += len(text)
+            characters += sum(map(len, paragraphs))
             if characters > reported_at + 1_000_000:
                 reported_at = characters
                 progress("Reading files", index, len(paths), f"{documents:,} documents")
@@ -167,10 +173,38 @@ def _look_ahead(parts: Iterator[_HashedPart]) -> tuple[Iterator[_HashedPart], fl
     first, size = [], 0
     for part in parts:
         first.append(part)
-        size += sum(map(len, part.paragraphs)) + 100  # Short documents cost memory too.
+        size += part.size
         if size > _LOOKAHEAD_CHARACTERS:
             break
     return itertools.chain(first, parts), min((p.rank for p in first if p.starts_document), default=0)
+
+
+def _batches(
+    parts: Iterator[_HashedPart], heldout_rank: float, seen: "_Seen | None", report: PrepareReport
+) -> Iterator[list[tuple[bool, Part]]]:
+    """The parts that are no repeats, each with whether it is held out."""
+    batch, size, is_heldout, unwritten = [], 0, False, False
+    for part in parts:
+        if part.starts_document:
+            is_heldout, unwritten = part.rank <= heldout_rank, True
+        if seen and not seen.add(part.digest):
+            report.repeated_documents += part.starts_document
+            continue
+        batch.append((is_heldout, Part(part.paragraphs, unwritten, part.is_split)))
+        size, unwritten = size + part.size, False
+        if size > _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _as_lines(language: str, batch: list[tuple[bool, Part]]) -> list[tuple[bool, bool, bytes]]:
+    """For each part: whether it is held out, whether it starts a document, and its sentences as lines."""
+    results = []
+    for is_heldout, (texts, starts_document, is_split) in batch:
+        lines = texts if is_split else [line for text in texts for line in split_sentences(text, language)]
+        results.append((is_heldout, starts_document, "\n".join(lines).encode() + b"\n"))
+    return results
 
 
 class _Output:
@@ -179,12 +213,11 @@ class _Output:
         if compressor := corpus.COMPRESSORS.get(os.path.splitext(path)[1]):
             self._file = stack.enter_context(compressor(self._file))
 
-    def write(self, sentences: list[str], *, starts_document: bool) -> None:
-        separator = "\n" if starts_document and self._tally.documents else ""
-        data = (separator + "\n".join(sentences) + "\n").encode()
+    def write(self, lines: bytes, *, starts_document: bool) -> None:
+        data = b"\n" + lines if starts_document and self._tally.documents else lines
         self._file.write(data)
         self._tally.documents += starts_document
-        self._tally.sentences += len(sentences)
+        self._tally.sentences += lines.count(b"\n")
         self._tally.bytes += len(data)
 
 

@@ -1,16 +1,15 @@
 """Counts the tokenizer's words in a corpus of any size, on several processes and in bounded memory."""
 
 import collections
-import itertools
+import functools
 from collections.abc import Iterator
-from concurrent.futures import Future
 
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import characters, marks
 from bertsmith.text.casing import Casing
 from bertsmith.text.corpus import CorpusOptions
 from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS
-from bertsmith.workers import process_pool
+from bertsmith.workers import map_in_order
 
 MAX_WORDS = 1_000_000
 
@@ -26,7 +25,8 @@ def count_words(
     Blocks are added up in the order of the text, so the number of workers changes nothing.
     """
     total: collections.Counter[str] = collections.Counter()
-    for counts in _count_blocks(_checked(_blocks(paths, options, progress), casing), casing, workers):
+    blocks = _checked(_blocks(paths, options, progress), casing)
+    for counts in map_in_order(functools.partial(_count_block, casing=casing), blocks, workers):
         total.update(counts)
         if len(total) > 2 * MAX_WORDS:
             total = collections.Counter(_commonest(total))
@@ -69,16 +69,3 @@ def _count_block(text: str, casing: Casing) -> dict[str, int]:
         for word, times in collections.Counter(characters.split_words(" ".join(chunks), casing)).items():
             counts[word[: MAX_WORD_CHARACTERS + 1]] += count * times  # Any longer word is as unknown.
     return counts
-
-
-def _count_blocks(blocks: Iterator[str], casing: Casing, workers: int) -> Iterator[dict[str, int]]:
-    # A small corpus is counted in less time than processes take to start.
-    for block in itertools.islice(blocks, None if workers == 1 else 2):
-        yield _count_block(block, casing)
-    pending: collections.deque[Future[dict[str, int]]] = collections.deque()
-    with process_pool(workers) as pool:
-        for block in blocks:
-            pending.append(pool.submit(_count_block, block, casing))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)

@@ -215,6 +215,17 @@ def test_held_out_documents_are_whole_and_never_trained_on(prepare, tmp_path, mo
     assert 150 < len(heldout) < 250
 
 
+def test_workers_change_no_byte(prepare, tmp_path, monkeypatch):
+    monkeypatch.setattr(documents, "MAX_PART_CHARACTERS", 100)
+    text = "\n\n".join(f"Boat {number % 300} sailed.\n{PARAGRAPHS[number % 2]}" for number in range(400))
+    flags, results = {"heldout_file": "heldout.txt", "heldout_fraction": 0.25, "deduplicate": True}, []
+    for workers, batch_characters in ((1, 10**9), (2, 1000)):
+        monkeypatch.setattr("bertsmith.text.prepare._BATCH_CHARACTERS", batch_characters)
+        outcome = prepare(text, num_workers=workers, **flags)
+        results.append((outcome.corpus, (tmp_path / "heldout.txt").read_text(), outcome.out))
+    assert results[0] == results[1] and all(results[0])
+
+
 def test_a_small_corpus_still_holds_one_document_out(prepare, tmp_path):
     outcome = prepare(CORPUS, heldout_file="heldout.txt")
     assert {outcome.corpus, (tmp_path / "heldout.txt").read_text()} == {
