@@ -107,16 +107,18 @@ def speed(arguments: argparse.Namespace, folder: Path) -> None:
         results["Hugging Face"] = (*cost, int((folder / "count").read_text()))
     peers = list(results)
 
+    large = {"input_file": ",".join([str(folder / "all")] * 10), "num_shards": 16}
     cases = {
         "ours": {},
         "ours, one worker": {"num_workers": 1},
         "ours, whole words": {"do_whole_word_mask": True},
         "ours, gzip": {"compression": "gzip"},
-        "ours, ten times the text": {"input_file": ",".join([str(folder / "all")] * 10), "num_shards": 16},
+        "ours, ten times the text": large,
+        "the same, one worker": large | {"num_workers": 1},
     }
     for name, case in cases.items():
         own = flags | {"input_file": folder / "all", "output_file": folder / name.replace(",", "")} | case
-        costs = [run_create_data(**own) for _ in range(3 if name == "ours" else 1)]
+        costs = [run_create_data(**own) for _ in range(3)]
         results[name] = (*statistics.median_low(costs), open_records(str(own["output_file"])).count)
 
     print(f"{'':25}{'records':>10}{'seconds':>9}{'a second':>10}{'peak MB':>9}", *(f"{p:>13}" for p in peers))

@@ -183,12 +183,7 @@ class _Stages:
 
         buckets = shuffling.plan(job, run_sizes, each * len(targets))
         buckets = (task for task in buckets if task.index // each in parts)
-        masked = dict(self._each("mask", buckets, each * len(parts)))
-        joins = []
-        for index, own in parts.items():
-            (name, path), counts = targets[index], dict(_total(masked[part] for part in own))
-            joins.append(JobTask(job, publishing.join, index, (files.absolute(name), path, own, counts)))
-        for index, facts in self._each("join", joins, len(joins)):
+        for index, facts in self._mask_and_join(buckets, parts, targets, each):
             joined[index] = facts
             for part in parts[index]:
                 (job.scratch / shuffling.part_name(part)).unlink()
@@ -199,3 +194,29 @@ class _Stages:
             facts = joined[index]
             shards[name] += (Shard(path, facts["records"], facts["size"], facts["sha256"], compression),)
         return shards, sum(facts["predictions"] for facts in joined.values())
+
+    def _mask_and_join(
+        self, buckets: Iterator[JobTask], parts: dict[int, range], targets: list[tuple[str, str]], each: int
+    ) -> Iterator[tuple[int, Facts]]:
+        """Yields each shard's facts. Joining it at once frees its parts while they are still only cached."""
+        masked: dict[int, list[Facts]] = {shard: [] for shard in parts}
+        joins: collections.deque[JobTask] = collections.deque()
+
+        def tasks() -> Iterator[JobTask]:
+            for bucket in buckets:
+                while joins:
+                    yield joins.popleft()
+                yield bucket
+
+        self._progress("mask", done := 0, each * len(parts))
+        for index, facts in self._run(tasks()):
+            if "sha256" in facts:  # Of a join.
+                yield index, facts
+                continue
+            masked[shard := index // each].append(facts)
+            if len(masked[shard]) == each:
+                (name, path), counts = targets[shard], dict(_total(masked.pop(shard)))
+                arguments = files.absolute(name), path, parts[shard], counts
+                joins.append(JobTask(self._job, publishing.join, shard, arguments))
+            self._progress("mask", done := done + 1, each * len(parts))
+        yield from self._each("join", joins, len(joins))

@@ -109,7 +109,7 @@ def test_a_disk_that_fills_at_any_file(tmp_path, monkeypatch):
 def test_scratch_files_that_a_power_cut_damaged_are_made_again(corpus, small_tasks, tmp_path):
     expected = corpus.create(tmp_path / "whole", num_shards=2).shards
     with pytest.raises(KeyboardInterrupt):
-        corpus.create(tmp_path / "out", stop_at(("join", 1)), num_shards=2)
+        corpus.create(tmp_path / "out", stop_at(("join", 0)), num_shards=2)  # Before the last shard.
     for pattern in ("tokens-1", "run-0", "part-12", "pair-1.receipt", "out-00000-*"):
         (path,) = tmp_path.glob(f".out.*/*/{pattern}")
         path.write_bytes(bytes(path.stat().st_size))
