@@ -60,6 +60,7 @@ class Estimator:
             ModeKeys.PREDICT: predict_batch_size,
         }
         self._devices = devices.connect(self.config)
+        self.last_evaluation: dict[str, float] = {}  # The last one that `train` made, if it was whole.
 
     @property
     def is_chief(self) -> bool:
@@ -255,7 +256,8 @@ class Estimator:
                 predictions = list(inference.predict(batches()))
                 return None if stop_requests.reason() else judge.score(predictions, trained.step)
             metrics = inference.evaluate(batches())
-            return None if stop_requests.reason() else metrics
+            self.last_evaluation = {} if stop_requests.reason() else metrics | {STEP: trained.step}
+            return metrics if self.last_evaluation else None
 
         return evaluate
 

@@ -112,6 +112,8 @@ class _Run:
         batches = self._eval_batches
         usual = batches if self._inputs.held_out else _ORIGINAL_MAX_EVAL_STEPS
         limit = self._options.max_eval_steps or usual
+        if limit >= batches and estimator.last_evaluation:  # Training ends with this very evaluation.
+            return estimator.last_evaluation
         # Within a limit, later entries might have no rows.
         input_fn = self._evaluation if limit >= batches else self._eval_feed.for_evaluation
         return estimator.evaluate(input_fn, min(batches, limit), progress=progress)

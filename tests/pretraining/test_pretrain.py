@@ -60,6 +60,11 @@ def test_a_run_reports_evaluates_and_exports(pretrain, cli, inputs, tmp_path):
     assert "masked_lm_perplexity" in cli("inspect", run, plot=tmp_path / "curves.png").out
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
+    # Training's last evaluation served --do_eval, and says what one from the checkpoint says.
+    assert "evaluating" not in log
+    assert "evaluating" in pretrain(num_train_steps=60, eval_file=inputs / "held", do_eval=True).err
+    assert support.read_results(run) == results
+
 
 def test_fewer_records_than_a_batch_and_doubtful_settings(pretrain):
     log = pretrain(input_file=support.RECORDS, train_batch_size=64, num_warmup_steps=None, do_eval=True).err
