@@ -118,8 +118,8 @@ def speed(arguments: argparse.Namespace, folder: Path) -> None:
     }
     for name, case in cases.items():
         own = flags | {"input_file": folder / "all", "output_file": folder / name.replace(",", "")} | case
-        costs = [run_create_data(**own) for _ in range(3)]
-        results[name] = (*statistics.median_low(costs), open_records(str(own["output_file"])).count)
+        _, median, _ = sorted(run_create_data(**own) for _ in range(3))
+        results[name] = (*median, open_records(str(own["output_file"])).count)
 
     print(f"{'':25}{'records':>10}{'seconds':>9}{'a second':>10}{'peak MB':>9}", *(f"{p:>13}" for p in peers))
     for name, (seconds, peak, count) in results.items():
