@@ -117,8 +117,9 @@ def test_a_signal_at_any_stage_exits_with_75_and_loses_no_evaluation(flags, unbr
         (RecordFeed, "estimated_rows", 1, "before the first step"),
         (Inference, "evaluate", 2, "at step 4."),  # The first is that of step 0.
         (Inference, "evaluate", 3, "at step 12."),
-        (Inference, "evaluate", 2, "at step 12."),  # The one that was owed, and then that of --do_eval.
-        (Assets, "save", 1, "at step 12."),
+        (Assets, "save", 1, "at step 12."),  # As training starts.
+        (Assets, "save", 2, "Evaluation at step 12:"),  # In the export, after the evaluation that was owed.
+        (Inference, "evaluate", 1, "at step 12."),  # Now none is owed, so --do_eval makes its own.
     ]:
         status, log = run_process(
             tmp_path, flags, functools.partial(signal_during, owner, name, signal.SIGUSR1, call)
