@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= $(or $(BERTSMITH_PEERS),.peers)
 PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
+# Many container images set this. Each process of a test would then compile TensorFlow's or PyTorch's source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo docs lint test peers test-peers test-long
 
