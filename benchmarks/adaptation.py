@@ -2,10 +2,10 @@
 
 python -m benchmarks.adaptation FOLDER DATA STUDY RUN... [--tasks=LIST] [--rates=LIST] [--seeds=N] [--dev]
 
-A RUN is WAY,STEPS and then any flags, as in new,1000,masked_lm_prob=0.15. The ways are adapted, extended,
-new and scratch, and google stands for BERT-Tiny as it is. A flag goes to `vocab`, `create-data` or the config
-if it is one of theirs below, and else to `pretrain`. --dev leaves the test files alone, for tuning, and
---seeds=0 stops after pretraining. Colons divide a run into stages, as in
+A RUN is WAY,STEPS and then any flags, as in new,1000,masked_lm_prob=0.15. Hours, as in 1.5h, can replace the
+steps. The ways are adapted, extended, new and scratch, and google stands for BERT-Tiny as it is. A flag goes
+to `vocab`, `create-data` or the config if it is one of theirs below, and else to `pretrain`. --dev leaves the
+test files alone, for tuning, and --seeds=0 stops after pretraining. Colons divide a run into stages, as in
 new,500:800,schedule=wsd,masked_lm_prob=0.3:0.15. What is finished stays in FOLDER, and is not made again.
 """
 
@@ -102,8 +102,7 @@ def pretrain(folder, texts, dev_text, size_power, run):
             "eval_file": records / "dev",
             "eval_batch_size": 32,
             "keep_checkpoint_max": 1,
-            "num_train_steps": steps,
-        }
+        } | ({"train_hours": steps[:-1]} if steps.endswith("h") else {"num_train_steps": steps})
         flags, seconds = common | WAYS[way] | flags, 0
         for stage in range(steps.count(":") + 1):
             now = {name: str(x).split(":")[stage if ":" in str(x) else 0] for name, x in flags.items()}
