@@ -92,12 +92,12 @@ class AdamWeightDecayOptimizer(Optimizer):
         m, v = slots
         m = self.beta_1 * m + (1 - self.beta_1) * gradient
         v = self.beta_2 * v + (1 - self.beta_2) * tf.square(gradient)
-        change = self._direction(m, v, step)
+        change = self._direction(name, gradient, m, v, step)
         if not any(re.search(pattern, name) for pattern in self.exclude_from_weight_decay or ()):
             change = self._rescaled(change + self.weight_decay_rate * weight, weight)
         return weight - self.rate(step) * change, m, v
 
-    def _direction(self, m: tf.Tensor, v: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    def _direction(self, name: str, gradient: tf.Tensor, m: tf.Tensor, v: tf.Tensor, step: tf.Tensor) -> Any:
         return m / (tf.sqrt(v) + self.epsilon)
 
     def _rescaled(self, change: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
@@ -107,10 +107,10 @@ class AdamWeightDecayOptimizer(Optimizer):
 class AdamW(AdamWeightDecayOptimizer):
     """With bias correction (Loshchilov and Hutter, 2019)."""
 
-    def _direction(self, m: tf.Tensor, v: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    def _direction(self, name: str, gradient: tf.Tensor, m: tf.Tensor, v: tf.Tensor, step: tf.Tensor) -> Any:
         count = tf.cast(step + 1, tf.float32)
         m, v = m * (1 / (1 - self.beta_1**count)), v * (1 / (1 - self.beta_2**count))
-        return super()._direction(m, v, step)
+        return super()._direction(name, gradient, m, v, step)
 
 
 class Lamb(AdamW):
@@ -121,7 +121,29 @@ class Lamb(AdamW):
         return change * tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
 
 
-OPTIMIZERS = {"bert_adam": AdamWeightDecayOptimizer, "adamw": AdamW, "lamb": Lamb}
+class Muon(AdamW):
+    """Moves a dense layer's kernel equally far in all directions of its momentum, and the rest as AdamW."""
+
+    def _direction(self, name: str, gradient: tf.Tensor, m: tf.Tensor, v: tf.Tensor, step: tf.Tensor) -> Any:
+        if not name.endswith("/kernel") or len(m.shape) != 2:
+            return super()._direction(name, gradient, m, v, step)
+        ahead = self.beta_1 * m + (1 - self.beta_1) * gradient  # Nesterov's momentum.
+        # Adam's changes have a root mean square of about 0.2, so one learning rate suits both.
+        return 0.2 * max(m.shape) ** 0.5 * orthogonalized(ahead)
+
+
+def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
+    """Keeps the singular vectors, and takes the singular values to about 1 by Newton-Schulz iteration."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return tf.transpose(orthogonalized(tf.transpose(matrix)))
+    matrix /= tf.norm(matrix) + 1e-12
+    for _ in range(5):
+        gram = tf.matmul(matrix, matrix, transpose_b=True)
+        matrix = 3.4445 * matrix + (-4.775 * gram + 2.0315 * gram @ gram) @ matrix
+    return matrix
+
+
+OPTIMIZERS = {"bert_adam": AdamWeightDecayOptimizer, "adamw": AdamW, "lamb": Lamb, "muon": Muon}
 
 
 @dataclasses.dataclass(frozen=True)

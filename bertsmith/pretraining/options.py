@@ -72,7 +72,7 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
     warmup_proportion: float | None = option(
         None, "The share of steps with a rising rate, in place of --num_warmup_steps.", minimum=0, maximum=1
     )
-    optimizer: Literal["bert_adam", "adamw", "lamb"] | None = option(
+    optimizer: Literal["bert_adam", "adamw", "lamb", "muon"] | None = option(
         None, "The optimizer; by default bert_adam, or the recipe's."
     )
     weight_decay_rate: float | None = option(None, "Decoupled weight decay; by default 0.01.", minimum=0)

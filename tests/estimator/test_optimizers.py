@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from bertsmith.estimator.optimizers import orthogonalized
 from bertsmith.estimator.schedules import LinearSchedule
 from bertsmith.optimization import AdamWeightDecayOptimizer, create_optimizer
 
@@ -62,3 +63,28 @@ def test_the_schedule_joins_the_falling_line_after_warm_up():
 def test_the_default_has_no_bias_correction():
     weight, _, _ = AdamWeightDecayOptimizer(1.0).updated("w", 1.0, tf.constant(0), 0.0, 0.0, 0.0)
     assert float(weight) == pytest.approx(-0.1 / 0.001**0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (8, 32), (32, 8)])
+def test_orthogonalizing_keeps_the_singular_vectors_and_evens_out_the_values(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    matrix = (left * np.geomspace(1e-3, 1e-5, 8) @ right).astype(np.float32)
+    values = left.T @ orthogonalized(tf.constant(matrix)).numpy() @ right.T
+    np.testing.assert_allclose(values, np.diag(values.diagonal()), atol=1e-3)
+    assert values.diagonal().min() > 0.6 and values.diagonal().max() < 1.25
+
+
+def test_muon_equals_that_of_keras():
+    expected = follow_with_keras(keras.optimizers.Muon(0.1, momentum=0.9, weight_decay=0.3, rms_rate=0.2))
+    np.testing.assert_allclose(follow_gradients(ours("muon", weight_decay_rate=0.3)), expected, atol=1e-4)
+
+
+def test_muon_leaves_a_kernel_without_gradient_alone():
+    zeros = tf.zeros_like(START)
+    weight, *_ = ours("muon", weight_decay_rate=0).updated("a/kernel", zeros, 0, START, zeros, zeros)
+    np.testing.assert_array_equal(weight, START)
+
+
+@pytest.mark.parametrize("name", ["embeddings/word_embeddings", "output_weights", "dense/bias"])
+def test_muon_is_adamw_for_all_but_kernels(name):
+    np.testing.assert_array_equal(follow_gradients(ours("muon"), name), follow_gradients(ours("adamw"), name))
