@@ -14,8 +14,11 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from benchmarks.measuring import BERTSMITH, measure
 from benchmarks.task_files import TASKS, clean_texts, once, prepared
+from bertsmith.finetuning.noise import margin_of_difference
 from bertsmith.runs.summary import summarize_run
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -114,20 +117,32 @@ def pretrain(folder, texts, dev_text, size_power, run):
 
 
 def compare(models, name, arguments):
+    """Prints compare's table, and returns each model's scores by seed."""
     task = TASKS[name]
     flags = task.flags | task.files(arguments.data, arguments.folder)
     if arguments.dev:
         del flags["test_file"]
+    folder = arguments.folder / f"{arguments.comparison}-{name}{'-dev' * arguments.dev}"
     output = measure(
         *BERTSMITH,
         "compare",
         checkpoints=",".join(models),
         learning_rates=arguments.rates or task.rates,
         num_seeds=arguments.seeds,
-        output_dir=arguments.folder / f"{arguments.comparison}-{name}{'-dev' * arguments.dev}",
+        output_dir=folder,
         **flags,
     ).output
     print(name, output[output.rindex("\nmodel ") :], flush=True)
+    return [model["scores"] for model in json.loads((folder / "comparison.json").read_text())["models"]]
+
+
+def print_means(runs, scores):
+    """`scores` is [tasks, models, seeds]."""
+    first, *_ = means = 100 * np.mean(scores, axis=0)
+    for run, by_seed in zip(runs, means, strict=True):
+        margin = margin_of_difference(by_seed, first) or np.nan
+        gain = f"{by_seed.mean() - first.mean():+.1f} ± {margin:.1f}" if run != runs[0] else ""
+        print(f"mean of the tasks {by_seed.mean():.1f} {gain:11} {run}")
 
 
 def main():
@@ -151,8 +166,10 @@ def main():
         for run in arguments.runs
     ]
     if arguments.seeds:
-        for name in arguments.tasks.split(",") if arguments.tasks else study.tasks:
-            compare(models, name, arguments)
+        tasks = arguments.tasks.split(",") if arguments.tasks else study.tasks
+        scores = [compare(models, name, arguments) for name in tasks]
+        if len(tasks) > 1:
+            print_means(arguments.runs, scores)
 
 
 if __name__ == "__main__":
