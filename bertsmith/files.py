@@ -11,15 +11,19 @@ import glob as local_glob
 import hashlib
 import io
 import json
+import logging
 import os
 import re
 import shutil
 import stat
 import uuid
-from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO, TypeVar, cast
 
 from bertsmith.errors import BertsmithError
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)  # The last is the kernel's own ENOTSUPP.
 
@@ -308,6 +312,23 @@ def read_versioned_json(path: str, *, newest_version: int) -> dict[str, Any]:
             "Upgrade bertsmith."
         )
     return content
+
+
+def read_dispensable_json(
+    path: str, parse: Callable[[Any], T], *, newest_version: int, holds: str
+) -> T | None:
+    """For a file of our own that a run can go on without. None if it is absent or damaged."""
+    if not exists(path):
+        return None
+    try:
+        content = read_json(path)
+        is_newer = content["format_version"] > newest_version  # False for a NaN.
+        if not is_newer:
+            return parse(content)
+    except (KeyError, TypeError, ValueError):
+        logger.warning(f"{path} is damaged, so {holds} are not known.")
+        return None
+    raise BertsmithError(f"{path} is from a newer bertsmith. Upgrade, or move it.")
 
 
 @contextlib.contextmanager

@@ -6,13 +6,12 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from rich.filesize import decimal
 from rich.text import Text
 
 import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.errors import listing
-from bertsmith.formats import provenance
+from bertsmith.formats.provenance import Start, describe_files, describe_hardware, describe_versions
 from bertsmith.runs.history import metrics_of
 
 
@@ -40,10 +39,6 @@ def print_examples(examples: Iterable[dict[str, Any]], *, has_pairs: bool) -> No
             for position, token in enumerate(example["tokens"])
         ]
         terminal.stdout.print(Text(" ").join(words), end="\n\n")
-
-
-def describe_files(sizes: list[int]) -> str:
-    return f"{len(sizes):,} file{'s' * (len(sizes) > 1)}, {decimal(sum(sizes))}"
 
 
 def describe_casing(do_lower_case: bool, strip_accents: bool) -> str:
@@ -107,15 +102,15 @@ def _print_run(report: dict[str, Any], plot: str | None) -> None:
         terminal.print_table([*(name.removeprefix("eval_") for name in names), ""], rows)
 
 
-def _print_starts(starts: list[provenance.Start]) -> None:
+def _print_starts(starts: list[Start]) -> None:
     """Of each start but the first, only what differs from the one before."""
     before: dict[str, str] = {}
     for start in starts:
         inputs = {name: x for name, x in start["flags"].items() if name.endswith(("_file", "_checkpoint"))}
         facts = {name: start[name] for name in ("command", "directory")} | inputs
-        facts |= {"corpus": provenance.describe_corpus(start["corpus"])} if start["corpus"] else {}
-        facts["versions"] = provenance.describe_versions(start)
-        facts["hardware"] = f"{provenance.describe_hardware(start)}, on {start['hardware'].get('host')}"
+        facts |= {"corpus": describe_files(start["corpus"].values())} if start["corpus"] else {}
+        facts["versions"] = describe_versions(start)
+        facts["hardware"] = f"{describe_hardware(start)}, on {start['hardware'].get('host')}"
         terminal.stdout.print()
         when = {"started": f"{start['time']} at step {start['step']:,}"}
         terminal.print_facts(when | {name: x for name, x in facts.items() if before.get(name) != x})

@@ -11,8 +11,9 @@ from rich.filesize import decimal
 
 import bertsmith
 from bertsmith.cli import terminal
-from bertsmith.cli.inspect_report import describe_casing, describe_files, print_examples
+from bertsmith.cli.inspect_report import describe_casing, print_examples
 from bertsmith.errors import listing
+from bertsmith.formats.provenance import describe_files
 from bertsmith.runs.history import by_part
 from bertsmith.runs.summary import BEST_FOLDER, summarize_run
 

@@ -1,21 +1,18 @@
 """`starts.json`: how, when and on what each start of a run was made."""
 
 import datetime
-import logging
 import os
 import platform
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from rich.filesize import decimal
 
 import bertsmith
 from bertsmith import files
-from bertsmith.errors import BertsmithError
-
-logger = logging.getLogger(__name__)
 
 _STARTS_FILE, _FORMAT_VERSION = "starts.json", 1
 _FIELDS = {"step": int, "time": str, "command": str, "directory": str} | dict.fromkeys(
@@ -25,19 +22,14 @@ Start = dict[str, Any]
 
 
 def read_starts(folder: str) -> list[Start]:
-    """Oldest first. Empty if the file is absent or damaged, since a run can go on without it."""
-    if not files.exists(path := os.path.join(folder, _STARTS_FILE)):
-        return []
-    try:
-        content = files.read_json(path)
-        is_newer, starts = content["format_version"] > _FORMAT_VERSION, list(content["starts"])
-        if not (is_newer or all(map(_is_sound, starts))):
-            raise TypeError
-    except (KeyError, TypeError, ValueError):
-        logger.warning(f"{path} is damaged, so the run's earlier commands are not known.")
-        return []
-    if is_newer:
-        raise BertsmithError(f"{path} is from a newer bertsmith. Upgrade, or move it.")
+    """Oldest first. Empty if the file is absent or damaged."""
+    path, holds = os.path.join(folder, _STARTS_FILE), "the run's earlier commands"
+    return files.read_dispensable_json(path, _parse, newest_version=_FORMAT_VERSION, holds=holds) or []
+
+
+def _parse(content: Any) -> list[Start]:
+    if not all(map(_is_sound, starts := list(content["starts"]))):
+        raise TypeError
     return starts
 
 
@@ -79,8 +71,8 @@ def describe_hardware(start: Start) -> str:
     return ", ".join(str(value) for name, value in start["hardware"].items() if name != "host")
 
 
-def describe_corpus(sizes: Mapping[str, int]) -> str:
-    return f"{len(sizes):,} file{'s' * (len(sizes) > 1)}, {sum(sizes.values()):,} bytes"
+def describe_files(sizes: Collection[int]) -> str:
+    return f"{len(sizes):,} file{'s' * (len(sizes) > 1)}, {decimal(sum(sizes))}"
 
 
 def public_facts(folder: str) -> dict[str, str]:
@@ -92,4 +84,4 @@ def public_facts(folder: str) -> dict[str, str]:
         "trained_on": "; ".join(dict.fromkeys(map(describe_hardware, starts))),
     }
     corpus = {path: size for start in starts for path, size in start["corpus"].items()}
-    return facts | ({"corpus": describe_corpus(corpus)} if corpus else {})
+    return facts | ({"corpus": describe_files(corpus.values())} if corpus else {})

@@ -1,18 +1,14 @@
 """What a run's folder says about the run, read without TensorFlow."""
 
 import contextlib
-import logging
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint
 from bertsmith.formats.provenance import read_starts
 from bertsmith.runs.history import HISTORY_FILE, Entry, read_history
-
-logger = logging.getLogger(__name__)
 
 BEST_FOLDER, _SETTINGS_FILE, RESULTS_FILE = "best", "run.json", "eval_results.txt"
 _FORMAT_VERSION = 1
@@ -26,18 +22,14 @@ def holds_run(folder: str) -> bool:
 
 
 def read_settings(folder: str) -> dict[str, Any]:
-    """Empty if the file is absent or damaged, since a run can go on without it."""
-    if not files.exists(path := os.path.join(folder, _SETTINGS_FILE)):
-        return {}
-    try:
-        content = files.read_json(path)
-        is_newer, settings = content["format_version"] > _FORMAT_VERSION, {**content["settings"]}
-    except (KeyError, TypeError, ValueError):
-        logger.warning(f"{path} is damaged, so the settings that the run had are not known.")
-        return {}
-    if is_newer:
-        raise BertsmithError(f"{path} is from a newer bertsmith. Upgrade, or move it.")
-    return settings
+    """Empty if the file is absent or damaged."""
+    settings = files.read_dispensable_json(
+        os.path.join(folder, _SETTINGS_FILE),
+        lambda content: {**content["settings"]},
+        newest_version=_FORMAT_VERSION,
+        holds="the settings that the run had",
+    )
+    return settings or {}
 
 
 def write_settings(folder: str, settings: Mapping[str, Any]) -> None:
