@@ -4,7 +4,6 @@ import functools
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
@@ -32,29 +31,11 @@ def download(
     `beside` is the folder that an earlier call returned, and keeps this one to the same revision.
     """
     import huggingface_hub
-    from huggingface_hub.utils import tqdm
-
-    class Silent(tqdm):
-        def __init__(self, *arguments: Any, **keywords: Any) -> None:
-            super().__init__(*arguments, **keywords | {"disable": True})
 
     repository, _, named = name.partition("@")
     revision = os.path.basename(beside) if beside else named or None
     try:
-        try:
-            folder = huggingface_hub.snapshot_download(
-                repository, revision=revision, allow_patterns=[*wanted, *optional], tqdm_class=Silent
-            )
-        except Exception as error:  # Offline, it refuses a cache that lacks files which we can do without.
-            cached = functools.partial(huggingface_hub.try_to_load_from_cache, repository, revision=revision)
-            paths = [path for path in map(cached, [*wanted, *optional]) if isinstance(path, str)]
-            if not paths or not (huggingface_hub.constants.HF_HUB_OFFLINE or hasattr(error, "snapshot_path")):
-                raise
-            folder = os.path.dirname(paths[0])
-        if not all(os.path.exists(os.path.join(folder, file_name)) for file_name in wanted):
-            # Without a network the client returns whatever part it has cached. This call raises instead.
-            huggingface_hub.model_info(repository)
-        return folder
+        folder = _fetch(repository, revision, wanted, optional) or beside
     except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
         if isinstance(error, OSError) and error.filename:
             raise
@@ -67,3 +48,30 @@ def download(
                 "or the name; without a network, download the model elsewhere and give its folder"
             )
         raise BertsmithError(f"There is no file or folder {name}, and {reason}.") from error
+    if not folder:
+        raise BertsmithError(
+            f"{name} on the Hugging Face Hub has no config or vocabulary. Name a BERT model."
+        )
+    return folder
+
+
+def _fetch(
+    repository: str, revision: str | None, wanted: Sequence[str], optional: Sequence[str]
+) -> str | None:
+    """File by file, as transformers does: a mirror may be unable to serve a whole snapshot."""
+    import huggingface_hub
+
+    names, folder = dict.fromkeys([*wanted, *optional]), None
+    try:
+        listed = huggingface_hub.list_repo_files(repository, revision=revision)
+    except Exception:  # Without a network the cache will do, if it has what is wanted.
+        look_up = functools.partial(huggingface_hub.try_to_load_from_cache, repository, revision=revision)
+        cached = {name: path for name in names if isinstance(path := look_up(name), str)}
+        if not cached or not all(name in cached for name in wanted):
+            raise
+        name, path = cached.popitem()
+        return path.removesuffix(f"/{name}")
+    for name in filter(listed.__contains__, names):
+        folder = huggingface_hub.hf_hub_download(repository, name, revision=revision).removesuffix(f"/{name}")
+        revision = os.path.basename(folder)  # The commit, since a branch may move between two files.
+    return folder

@@ -179,20 +179,24 @@ def test_a_pickle_is_refused_by_name(folder):
 @pytest.fixture
 def fetched(folder, tmp_path, monkeypatch):
     """Serves `folder` as someone/model, and returns the cache folder that downloads go to."""
-    cache = tmp_path / "cache" / "0123abc"
+    repository = tmp_path / "cache" / "models--someone--model"
+    cache = repository / "snapshots" / "0123abc"
     cache.mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(cache.name)
 
-    def snapshot_download(name, *, revision, allow_patterns, tqdm_class):
+    def list_repo_files(name, *, revision):
         if name != "someone/model":
             raise ConnectionError
-        assert revision in (None, cache.name)
-        for file in allow_patterns:
-            if (folder / file).exists():
-                shutil.copy(folder / file, cache)
-        return str(cache)
+        return os.listdir(folder)
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
-    monkeypatch.setattr(huggingface_hub, "model_info", lambda name: None)
+    def hf_hub_download(name, file, *, revision):
+        assert revision == cache.name or (revision is None and file == "config.json")
+        return str(shutil.copy(folder / file, cache))
+
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", list_repo_files)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hf_hub_download)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(repository.parent))
     monkeypatch.chdir(tmp_path)
     return cache
 
@@ -213,6 +217,13 @@ def test_a_pickle_on_the_hub_is_not_even_downloaded(folder, fetched):
     assert not list(fetched.glob("*.bin"))
 
 
+def test_a_repository_without_a_model_is_refused(folder, fetched):
+    for path in folder.iterdir():
+        path.unlink()
+    with pytest.raises(BertsmithError, match="has no config or vocabulary"):
+        load_model("someone/model")
+
+
 def test_a_name_that_cannot_be_fetched_may_be_a_mistyped_path(fetched):
     with pytest.raises(BertsmithError, match=r"no file or folder runs/tiny, and .*ConnectionError"):
         load_model("runs/tiny")
@@ -220,8 +231,8 @@ def test_a_name_that_cannot_be_fetched_may_be_a_mistyped_path(fetched):
 
 @pytest.mark.parametrize("absent", ["config.json", "model.safetensors"])
 def test_a_half_cached_model_without_a_network(absent, folder, fetched, monkeypatch):
-    (folder / absent).unlink()
-    monkeypatch.setattr(huggingface_hub, "model_info", mock.Mock(side_effect=ConnectionError))
+    shutil.copytree(folder, fetched, ignore=shutil.ignore_patterns(absent), dirs_exist_ok=True)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", mock.Mock(side_effect=ConnectionError))
     assert find_vocabulary("someone/model")[0] == VOCABULARY
     with pytest.raises(BertsmithError, match="could not be fetched"):
         load_model("someone/model")
@@ -229,9 +240,7 @@ def test_a_half_cached_model_without_a_network(absent, folder, fetched, monkeypa
 
 def test_a_revision_and_an_offline_cache_of_only_some_files(tmp_path):
     name, program = "google/bert_uncased_L-2_H-128_A-2", "import sys, bertsmith.formats.sources as s"
-    commit = Path(
-        huggingface_hub.snapshot_download(name, allow_patterns="config.json", cache_dir=tmp_path)
-    ).name
+    commit = Path(huggingface_hub.hf_hub_download(name, "config.json", cache_dir=tmp_path)).parent.name
     environment = os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
 
     def offline(model):
