@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.errors import BertsmithError, import_extra
+from bertsmith.errors import BertsmithError, Diverged, TrainingStopped, import_extra
 from bertsmith.estimator import slurm
 from bertsmith.estimator.config import EngineOptions
 from bertsmith.formats.checkpoint import LOCAL_CPU
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 resolvers = tf.distribute.cluster_resolver
 _Collective = tf.distribute.experimental.CommunicationImplementation
 _COLLECTIVES = {"GPU": _Collective.NCCL, "CPU": _Collective.AUTO}
+_LOST_CONTACT = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,11 +55,14 @@ class Devices:
         return float(self.total(value)[0]) / self.replicas
 
     @contextlib.contextmanager
-    def noticing_lost_processes(self) -> Iterator[None]:
-        errors = tf.errors
+    def together(self) -> Iterator[None]:
+        """Work that all processes do. Once it has ended, any of them may exit."""
         try:
             yield
-        except (errors.UnavailableError, errors.AbortedError, errors.CancelledError) as error:
+        except (TrainingStopped, Diverged):  # These come from an all-reduce, so every process raises them.
+            self._part()
+            raise
+        except _LOST_CONTACT as error:
             if self.processes == 1:
                 raise
             reason = type(error).__name__
@@ -66,6 +70,15 @@ class Devices:
                 f"Lost contact with another process of this run ({reason}). Start them all again with the "
                 "same commands, and the run continues from its last checkpoint."
             ) from error
+        self._part()
+
+    def _part(self) -> None:
+        """A process can finish an all-reduce, and exit, before another has received its share.
+
+        So the last one carries nothing. Whoever gets through it knows that all have finished those before it.
+        """
+        with contextlib.suppress(*_LOST_CONTACT):
+            self.total(0.0)
 
     def in_this_process(self) -> contextlib.AbstractContextManager:
         """Once connected to a remote TPU, TensorFlow runs everything on its host unless told otherwise."""

@@ -99,7 +99,7 @@ class Estimator:
             )
         folder, stop_requests = self._folder(), StopRequests(self._devices.total, self.config.max_run_minutes)
         judge = scorer or eval_input_fn
-        with stop_requests.listening(), folder.locked(), self._devices.noticing_lost_processes():
+        with stop_requests.listening(), folder.locked(), self._devices.together():
             model, dataset = self._bind(input_fn, ModeKeys.TRAIN)
             # A user's own model_fn may meet `evaluate` only hours from now.
             if not judge and not origin:
@@ -145,7 +145,7 @@ class Estimator:
     ) -> Rehearsal:
         """Starts as `train` would, and times steps for about `seconds`. Writes nothing."""
         began = time.monotonic()
-        with self._devices.noticing_lost_processes():
+        with self._devices.together():
             model, dataset = self._bind(input_fn, ModeKeys.TRAIN)
             saved = self._folder().read_newest(model.saved_values, self._settings(model))
             model.create_variables(saved or model.first_values())
@@ -174,13 +174,19 @@ class Estimator:
                 yield batch
                 progress("evaluating", done, steps)
 
-        with self._devices.noticing_lost_processes():
+        with self._devices.together():
             return self._restore(model, checkpoint_path).evaluate(batches()) | {STEP: model.step}
 
     def predict(self, input_fn: InputFn, *, checkpoint_path: str | None = None) -> Iterator[Any]:
         """Each example's predictions as NumPy values, in input order."""
         model, dataset = self._bind(input_fn, ModeKeys.PREDICT)
-        return self._restore(model, checkpoint_path).predict(dataset)
+        inference = self._restore(model, checkpoint_path)
+
+        def predictions() -> Iterator[Any]:
+            with self._devices.together():
+                yield from inference.predict(dataset)
+
+        return predictions()
 
     def _try_evaluation(self, dataset: tf.data.Dataset) -> None:
         try:

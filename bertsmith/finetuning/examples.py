@@ -20,9 +20,11 @@ class Examples:
         self.batches = Batches(self.rows, task.choices, task.LABEL_TYPE, bool(task.options.get("use_tpu")))
 
     def counted(self, outputs: Iterable[Output], progress: Progress) -> Iterator[Output]:
-        for done, output in zip(range(1, len(self.rows) + 1), outputs, strict=False):
-            yield output
-            progress("predicting", done, len(self.rows))
+        """Leaves out the filler rows, but reads to the end, where processes wait for each other."""
+        for done, output in enumerate(outputs, 1):
+            if done <= len(self.rows):
+                yield output
+                progress("predicting", done, len(self.rows))
 
     def decode(self, outputs: Iterable[Output]) -> list[Prediction]:
         """Takes the outputs for `batches.for_prediction`, and gives predictions in the order of the file."""

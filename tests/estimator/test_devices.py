@@ -4,6 +4,7 @@ import re
 import signal
 import socket
 import sys
+import time
 from functools import partial
 from unittest import mock
 
@@ -41,6 +42,23 @@ def ask_for_nccl():
         return for_training(self, params, host_share)
 
     collective_ops.all_reduce_v2, RecordFeed.for_training = noted, feed
+
+
+def receive_late(folder, step):
+    """Once `step` is saved, an all-reduce fails if the other worker exits within a second of its own half."""
+    total = devices.Devices.total
+
+    def late(self, *values):
+        result = total(self, *values)
+        if step in checkpoint.list_steps(str(folder)):
+            time.sleep(1)
+            host, port = json.loads(os.environ["TF_CONFIG"])["cluster"]["worker"][1].split(":")
+            with socket.socket() as other:
+                if other.connect_ex((host, int(port))):
+                    raise tf.errors.UnavailableError(None, None, "Socket closed")
+        return result
+
+    devices.Devices.total = late
 
 
 def start_workers(log, flags, prepare=(None, None)):
@@ -104,16 +122,26 @@ def test_two_workers_survive_a_kill_and_a_signal_and_give_the_results_of_one(fla
     assert "Lost contact with another process" in (tmp_path / "log0").read_text()
     assert "Traceback" not in (tmp_path / "log0").read_text()
 
-    workers = start_workers(log, flags, (None, partial(support.raise_signal_at, 6, signal.SIGTERM)))
+    late = partial(receive_late, tmp_path / "run", 6)
+    workers = start_workers(log, flags, (late, partial(support.raise_signal_at, 6, signal.SIGTERM)))
     assert list(map(support.exit_status, workers)) == [75, 75], (tmp_path / "log0").read_text()
     assert checkpoint.list_steps(str(tmp_path / "run")) == [4, 6]
 
-    assert list(map(support.exit_status, start_workers(log, flags, (ask_for_nccl, ask_for_nccl)))) == [0, 0]
+    workers = start_workers(log, flags, (ask_for_nccl, ask_for_nccl))
+    assert list(map(support.exit_status, workers)) == [0, 0], (tmp_path / "log0").read_text()
     assert set(re.findall(r"hint (\w+)", (tmp_path / "log1").read_text())) == {"nccl"}
     assert "share (1, 2)" in (tmp_path / "log1").read_text()
     assert "Training on 2 CPUs in 2 processes" in (tmp_path / "log1").read_text()
     assert_same_run(tmp_path / "run", one_device)
     assert len(list((tmp_path / "run").glob("events.*"))) == 1
+
+
+def test_the_chief_finishes_its_work_though_the_other_worker_exits_first(flags, tmp_path):
+    flags = flags | {"output_dir": tmp_path / "run", "num_train_steps": 2, "export_dir": tmp_path / "export"}
+    workers = start_workers(tmp_path / "log", flags, (partial(receive_late, tmp_path / "run", 2), None))
+    assert list(map(support.exit_status, workers)) == [0, 0], (tmp_path / "log0").read_text()
+    assert support.read_results(tmp_path / "run")["global_step"] == 2
+    assert (tmp_path / "export" / "bert_config.json").exists()
 
 
 def train_on_dropped_ones(folder):
