@@ -1,4 +1,4 @@
-"""Notices an NVIDIA GPU that TensorFlow passes over, so that a job does not run on its CPU in silence."""
+"""Notices a GPU that TensorFlow passes over, so that a job does not run on its CPU in silence."""
 
 import contextlib
 import functools
@@ -9,15 +9,23 @@ import re
 import subprocess
 import sys
 
+from bertsmith.errors import BertsmithError
+
 logger = logging.getLogger(__name__)
 
 _DEVICE_FILES = "/dev/nvidia[0-9]*"
-_PROBE = "import tensorflow as tf; tf.config.list_physical_devices('GPU')"
+# The last is a count, and the only one that Slurm sets however its GPUs are configured.
+_GRANTS = ("CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
+_PROBE = "import sys, tensorflow as tf; sys.exit(not tf.config.list_physical_devices('GPU'))"
+
+
+def _are_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "all").strip() in ("", "-1", "NoDevFiles")
 
 
 def has_nvidia_gpu() -> bool:
     """One that is not hidden on purpose. A cgroup leaves the device's file there, but refuses to open it."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES", "all").strip() in ("", "-1", "NoDevFiles"):
+    if _are_hidden():
         return False
     for path in glob.glob(_DEVICE_FILES):
         with contextlib.suppress(OSError), open(path, "rb"):
@@ -26,22 +34,37 @@ def has_nvidia_gpu() -> bool:
 
 
 @functools.cache
-def warn_of_unusable_gpus() -> None:
-    import tensorflow as tf
+def check_gpus(*, before_a_script: bool = False) -> None:
+    """Stops a job that was given GPUs and finds none. A GPU that only lies in the machine gets a warning.
 
-    if tf.config.list_physical_devices("GPU") or not has_nvidia_gpu():
+    A script may yet choose its GPUs, which it cannot do once TensorFlow has looked for them in this process.
+    """
+    grants = (f"{name}={os.environ[name]}" for name in _GRANTS if os.environ.get(name))
+    grant = next((each for each in grants if each != "SLURM_GPUS_ON_NODE=0"), None)
+    if _are_hidden() or not (grant or has_nvidia_gpu()):
         return
+    if not before_a_script:
+        import tensorflow as tf
+
+        if tf.config.list_physical_devices("GPU"):
+            return
     # TensorFlow gives its reasons once, while starting, and names the libraries only if asked beforehand.
     verbose = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
-    log = subprocess.run([sys.executable, "-c", _PROBE], env=verbose, capture_output=True, text=True).stderr
+    probe = subprocess.run([sys.executable, "-c", _PROBE], env=verbose, capture_output=True, text=True)
+    if before_a_script and probe.returncode == 0:
+        return
     reasons = re.findall(
-        r"\] (.*(?:Could not load|[Cc]annot dlopen|cuInit|cuda drivers|Ignoring visible).*)", log
+        r"\] (.*(?:Could not load|[Cc]annot dlopen|cuInit|cuda drivers|Ignoring visible).*)", probe.stderr
     )
     reason = (
         "\n  ".join(dict.fromkeys(reasons)) or "This build of TensorFlow gives no reason, and may lack CUDA."
     )
+    advice = (
+        f"\n  {reason}\nInstall CUDA's libraries with pip install '.[gpu]', and check the driver with "
+        "nvidia-smi. To use the CPU on purpose, set CUDA_VISIBLE_DEVICES=-1."
+    )
+    if grant:
+        raise BertsmithError(f"This job was given GPUs ({grant}), but TensorFlow sees none:{advice}")
     logger.warning(
-        f"This machine has an NVIDIA GPU, but TensorFlow sees none, so this runs on the CPU:\n  {reason}\n"
-        "Install CUDA's libraries with pip install '.[gpu]', and check the driver with nvidia-smi. "
-        "To use the CPU on purpose, set CUDA_VISIBLE_DEVICES=-1."
+        f"This machine has an NVIDIA GPU, but TensorFlow sees none, so this runs on the CPU:{advice}"
     )

@@ -1,10 +1,11 @@
 """`bertsmith inspect`: what a set of records or a training run holds."""
 
 import dataclasses
+import logging
 from typing import Any
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.options import REQUIRED, Options, PathList, PathName, option
 from bertsmith.progress import Progress, no_progress
@@ -13,6 +14,8 @@ from bertsmith.records.sets import open_records
 from bertsmith.runs.curves import draw_curves
 from bertsmith.runs.history import read_history
 from bertsmith.runs.summary import holds_run, summarize_run
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,6 +58,8 @@ def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dic
     vocabulary = find_vocabulary(options.vocab_file)[0] if options.vocab_file else records.vocabulary
     if options.verify:
         statistics.verify(records, progress)
+    if records.missing:
+        logger.warning(f"Shards that a manifest lists are missing: {listing(records.missing, 3)}.")
     measured = statistics.measure(records, vocabulary, options.max_records)
     examples = statistics.read_examples(records.shards[0].path, options.num_examples, vocabulary)
     return {

@@ -1,5 +1,8 @@
 """How long work says how far it is. Notes and warnings go through `logging`."""
 
+import contextlib
+import logging
+from collections.abc import Iterator
 from typing import Protocol
 
 
@@ -10,3 +13,14 @@ class Progress(Protocol):
 
 def no_progress(stage: str, done: int, total: int | None, detail: str = "") -> None:
     """The default wherever a `Progress` is taken."""
+
+
+@contextlib.contextmanager
+def quietly(*packages: str) -> Iterator[None]:
+    """Holds back these packages' notes and warnings, for work that would repeat them."""
+    with contextlib.ExitStack() as stack:
+        for package in packages:
+            logger = logging.getLogger(f"bertsmith.{package}")
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield

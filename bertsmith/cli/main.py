@@ -15,7 +15,8 @@ from bertsmith.cli import flags, runtime, terminal
 from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING, RUN_EXAMPLE, RUN_SUMMARY, RUN_USAGE, TRAINING
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import stopping
-from bertsmith.gpus import has_nvidia_gpu
+from bertsmith.estimator.precision import cpu_has_bfloat16
+from bertsmith.gpus import check_gpus, has_nvidia_gpu
 from bertsmith.options import Options
 from bertsmith.runs.summary import read_settings
 from bertsmith.tf1 import runner
@@ -29,20 +30,21 @@ _OS_ERROR_FIXES = {
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> NoReturn:
+def main(arguments: Sequence[str] | None = None, options_class: type[Options] | None = None) -> NoReturn:
+    """`options_class` stands in for the command's own, to give it other defaults."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A cluster's locale may be unable to spell a token.
         sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(signal.signal, signal.SIGUSR1, signal.SIG_IGN)  # TensorFlow takes a second to shut down.
-    sys.exit(run(sys.argv[1:] if arguments is None else arguments))
+    sys.exit(run(sys.argv[1:] if arguments is None else arguments, options_class))
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], options_class: type[Options] | None = None) -> int:
     """Runs one command line and returns its exit status."""
     with terminal.showing_logs():
         if arguments and arguments[0] == "run":
             return _run_old_script(*arguments[1:])
         try:
-            _dispatch(*arguments)
+            _dispatch(options_class, *arguments)
             return 0
         except flags.UsageError as error:
             terminal.error(f"{error} See --help.")
@@ -76,6 +78,7 @@ def _run_old_script(*words: str) -> int:
         return 2
     runtime.tune_memory(on_accelerator=has_nvidia_gpu())
     try:
+        check_gpus(before_a_script=True)
         runner.run(target, arguments, is_module=is_module)
     except BertsmithError as error:
         terminal.error(str(error))
@@ -83,7 +86,7 @@ def _run_old_script(*words: str) -> int:
     return 0
 
 
-def _dispatch(name: str = "--help", *arguments: str) -> None:
+def _dispatch(options_class: type[Options] | None, name: str = "--help", *arguments: str) -> None:
     if name in _HELP_FLAGS:
         print("usage: bertsmith COMMAND [--flag=value ...]")
         for title, group in GROUPS.items():
@@ -99,7 +102,7 @@ def _dispatch(name: str = "--help", *arguments: str) -> None:
         print(*COMMANDS[name].help(), sep="\n\nexample:\n")
         print(f"\nflags:\n{flags.describe(COMMANDS[name].options_class)}")
     else:
-        _run_command(name, flags.parse(COMMANDS[name].options_class, arguments))
+        _run_command(name, flags.parse(options_class or COMMANDS[name].options_class, arguments))
 
 
 def _run_command(name: str, options: Options) -> None:
@@ -119,4 +122,5 @@ def _run_command(name: str, options: Options) -> None:
 
 def _uses_bfloat16(options: Any) -> bool:
     """A resumed run keeps its precision, and must multiply as it did."""
-    return "bfloat16" in (options.precision, read_settings(options.output_dir).get("precision"))
+    usual = options.usual_precision if cpu_has_bfloat16() else None
+    return (options.precision or read_settings(options.output_dir).get("precision") or usual) == "bfloat16"

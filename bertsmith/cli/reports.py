@@ -71,15 +71,15 @@ def vocab(options: bertsmith.VocabOptions, made: VocabSummary) -> None:
 
 def create_data(options: bertsmith.CreateDataOptions, summary: Summary) -> None:
     first, *others = summary.shards
-    print_examples(map(vars, summary.examples), has_pairs=options.next_sentence_prediction)
+    print_examples(map(vars, summary.examples), has_pairs=summary.next_sentence_prediction)
     facts = {
         "corpus": f"{summary.documents:,} documents, {summary.sentences:,} sentences, "
         f"{summary.tokens:,} tokens ({summary.unknown_share:.2%} [UNK])",
+        "casing": describe_casing(**vars(summary.casing)),
         "records": f"{summary.records:,} in {describe_files([shard.size for shard in summary.shards])}",
         "length": f"mean {summary.mean_length:.1f} of {options.max_seq_length}",
-        "predictions": f"mean {summary.mean_predictions:.1f} of {options.max_predictions_per_seq}",
-        "random next": f"{summary.random_next_share:.1%}" if options.next_sentence_prediction else "no pairs",
-        "truncation": f"{summary.truncated_share:.1%} of tokens lost in each pass",
+        "predictions": f"mean {summary.mean_predictions:.1f} of {summary.max_predictions_per_seq}",
+        "random next": f"{summary.random_next_share:.1%}" if summary.next_sentence_prediction else "no pairs",
         "wrote": first.path + (f" to {others[-1].path}" if others else ""),
         "time": f"{summary.seconds:.1f} s",
     }

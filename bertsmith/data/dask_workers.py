@@ -38,6 +38,11 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
             "scheduler is running, and that both ends have the same TLS settings."
         ) from None
 
+    if not address.startswith("tls://") and not client.security.require_encryption:
+        logger.warning(
+            f"{address} takes no certificate, so anyone who can reach it can run code as you. "
+            "docs/cluster-data.md has a script that starts Dask with TLS."
+        )
     check = functools.partial(_check_worker, tasks.versions(), shared_paths)
     last_threads = None
 
@@ -72,7 +77,7 @@ def _address(scheduler: str) -> str:
     content = files.read_json(scheduler) if is_file else None
     if not isinstance(content, dict) or "address" not in content:
         raise WorkerError(
-            f"--dask_scheduler={scheduler} is neither an address, such as tcp://node7:8786, "
+            f"--dask_scheduler={scheduler} is neither an address, such as tls://node7:8786, "
             "nor a file written by `dask scheduler --scheduler-file`."
         )
     return content["address"]

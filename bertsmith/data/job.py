@@ -44,7 +44,9 @@ class Summary:
     mean_length: float
     mean_predictions: float
     random_next_share: float
-    truncated_share: float  # Of the tokens that a pass goes over, those that no record keeps.
+    next_sentence_prediction: bool
+    max_predictions_per_seq: int
+    casing: Casing
     seconds: float = dataclasses.field(default=0.0, compare=False)
     examples: tuple[Example, ...] = ()  # The first two records, as tokens.
 
@@ -61,7 +63,8 @@ def create_data(
     if vocabulary is None:
         vocabulary, recorded = find_vocabulary(options.vocab_file)
         casing = casing or recorded
-    casing, paths = options.choose_casing(casing, options.vocab_file), find_files(options.input_file)
+    casing = options.choose_casing(casing, vocabulary, options.vocab_file)
+    paths = find_files(options.input_file)
     written = (p for name in options.outputs for p in publishing.written_paths(name, options.num_shards))
     outputs.check_files((("--output_file", path) for path in written), inputs=[*paths, options.vocab_file])
     inputs = probe_inputs(options, paths)
@@ -69,7 +72,10 @@ def create_data(
     method = chinese_words.choose_method(options, inputs.samples)
     if method != "characters":
         logger.info(f"Masking whole Chinese words, found by {method}.")
-    settled = dataclasses.replace(options, chinese_words=method, **vars(casing))
+    predictions = options.most_predictions(options.max_seq_length)
+    settled = dataclasses.replace(
+        options, chinese_words=method, max_predictions_per_seq=predictions, **vars(casing)
+    )
 
     with (
         open_job(settled, vocabulary, inputs) as job,
@@ -78,14 +84,18 @@ def create_data(
         stages = _Stages(job, run, progress)
         counts = stages.tokenize(inputs)
         inputs.check_unchanged()  # Now too, to spare the longest stages.
-        checks.check_corpus(options, counts)
+        if not counts["tokens"]:
+            raise BertsmithError(f"--input_file: there is no text in {options.input_file}. Check the files.")
+        has_pairs = checks.choose_pairs(options, counts, token_stream.TokenStream(job.scratch))
         unknown_share = counts["unknown"] / counts["tokens"]
-        checks.check_vocabulary(vocabulary, casing, unknown_share, stages.unknown_words)
+        checks.check_vocabulary(options, vocabulary, casing, unknown_share, stages.unknown_words)
         if (options.chinese_words, method) == ("auto", "characters"):
             checks.check_chinese(counts)
+        settled = dataclasses.replace(settled, next_sentence_prediction=has_pairs)
+        stages = _Stages(dataclasses.replace(job, options=settled), run, progress)
         runs = stages.pair(counts["tokens"])
         counts.update(_total(runs))
-        checks.check_records(options, counts)
+        checks.check_labels(counts)
         shards, counts["predictions"] = stages.write([run["records"] for run in runs])
         manifest = Manifest(
             shards=(),
@@ -110,7 +120,9 @@ def create_data(
         mean_length=counts["record_tokens"] / counts["records"],
         mean_predictions=counts["predictions"] / counts["records"],
         random_next_share=counts["random_next"] / counts["records"],
-        truncated_share=counts["truncated_tokens"] / counts["offered_tokens"],
+        next_sentence_prediction=has_pairs,
+        max_predictions_per_seq=predictions,
+        casing=casing,
         seconds=time.monotonic() - began,
         examples=tuple(read_examples(shards[options.outputs[0]][0].path, 2, vocabulary)),
     )

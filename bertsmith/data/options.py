@@ -11,8 +11,9 @@ from bertsmith.text.corpus import CorpusOptions
 
 ChineseWords = Literal["auto", "jieba", "spaces", "characters"]
 
-# These say where things are and who does the work. They never change a record.
+# These say where things are, who does the work and when to refuse it. They never change a record.
 _PLACES = {"input_file", "output_file", "vocab_file", "num_workers", "dask_scheduler", "scratch_dir"}
+_PLACES |= {"max_unknown_share"}
 _PREDICTIONS_AT_ANY_LENGTH = 512  # Old command lines may shorten the records and leave this as it was.
 
 
@@ -31,8 +32,13 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
         10, "Passes over the corpus, each with new pairs and masks.", minimum=1, maximum=100_000
     )
     short_seq_prob: float = option(0.1, "The chance of aiming for a shorter record.", minimum=0, maximum=1)
-    next_sentence_prediction: bool = option(
-        True, "Pair two segments. If false, a record is one run of sentences, and training drops that loss."
+    next_sentence_prediction: bool | None = option(
+        None,
+        "Pair two segments. If false, a record is one run of sentences, and training drops that loss. "
+        "By default true, unless the documents are mostly single sentences.",
+    )
+    max_unknown_share: float = option(
+        0.1, "Stop if more than this share of the tokens are [UNK].", minimum=0, maximum=1
     )
     random_seed: int = option(12345, "The same text, options and seed give the same bytes.")
 
@@ -61,7 +67,8 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
         super().__post_init__()
         if not self.outputs:
             raise BertsmithError("--output_file is empty. Name the file that the records should go to.")
-        if self.max_predictions_per_seq > (most := max(self.max_seq_length, _PREDICTIONS_AT_ANY_LENGTH)):
+        most = max(self.max_seq_length, _PREDICTIONS_AT_ANY_LENGTH)
+        if self.max_predictions_per_seq and self.max_predictions_per_seq > most:
             raise BertsmithError(
                 f"--max_predictions_per_seq is {self.max_predictions_per_seq}, but must be at most {most} "
                 f"for --max_seq_length={self.max_seq_length}. All beyond that length would be padding."

@@ -4,8 +4,10 @@ A row is [CLS] A [SEP] B [SEP] and padding, L cells in all, and then the three n
 A token's cell is its id and then its bit for "continues a Chinese word".
 """
 
-import dataclasses
+import functools
 import itertools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -18,7 +20,7 @@ ROW_FACTS = ("length", "start of segment B", "is random next")
 
 _TASK_TOKENS, _MOST_PASSES_A_TASK = 1 << 22, 16
 _PASSES_AS_COSTLY_AS_HOLDING = 4  # Fewer passes get no larger blocks, which would only take more memory.
-# The original draws one target length for a whole document. We draw again this often in a long one.
+# The original draws one target length for a whole document. A long one counts as several of this size.
 _TOKENS_A_TARGET = 1 << 14
 _BATCH_CELLS = 1 << 17
 
@@ -38,17 +40,25 @@ def batch_rows(job: Job) -> int:
 
 def plan(job: Job, tokens: int) -> list[JobTask]:
     """Cuts the work by token position, so that neither the files nor the workers can change a record."""
-    passes = job.options.dupe_factor
-    pass_counts = [min(_MOST_PASSES_A_TASK, passes - done) for done in range(0, passes, _MOST_PASSES_A_TASK)]
-    blocks = -(-tokens * max(pass_counts[0], _PASSES_AS_COSTLY_AS_HOLDING) // _TASK_TOKENS)
+    passes = range(job.options.dupe_factor)
+    groups = [passes[first : first + _MOST_PASSES_A_TASK] for first in passes[::_MOST_PASSES_A_TASK]]
+    blocks = -(-tokens * max(len(groups[0]), _PASSES_AS_COSTLY_AS_HOLDING) // _TASK_TOKENS)
     return [
-        JobTask(job, pair, index, (tokens * block // blocks, tokens * (block + 1) // blocks, count))
-        for index, (count, block) in enumerate(itertools.product(pass_counts, range(blocks)))
+        JobTask(job, pair, index, (tokens * block // blocks, tokens * (block + 1) // blocks, group))
+        for index, (group, block) in enumerate(itertools.product(groups, range(blocks)))
     ]
 
 
-@dataclasses.dataclass
-class _Pairs:
+class _Cursors(NamedTuple):
+    """Each is [n], for the documents that a pass is in. Places count from the start of the block."""
+
+    start: np.ndarray
+    stop: np.ndarray
+    target: np.ndarray
+    is_first_pass: np.ndarray
+
+
+class _Pairs(NamedTuple):
     """Each is [n]. Starts count from the start of the block; the pool's tokens follow the block's."""
 
     a_start: np.ndarray
@@ -56,32 +66,32 @@ class _Pairs:
     b_start: np.ndarray
     b_length: np.ndarray
     is_random: np.ndarray
-    target: np.ndarray
-
-    def own_tokens(self) -> int:
-        return int(self.a_length.sum() + self.b_length[~self.is_random].sum())
 
 
-def pair(job: Job, outputs: Outputs, index: int, start: int, stop: int, passes: int) -> Facts:
+# A record for each cursor, and where each one's next record starts.
+_Take = Callable[[_Cursors], tuple[_Pairs, np.ndarray]]
+
+
+def pair(job: Job, outputs: Outputs, index: int, start: int, stop: int, passes: range) -> Facts:
     options, rng, stream = job.options, job.rng("pair", index), TokenStream(job.scratch)
     start, stop = stream.next_sentence(start), stream.next_sentence(stop)
     with outputs.create(run_name(index)) as write:
-        if start == stop:  # The block lies inside one very long line.
+        if start == stop:  # The block lies inside one sentence.
             return {"records": 0}
         stream.read_into(tokens := np.empty(stop - start, np.uint32), start)
-        edges = np.append(np.flatnonzero((tokens & STARTS_SENTENCE) != 0), len(tokens))
+        edges = np.append(np.flatnonzero((tokens & STARTS_SENTENCE) != 0), len(tokens))  # [sentences + 1]
         room = options.max_seq_length - (3 if options.next_sentence_prediction else 2)
-        pairs = _walk(job, edges, stream.documents_at(start + edges[:-1]), room, passes, rng)
-
-        sources = [tokens]
+        sources, take = [tokens], functools.partial(_take_sentences, edges, room)
         if options.next_sentence_prediction:
-            pool, random = SegmentPool(stream, options.max_seq_length, rng), pairs.is_random
-            wanted = (pairs.target - pairs.a_length)[random]
-            starts, pairs.b_length[random] = pool.draw(start + pairs.a_start[random], wanted)
-            pairs.b_start[random] = len(tokens) + starts
-            sources.append(pool.tokens)
-        offered = pairs.own_tokens()
-        _truncate(pairs, room, rng)
+            pool = SegmentPool(stream, options.max_seq_length, rng)
+
+            def draw(a_starts: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                starts, lengths = pool.draw(start + a_starts, wanted)
+                return len(tokens) + starts, lengths
+
+            sources, take = [tokens, pool.tokens], functools.partial(_take_pairs, edges, room, draw, rng)
+        document_starts = stream.document_edges[stream.documents_at(start + edges[:-1])] - start
+        pairs = _walk(_first_cursors(job, edges, document_starts, room, passes, rng), take)
 
         margin = np.zeros(options.max_seq_length, np.uint32)
         cells = np.concatenate([(part >> 1).astype(row_type(job)) for part in (margin, *sources, margin)])
@@ -92,66 +102,89 @@ def pair(job: Job, outputs: Outputs, index: int, start: int, stop: int, passes: 
         "records": len(order),
         "random_next": int(pairs.is_random.sum()),
         "record_tokens": int((pairs.a_length + pairs.b_length + options.max_seq_length - room).sum()),
-        "offered_tokens": offered,
-        "truncated_tokens": offered - pairs.own_tokens(),
     }
 
 
-def _walk(
-    job: Job, edges: np.ndarray, documents: np.ndarray, room: int, passes: int, rng: np.random.Generator
-) -> _Pairs:
-    """Goes through the sentences, `passes` times, taking chunks of about `room` tokens.
+def _first_cursors(
+    job: Job,
+    edges: np.ndarray,
+    document_starts: np.ndarray,
+    room: int,
+    passes: range,
+    rng: np.random.Generator,
+) -> _Cursors:
+    """One for each pass over each document. `document_starts` is [sentences]."""
+    parts = document_starts + (edges[:-1] - document_starts) // _TOKENS_A_TARGET * _TOKENS_A_TARGET
+    bounds = np.append(edges[:-1][np.diff(parts, prepend=parts[0] - 1) > 0], edges[-1])
+    starts, stops = np.tile(bounds[:-1], len(passes)), np.tile(bounds[1:], len(passes))
+    is_short = rng.random(len(starts)) < job.options.short_seq_prob
+    targets = np.where(is_short, rng.integers(2, room + 1, len(starts)), room)
+    return _Cursors(starts, stops, targets, np.repeat(np.array(passes) == 0, len(bounds) - 1))
 
-    Where a chunk starts depends on the one before. So this works out, at once, the chunk that would start
-    at every sentence, and then only has to hop from one to the next. `edges` is [sentences + 1].
+
+def _walk(cursors: _Cursors, take: _Take) -> _Pairs:
+    """Where a record starts depends on the one before. So all documents advance together, in rounds."""
+    rounds = []
+    while len(cursors.start):
+        pairs, following = take(cursors)
+        rounds.append(pairs)
+        is_left = following < cursors.stop
+        cursors = _Cursors(*(each[is_left] for each in cursors._replace(start=following)))
+    return _Pairs(*map(np.concatenate, zip(*rounds, strict=True)))
+
+
+def _take_sentences(edges: np.ndarray, room: int, cursors: _Cursors) -> tuple[_Pairs, np.ndarray]:
+    """As many whole sentences as fit the target, and at least one."""
+    starts, stops, targets, _ = cursors
+    last = np.maximum(edges.searchsorted(starts + targets, "right") - 1, edges.searchsorted(starts, "right"))
+    ends = np.minimum(np.minimum(edges[last], stops), starts + room)
+    return _Pairs(starts, ends - starts, ends, np.zeros_like(ends), np.zeros(len(ends), bool)), ends
+
+
+def _take_pairs(
+    edges: np.ndarray,
+    room: int,
+    draw: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
+    rng: np.random.Generator,
+    cursors: _Cursors,
+) -> tuple[_Pairs, np.ndarray]:
+    """A chunk ends with the sentence that reaches the target. A has some of its sentences, and B the rest.
+
+    What does not fit is dropped, as in the original. Only the first pass carries it over to the next
+    segment, so that every token is in some record.
     """
-    sentences, starts = np.arange(len(documents)), edges[:-1]
-    document_ends = np.searchsorted(documents, documents, "right")
-    stretches = np.cumsum(np.diff(documents + starts // _TOKENS_A_TARGET, prepend=documents[0]) > 0)
-    found = []
-    for _ in range(passes):
-        is_short = rng.random(stretches[-1] + 1) < job.options.short_seq_prob
-        targets = np.where(is_short, rng.integers(2, room + 1, len(is_short)), room)[stretches]
-        if job.options.next_sentence_prediction:
-            # The chunk ends with the sentence that reaches the target, and A takes some of its sentences.
-            ends = np.minimum(np.searchsorted(edges, starts + targets), document_ends)
-            spare = ends - sentences - 1
-            a_ends = sentences + 1 + (rng.random(len(spare)) * spare).astype(np.int64)
-            is_random = (spare == 0) | (rng.random(len(spare), np.float32) < 0.5)
-        else:
-            fitting = np.searchsorted(edges, starts + targets, "right") - 1
-            a_ends = ends = np.clip(fitting, sentences + 1, document_ends)
-            is_random = np.zeros(len(ends), bool)
-        # With a random B, the rest of the chunk is left for the next one.
-        taken = _hop(np.where(is_random, a_ends, ends))
-        a_start, b_start, b_end = starts[taken], edges[a_ends[taken]], edges[ends[taken]]
-        found.append((a_start, b_start - a_start, b_start, b_end - b_start, is_random[taken], targets[taken]))
-    return _Pairs(*map(np.concatenate, zip(*found, strict=True)))
+    starts, stops, targets, carries = cursors
+    first, last = edges.searchsorted(starts, "right"), edges.searchsorted(np.minimum(starts + targets, stops))
+    # The rest of a sentence is chosen as A only in proportion to its size, or A would be shorter than usual.
+    spent = np.where(first < last, (starts - edges[first - 1]) / (edges[first] - edges[first - 1]), 0)
+    choices, coins = rng.random((2, len(starts)))
+    b_starts = edges[first + (spent + choices * (last - first - spent)).astype(np.int64)]
+    a_lengths, b_lengths = b_starts - starts, edges[last] - b_starts
+    is_random = (first == last) | (coins < 0.5)
+    b_starts[is_random], b_lengths[is_random] = draw(starts[is_random], (targets - a_lengths)[is_random])
 
-
-def _hop(following: np.ndarray) -> np.ndarray:
-    """0, following[0], following[following[0]] and so on, until past the end."""
-    visited, sentence, count, hops = [], 0, len(following), following.data
-    while sentence < count:
-        visited.append(sentence)
-        sentence = hops[sentence]
-    return np.array(visited)
-
-
-def _truncate(pairs: _Pairs, room: int, rng: np.random.Generator) -> None:
-    """What comes of dropping a token from either end of the longer segment, or of B, until both fit."""
-    a_length = np.minimum(pairs.a_length, np.maximum(room - pairs.b_length, (room + 1) // 2))
-    b_length = np.minimum(pairs.b_length, room - a_length)
-    pairs.a_start += rng.binomial(pairs.a_length - a_length, 0.5)
-    pairs.b_start += rng.binomial(pairs.b_length - b_length, 0.5)
-    pairs.a_length, pairs.b_length = a_length, b_length
+    # What comes of dropping a token from either end of the longer segment, or of B, until both fit.
+    a_kept = np.minimum(a_lengths, np.maximum(room - b_lengths, (room + 1) // 2))
+    b_kept = np.minimum(b_lengths, room - a_kept)
+    a_excess = a_lengths - a_kept
+    # A true B then goes on where A was cut, so a random one must not give itself away by starting a sentence.
+    if (late := carries & is_random & (a_excess > 0)).any():
+        b_starts[late], b_lengths[late] = draw(starts[late], (a_excess + b_kept)[late])
+        b_kept = np.minimum(b_kept, b_lengths)
+    b_excess = b_lengths - b_kept
+    b_carried = np.where(is_random, np.minimum(a_excess, b_excess), -a_excess)
+    a_starts = starts + np.where(carries, 0, rng.binomial(a_excess, 0.5))
+    b_starts += np.where(carries, b_carried, rng.binomial(b_excess, 0.5))
+    # With a random B, the rest of the chunk is left for the next one.
+    a_used, b_used = np.where(carries, [a_kept, b_kept], [a_lengths, b_lengths])
+    return _Pairs(a_starts, a_kept, b_starts, b_kept, is_random), starts + a_used + b_used * ~is_random
 
 
 def _rows(job: Job, cells: np.ndarray, pairs: _Pairs, chosen: np.ndarray) -> np.ndarray:
     """[n, L + 3]. `cells` has a margin of L at either end, so that a window may hang over."""
     width, vocabulary = job.options.max_seq_length, job.vocabulary
     b_column = pairs.a_length[chosen] + 2
-    lengths = b_column + pairs.b_length[chosen] + job.options.next_sentence_prediction
+    lengths = b_column + pairs.b_length[chosen] + (1 if job.options.next_sentence_prediction else 0)
     windows, columns = sliding_window_view(cells, width), np.arange(width, dtype=cells.dtype)
 
     rows = np.empty((len(chosen), width + len(ROW_FACTS)), cells.dtype)

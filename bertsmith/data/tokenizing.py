@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.data import chinese_words, token_stream
+from bertsmith.data import chinese_words, long_lines, token_stream
 from bertsmith.data.inputs import Inputs
 from bertsmith.data.tasks import Facts, Job, JobTask, Outputs
+from bertsmith.text.casing import Casing
 from bertsmith.text.characters import is_chinese
 from bertsmith.text.tokenizer import Encoder
+from bertsmith.text.vocabulary import CONTINUATION
 
 _BYTES_AS_COSTLY_AS_OPENING = 4096
 _LINES_SEARCHED_FOR_UNKNOWNS = 50
@@ -40,7 +42,7 @@ def plan(job: Job, inputs: Inputs) -> list[JobTask]:
 
 
 def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Facts:
-    encoder = _encoder(job)
+    encoder, room = _encoder(job), job.options.max_seq_length - 2
     counts: collections.Counter[str] = collections.Counter(tokens=0)
     unknown_words: collections.Counter[str] = collections.Counter()
     with (
@@ -50,8 +52,11 @@ def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Fa
         for lines in _batches(job, ranges):
             ids, lengths, continuing = chinese_words.encode_lines(encoder, lines, job.options.chinese_words)
             starts = np.cumsum(lengths) - lengths
+            starts_word = _starts_word(job).take(ids)
+            starts_word[continuing] = False
+            sentences = long_lines.sentence_starts(encoder, lines, lengths, starts_word, room)
             tokens = ids.astype(np.uint32) << np.uint32(token_stream.FLAG_BITS)
-            tokens[starts[lengths > 0]] |= token_stream.STARTS_SENTENCE
+            tokens[sentences] |= token_stream.STARTS_SENTENCE
             tokens[continuing] |= token_stream.CONTINUES_WORD
             write_tokens(tokens.tobytes())
             # A line of zero-width characters has no tokens either, but is not blank.
@@ -63,7 +68,7 @@ def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Fa
                 holders = np.unique(np.searchsorted(starts, unknown, "right") - 1)
                 for line in holders[:: -(-len(holders) // _LINES_SEARCHED_FOR_UNKNOWNS)]:
                     unknown_words.update(_unknown_words(encoder, lines[line][:1000]))
-            counts.update(tokens=len(ids), sentences=int(np.count_nonzero(lengths)), unknown=len(unknown))
+            counts.update(tokens=len(ids), sentences=len(sentences), unknown=len(unknown))
             if job.options.masks_words:
                 counts.update(chinese=int(np.count_nonzero(_is_chinese(job).take(ids))))
     _release_free_pages()
@@ -79,7 +84,12 @@ def _release_free_pages() -> None:
 @functools.lru_cache(maxsize=1)
 def _encoder(job: Job) -> Encoder:
     """One a process, so that its cache of words stays warm from task to task."""
-    return Encoder(job.vocabulary, job.options.choose_casing(None))
+    return Encoder(job.vocabulary, Casing(bool(job.options.do_lower_case), job.options.strip_accents))
+
+
+@functools.lru_cache(maxsize=1)
+def _starts_word(job: Job) -> np.ndarray:
+    return np.array([not token.startswith(CONTINUATION) for token in job.vocabulary.tokens])
 
 
 @functools.lru_cache(maxsize=1)
@@ -91,7 +101,7 @@ def _batches(job: Job, ranges: list[_Range]) -> Iterator[list[str]]:
     """Batches of lines, with a blank one for each file's end. Small files share a batch."""
     batch, characters = [], 0
     for path, start, stop in ranges:
-        for lines in job.options.read_lines(path, start, stop):
+        for lines in job.options.read_corpus(path, start, stop):
             batch += lines
             characters += sum(map(len, lines)) + len(lines)
             if characters > 1 << 18:

@@ -14,7 +14,7 @@ from bertsmith import files, outputs
 from bertsmith.downstream.inputs import choose
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, ModelOptions, as_model
-from bertsmith.gpus import warn_of_unusable_gpus
+from bertsmith.gpus import check_gpus
 from bertsmith.options import REQUIRED, CommaList, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
@@ -108,7 +108,7 @@ def embed_stream(
 
     if isinstance(texts, str) or pooling not in get_args(Pooling):
         raise BertsmithError(f"Give a list of texts, and one pooling of {', '.join(get_args(Pooling))}.")
-    warn_of_unusable_gpus()
+    check_gpus()
     model = as_model(model)
     chosen = choose(layers, model.config.num_hidden_layers, flag="--layers")
     max_seq_length = _length(model, max_seq_length)

@@ -14,7 +14,7 @@ from bertsmith import files, outputs
 from bertsmith.downstream.inputs import require_masked_lm
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, ModelOptions
-from bertsmith.gpus import warn_of_unusable_gpus
+from bertsmith.gpus import check_gpus
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
@@ -112,7 +112,7 @@ def _log_probabilities(model: Model) -> Callable[[np.ndarray, np.ndarray], np.nd
     from bertsmith.formats.forward import ForwardPass
     from bertsmith.model.heads import cross_entropy
 
-    warn_of_unusable_gpus()
+    check_gpus()
     forward = ForwardPass(model)
     signature = [tf.TensorSpec([3, None, None], tf.int32), tf.TensorSpec([None], tf.int32)]
 

@@ -1,8 +1,8 @@
 """How a run uses its machines and its folder, whatever the model."""
 
 import dataclasses
-from typing import Literal
 
+from bertsmith.estimator.precision import Precision
 from bertsmith.options import Options, PathName, option
 
 MAX_BATCH_SIZE = 2**18
@@ -13,8 +13,10 @@ class EngineOptions(Options):
     """The flags that every training command shares with `RunConfig`."""
 
     random_seed: int = option(12345, "Decides the initial weights, the data order and dropout.")
-    precision: Literal["float32", "bfloat16", "float16"] = option(
-        "float32", "The type of matrix products and activations. Weights and checkpoints stay float32."
+    precision: Precision | None = option(
+        None,
+        "The type of matrix products and activations in training. Weights and evaluation stay float32. "
+        "By default bfloat16 where the hardware has it, but float32 in the original recipe.",
     )
     gradient_accumulation_steps: int = option(
         1,
@@ -45,8 +47,14 @@ class EngineOptions(Options):
     master: str | None = option(None, "The TPU's address, where --tpu_name is not given.")
     num_tpu_cores: int | None = option(None, "How many TPU cores to use. By default, all.", minimum=1)
 
-    def run_config(self, *, jit_compile: bool = True) -> "RunConfig":
+    @property
+    def usual_precision(self) -> Precision:
+        """Of a new run, on hardware that has it."""
+        return "bfloat16"
+
+    def run_config(self, precision: Precision, *, jit_compile: bool = True) -> "RunConfig":
         shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(EngineOptions)}
+        shared["precision"] = precision
         return RunConfig(jit_compile=jit_compile, **shared)
 
 
@@ -55,4 +63,5 @@ class RunConfig(EngineOptions):
     """`jit_compile=False` is for a `model_fn` that XLA cannot compile, or whose shapes keep changing."""
 
     model_dir: PathName | None = option(None, "The folder for checkpoints, if the Estimator is given none.")
+    precision: Precision = option("float32", "The type of matrix products and activations in training.")
     jit_compile: bool = True

@@ -16,7 +16,7 @@ from bertsmith.errors import BertsmithError, Diverged, TrainingStopped, import_e
 from bertsmith.estimator import slurm
 from bertsmith.estimator.config import EngineOptions
 from bertsmith.formats.checkpoint import LOCAL_CPU
-from bertsmith.gpus import warn_of_unusable_gpus
+from bertsmith.gpus import check_gpus
 
 logger = logging.getLogger(__name__)
 resolvers = tf.distribute.cluster_resolver
@@ -133,7 +133,7 @@ def _tpu(address: str, zone: str | None, project: str | None, cores: int | None)
 
 @functools.cache  # A process can join a cluster only once.
 def _cpus_or_gpus() -> Devices:
-    warn_of_unusable_gpus()
+    check_gpus()
     visible = tf.config.get_visible_devices("GPU")
     gpus = slurm.own_gpus(visible) if slurm.describes_the_cluster() else visible
     try:

@@ -1,5 +1,6 @@
 """The Estimator contract on `tf.function` and `tf.distribute`."""
 
+import dataclasses
 import inspect
 import itertools
 import logging
@@ -16,6 +17,7 @@ from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.inference import Inference
 from bertsmith.estimator.loop import TrainingLoop
 from bertsmith.estimator.rehearsal import Rehearsal, rehearse
+from bertsmith.estimator.schedules import Schedule
 from bertsmith.estimator.spec import ModeKeys, Scorer, call_with_accepted
 from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep, check_divisible
@@ -24,6 +26,7 @@ from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.folder import ModelFiles, RunFolder
+from bertsmith.runs.summary import read_settings
 
 logger = logging.getLogger(__name__)
 InputFn = Callable[..., Any]
@@ -104,8 +107,7 @@ class Estimator:
             # A user's own model_fn may meet `evaluate` only hours from now.
             if not judge and not origin:
                 self._try_evaluation(dataset)
-            settings = self._settings(model)
-            resumed = bool(values := folder.read_newest(model.saved_values, settings))
+            resumed = bool(values := folder.read_newest(model.saved_values, self._settings(model)))
             model.create_variables(values or model.first_values())
             step = model.step
             last_step = max_steps if steps is None else step + steps
@@ -122,6 +124,7 @@ class Estimator:
 
             if step:
                 dataset = self._dataset(input_fn, ModeKeys.TRAIN, start_step=step)
+                self._continue_schedule(model)
             loop = TrainingLoop(
                 model=model,
                 take_steps=TrainStep(model, dataset, is_share=self._takes_share(input_fn)),
@@ -134,9 +137,8 @@ class Estimator:
                 stop_requests=stop_requests,
                 progress=progress,
             )
-            with folder.recording(
-                step, settings, {"hardware": hardware.describe(self._devices), **(origin or {})}
-            ):
+            start = {"hardware": hardware.describe(self._devices), **(origin or {})}
+            with folder.recording(step, self._settings(model), start):
                 loop.run()
         return self
 
@@ -188,6 +190,17 @@ class Estimator:
 
         return predictions()
 
+    def _continue_schedule(self, model: BoundModel) -> None:
+        optimizer = model.update.optimizer
+        if isinstance(optimizer.learning_rate, Schedule):
+            schedule = optimizer.learning_rate.continuing(read_settings(self.model_dir), model.step)
+            optimizer = dataclasses.replace(optimizer, learning_rate=schedule)
+            model.update = dataclasses.replace(model.update, optimizer=optimizer)
+            if schedule.rewarm_start == model.step:
+                logger.info(
+                    f"The run is longer now, so it warms up again until step {schedule.rewarm_end:,}."
+                )
+
     def _try_evaluation(self, dataset: tf.data.Dataset) -> None:
         try:
             BoundModel(
@@ -230,9 +243,9 @@ class Estimator:
         values = model.saved_values(files.as_path(checkpoint_path)) if checkpoint_path else {}
         if self.model_dir and not checkpoint_path:
             values = self._folder().read_newest(model.saved_values)
-        if not values and not model.outline.init_checkpoint:
+        if model.weights and not values and not model.outline.init_checkpoint:
             lack = f"{self.model_dir} holds no checkpoint" if self.model_dir else "No checkpoint is named"
-            logger.warning(f"{lack}, so the weights are random.")
+            raise BertsmithError(f"{lack}, so the weights would be random. Train first, or name a model.")
         model.create_variables(values or model.first_values())
         return Inference(model)
 

@@ -39,15 +39,15 @@ class BoundModel:
         """`batch` is a dataset's `element_spec`."""
         self._model_fn, self._mode, self._params, self.config = model_fn, mode, params, config
         self.devices = devices.connect(config)
+        # Metrics are those of the weights as they are saved and exported.
+        self._dtype = tf.as_dtype(config.precision) if mode == ModeKeys.TRAIN else tf.float32
         self.outline: EstimatorSpec
         self.state: dict[str, Any] = {}
 
         def try_out() -> None:
             placeholders = tf.nest.map_structure(lambda s: tf.compat.v1.placeholder(s.dtype, s.shape), batch)
             with traps.naming_lost_metrics():
-                self.outline = self._call(
-                    placeholders, Execution(tf.as_dtype(config.precision), dropout_key=0), {}
-                )
+                self.outline = self._call(placeholders, Execution(self._dtype, dropout_key=0), {})
             traps.check_graph(self.outline, mode == ModeKeys.TRAIN)
 
         self.weights = discover(try_out)
@@ -64,9 +64,7 @@ class BoundModel:
     ) -> EstimatorSpec:
         recompute = self.config.recompute_activations and self._mode == ModeKeys.TRAIN
         with using_weights(weights):
-            return self._call(
-                batch, Execution(tf.as_dtype(self.config.precision), recompute, dropout_key), totals
-            )
+            return self._call(batch, Execution(self._dtype, recompute, dropout_key), totals)
 
     def _call(self, batch: Any, execution: Execution, weight_totals: Any) -> EstimatorSpec:
         features, labels = features_and_labels(batch)

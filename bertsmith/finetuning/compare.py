@@ -1,6 +1,5 @@
 """`bertsmith compare`: fine-tunes several models alike, and says which differences exceed the noise."""
 
-import contextlib
 import dataclasses
 import gc
 import itertools
@@ -8,7 +7,6 @@ import logging
 import os
 import statistics
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from bertsmith import files, outputs
@@ -18,7 +16,7 @@ from bertsmith.estimator.config import EngineOptions
 from bertsmith.finetuning.noise import margin_of_difference
 from bertsmith.finetuning.options import CompareOptions, TrainingOptions
 from bertsmith.finetuning.trials import FORMAT_VERSION, Candidate, Trial
-from bertsmith.progress import Progress, no_progress
+from bertsmith.progress import Progress, no_progress, quietly
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +53,7 @@ def _keep_settings(options: CompareOptions) -> None:
         settings[name] = (path := getattr(options, name)) and files.sha256(path)
     path = os.path.join(options.output_dir, _SETTINGS_FILE)
     before = files.read_versioned_json(path, newest_version=FORMAT_VERSION) if files.exists(path) else {}
+    settings["precision"] = options.precision or before.get("precision")
     if changed := [f"--{name}" for name in before if settings.get(name, before[name]) != before[name]]:
         raise BertsmithError(
             f"{options.output_dir} holds a comparison with another {' and '.join(changed)}. "
@@ -72,7 +71,7 @@ def _run_all(options: CompareOptions, candidates: list[Candidate], progress: Pro
         progress("runs", done, len(jobs), name)
         minutes_left = limit and max(limit - (time.monotonic() - began) / 60, 0)
         try:
-            with _quietly():
+            with quietly("estimator", "finetuning", "formats", "text"):  # Checking the files said it all.
                 trial = candidate.run(rate, seed, progress, minutes_left)
         except TrainingStopped:
             logger.info(f"{done} of {len(jobs)} runs are finished.")
@@ -83,17 +82,6 @@ def _run_all(options: CompareOptions, candidates: list[Candidate], progress: Pro
         )
         logger.info(f"Run {done + 1} of {len(jobs)}, {name}: {found}.")
     progress("runs", len(jobs), len(jobs))
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Each run would repeat the notes and warnings that checking the files has given."""
-    with contextlib.ExitStack() as stack:
-        for package in ("estimator", "finetuning", "formats", "text"):
-            noisy = logging.getLogger(f"bertsmith.{package}")
-            stack.callback(noisy.setLevel, noisy.level)
-            noisy.setLevel(logging.ERROR)
-        yield
 
 
 def _summarize(options: CompareOptions, candidates: list[Candidate]) -> dict[str, Any]:

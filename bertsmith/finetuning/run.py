@@ -10,6 +10,7 @@ from bertsmith import files, outputs
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator
+from bertsmith.estimator.precision import choose_precision
 from bertsmith.estimator.spec import Scorer
 from bertsmith.finetuning import plan
 from bertsmith.finetuning.examples import Examples, Output
@@ -24,7 +25,7 @@ from bertsmith.formats.warm_start import fit_weights
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.folder import check_resumable
 from bertsmith.runs.summary import BEST_FOLDER, read_settings, write_eval_results
-from bertsmith.text import marks
+from bertsmith.text.casing import warn_of_lost_tokens
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class Run:
         self.task: Task = TASKS[options.task](dataclasses.replace(self._start, task=self._old_head), options)
         self.task.frozen = options.frozen_scopes(self.task.config)
         if self.source:
-            marks.warn_of_lost_tokens(self.task.encoder.vocabulary, self.task.encoder.casing)
+            warn_of_lost_tokens(self.task.encoder.vocabulary, self.task.encoder.casing)
 
         self._training = Examples(self.task, options.train_file, "train")
         self._held_out = Examples(self.task, options.eval_file, "evaluate") if options.eval_file else None
@@ -87,10 +88,14 @@ class Run:
         # The Estimator keeps its params, and drops the best score when `eval_file` changes.
         params = self.plan | {"eval_file": plan.identity(task, held_out.rows) if held_out else "none"}
         is_scored = self._scores_each_epoch()
+        wanted, is_asked = options.precision or options.usual_precision, options.is_asked("precision")
+        precision = choose_precision(wanted, devices.connect(options), is_asked=is_asked)
         estimator = Estimator(
             task.model_fn,
             options.output_dir,
-            options.run_config(jit_compile=options.use_tpu),  # Compiling each length would not pay.
+            options.run_config(
+                precision, jit_compile=options.use_tpu
+            ),  # Compiling each length would not pay.
             params if is_scored else self.plan,
             train_batch_size=options.train_batch_size,
             predict_batch_size=options.eval_batch_size,

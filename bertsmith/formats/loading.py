@@ -89,13 +89,10 @@ class AssetOptions(CasingOptions):
             raise BertsmithError(f"{source.name} lacks files that describe its weights. Give {flags}.")
         _check_vocabulary_size(source.name, len(vocabulary), config.vocab_size)
         if casing is None and self.do_lower_case is None:
-            casing = guess_casing(vocabulary)
-            logger.warning(
-                f"{source.name} does not say whether it reads lower-cased text. Going by its vocabulary, "
-                f"--do_lower_case={casing.do_lower_case}; give that flag to settle it."
-            )
+            lower = guess_casing(vocabulary).do_lower_case
+            logger.info(f"{source.name} records no casing. Its vocabulary shows do_lower_case={lower}.")
         config = dataclasses.replace(config, hidden_act=(config.hidden_act or "linear").lower())
-        casing = self.choose_casing(casing, source.name)
+        casing = self.choose_casing(casing, vocabulary, source.name)
         return Assets(config, vocabulary, casing, source.find_task(), source.assets.facts)
 
 

@@ -37,14 +37,14 @@ class VocabOptions(CasingOptions, LearningOptions):
 
 @dataclasses.dataclass(frozen=True)
 class VocabSummary(Learned):
-    casing: Casing
     config: BertConfig
 
 
 def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> VocabSummary:
     """`bertsmith vocab`"""
     base, base_casing, config = _find_base(options.extend) if options.extend else (None, None, None)
-    casing = options.choose_casing(base_casing, options.extend or "")
+    casing = options.choose_casing(base_casing, base, options.extend or "")
+    may_strip = casing.do_lower_case and options.strip_accents is None and not base
     paths = vocab_file, config_file, casing_file = [os.path.join(options.output_dir, name) for name in FILES]
     inputs = corpus.find_files(options.input_file)
     inputs += [options.extend, os.path.join(options.extend, VOCAB_FILE)] if options.extend else []
@@ -52,14 +52,16 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
     outputs.check_files((("--output_dir", path) for path in paths), inputs=inputs)
     files.make_dirs(options.output_dir)
 
-    learned = learn_vocabulary(options, casing, base, progress)
+    learned = learn_vocabulary(
+        options, Casing(True, False) if may_strip else casing, base, progress, may_strip=may_strip
+    )
     if options.model_size or config is None:
         config = BertConfig.of_size(options.model_size or "base", vocab_size=0)
     config.vocab_size = len(learned.vocabulary)
     learned.vocabulary.save(vocab_file)
     files.write_text(config_file, config.to_json_string())
-    files.write_json(casing_file, dataclasses.asdict(casing))
-    return VocabSummary(**vars(learned), casing=casing, config=config)
+    files.write_json(casing_file, dataclasses.asdict(learned.casing))
+    return VocabSummary(**vars(learned), config=config)
 
 
 def _find_base(name: str) -> tuple[Vocabulary, Casing, BertConfig | None]:

@@ -1,4 +1,4 @@
-"""How many steps a run and its warm-up have. They are fixed at the first start, so that a resume is exact."""
+"""A run's steps, warm-up and peak rate. They are fixed at the first start, so that a resume is exact."""
 
 import dataclasses
 import logging
@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from bertsmith.estimator.rehearsal import Rehearsal
+from bertsmith.pretraining.inputs import Inputs
 from bertsmith.pretraining.options import BUDGETS, WARMUPS, PretrainOptions
-from bertsmith.pretraining.recipes import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +20,7 @@ _IN_STEPS = ("num_train_steps", "num_warmup_steps")
 class Budget:
     steps: int
     warmup_steps: int
+    learning_rate: float
     asked: dict[str, float]  # The options that those came from, for the run's settings.
 
 
@@ -50,14 +51,15 @@ class Pace:
 
 def choose_budget(
     options: PretrainOptions,
-    recipe: Recipe,
-    saved: Mapping[str, Any],
+    inputs: Inputs,
     steps_per_epoch: float,
     steps_in_hours: Callable[[float], int],
+    share: Callable[[], float],
 ) -> Budget:
-    """`saved` has the settings of the run that resumes, or nothing."""
+    """`share` is that of the recipe's rate and length. Both functions measure, so they are called at need."""
+    recipe, saved, records = inputs.recipe, inputs.saved, inputs.records
     length, warmup = (_asked(options, names, saved) for names in (BUDGETS, WARMUPS))
-    if "num_train_steps" in length:
+    if options.num_train_steps:
         steps = options.num_train_steps
     elif "num_train_steps" in saved and length.items() <= saved.items():
         steps = saved["num_train_steps"]
@@ -65,8 +67,10 @@ def choose_budget(
         steps = math.ceil(epochs * steps_per_epoch)
     elif (hours := length.get("train_hours")) and "train_hours" in saved:
         steps = math.ceil(saved["num_train_steps"] * hours / saved["train_hours"])
+    elif hours:
+        steps = steps_in_hours(hours)
     else:
-        steps = steps_in_hours(hours) if hours else options.num_train_steps
+        steps = recipe.usual_steps(steps_per_epoch / records.passes, share())
 
     # The same share of a longer run is not warmed up again.
     if "num_warmup_steps" in saved and warmup.items() <= saved.items():
@@ -75,7 +79,10 @@ def choose_budget(
         warmup_steps = int(steps * warmup["warmup_proportion"])
     else:
         warmup_steps = int(warmup.get("num_warmup_steps", recipe.warmup_steps(steps)))
-    return Budget(steps, warmup_steps, {n: x for n, x in (length | warmup).items() if n not in _IN_STEPS})
+    if (rate := recipe.learning_rate) is None:
+        rate = recipe.usual_rate(inputs.config, options.train_batch_size * records.max_seq_length, share())
+    asked = {name: value for name, value in (length | warmup).items() if name not in _IN_STEPS}
+    return Budget(steps, warmup_steps, rate, asked)
 
 
 def _asked(options: PretrainOptions, names: tuple[str, ...], saved: Mapping[str, Any]) -> dict[str, float]:

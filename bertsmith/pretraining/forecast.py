@@ -1,23 +1,30 @@
 """What a run will do and cost: said in the log before it trains, and measured by `--dry_run`."""
 
+import datetime
 import logging
 import os
 import shutil
-
-import tensorflow as tf
+import time
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import hardware
 from bertsmith.estimator.rehearsal import Rehearsal
-from bertsmith.estimator.schedules import SCHEDULES
 from bertsmith.formats import checkpoint
 from bertsmith.pretraining.budget import Budget, Pace
 from bertsmith.pretraining.inputs import Inputs
 from bertsmith.pretraining.options import PretrainOptions
+from bertsmith.progress import Progress
 from bertsmith.records.feed import RecordFeed
 
 logger = logging.getLogger(__name__)
+
+_SECONDS_TIMED = 3
+_PURPOSES = {
+    "original": "the settings of google-research/bert",
+    "fast": "for training from scratch",
+    "adapt": "for continuing a trained model",
+}
 
 
 class Epochs:
@@ -41,6 +48,7 @@ def describe_run(options: PretrainOptions, inputs: Inputs, budget: Budget, epoch
         f"Model: depth {config.num_hidden_layers}, width {config.hidden_size}, "
         f"{config.vocab_size:,} tokens, {config.count_parameters():,} parameters, from {start}."
     )
+    logger.info(f"Recipe: {recipe.recipe}, {_PURPOSES[recipe.recipe]}.")
     rows = budget.steps * options.train_batch_size
     logger.info(
         f"Data: {records.count:,} records of length {records.max_seq_length}"
@@ -52,7 +60,7 @@ def describe_run(options: PretrainOptions, inputs: Inputs, budget: Budget, epoch
         logger.info(f"{name}: {share:.1%} of the rows, {own:,.2f} epochs.")
     logger.info(
         f"Schedule: {recipe.schedule}, with {budget.warmup_steps:,} steps of warm-up and a peak rate of "
-        f"{recipe.learning_rate:.3g}."
+        f"{budget.learning_rate:.3g}."
     )
     if budget.warmup_steps > budget.steps:
         logger.warning(
@@ -60,27 +68,28 @@ def describe_run(options: PretrainOptions, inputs: Inputs, budget: Budget, epoch
             f"({budget.steps:,}), so the learning rate never reaches its peak. "
             f"Try --num_warmup_steps={budget.steps // 10}."
         )
-    _warn_of_jump(options.output_dir, inputs, budget)
 
 
-def _warn_of_jump(folder: str, inputs: Inputs, budget: Budget) -> None:
-    saved, recipe, steps = inputs.saved, inputs.recipe, checkpoint.list_steps(folder)
-    if not steps or budget.steps <= saved.get("num_train_steps", budget.steps):
-        return
-    if recipe.schedule == "wsd" and saved.get("decay_start") in steps:
-        return
-    old, new = (
-        SCHEDULES[kind](recipe.learning_rate, length, budget.warmup_steps)(tf.constant(steps[-1] - 1))
-        for kind, length in [
-            ("wsd" if "decay_start" in saved else "linear", saved["num_train_steps"]),
-            (recipe.schedule, budget.steps),
-        ]
-    )
-    if new > 1.1 * old:
-        logger.warning(
-            f"The longer schedule makes the rate jump from {old:.2g} to {new:.2g}. With --schedule=wsd "
-            "from the start, a run is made longer from its checkpoint before the decay."
-        )
+def saying_the_time(progress: Progress) -> Progress:
+    """Passes everything on, and says once, after a few seconds of steps, how long the rest will take."""
+    first: tuple[float, int] | None = None  # After the step that was compiled.
+    is_said = False
+
+    def note(stage: str, done: int, total: int | None, detail: str = "") -> None:
+        nonlocal first, is_said
+        first = first or (time.monotonic(), done)
+        if (
+            not is_said
+            and total
+            and done < total
+            and (seconds := time.monotonic() - first[0]) > _SECONDS_TIMED
+        ):
+            left = datetime.timedelta(seconds=round(seconds * (total - done) / (done - first[1])))
+            logger.info(f"Time: the remaining {total - done:,} steps will take about {left}.")
+            is_said = True
+        progress(stage, done, total, detail)
+
+    return note
 
 
 def costs(

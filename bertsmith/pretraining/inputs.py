@@ -9,7 +9,7 @@ from typing import Any
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.spec import Shapes, WarmStart
-from bertsmith.formats import checkpoint, sources
+from bertsmith.formats import checkpoint, names, sources
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.warm_start import choose_config, fit_weights, with_vocabulary
 from bertsmith.model.config import BertConfig
@@ -17,7 +17,7 @@ from bertsmith.pretraining.options import PretrainOptions
 from bertsmith.pretraining.recipes import Recipe, choose_recipe
 from bertsmith.records.bookmarks import BOOKMARKS_FILE
 from bertsmith.records.feed import MASK_BLOCK_ROWS, RecordFeed
-from bertsmith.records.masking import Masker, MaskingOptions
+from bertsmith.records.masking import ORIGINAL_PREDICTIONS, Masker, MaskingOptions
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
@@ -66,14 +66,15 @@ class Inputs:
             raise BertsmithError(
                 "Dynamic masking needs the vocabulary, and these records have no manifest. Give --vocab_file."
             )
-        predictions = self.records.max_predictions_per_seq
+        length, limit = self.records.max_seq_length, self.records.max_predictions_per_seq
         if not self.records.has_masks:
-            usual = math.ceil(MaskingOptions.masked_lm_prob * self.records.max_seq_length)
-            predictions = options.max_predictions_per_seq or usual
-        masking = source.masking or MaskingOptions(max_predictions_per_seq=predictions)
-        if share := self.recipe.masked_lm_prob:
-            predictions = math.ceil(share * self.records.max_seq_length)
-            masking = dataclasses.replace(masking, masked_lm_prob=share, max_predictions_per_seq=predictions)
+            limit = options.max_predictions_per_seq or ORIGINAL_PREDICTIONS
+        masking = source.masking or MaskingOptions(max_predictions_per_seq=limit)
+        # That limit is the original's default, which was not chosen for the records' length.
+        if self.recipe.masked_lm_prob or masking.max_predictions_per_seq == ORIGINAL_PREDICTIONS:
+            share = self.recipe.masked_lm_prob or masking.masked_lm_prob
+            limit = max(math.ceil(share * length), 1)
+            masking = dataclasses.replace(masking, masked_lm_prob=share, max_predictions_per_seq=limit)
         if options.do_whole_word_mask is not None:
             masking = dataclasses.replace(masking, do_whole_word_mask=options.do_whole_word_mask)
         return Masker(self.assets.vocabulary, masking)
@@ -87,6 +88,8 @@ def gather_inputs(options: PretrainOptions, saved: dict[str, Any]) -> Inputs:
     assert records
     lengths = ("max_seq_length", "max_predictions_per_seq")
     records.check_lengths(**{name: options.given().get(name) for name in lengths})
+    for record_set in filter(None, (records, held_out)):
+        record_set.check_complete()
     for entry, share in zip(records.entries, options.shares(), strict=False):
         if share and not entry.shards:
             raise BertsmithError(
@@ -126,13 +129,24 @@ def gather_inputs(options: PretrainOptions, saved: dict[str, Any]) -> Inputs:
     is_frozen = "bert/embeddings/" in options.frozen_scopes(config)
     if is_frozen and inherited.vocabulary and vocabulary != inherited.vocabulary:
         logger.warning("With --freeze=embeddings the new tokens learn nothing. Freeze layers instead.")
-    assets, recipe = Assets(config, vocabulary, casing), choose_recipe(options, config)
+    # A run that resumes without a recipe on record is one of the original's.
+    name = options.recipe or ("original" if is_resuming else options.usual_recipe)
+    assets, recipe = (
+        Assets(config, vocabulary, casing),
+        choose_recipe(options, name, can_mask=bool(vocabulary)),
+    )
+    for name in ("masked_lm_prob", "do_whole_word_mask"):
+        if name in options.given() and not recipe.dynamic_masking:
+            raise BertsmithError(f"--{name} cannot change stored masks. Add --dynamic_masking.")
     if options.do_train and not recipe.dynamic_masking:
         records.check_masks("Add --dynamic_masking, which draws masks while it trains.")
     if options.do_eval or held_out:
         (held_out or records).check_masks(
             "Evaluation needs stored masks: give an --eval_file from create-data."
         )
+    if not (options.do_train or is_resuming):
+        evaluated = _for_trained_weights(held_out or records, start(), config)
+        records, held_out = (records, evaluated) if held_out else (evaluated, None)
     first_weights = warm_start if options.init_checkpoint else None
     began_from = inherited.facts.get("init_checkpoint") if is_resuming else options.init_checkpoint
     return Inputs(records, held_out, config, assets, recipe, began_from, first_weights, saved)
@@ -145,10 +159,11 @@ def _check_complete(options: PretrainOptions, is_resuming: bool) -> None:
         raise BertsmithError("Give --input_file, the records that create-data wrote.")
     if "eval_every_steps" in given and not options.eval_file:
         raise BertsmithError("--eval_every_steps needs held-out records. Give --eval_file.")
-    dynamic = options.recipe != "original" if options.dynamic_masking is None else options.dynamic_masking
-    for name in ("masked_lm_prob", "do_whole_word_mask"):
-        if name in given and not dynamic:
-            raise BertsmithError(f"--{name} cannot change stored masks. Add --dynamic_masking.")
+    if not (options.do_train or options.init_checkpoint or is_resuming):
+        raise BertsmithError(
+            f"{options.output_dir} holds no checkpoint, so --do_eval would measure random weights. "
+            "Add --do_train, or name a model with --init_checkpoint."
+        )
     needing_a_model = {
         "--recipe=adapt": options.recipe == "adapt",
         "--transfer_vocabulary": options.transfer_vocabulary,
@@ -157,6 +172,20 @@ def _check_complete(options: PretrainOptions, is_resuming: bool) -> None:
     for flag, is_given in needing_a_model.items():
         if is_given and not (options.init_checkpoint or is_resuming):
             raise BertsmithError(f"{flag} is for continuing a model. Name that with --init_checkpoint.")
+
+
+def _for_trained_weights(records: RecordSet, source: sources.Source, config: BertConfig) -> RecordSet:
+    """What the model lacks would be random. Without a next-sentence head, its records count as unpaired."""
+    lacking = [part for part, shapes in names.parts(config, None).items() if shapes.keys() - source.weights]
+    if needed := [part for part in lacking if part in ("encoder", "masked-LM head")]:
+        raise BertsmithError(
+            f"{source.name} has no whole {needed[0]}, so --do_eval would measure random weights. "
+            "Add --do_train, or choose another --init_checkpoint."
+        )
+    if lacking and records.has_next_sentence:
+        logger.info(f"{source.name} has no {lacking[-1]}, so there are no next-sentence metrics.")
+        return dataclasses.replace(records, has_next_sentence=False)
+    return records
 
 
 def _choose_vocabulary(
@@ -169,11 +198,17 @@ def _choose_vocabulary(
     for name, value in vars(recorded).items() if recorded else ():
         if getattr(options, name) not in (None, value):
             raise BertsmithError(f"--{name} is {not value}, but the records were made with {value}. Omit it.")
-    casing = recorded or given[1] or inherited.casing
-    if (options.do_lower_case, options.strip_accents) != (None, None):
-        casing = options.choose_casing(casing)
+    casing, is_given = recorded or given[1] or inherited.casing, options.do_lower_case is not None
+    if is_given or options.strip_accents is not None:
+        casing = options.choose_casing(casing, vocabulary, "The vocabulary")
     if casing and inherited.casing and casing != inherited.casing and not options.transfer_vocabulary:
-        logger.warning(f"The records have {casing}, but the checkpoint was trained with {inherited.casing}.")
+        problem = f"The records have {casing}, but the checkpoint was trained with {inherited.casing}."
+        if not is_given:
+            raise BertsmithError(
+                f"{problem} Make them again with the model as --vocab_file, or confirm the change with "
+                f"--do_lower_case={str(casing.do_lower_case).lower()}."
+            )
+        logger.warning(problem)
     return vocabulary, casing
 
 

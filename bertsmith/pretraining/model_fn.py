@@ -52,11 +52,11 @@ def model_fn_builder(
     make_spec = functools.partial(EstimatorSpec, init_checkpoint=init_checkpoint, short_names=_SHORT_NAMES)
 
     def model_fn(features: Features, labels: None, mode: str, params: Any) -> EstimatorSpec:
-        encoded = _encode(bert_config, features, mode == ModeKeys.TRAIN, use_one_hot_embeddings)
+        encoded = encode(bert_config, features, mode == ModeKeys.TRAIN, use_one_hot_embeddings)
         if mode == ModeKeys.PREDICT:
             return make_spec(mode, predictions=_predictions(bert_config, encoded))
 
-        tasks = _losses(bert_config, encoded, features, (params or {}).get("weight_totals", {}))
+        tasks = task_losses(bert_config, encoded, features, (params or {}).get("weight_totals", {}))
         loss = sum(task.loss for task in tasks.values())
         if mode != ModeKeys.TRAIN:
             found = _metrics(tasks, mode) | _metrics_of_parts(tasks, features)
@@ -69,7 +69,7 @@ def model_fn_builder(
     return model_fn
 
 
-def _encode(config: BertConfig, features: Features, is_training: bool, one_hot: bool) -> _Encoded:
+def encode(config: BertConfig, features: Features, is_training: bool, one_hot: bool) -> _Encoded:
     """The losses need the last layer only at [CLS] and the masked positions, so it runs only there."""
     input_mask, masked_positions = features["input_mask"], features["masked_lm_positions"]
     cls_positions = features.get("cls_positions", tf.zeros_like(masked_positions[:, :1]))  # [B, E]
@@ -92,7 +92,9 @@ def _encode(config: BertConfig, features: Features, is_training: bool, one_hot: 
     return _Encoded(model.get_sequence_output(), model.get_embedding_table(), positions, pooled)
 
 
-def _losses(config: BertConfig, encoded: _Encoded, features: Features, totals: Features) -> dict[str, _Loss]:
+def task_losses(
+    config: BertConfig, encoded: _Encoded, features: Features, totals: Features
+) -> dict[str, _Loss]:
     sequence, table, positions, pooled = encoded
     ids, weights = (tf.reshape(features[name], [-1]) for name in ("masked_lm_ids", "masked_lm_weights"))
     total = totals.get("masked_lm_weights")

@@ -7,6 +7,7 @@ from typing import Literal
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import MAX_BATCH_SIZE, EngineOptions
+from bertsmith.estimator.precision import Precision
 from bertsmith.formats.export import ExportFormat
 from bertsmith.formats.freezing import FreezeOptions
 from bertsmith.options import REQUIRED, CommaList, PathList, PathName, option
@@ -23,8 +24,7 @@ WARMUPS = ("num_warmup_steps", "warmup_proportion")
 class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOptions):
     """Train and evaluate on records (run_pretraining.py).
 
-    bertsmith pretrain --do_train --input_file=records/train \\
-        --bert_config_file=vocab/bert_config.json --output_dir=run
+    bertsmith pretrain --input_file=records/train --bert_config_file=vocab/bert_config.json --output_dir=run
     """
 
     output_dir: PathName = option(REQUIRED, "The folder for checkpoints and results. A run in it resumes.")
@@ -46,39 +46,41 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
         None, "If given, it must be that of the records. For records without masks, the most to draw."
     )
 
-    do_train: bool = option(False, "Train, up to --num_train_steps or another budget.")
+    do_train: bool | None = option(None, "Train. By default true, unless --do_eval is given.")
     dry_run: bool = option(False, "Take a few steps, write nothing, and report what the run would cost.")
     train_batch_size: int = option(
         32, "Rows in one update, over all replicas.", minimum=1, maximum=MAX_BATCH_SIZE
     )
-    num_train_steps: int = option(100_000, "The step at which training ends.", minimum=1)
+    num_train_steps: int | None = option(
+        None, "The step at which training ends. By default it follows the size of the corpus.", minimum=1
+    )
     num_train_epochs: float | None = option(
         None, "Passes over the records, in place of --num_train_steps.", minimum=0, maximum=1e9
     )
     train_hours: float | None = option(
         None, "The time that the run should take, in place of --num_train_steps.", minimum=0, maximum=1e6
     )
-    recipe: Literal["original", "fast", "adapt"] = option(
-        "original", "Other defaults: fast for training from scratch, and adapt for continuing a model."
+    recipe: Literal["original", "fast", "adapt"] | None = option(
+        None,
+        "A set of defaults: adapt with an --init_checkpoint, and else fast. "
+        "original, the default of run_pretraining.py, has those of google-research/bert.",
     )
     schedule: Literal["linear", "wsd"] | None = option(
         None,
         "linear, the default, falls after warm-up. wsd stays level until late, so a run can be made longer.",
     )
-    learning_rate: float | None = option(None, "The peak rate; by default 5e-5, or the recipe's.", minimum=0)
-    num_warmup_steps: int | None = option(
-        None, "Steps of warm-up; by default 10000, or the recipe's.", minimum=0
-    )
+    learning_rate: float | None = option(None, "The peak rate; by default the recipe's.", minimum=0)
+    num_warmup_steps: int | None = option(None, "Steps of warm-up; by default the recipe's.", minimum=0)
     warmup_proportion: float | None = option(
         None, "The share of steps with a rising rate, in place of --num_warmup_steps.", minimum=0, maximum=1
     )
     optimizer: Literal["bert_adam", "adamw", "lamb", "muon"] | None = option(
-        None, "The optimizer; by default bert_adam, or the recipe's."
+        None, "The optimizer; by default adamw, or bert_adam in the original recipe."
     )
     weight_decay_rate: float | None = option(None, "Decoupled weight decay; by default 0.01.", minimum=0)
     beta_1: float | None = option(None, "Adam's beta 1; by default 0.9.", minimum=0, maximum=0.999999)
     beta_2: float | None = option(
-        None, "Adam's beta 2; by default 0.999, or the recipe's.", minimum=0, maximum=0.999999
+        None, "Adam's beta 2; by default 0.98, or 0.999 in the original recipe.", minimum=0, maximum=0.999999
     )
     max_gradient_norm: float = option(1.0, "Gradients are clipped to this global norm; 0 is off.", minimum=0)
     dropout_prob: float | None = option(
@@ -127,6 +129,8 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.do_train is None:
+            object.__setattr__(self, "do_train", self.dry_run or not self.do_eval)
         if not (self.do_train or self.do_eval):
             raise BertsmithError("There is nothing to do. Give --do_train, --do_eval or both.")
         if self.dry_run and not self.do_train:
@@ -143,6 +147,15 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
             )
         if self.input_file:
             self.shares()
+
+    @property
+    def usual_recipe(self) -> str:
+        """Of a new run."""
+        return "adapt" if self.init_checkpoint else "fast"
+
+    @property
+    def usual_precision(self) -> Precision:
+        return "float32" if (self.recipe or self.usual_recipe) == "original" else "bfloat16"
 
     def shares(self) -> list[float]:
         """`input_weights`, scaled to add up to 1. Empty if there are none."""
@@ -167,3 +180,11 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
         if any(0 < share < LEAST_SHARE * 0.999 for share in shares):
             raise BertsmithError(f"{said}, but each must be 0 or at least {LEAST_SHARE:g} of their sum.")
         return shares
+
+
+class OriginalOptions(PretrainOptions):
+    """Those of run_pretraining.py. A --recipe flag there would override that of a run that resumes."""
+
+    @property
+    def usual_recipe(self) -> str:
+        return "original"

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from bertsmith import outputs
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator
+from bertsmith.estimator.precision import choose_precision
 from bertsmith.estimator.rehearsal import Rehearsal
 from bertsmith.estimator.schedules import SCHEDULES
 from bertsmith.formats import checkpoint
@@ -18,7 +19,9 @@ from bertsmith.pretraining import fast_start, forecast, settings
 from bertsmith.pretraining.budget import Budget, Pace, choose_budget, fit_to_time
 from bertsmith.pretraining.inputs import gather_inputs
 from bertsmith.pretraining.model_fn import model_fn_builder
+from bertsmith.pretraining.novelty import measure_novelty
 from bertsmith.pretraining.options import PretrainOptions
+from bertsmith.pretraining.recipes import share_of_adapting
 from bertsmith.progress import Progress, no_progress
 from bertsmith.records.diagnosis import naming_bad_records
 from bertsmith.records.feed import RecordFeed
@@ -28,6 +31,7 @@ from bertsmith.runs.summary import read_settings, summarize_run, write_eval_resu
 logger = logging.getLogger(__name__)
 
 _ORIGINAL_MAX_EVAL_STEPS = 100
+_ANY_BUDGET = Budget(100_000, 100_000, 1e-4, {})  # For work that does not depend on the schedule.
 _SECONDS_OF_DRY_RUN, _MOST_SECONDS_OF_MEASURING = 5, 60
 
 
@@ -56,6 +60,9 @@ class _Run:
         if options.do_train and is_resuming:
             options = options.continuing(folder, settings.as_options(saved, options))
         self._options, self._inputs = options, (inputs := gather_inputs(options, saved))
+        wanted = options.precision or ("float32" if is_resuming else options.usual_precision)
+        precision = choose_precision(wanted, devices.connect(options), is_asked=options.is_asked("precision"))
+        self._run_config = options.run_config(precision)
 
         evaluated = inputs.held_out or inputs.records
         self._eval_feed = feed = RecordFeed(evaluated, vocab_size=inputs.config.vocab_size)
@@ -72,14 +79,14 @@ class _Run:
             if options.do_train:
                 epochs = forecast.Epochs(self._feed)
                 per_epoch = epochs.rows / options.train_batch_size
-                budget = choose_budget(options, inputs.recipe, inputs.saved, per_epoch, self._steps_in_hours)
+                budget = choose_budget(options, inputs, per_epoch, self._steps_in_hours, lambda: self._share)
                 forecast.describe_run(options, inputs, budget, epochs)
                 if options.dry_run:
                     rehearsal, pace = self._rehearse(budget, _SECONDS_OF_DRY_RUN)
                     return forecast.costs(options, inputs, budget, epochs, rehearsal, pace)
                 estimator = self._train(budget, progress)
             else:
-                estimator = self._estimator(Budget(options.num_train_steps, 0, {}))
+                estimator = self._estimator(_ANY_BUDGET)
             if options.do_eval:
                 results = self._evaluate(estimator, progress)
         if estimator.is_chief and results:
@@ -96,6 +103,20 @@ class _Run:
     def _feed(self) -> RecordFeed:
         return self._inputs.training_feed(self._options)
 
+    @functools.cached_property
+    def _share(self) -> float:
+        """Of the recipe's rate and length."""
+        if self._inputs.recipe.recipe != "adapt":
+            return 1.0
+        config = dataclasses.replace(self._run_config, model_dir=self._options.output_dir)
+        share = share_of_adapting(novelty := measure_novelty(self._inputs, self._feed, config))
+        kind = "new" if share > 0.8 else "partly new" if share > 0.05 else "familiar"
+        logger.info(
+            f"Text: {kind} to the model (its token frequencies are {novelty:.3f} nats from those expected), "
+            "which sets the default rate and length."
+        )
+        return share
+
     def _train(self, budget: Budget, progress: Progress) -> Estimator:
         corpus = {"corpus": dict(self._inputs.records.corpus)}
         return self._estimator(budget).train(
@@ -105,7 +126,7 @@ class _Run:
             eval_every_steps=self._options.eval_every_steps,
             evaluate_first=True,
             origin=self._options.origin("pretrain") | corpus,
-            progress=progress,
+            progress=forecast.saying_the_time(progress),
         )
 
     def _evaluate(self, estimator: Estimator, progress: Progress) -> dict[str, float]:
@@ -132,8 +153,7 @@ class _Run:
     def _steps_in_hours(self, hours: float) -> int:
         """Measures for a hundredth of the time. The steps' cost does not depend on the schedule."""
         options, seconds = self._options, min(max(36 * hours, 1), _MOST_SECONDS_OF_MEASURING)
-        any_budget = Budget(options.num_train_steps, options.num_train_steps, {})
-        rehearsal, pace = self._rehearse(any_budget, seconds)
+        rehearsal, pace = self._rehearse(_ANY_BUDGET, seconds)
         earlier = summarize_run(options.output_dir)["seconds"] if rehearsal.step else 0
         gone = devices.connect(options).mean(time.monotonic() - self._began + earlier)
         return fit_to_time(hours, pace, gone, rehearsal.step)
@@ -144,12 +164,12 @@ class _Run:
         if (rate := recipe.dropout_prob) is not None:
             config = dataclasses.replace(config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
         start: Callable | None = inputs.warm_start
-        if options.recipe == "fast":
+        if recipe.recipe == "fast" and options.do_train:
             start = functools.partial(fast_start.first_weights, config, inputs.records, options.random_seed)
         model_fn = model_fn_builder(
             config,
             start,
-            SCHEDULES[recipe.schedule](recipe.learning_rate, budget.steps, budget.warmup_steps),
+            SCHEDULES[recipe.schedule](budget.learning_rate, budget.steps, budget.warmup_steps),
             budget.steps,
             budget.warmup_steps,
             use_one_hot_embeddings=options.use_tpu,
@@ -163,7 +183,7 @@ class _Run:
         return Estimator(
             model_fn,
             options.output_dir,
-            options.run_config(),
+            self._run_config,
             settings.run_settings(options, inputs, config, budget),
             train_batch_size=options.train_batch_size,
             eval_batch_size=options.eval_batch_size,

@@ -26,7 +26,7 @@ def run_settings(
         "input_file": _identity(inputs.records),
         "input_weights": ",".join(f"{share:.4g}" for share in options.shares()) or None,
         "eval_file": _identity(inputs.held_out) if inputs.held_out else "none",
-        "recipe": options.recipe,
+        "recipe": recipe.recipe,
         "schedule": None if recipe.schedule == "linear" else recipe.schedule,
         **budget.asked,
         "freeze": options.freeze if options.frozen_scopes(config) else None,
@@ -46,9 +46,9 @@ def _identity(records: RecordSet) -> str:
 def card_facts(options: PretrainOptions, inputs: Inputs, budget: Budget) -> dict[str, Any]:
     return {
         **({"init_checkpoint": inputs.init_checkpoint} if inputs.init_checkpoint else {}),
-        "recipe": options.recipe,
+        "recipe": inputs.recipe.recipe,
         "optimizer": inputs.recipe.optimizer,
-        "learning_rate": inputs.recipe.learning_rate,
+        "learning_rate": budget.learning_rate,
         "train_batch_size": options.train_batch_size,
         "num_train_steps": budget.steps,
         "records": inputs.records.count,

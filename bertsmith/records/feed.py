@@ -1,6 +1,8 @@
 """Feeds records to a model. A training batch is a function of the seed and the step."""
 
 import dataclasses
+import functools
+import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,12 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith import files
+from bertsmith.records import tfrecord
 from bertsmith.records.bookmarks import Bookmarks, numbered
 from bertsmith.records.masking import Masker
 from bertsmith.records.mixing import Mixture
 from bertsmith.records.order import CHUNK_ROWS, GroupStart, RowOrder
 from bertsmith.records.packing import WINDOW, RowLayout
-from bertsmith.records.schema import FEATURES, PART_PREFIX, feature_widths
+from bertsmith.records.schema import FEATURES, PART_PREFIX, decode_records, feature_widths
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
 from bertsmith.workers import usable_cpus
 
@@ -22,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 MASK_BLOCK_ROWS = 128
 _SHUFFLED_TOKENS, _MOST_THREADS = 2**22, 8
+_SAMPLED_SOURCES, _SAMPLED_RECORDS = 16, 256
 Features = dict[str, Any]
 # tf.data would rewrite the source of each function that it maps. That takes seconds, and none needs it.
 without_autograph = tf.autograph.experimental.do_not_convert
@@ -39,6 +43,7 @@ def input_fn_builder(
     The two lengths, where given, must be those of the records. `num_cpu_threads` has no effect.
     """
     records = open_records(files.as_path_list(input_files))
+    records.check_complete()
     records.check_lengths(max_seq_length=max_seq_length, max_predictions_per_seq=max_predictions_per_seq)
     records.check_masks("Train on them with `bertsmith pretrain --dynamic_masking`.")
     feed = RecordFeed(records)
@@ -60,6 +65,7 @@ class RecordFeed:
     bookmarks_file: str | None = None
     even_pace: bool = True  # See `RowOrder`.
     shares: Sequence[float] = ()  # Of the rows, for each of the records' entries. Empty to read them as one.
+    whole: "RecordFeed | None" = None  # Of which this is one entry.
 
     @without_autograph
     def for_evaluation(self, params: Mapping[str, Any]) -> tf.data.Dataset:
@@ -119,7 +125,9 @@ class RecordFeed:
         """Each entry on its own, with the masks and the layout of the whole."""
         path = self.bookmarks_file
         return [
-            dataclasses.replace(self, records=part, bookmarks_file=path and numbered(path, number))
+            dataclasses.replace(
+                self, records=part, bookmarks_file=path and numbered(path, number), whole=self
+            )
             for number, part in enumerate(self.records.split(), 1)
         ]
 
@@ -164,9 +172,14 @@ class RecordFeed:
         drawn = (masker.max_predictions for masker in self.maskers.values())
         return max(drawn, default=self.records.max_predictions_per_seq)
 
-    @property
+    @functools.cached_property
     def _layout(self) -> RowLayout:
-        return RowLayout.of(self.records.max_seq_length, self._predictions)
+        """With room for as many examples as the shortest source needs to fill its rows."""
+        if self.whole:
+            return self.whole._layout
+        paths = {self.records.sources[shard.path].name: shard.path for shard in self.records.shards}
+        sampled = list(paths.values())[:: -(-len(paths) // _SAMPLED_SOURCES)]
+        return RowLayout.of(self.records.max_seq_length, self._predictions, min(map(_short_length, sampled)))
 
     def _read_shard(self, index: tf.Tensor | int) -> tf.data.Dataset:
         """A row is one serialized record, or when packed a vector of them, padded with empty strings."""
@@ -278,7 +291,17 @@ class RecordFeed:
     def _for_model(self, features: Features) -> Features:
         if not self.records.has_next_sentence:
             return {name: value for name, value in features.items() if not name.startswith("next_sentence")}
+        if self.records.is_partly_paired and not self.pack:
+            has_pair = tf.reduce_max(features["segment_ids"], 1, keepdims=True)
+            return features | {"next_sentence_weights": tf.cast(has_pair, tf.float32)}
         return features
+
+
+def _short_length(path: str) -> float:
+    """The mean length of the shortest quarter of a shard's first records."""
+    sample = decode_records(itertools.islice(tfrecord.read_records(path), _SAMPLED_RECORDS), path)
+    lengths = np.sort(sample["input_mask"].sum(1))
+    return max(float(lengths[: -(-len(lengths) // 4)].mean()), 1.0)
 
 
 def _source_mark(index: int) -> bytes:

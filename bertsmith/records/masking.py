@@ -4,6 +4,7 @@ Shapes: n records, L = max_seq_length, P = max_predictions_per_seq.
 """
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -11,13 +12,21 @@ from bertsmith.errors import BertsmithError
 from bertsmith.options import Options, option
 from bertsmith.text.vocabulary import Vocabulary
 
+# The original's limit, which its run_pretraining.py expects of short records unless told otherwise.
+ORIGINAL_PREDICTIONS = 20
 _NEVER_A_REPLACEMENT = {"[PAD]", "[CLS]", "[SEP]", "[MASK]"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskingOptions(Options):
     masked_lm_prob: float = option(0.15, "The share of tokens to predict.", minimum=0, maximum=1)
-    max_predictions_per_seq: int = option(20, "The most predictions in a record.", minimum=1, maximum=32768)
+    max_predictions_per_seq: int | None = option(
+        None,
+        "The most predictions in a record. By default its length times --masked_lm_prob, "
+        f"and at least {ORIGINAL_PREDICTIONS}.",
+        minimum=1,
+        maximum=32768,
+    )
     mask_token_prob: float = option(0.8, "The share of predictions shown as [MASK].", minimum=0, maximum=1)
     random_token_prob: float = option(
         0.1, "The share shown as a random token. The rest are left as they are.", minimum=0, maximum=1
@@ -33,6 +42,10 @@ class MaskingOptions(Options):
                 "add up to more than 1. Lower one of them."
             )
 
+    def most_predictions(self, length: int) -> int:
+        usual = max(math.ceil(length * self.masked_lm_prob), ORIGINAL_PREDICTIONS)
+        return self.max_predictions_per_seq or usual
+
     @property
     def masks_words(self) -> bool:
         return self.do_whole_word_mask or self.max_ngram_size > 1
@@ -41,7 +54,7 @@ class MaskingOptions(Options):
 class Masker:
     def __init__(self, vocabulary: Vocabulary, options: MaskingOptions) -> None:
         self._vocabulary, self.options = vocabulary, options
-        self.max_predictions = options.max_predictions_per_seq
+        self.max_predictions = options.max_predictions_per_seq or ORIGINAL_PREDICTIONS
         self._replacements = np.flatnonzero([t not in _NEVER_A_REPLACEMENT for t in vocabulary.tokens])
         self._starts_word = np.array([not token.startswith("##") for token in vocabulary.tokens])
         # A span of k words is drawn with weight 1/k, as in ALBERT.

@@ -23,10 +23,13 @@ class RowLayout:
     predictions: int
 
     @classmethod
-    def of(cls, length: int, max_predictions_per_seq: int) -> "RowLayout":
+    def of(cls, length: int, max_predictions_per_seq: int, short_length: float) -> "RowLayout":
+        """`short_length` is that of the shorter examples, which fill the last rows of a window."""
+        usual = max(length // 64, 4)
+        examples = max(usual, math.ceil(length / short_length))
         # Each example's count is rounded, so a full row can hold a few more than one full example.
-        predictions = max(max_predictions_per_seq, math.ceil(0.15 * length)) + max(length // 128, 1)
-        return cls(length, max(length // 64, 4), predictions)
+        spare = max(length // 128, 1) + (examples - usual + 1) // 2
+        return cls(length, examples, max(max_predictions_per_seq, math.ceil(0.15 * length)) + spare)
 
     def widths(self) -> dict[str, int]:
         return {
@@ -89,5 +92,7 @@ class RowLayout:
             "masked_lm_weights": masks[1].astype(np.float32),
             "cls_positions": joined(starts, pairs),
             "next_sentence_labels": joined(examples["next_sentence_labels"], pairs),
-            "next_sentence_weights": taken.astype(np.float32),
+            "next_sentence_weights": joined(examples["segment_ids"].max(1)[:, None], pairs).astype(
+                np.float32
+            ),
         }

@@ -36,6 +36,7 @@ class RecordSource:
     masking: MaskingOptions | None  # None if no manifest says.
     has_word_starts: bool
     corpus: tuple[CorpusFile, ...] = dataclasses.field(default=(), compare=False)
+    passes: int = dataclasses.field(default=10, compare=False)  # Over the text. This is the usual number.
 
 
 class Entry(NamedTuple):
@@ -57,7 +58,8 @@ class RecordSet:
     max_seq_length: int
     max_predictions_per_seq: int  # 0 if they have no features for masks.
     has_masks: bool
-    has_next_sentence: bool
+    has_next_sentence: bool  # In any of them.
+    is_partly_paired: bool = False
     largest_id: int
     vocabulary: Vocabulary | None = None
     casing: Casing | None = None
@@ -74,6 +76,11 @@ class RecordSet:
         outputs = {source.name: source.corpus for source in self.sources.values()}
         return list(dict.fromkeys(itertools.chain.from_iterable(outputs.values())))
 
+    @property
+    def passes(self) -> float:
+        """How many times the records hold their text."""
+        return self.count / sum(shard.count / self.sources[shard.path].passes for shard in self.shards)
+
     def split(self) -> list["RecordSet"]:
         """A set for each entry."""
         shards = iter(self.shards)
@@ -89,6 +96,13 @@ class RecordSet:
                     f"--{name} is {given}, but the records in {self.shards[0].path} have "
                     f"{getattr(self, name)}. Leave the flag out: it is read from the records."
                 )
+
+    def check_complete(self) -> None:
+        if self.missing:
+            raise BertsmithError(
+                f"{len(self.missing)} shard(s) that a manifest lists are missing, such as {self.missing[0]}. "
+                "Restore them. To do without, remove the manifest and give --vocab_file."
+            )
 
     def check_masks(self, fix: str) -> None:
         if not self.has_masks:
@@ -126,8 +140,6 @@ def open_records(patterns: str, *, flag: str = "--input_file") -> RecordSet:
 
     listed = {shard.path for manifest in manifests.values() for shard in manifest.shards}
     missing = tuple(sorted(path for path in listed.difference(paths) if not files.exists(path)))
-    if missing:
-        logger.warning(f"{len(missing)} shard(s) that a manifest lists are missing, such as {missing[0]}.")
     entries = tuple(map(Entry, names, _labels(names), map(len, found)))
     return dataclasses.replace(_merge(parts, flag), missing=missing, entries=entries)
 
@@ -182,9 +194,12 @@ def _from_manifest(path: str, manifest: Manifest, output: str) -> RecordSet:
             f"{path} has {size:,} bytes, but {manifest_path} says {shard.size:,}. It was cut off or "
             "replaced: copy it again, or remove the manifest if you replaced it on purpose."
         )
+    passes = manifest.options.get("dupe_factor") or RecordSource.passes
     return RecordSet(
         shards=(dataclasses.replace(shard, path=path),),
-        sources={path: RecordSource(output, manifest.masking, manifest.has_word_starts, manifest.corpus)},
+        sources={
+            path: RecordSource(output, manifest.masking, manifest.has_word_starts, manifest.corpus, passes)
+        },
         stamps={path: stamp(path)},
         stored_names={name: name for name in FEATURES},
         max_seq_length=manifest.options["max_seq_length"],
@@ -236,6 +251,8 @@ def _merge(parts: list[RecordSet], flag: str) -> RecordSet:
         shards=tuple(part.shards[0] for part in parts),
         sources={path: dataclasses.replace(s, masking=s.masking or known) for path, s in sources.items()},
         stamps={path: each for part in parts for path, each in part.stamps.items()},
+        has_next_sentence=any(part.has_next_sentence for part in parts),
+        is_partly_paired=len({part.has_next_sentence for part in parts}) > 1,
         has_masks=any(part.has_masks for part in parts),
         largest_id=max(part.largest_id for part in parts),
     )
@@ -244,10 +261,10 @@ def _merge(parts: list[RecordSet], flag: str) -> RecordSet:
 def _difference(first: RecordSet, other: RecordSet) -> str | None:
     if unshared := {*first.stored_names.values()} ^ {*other.stored_names.values()}:
         return f"their features (only one has {', '.join(sorted(unshared))})"
-    for name in ("max_seq_length", "max_predictions_per_seq", "has_next_sentence", "casing"):
+    for name in ("max_seq_length", "max_predictions_per_seq", "casing"):
         expected, found = getattr(first, name), getattr(other, name)
         if found is not None and found != expected:
-            return f"{name.replace('has_next_sentence', 'next_sentence_prediction')} ({expected} and {found})"
+            return f"{name} ({expected} and {found})"
     if first.vocabulary and other.vocabulary and first.vocabulary != other.vocabulary:
         return f"their vocabularies (of {len(first.vocabulary):,} and {len(other.vocabulary):,} tokens)"
     if first.vocabulary and other.largest_id > first.largest_id:

@@ -135,9 +135,8 @@ class RunFolder:
         if self._fork(settings):
             self._set_decay_aside(step)
         before = read_settings(self.path) if step else {}
-        changed = [
-            name for name in {**before, **settings} if before and before.get(name) != settings.get(name)
-        ]
+        names = (name for name in {**before, **settings} if not name.startswith("rewarm_"))
+        changed = [name for name in names if before and before.get(name) != settings.get(name)]
         if changed:
             changes = "; ".join(
                 f"{name} was {before.get(name, 'not set')} and is {settings.get(name, 'not set')}"

@@ -41,6 +41,10 @@ class ResumableOptions(Options):
     def given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._given}
 
+    def is_asked(self, name: str) -> bool:
+        """Whether the user gave it, at this start or an earlier one."""
+        return name in (*self._given, *self._kept)
+
     def continuing(self, folder: str, settings: Mapping[str, Any]) -> Self:
         """With the last start's flags, and else the run's `settings`, wherever nothing is given."""
         lasting = set(self.LASTING).difference(self._given)
@@ -53,7 +57,7 @@ class ResumableOptions(Options):
 
     def origin(self, command: str) -> dict[str, Any]:
         """For `add_start`: the command as given, and all flags in force, with paths that hold anywhere."""
-        fields = (field for field in dataclasses.fields(self) if field.name in (*self._given, *self._kept))
+        fields = (field for field in dataclasses.fields(self) if self.is_asked(field.name))
         flags = {field.name: _absolute(field, getattr(self, field.name)) for field in fields}
         return {"command": f"bertsmith {command} {_spelled(self.given())}", "flags": flags}
 

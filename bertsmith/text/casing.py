@@ -2,12 +2,17 @@
 
 import dataclasses
 import logging
+import re
+import unicodedata
 from typing import Any
 
 from bertsmith.options import Options, option
 from bertsmith.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+# Published vocabularies stay far to one side or the other. Stray and added tokens do not reach these.
+_SHARE_WITH_CAPITALS, _SHARE_WITH_ACCENTS = 0.04, 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,13 +30,15 @@ class Casing:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CasingOptions(Options):
     do_lower_case: bool | None = option(
-        None, "Whether to lower-case the text. By default, as the model or the vocabulary says, or else true."
+        None, "Whether to lower-case the text. By default, as suits the vocabulary. A new one is lower-cased."
     )
-    strip_accents: bool | None = option(None, "Whether to remove accents. By default, when lower-casing.")
+    strip_accents: bool | None = option(
+        None, "Whether to remove accents. By default when lower-casing, unless words differ by them."
+    )
 
-    def choose_casing(self, known: Casing | None, source: str = "The vocabulary") -> Casing:
-        """Options that are given win over the casing that `source` is `known` to have, with a warning."""
-        casing = known or Casing()
+    def choose_casing(self, known: Casing | None, vocabulary: Vocabulary | None, source: str) -> Casing:
+        """These options, else the casing that `source` is `known` to have, else what `vocabulary` shows."""
+        casing = known or (guess_casing(vocabulary) if vocabulary else Casing())
         if self.do_lower_case not in (None, casing.do_lower_case):
             casing = Casing(not casing.do_lower_case)
             if known:
@@ -48,5 +55,38 @@ def casing_from_json(settings: dict[str, Any]) -> Casing:
 
 
 def guess_casing(vocabulary: Vocabulary) -> Casing:
-    """A vocabulary learned from lower-cased text has capitals only in tokens such as `[CLS]` and `<S>`."""
-    return Casing(not any(t.isalpha() and t.istitle() and len(t) > 1 for t in vocabulary.tokens))
+    """A vocabulary that was learned from lower-cased or stripped text has no capitals or no accents."""
+    if _with_capitals(vocabulary):
+        return Casing(False)
+    return Casing(True, strip_accents=not _with_accents(vocabulary))
+
+
+def warn_of_lost_tokens(vocabulary: Vocabulary, casing: Casing) -> None:
+    """For a casing that a flag or a model's own files have set against its vocabulary."""
+    if casing.do_lower_case and (lost := _with_capitals(vocabulary)):
+        cause, fix = "The vocabulary is cased, but the text is being lower-cased", "--do_lower_case=false"
+    elif casing.strip_accents and (lost := _with_accents(vocabulary)):
+        cause, fix = "Stripping accents removes vowel signs and tones too", "--strip_accents=false"
+    else:
+        return
+    logger.warning(
+        f"{cause}, so {len(lost):,} of the vocabulary's tokens, such as {lost[len(lost) // 2]}, can never "
+        f"occur. Pass {fix}."
+    )
+
+
+def _with_capitals(vocabulary: Vocabulary) -> list[str]:
+    """Empty if they are only strays. Names such as `[CLS]` and `<S>` do not count."""
+    lettered = [t for t in vocabulary.tokens if t.lower() != t.upper() and not re.fullmatch(r"\[.+]|<.+>", t)]
+    found = [token for token in lettered if token != token.lower()]
+    return found if len(found) > max(_SHARE_WITH_CAPITALS * len(lettered), 1) else []
+
+
+def _with_accents(vocabulary: Vocabulary) -> list[str]:
+    """Empty if they are only strays."""
+    found = [token for token in vocabulary.tokens if not token.isascii() and any(map(_is_stripped, token))]
+    return found if len(found) > _SHARE_WITH_ACCENTS * len(vocabulary) else []
+
+
+def _is_stripped(character: str) -> bool:
+    return unicodedata.category(character) == "Mn" or len(unicodedata.normalize("NFD", character)) > 1

@@ -54,6 +54,12 @@ _NOT_TEXT = {
     rb"%PDF-\d": "a PDF. Extract its text first",
     rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive. Extract its files first",
 }
+_RAW_FORMATS = {
+    "wikiextractor": ((), r"<doc id="),
+    "jsonl": (("json", "jsonl", "ndjson"), r'[\[{]$|(\[\s*)?\{\s*"[^"]*"\s*:'),
+    "html": (("html", "htm", "xhtml"), r"(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)\b"),
+    "xml": (("xml",), r"<\?xml\b"),
+}
 # UTF-32 comes first, because its mark begins with that of UTF-16.
 _ENCODINGS_WITH_A_MARK = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
@@ -78,6 +84,17 @@ class CorpusOptions(Options):
         encoding, on_bad_bytes = self.input_encoding, self.on_bad_bytes
         return read_lines(path, encoding=encoding, on_bad_bytes=on_bad_bytes, start=start, stop=stop)
 
+    def read_corpus(self, path: str, start: int = 0, stop: int | None = None) -> Iterator[list[str]]:
+        """`read_lines`, for a file that is to be prose and nothing else. The name .txt vouches for that."""
+        for index, lines in enumerate(self.read_lines(path, start, stop)):
+            is_top = not (start or index or extension_of(path) == "txt")
+            if is_top and (kind := raw_format(path, next(filter(str.strip, lines), ""))):
+                raise BertsmithError(
+                    f"--input_file: {name_of(path)} is {kind}, whose syntax would be learned as language. "
+                    "Take its text out with `bertsmith prepare`. If it is plain text, end its name in .txt."
+                )
+            yield lines
+
     def all_lines(self, paths: list[str]) -> Iterator[str]:
         return (line for path in paths for lines in self.read_lines(path) for line in lines)
 
@@ -99,6 +116,20 @@ def find_files(input_file: str) -> list[str]:
     if not found:
         raise BertsmithError(f"--input_file: there are no files in {input_file}. Check the path.")
     return found
+
+
+def raw_format(path: str, first_line: str) -> str | None:
+    """The format of a file whose text is wrapped in markup or JSON, by its name or its beginning."""
+    for kind, (extensions, beginning) in _RAW_FORMATS.items():
+        if re.match(beginning, first_line.strip(), re.IGNORECASE) or extension_of(path) in extensions:
+            return kind
+    return None
+
+
+def extension_of(path: str) -> str:
+    """Without that of a compression."""
+    named = re.search(r"\.(\w+?)(\.(gz|bz2|xz|zstd?))?$", path.lower())
+    return named[1] if named else ""
 
 
 class Probe(NamedTuple):

@@ -1,4 +1,4 @@
-"""Documents out of raw files: plain text, JSON Lines, tables, tagging files and Wikipedia's dumps."""
+"""Documents out of raw files: plain text, HTML, XML, JSON Lines, tables, tagging files and Wikipedia."""
 
 import dataclasses
 import itertools
@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+from bertsmith.errors import BertsmithError
 from bertsmith.options import CommaList, option
-from bertsmith.text import conll, corpus, sentences, tables, wikipedia
+from bertsmith.text import conll, corpus, markup, sentences, tables, wikipedia
 from bertsmith.text.data_file import DataFile, NumberedLines
 from bertsmith.text.fields import FieldReader, Texts
 
@@ -18,14 +19,14 @@ Lines = Iterator[str | None]
 
 # Terminal colours, and invisible characters that would otherwise pass for a sentence.
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
-_MARKUP = re.compile(r"<(?:/[a-zA-Z][\w:-]*|br ?/?|unk)>")
+_MARKUP = re.compile(r"<(?:/[a-zA-Z][\w:-]*|br ?/?)>")
 _CHARACTERS_PER_TAG = 2000  # In a file that has too many tags to be prose.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DocumentOptions(corpus.CorpusOptions):
     input_format: Literal[
-        "auto", "text", "jsonl", "csv", "tsv", "parquet", "conll", "wikiextractor", "wikitext"
+        "auto", "text", "html", "xml", "jsonl", "csv", "tsv", "parquet", "conll", "wikiextractor", "wikitext"
     ] = option("auto", "The format of the input. With auto, each file's name and first line decide.")
     text_field: CommaList = option(
         "text",
@@ -40,6 +41,11 @@ class DocumentOptions(corpus.CorpusOptions):
     )
     hard_wrapped: bool | None = option(
         None, "Whether to join lines up to the next blank one. By default this is guessed from their lengths."
+    )
+    remove_markup: bool | None = option(
+        None,
+        "Whether to take HTML tags out of text and records. By default that is done for html and xml files, "
+        "and any other that is full of tags is refused.",
     )
     skip_bad_lines: bool = option(False, "Count and skip the records and rows that cannot be used.")
 
@@ -58,21 +64,19 @@ class DocumentReader:
         self.fields = FieldReader(options.text_field, skip_bad_lines=options.skip_bad_lines)
         self.formats: set[str] = set()
         self.empty_records = 0
-        self.files_with_markup: dict[str, str] = {}  # Each with its first tag.
 
     def read(self, path: str) -> Iterator[Part]:
         file = DataFile(path, self._options.input_encoding, self._options.on_bad_bytes)
         kind, lines = self._open(file)
-        characters, tags = 0, list[str]()
-        for part in self._parts(lines, is_split=kind == "conll"):
-            if characters < MAX_PART_CHARACTERS:
-                tags += _MARKUP.findall(text := "".join(part.paragraphs))
-                characters += len(text)
-            yield part
-        if characters:
+        is_page = kind in ("html", "xml")
+        if self._options.remove_markup and not is_page:
+            lines = markup.without_markup(lines)
+        parts = self._parts(lines, is_split=kind == "conll")
+        for part in (
+            _refusing_markup(file, parts) if self._options.remove_markup is None and not is_page else parts
+        ):
             self.formats.add(kind)
-        if len(tags) * _CHARACTERS_PER_TAG > characters:
-            self.files_with_markup[str(file)] = tags[0]
+            yield part
 
     def _parts(self, lines: Lines, is_split: bool) -> Iterator[Part]:
         options = self._options
@@ -109,15 +113,15 @@ class DocumentReader:
         return kind, self._lines(file, kind, itertools.chain(top, lines))
 
     def _guess_format(self, path: str, top: list[str]) -> str:
-        named = re.search(r"\.(\w+?)(\.(gz|bz2|xz|zstd?))?$", path.lower())
-        extension = named[1] if named else ""
-        if top[0].lstrip().startswith("<doc id="):
-            return "wikiextractor"
+        extension, kind = corpus.extension_of(path), corpus.raw_format(path, top[0])
         if wikipedia.WIKITEXT_TITLE.fullmatch(top[0]):
             return "wikitext"
-        opens_json = re.match(r'[\[{]$|(\[\s*)?\{\s*"[^"]*"\s*:', top[0].strip())
-        if opens_json or extension in ("json", "jsonl", "ndjson"):
-            return "jsonl"
+        if kind in ("html", "xml") and self._options.remove_markup is False:
+            return "text"
+        if kind == "xml" and re.search(r"<(!doctype )?html\b", "".join(top), re.IGNORECASE):
+            return "html"
+        if kind:
+            return kind
         if extension in ("conll", "conllu", "iob", "iob2", "bio"):
             return "conll"
         _, cells = tables.split_header(top[0], self.fields.known_names)
@@ -130,6 +134,8 @@ class DocumentReader:
 
     def _lines(self, file: DataFile, kind: str, lines: NumberedLines) -> Lines:
         options = self._options
+        if kind in ("html", "xml"):
+            return itertools.chain(markup.page_lines(file, lines, is_xml=kind == "xml"), [None])
         if kind == "jsonl":
             return self._record_lines(self.fields.json_lines(file, lines))
         if kind in ("csv", "tsv"):
@@ -164,6 +170,22 @@ class DocumentReader:
                 yield line
             self.empty_records += not has_text
             yield None
+
+
+def _refusing_markup(file: DataFile, parts: Iterator[Part]) -> Iterator[Part]:
+    """Tags among prose may be a page's remains, or what the text is about. The file's beginning is judged."""
+    top, characters, tags = [], 0, []
+    for part in parts:
+        top.append(part)
+        tags += _MARKUP.findall(text := "".join(part.paragraphs))
+        if (characters := characters + len(text)) >= MAX_PART_CHARACTERS:
+            break
+    if len(tags) * _CHARACTERS_PER_TAG > characters:
+        raise BertsmithError(
+            f"There is markup, such as {tags[0]}, among the prose of {file}. Pass --remove_markup to take it "
+            "out, or --remove_markup=false if it is part of the text."
+        )
+    return itertools.chain(top, parts)
 
 
 def _tidy(line: str) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bertsmith import files, outputs
-from bertsmith.errors import BertsmithError, listing
+from bertsmith.errors import BertsmithError
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text import corpus
@@ -29,7 +29,7 @@ _LOOKAHEAD_CHARACTERS = 4_000_000
 _BATCH_CHARACTERS = 2_000_000
 _MOST_WORKERS = 4  # One process reads for them all.
 _RECORDS = {"jsonl", "csv", "tsv", "parquet"}
-_LINES = {"text", "conll", "wikiextractor", "wikitext"}
+_LINES = {"text", "html", "xml", "conll", "wikiextractor", "wikitext"}
 _FORMATS_OF_FLAG = {
     "text_field": _RECORDS | {"conll"},
     "column_names": {"csv", "tsv"},
@@ -259,17 +259,12 @@ def _refuse_an_empty_corpus(options: PrepareOptions, report: PrepareReport, read
 def _warn(report: PrepareReport, reader: DocumentReader) -> None:
     if report.skipped_lines:
         logger.warning(f"Bad lines were skipped. The first is {reader.fields.first_skipped_line}")
-    if marked := reader.files_with_markup:
-        logger.warning(
-            f"There is markup, such as {next(iter(marked.values()))}, among the prose of "
-            f"{listing(list(marked), 3)}. It is in the corpus as it stands. Extract the text first."
-        )
     if report.training.sentences < 1.5 * report.training.documents:
-        logger.warning(
-            "Most documents have one sentence, too few for next-sentence prediction. If they belong "
-            "together, pass --document_boundary=file; if not, use --next_sentence_prediction=false."
+        logger.info(
+            "Most documents have one sentence, so create-data will make no sentence pairs. If they belong "
+            "together, pass --document_boundary=file."
         )
-    elif report.training.documents == 1 and not report.heldout.documents and reader.formats != {"conll"}:
+    elif report.training.documents == 1 and not report.heldout.documents and reader.formats == {"text"}:
         logger.warning("The corpus is one document. If each line is one, pass --document_boundary=line.")
 
 

@@ -14,7 +14,7 @@ from bertsmith.text.casing import Casing
 from bertsmith.text.merges import merged_pieces
 from bertsmith.text.tokenizer import split_pieces
 from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, SPECIAL_TOKENS, Vocabulary
-from bertsmith.text.word_counts import count_words
+from bertsmith.text.word_counts import count_words, stripped_if_harmless
 from bertsmith.workers import usable_cpus
 
 logger = logging.getLogger(__name__)
@@ -68,15 +68,19 @@ class Fit:
 @dataclasses.dataclass(frozen=True)
 class Learned:
     vocabulary: Vocabulary
+    casing: Casing
     fit: Fit
     fit_of_base: Fit | None  # That of the vocabulary that was extended.
     new_tokens: int
 
 
 def learn_vocabulary(
-    options: LearningOptions, casing: Casing, base: Vocabulary | None, progress: Progress
+    options: LearningOptions, casing: Casing, base: Vocabulary | None, progress: Progress, *, may_strip: bool
 ) -> Learned:
-    """With a `base`, merging goes on from the pieces that it cuts words into, and new ids follow its own."""
+    """With a `base`, merging goes on from the pieces that it cuts words into, and new ids follow its own.
+
+    `may_strip` strips the accents that `casing` keeps, unless that would merge words.
+    """
     if base and options.vocab_size <= len(base):
         raise BertsmithError(
             f"--vocab_size is {options.vocab_size}, but the vocabulary to extend already has "
@@ -86,6 +90,10 @@ def learn_vocabulary(
     counts = count_words(paths, options, casing, workers, progress)
     if not counts:
         raise BertsmithError(f"--input_file: there is no text in {options.input_file}. Check the path.")
+    if may_strip and (stripped := stripped_if_harmless(counts)):
+        counts, casing = stripped, Casing(casing.do_lower_case, strip_accents=True)
+    elif may_strip:
+        logger.info("Words of this corpus differ by their accents or marks, so those are kept.")
     words = {word: count for word, count in counts.items() if len(word) <= MAX_WORD_CHARACTERS}
 
     tokens = list(base.tokens if base else SPECIAL_TOKENS)
@@ -121,7 +129,8 @@ def learn_vocabulary(
             f"A word takes {fit.pieces_per_word:.1f} pieces, because likelihood prefers rare pairs. "
             f"Raise --min_count from {options.min_count}, or use --method=frequency."
         )
-    return Learned(vocabulary, fit, _measure(counts, base) if base else None, len(tokens) - len(base or ()))
+    fit_of_base = _measure(counts, base) if base else None
+    return Learned(vocabulary, casing, fit, fit_of_base, len(tokens) - len(base or ()))
 
 
 def _missing_characters(

@@ -56,13 +56,13 @@ def articles(file: DataFile, lines: NumberedLines) -> Iterator[Iterator[str]]:
 
 
 def wikitext_lines(lines: Iterable[str]) -> Iterator[str | None]:
-    """Headings are dropped, and what WikiText's tokenizer cut at a hyphen or inside a number is joined."""
+    """Headings and <unk> are dropped, and what was cut at a hyphen or inside a number is joined."""
     follows_gap = True
     for line in map(str.strip, lines):
         if heading := follows_gap and _WIKITEXT_HEADING.fullmatch(line):
             yield None if heading[1] == "= " else ""
         elif line:
-            yield re.sub(r" @([-.,])@ ", r"\1", line)
+            yield re.sub(r" @([-.,])@ ", r"\1", line.replace("<unk>", ""))
             yield ""
         follows_gap = not line or bool(heading)
     yield None

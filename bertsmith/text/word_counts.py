@@ -2,10 +2,11 @@
 
 import collections
 import functools
+import re
 from collections.abc import Iterator
 
 from bertsmith.progress import Progress, no_progress
-from bertsmith.text import characters, marks
+from bertsmith.text import characters
 from bertsmith.text.casing import Casing
 from bertsmith.text.corpus import CorpusOptions
 from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS
@@ -13,8 +14,11 @@ from bertsmith.workers import map_in_order
 
 MAX_WORDS = 1_000_000
 
-_BLOCK_CHARACTERS, _SAMPLED_CHARACTERS = 2_000_000, 100_000
+_BLOCK_CHARACTERS = 2_000_000
 _STAGE = "Counting words in files"
+# The scripts of India and South-East Asia, Vietnamese vowels, kana and Hangul. Their marks are not accents.
+_SPELLED_WITH_MARKS = re.compile("[\u0900-\u109f\u1780-\u17ff\u1ea0-\u1ef9\u3041-\u30ff\uac00-\ud7a3]")
+_HARMLESS_SHARE = 0.002  # Of the text. The foreign names in English Wikipedia stay below it.
 
 
 def count_words(
@@ -25,13 +29,29 @@ def count_words(
     Blocks are added up in the order of the text, so the number of workers changes nothing.
     """
     total: collections.Counter[str] = collections.Counter()
-    blocks = _checked(_blocks(paths, options, progress), casing)
+    blocks = _blocks(paths, options, progress)
     for counts in map_in_order(functools.partial(_count_block, casing=casing), blocks, workers):
         total.update(counts)
         if len(total) > 2 * MAX_WORDS:
             total = collections.Counter(_commonest(total))
     progress(_STAGE, len(paths), len(paths))
     return _commonest(total)
+
+
+def stripped_if_harmless(counts: dict[str, int]) -> dict[str, int] | None:
+    """The lower-cased words' counts without their accents, or None if words differ by those."""
+    casing, stripped, commonest = Casing(True), collections.Counter[str](), collections.Counter[str]()
+    damaged = 0
+    for word, count in counts.items():
+        forms = [word] if word.isascii() else characters.split_words(word, casing)
+        if forms != [word] and _SPELLED_WITH_MARKS.search(word):
+            damaged += count * len(word)
+        for form in forms:
+            stripped[form] += count
+            commonest[form] = max(commonest[form], count)
+    merged = sum((count - commonest[word]) * len(word) for word, count in stripped.items())
+    size = sum(count * len(word) for word, count in counts.items())
+    return None if max(damaged, merged) > _HARMLESS_SHARE * size else _commonest(stripped)
 
 
 def _commonest(counts: dict[str, int]) -> dict[str, int]:
@@ -42,7 +62,7 @@ def _commonest(counts: dict[str, int]) -> dict[str, int]:
 def _blocks(paths: list[str], options: CorpusOptions, progress: Progress) -> Iterator[str]:
     texts, size, done = [], 0, 0
     for index, path in enumerate(paths):
-        for lines in options.read_lines(path):
+        for lines in options.read_corpus(path):
             texts.append(" ".join(lines))
             size += len(texts[-1])
             if size >= _BLOCK_CHARACTERS:
@@ -50,13 +70,6 @@ def _blocks(paths: list[str], options: CorpusOptions, progress: Progress) -> Ite
                 texts, size, done = [], 0, done + size
                 progress(_STAGE, index, len(paths), f"{done // 10**6:,} million characters")
     yield " ".join(texts)
-
-
-def _checked(blocks: Iterator[str], casing: Casing) -> Iterator[str]:
-    has_warned = False
-    for block in blocks:
-        has_warned = has_warned or marks.warn_of_merged_words(block[:_SAMPLED_CHARACTERS], casing)
-        yield block
 
 
 def _count_block(text: str, casing: Casing) -> dict[str, int]:

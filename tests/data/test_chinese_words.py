@@ -54,9 +54,9 @@ def test_a_missing_extra_is_named_and_can_be_done_without(create_from, monkeypat
     assert "Chinese" not in create_from("", do_whole_word_mask=True, chinese_words="characters").err
 
 
-def test_chinese_that_the_first_lines_hide_is_reported(create_from, monkeypatch):
+def test_chinese_that_the_first_lines_hide_needs_a_decision(create_from, monkeypatch):
     monkeypatch.setattr("bertsmith.data.inputs._SAMPLED_CHARACTERS", 100)
-    assert "--chinese_words=jieba" in create_from("", "play\n" * 50, do_whole_word_mask=True).err
+    assert "--chinese_words=jieba" in create_from("", "play\n" * 50, do_whole_word_mask=True, status=1).err
 
 
 @given(

@@ -80,7 +80,7 @@ def test_a_worker_with_other_software(create, cluster, monkeypatch):
 def test_bad_input_is_reported_from_a_worker(create, cluster, tmp_path):
     (tmp_path / "text").write_bytes(b"caf\xe9\n")
     error = create(input_file=tmp_path / "te*", dask_scheduler=cluster.file, status=1).err
-    assert "text, line 1" in error
+    assert "text, line 1" in error and "takes no certificate" in error
 
 
 def test_a_killed_worker_changes_no_byte(corpus, own_cluster, small_tasks, tmp_path, monkeypatch):

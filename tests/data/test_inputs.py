@@ -105,7 +105,11 @@ REFUSED = {
     "whitespace": ({"text": " \n\t\n"}, ["0.txt holds no text"]),
     "only invisible text": ({"text": "\u200b\n"}, ["no text in"]),
     "GBK": ({"text": (TEXT + "中文\n").encode("gbk")}, ["0.txt, line 14", "--input_encoding", "=replace"]),
-    "one sentence a document": ({"text": TEXT.replace("\n", "\n\n")}, ["--next_sentence_prediction=false"]),
+    "one sentence a document": (
+        {"text": "tea\n\ntea\n", "next_sentence_prediction": True},
+        ["--next_sentence_prediction=false"],
+    ),
+    "mostly unknown words": ({"text": TEXT + "der " * 50}, ["most often for: der", "--max_unknown_share"]),
     "endless line": ({"text": "word " * 3_300_000}, ["0.txt, line 1", "16,000,000"]),
     "no [MASK]": ({"vocab": VOCAB.replace("[MASK]\n", "")}, ["vocab", "lacks [MASK]"]),
     "scores": ({"vocab": VOCAB.replace("\n", "\t-1.5\n")}, ["vocab, line 1", "tab"]),
@@ -152,15 +156,23 @@ def test_a_bad_byte_deep_in_a_cut_file_is_named_by_its_line(create, corpus, smal
 
 
 WARNED = {
-    "length 512": ({"max_seq_length": 512}, ["only 4%", "--max_predictions_per_seq=77"]),
-    "cased vocabulary": ({"vocab": VOCAB + "The\nBread\nA\nBy\n"}, ["cased", "--do_lower_case=false"]),
+    "length 512": (
+        {"max_seq_length": 512, "max_predictions_per_seq": 20},
+        ["only 4%", "--max_predictions_per_seq=77"],
+    ),
+    "cased vocabulary": (
+        {"vocab": VOCAB + "The\nBread\nA\nBy\n", "do_lower_case": True},
+        ["cased", "--do_lower_case=false"],
+    ),
     "uncased vocabulary": ({"do_lower_case": False}, ["% of the tokens are [UNK]", "The", "case=true"]),
     "unknown words": (
-        {"text": TEXT.replace("the", "der")},
+        {"text": TEXT.replace("the", "der"), "max_unknown_share": 0.5},
         ["% of the tokens are [UNK], most often for: der"],
     ),
-    "long line": ({"text": TEXT + "tea " * 5000}, ["Truncation loses 9", "bertsmith prepare"]),
-    "mostly single lines": ({"text": TEXT + "\ntea\n" * 50}, ["% of the labels are 'random'"]),
+    "mostly single lines": (
+        {"text": TEXT + "\ntea\n" * 50, "next_sentence_prediction": True},
+        ["% of the labels are 'random'"],
+    ),
 }
 
 
@@ -171,9 +183,36 @@ def test_warnings(records_of, name):
     assert all(word in records_of.outcome.err for word in ["warning", *words]), records_of.outcome.err
 
 
-def test_short_texts_work_without_pairs(records_of):
-    assert records_of(TEXT.replace("\n", "\n\n"), next_sentence_prediction=False)
-    assert "no pairs" in records_of.outcome.out and "warning" not in records_of.outcome.err
+@pytest.mark.parametrize(
+    ("singles", "others", "has_pairs"),
+    [(60, [], False), (60, [3] * 40, False), (60, [400] * 10, True), (0, [2] * 50, True)],
+)
+def test_pairs_are_made_unless_most_would_come_from_documents_of_one_sentence(
+    records_of, tmp_path, singles, others, has_pairs
+):
+    assert records_of("\n".join("the tea .\n" * count for count in [1] * singles + others))
+    assert read(tmp_path / "out/train")["segment_ids"].any() == has_pairs
+    assert ("no pairs" in records_of.outcome.out) != has_pairs and "warning" not in records_of.outcome.err
+
+
+@pytest.mark.parametrize(
+    ("length", "share", "most"), [(32, 0.15, 20), (128, 0.15, 20), (512, 0.15, 77), (128, 0.4, 52)]
+)
+def test_the_limit_on_predictions_follows_the_length_and_the_rate(records_of, tmp_path, length, share, most):
+    records_of(TEXT.replace("\n\n", "\n") * 10, max_seq_length=length, masked_lm_prob=share)
+    features = read(tmp_path / "out/train")
+    assert features["masked_lm_ids"].shape[1] == most and "warning" not in records_of.outcome.err
+    assert features["masked_lm_weights"].sum() / features["input_mask"].sum() == pytest.approx(
+        share, abs=0.01
+    )
+
+
+@pytest.mark.parametrize("flags", [{}, {"next_sentence_prediction": False}])
+def test_paragraphs_on_lines_give_the_records_that_their_sentences_give(records_of, flags):
+    sentences = ["The ferry leaves at dawn.", "The baker folds the dough.", "The bell rang."]
+    documents, flags = [sentences * count for count in (20, 31, 9)], flags | {"max_unknown_share": 1}
+    joined, apart = ("\n\n".join(map(between.join, documents)) for between in " \n")
+    assert records_of(joined, **flags) == records_of(apart, **flags)
 
 
 def test_casing_comes_with_a_models_folder_and_flags_win(create, tmp_path):

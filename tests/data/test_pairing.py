@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.data.support import CLS, numbered_corpus, random_documents, read, segments, unmasked
 
@@ -28,30 +30,57 @@ def test_records_are_two_passages_with_a_true_label(tmp_path, small_tasks, lengt
             assert corpus.document_of[segment[0]] == corpus.document_of[segment[-1]]
         assert (corpus.document_of[a[0]] != corpus.document_of[b[0]]) == is_random
         assert is_random or b[0] > a[-1]
-        if size < length:  # Nothing was truncated.
-            assert corpus.starts_sentence[[a[0], a[-1] + 1, b[0], b[-1] + 1]].all()
+        if size < length and length > 5:  # Nothing was dropped, though A may begin or end at a carry-over.
+            assert corpus.starts_sentence[[b[0], b[-1] + 1]].all()
             assert is_random or b[0] == a[-1] + 1
 
 
 @pytest.mark.parametrize("passes", [1, 3, 17])
 def test_each_pass_uses_each_token_once(corpus, small_tasks, tmp_path, passes):
-    summary = corpus.create(tmp_path / "out", max_seq_length=1024, short_seq_prob=0, dupe_factor=passes)
+    corpus.create(tmp_path / "out", max_seq_length=1024, short_seq_prob=0, dupe_factor=passes)
     own = [part for a, b, is_random in pairs(tmp_path / "out") for part in ((a,) if is_random else (a, b))]
-    assert summary.truncated_share == 0
     assert set(np.bincount(np.concatenate(own))[corpus.document_of >= 0]) == {passes}
 
 
-@pytest.mark.parametrize("first, second", [(40, 40), (5, 90), (15, 15), (20, 12), (12, 20)])
-def test_truncation_takes_from_both_ends_of_the_longer_segment(tmp_path, first, second):
-    corpus = numbered_corpus(tmp_path, [[first, second]] * 100)
-    corpus.create(tmp_path / "out", max_seq_length=32 if first < 29 else 64, short_seq_prob=0)
-    room, kept = 29 if first < 29 else 61, [first, second]
+@given(
+    st.lists(st.lists(st.integers(1, 150), min_size=2, max_size=8), min_size=2, max_size=6),
+    st.sampled_from([5, 16, 64]),
+    st.booleans(),
+    st.sampled_from([1, 2, 17]),
+)
+def test_every_token_of_any_corpus_reaches_a_record(tmp_path_factory, documents, length, has_pairs, passes):
+    corpus = numbered_corpus(folder := tmp_path_factory.mktemp("corpus"), documents)
+    corpus.create(
+        folder / "out", max_seq_length=length, next_sentence_prediction=has_pairs, dupe_factor=passes
+    )
+    features = read(folder / "out")
+    labelled = zip(segments(features), features["next_sentence_labels"][:, 0], strict=True)
+    own = np.concatenate([part for parts, is_random in labelled for part in parts[: 1 if is_random else 2]])
+    counts = np.bincount(own, minlength=len(corpus.document_of))[corpus.document_of >= 0]
+    assert counts.min() >= 1 and counts.max() <= passes
+
+
+@pytest.mark.parametrize("first, second", [(40, 40), (5, 60), (15, 15), (20, 12), (12, 20)])
+def test_later_passes_truncate_both_ends_of_the_longer_segment(tmp_path, first, second):
+    corpus = numbered_corpus(tmp_path, [[first, second]] * 30)
+    room, kept = 29 if first + second < 40 else 61, [first, second]
+    corpus.create(tmp_path / "out", max_seq_length=room + 3, short_seq_prob=0, dupe_factor=50)
     while sum(kept) > room:
         kept[kept[0] <= kept[1]] -= 1
-    actual = [(a, b) for a, b, is_random in pairs(tmp_path / "out") if not is_random]
+    actual = [
+        (a, b) for a, b, is_random in pairs(tmp_path / "out") if not is_random and len(a) + len(b) == room
+    ]
     assert {(len(a), len(b)) for a, b in actual} == {tuple(kept)}
     lost_in_front = np.mean([(b[0] - 5) % (first + second) - first for _, b in actual])
-    assert lost_in_front == pytest.approx((second - kept[1]) / 2, rel=0.15)
+    assert lost_in_front == pytest.approx((second - kept[1]) / 2, rel=0.15, abs=0.1)
+
+
+def test_where_a_segment_starts_does_not_give_its_label_away(corpus, tmp_path):
+    corpus.create(tmp_path / "out", max_seq_length=64, dupe_factor=1, short_seq_prob=0)
+    cut = [
+        (b[0], is_random) for a, b, is_random in pairs(tmp_path / "out") if not corpus.starts_sentence[b[0]]
+    ]
+    assert len(cut) > 50 and 0.3 < np.mean([is_random for _, is_random in cut]) < 0.7
 
 
 def test_random_segments_come_evenly_from_all_documents_whatever_their_length(tmp_path, small_tasks):
@@ -70,6 +99,7 @@ def test_a_tiny_second_document_serves_a_huge_first_one(tmp_path):
 
 
 def test_one_document_draws_from_its_distant_parts(tmp_path, caplog):
+    caplog.set_level("INFO", "bertsmith")
     numbered_corpus(tmp_path, [[10] * 2000]).create(tmp_path / "out")
     assert "the corpus is one document" in caplog.text
     assert min(abs(a[0] - b[0]) for a, b, is_random in pairs(tmp_path / "out") if is_random) > 4900
@@ -77,7 +107,7 @@ def test_one_document_draws_from_its_distant_parts(tmp_path, caplog):
 
 def test_a_line_that_is_longer_than_a_block(tmp_path, small_tasks):
     corpus = numbered_corpus(tmp_path, [[5, 20000, 5], [5, 5]])
-    assert corpus.create(tmp_path / "out").truncated_share > 0.98
+    assert corpus.create(tmp_path / "out").random_next_share == pytest.approx(0.5, abs=0.05)
     for a, b, is_random in pairs(tmp_path / "out"):
         assert (corpus.document_of[a[0]] != corpus.document_of[b[0]]) == is_random
 

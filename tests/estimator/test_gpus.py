@@ -1,7 +1,6 @@
 """What can be known of a GPU's behaviour without one: TensorFlow's list of kernels, and the traced graphs."""
 
 import math
-import os
 import subprocess
 import sys
 from unittest import mock
@@ -116,20 +115,33 @@ def test_weights_that_exceed_the_machines_memory_are_refused(tmp_path):
         Estimator(model_fn, tmp_path).evaluate(points)
 
 
-@pytest.mark.parametrize(("visible", "warns"), [(None, True), ("0,1", True), ("", False), ("-1", False)])
-def test_a_gpu_that_tensorflow_passes_over_is_reported(tmp_path, monkeypatch, caplog, visible, warns):
+@pytest.fixture
+def no_gpu_is_found(tmp_path, monkeypatch):
     (tmp_path / "nvidia0").touch()
     monkeypatch.setattr(gpus, "_DEVICE_FILES", f"{tmp_path}/nvidia[0-9]*")
     monkeypatch.setattr(tf.config, "list_physical_devices", mock.Mock(return_value=[]))
-    monkeypatch.setattr(os, "environ", os.environ | {"CUDA_VISIBLE_DEVICES": visible or "-1"})
-    os.environ.pop("CUDA_VISIBLE_DEVICES") if visible is None else os.environ.update(
-        CUDA_VISIBLE_DEVICES=visible
-    )
-    if visible:
-        monkeypatch.setattr(gpus, "_PROBE", "import sys; sys.exit('W0 x.cc:1] Could not load libcudnn.so.9')")
-    gpus.warn_of_unusable_gpus.__wrapped__()
-    assert ("runs on the CPU" in caplog.text and "[gpu]" in caplog.text) == warns
-    assert not warns or ("libcudnn.so.9" if visible else "libcuda") in caplog.text
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    gpus.check_gpus.cache_clear()
+    yield
+    gpus.check_gpus.cache_clear()
+
+
+@pytest.mark.parametrize("visible", [None, "", "-1"])
+def test_a_gpu_that_tensorflow_passes_over_is_reported(no_gpu_is_found, monkeypatch, caplog, visible):
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+    gpus.check_gpus()
+    assert all(word in caplog.text for word in ("runs on the CPU", "[gpu]", "libcuda")) == (visible is None)
+
+
+@pytest.mark.parametrize("variable", ["CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS"])
+def test_a_job_that_was_given_gpus_and_finds_none_stops(no_gpu_is_found, monkeypatch, cli, variable):
+    monkeypatch.setenv(variable, "0,1")
+    monkeypatch.setattr(gpus, "_PROBE", "import sys; sys.exit('W0 x.cc:1] Could not load libcudnn.so.9')")
+    with pytest.raises(BertsmithError, match=rf"(?s)given GPUs \({variable}=0,1\).*libcudnn.so.9"):
+        gpus.check_gpus()
+    assert "given GPUs" in cli("run", "script.py", status=1).err
 
 
 @pytest.mark.parametrize("ending", ["os.abort()", "raise ImportError"])

@@ -73,7 +73,7 @@ def test_flags_that_contradict_the_model_are_followed_with_a_warning(run, tmp_pa
 
 def test_casing_is_guessed_from_words_and_not_from_special_tokens():
     assert guess_casing(Vocabulary([*VOCABULARY.tokens, "<S>", "ℝ"])).do_lower_case
-    assert not guess_casing(Vocabulary([*VOCABULARY.tokens, "The"])).do_lower_case
+    assert not guess_casing(Vocabulary([*VOCABULARY.tokens, *"ABCDEFGHIJKL"])).do_lower_case
 
 
 def test_a_config_as_google_released_it_and_windows_saved_it(model, run, caplog):

@@ -105,7 +105,8 @@ def test_the_script_requeues_itself_and_ends_like_an_unbroken_run(inputs, tmp_pa
     small = f"--input_file={inputs}/train --eval_file={inputs}/held --bert_config_file={inputs}/config.json "
     small += "--train_batch_size=8 --num_train_steps=1500 --num_warmup_steps=10 --save_checkpoints_steps=500 "
     small += "--pack_sequences --dynamic_masking --output_dir=$RUN"
-    (tmp_path / "bertsmith").write_text(f'#!/bin/sh\nexec {sys.executable} -m bertsmith "$@" {small}\n')
+    command = f'exec env CUDA_VISIBLE_DEVICES=-1 {sys.executable} -m bertsmith "$@" {small}'
+    (tmp_path / "bertsmith").write_text(f"#!/bin/sh\n{command}\n")
     (tmp_path / "bertsmith").chmod(0o755)
     (tmp_path / "job.sh").write_text(from_the_docs("cluster-training.md", "bash"))
 
@@ -135,6 +136,12 @@ def test_the_script_requeues_itself_and_ends_like_an_unbroken_run(inputs, tmp_pa
         support.assert_same_weights(*(support.weights(tmp_path / run / name) for run in ("run", "whole")))
 
 
+def test_a_job_stops_if_it_cannot_use_the_gpus_that_slurm_gave_it():
+    command = ["bertsmith", "pretrain", "--input_file=records", "--output_dir=run"]
+    done = subprocess.run(["srun", "--gpus-per-node=1", *command], capture_output=True, text=True)
+    assert done.returncode == 1 and "This job was given GPUs" in done.stderr
+
+
 @pytest.mark.parametrize("distribution", ["block", "cyclic"])
 def test_every_task_finds_its_own_place(distribution):
     program = (
@@ -158,17 +165,30 @@ def test_every_task_finds_its_own_place(distribution):
     ]
 
 
-def test_the_dask_recipe_gives_the_same_records(cli, tmp_path):
+# Stands in for `bertsmith`, and first tries the scheduler as another user of the cluster would.
+STRANGER = """
+import os, socket, ssl, sys
+place, context = sys.argv[-1].partition("://")[2], ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+try:
+    context.wrap_socket(socket.create_connection(place.split(":"), timeout=20)).recv(1)
+except ssl.SSLError as error:
+    print("turned away:", error.reason, file=sys.stderr)
+os.execv(sys.executable, [sys.executable, "-m", "bertsmith", *sys.argv[1:]])
+"""
+
+
+def test_the_dask_recipe_is_closed_and_gives_the_same_records(cli, tmp_path):
     (tmp_path / "corpus").mkdir()
     (tmp_path / "corpus/text").write_text(((FIXTURES / "corpus.txt").read_text() + "\n") * 200)
     shutil.copy(FIXTURES / "vocab.txt", tmp_path / "vocab")
     script = from_the_docs("cluster-data.md", "python").replace("jobs=4", "jobs=2").replace("=16,", "=1,")
-    on_loopback = 'scheduler_options={"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}, '
-    on_loopback += (
-        'worker_extra_args=["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"], '
-    )
-    (tmp_path / "recipe.py").write_text(script.replace("SLURMCluster(", f"SLURMCluster({on_loopback}"))
+    script = script.replace("scheduler_options={", 'scheduler_options={"host": "127.0.0.1", ')
+    (tmp_path / "recipe.py").write_text(script.replace("_args=[", '_args=["--host=127.0.0.1", '))
+    (tmp_path / "bertsmith").write_text(f"#!{sys.executable}{STRANGER}")
+    (tmp_path / "bertsmith").chmod(0o755)
     done = subprocess.run([sys.executable, "recipe.py"], capture_output=True, text=True, timeout=400)
     assert done.returncode == 0 and "worker threads" in done.stderr, done.stderr
+    assert "turned away: TLSV13_ALERT_CERTIFICATE_REQUIRED" in done.stderr and "warning:" not in done.stderr
     cli("create-data", input_file="corpus", vocab_file="vocab", output_file="here/train", num_shards=256)
     assert contents(tmp_path / "records") == contents(tmp_path / "here")

@@ -14,8 +14,12 @@ LENGTHS = {"max_seq_length": 48, "max_predictions_per_seq": 7}
 def both(tmp_path_factory):
     """The original's features and ours. A token's id tells whether its document is short or long."""
     folder, rng = tmp_path_factory.mktemp("records"), np.random.default_rng(0)
+
+    def lengths(count):  # A line that is longer than a record is divided here, and truncated there.
+        return np.minimum(rng.geometric(1 / 12, count), LENGTHS["max_seq_length"] - 2)
+
     documents = [
-        "\n".join(" ".join([word] * length) for length in rng.geometric(1 / 12, rng.integers(1, most)))
+        "\n".join(" ".join([word] * length) for length in lengths(rng.integers(1, most)))
         for word, most in [("short", 8)] * 900 + [("long", 40)] * 300
     ]
     (folder / "corpus.txt").write_text("\n\n".join(documents))

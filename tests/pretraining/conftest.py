@@ -28,6 +28,7 @@ def common_flags(inputs):
         "input_file": inputs / "train",
         "bert_config_file": inputs / "config.json",
         "do_train": True,
+        "recipe": "original",
         "train_batch_size": 8,
         "num_train_steps": 6,
         "num_warmup_steps": 1,

@@ -144,7 +144,7 @@ def test_a_default_that_is_typed_wins_over_the_folder(story, cli, inputs, tmp_pa
     before, after = (read_settings(str(folder)) for folder in (story / "short", tmp_path / "run"))
     changed = {name for name in before if before[name] != after.get(name)}
     assert changed == {*given, "train_batch_size", "num_train_steps", "decay_start", "eval_file"}
-    assert "makes the rate jump" in log
+    assert "warms up again" in log
 
 
 def test_epochs_and_a_share_of_warmup(pretrain, inputs, tmp_path):

@@ -205,9 +205,20 @@ def test_packed_rows_hold_each_example_once_and_less_padding(records):
     assert len(rows["input_ids"]) < len(examples)
 
 
+@pytest.mark.parametrize("share", [None, 0.3])
+@pytest.mark.parametrize("words", [(14, 15), (8, 9), (3, 40)])
+def test_short_texts_fill_their_rows(tmp_path, words, share):
+    corpus = numbered_corpus(tmp_path, np.random.default_rng(0).integers(*words, (700, 1)).tolist())
+    corpus.create(tmp_path / "out", dupe_factor=1, masked_lm_prob=share)
+    records = open_records(str(tmp_path / "out"))
+    feed = RecordFeed(records, maskers(records), True)
+    rows = take(feed, 1, round(feed.estimated_rows()))
+    assert (rows["input_mask"] > 0).mean() > 0.9
+
+
 @given(st.lists(st.tuples(st.integers(1, 64), st.integers(1, 10)), min_size=1, max_size=80))
 def test_any_examples_are_placed_once_in_rows_that_cannot_be_joined(examples):
-    layout, (lengths, predictions) = RowLayout.of(64, 10), np.array(examples).T
+    layout, (lengths, predictions) = RowLayout.of(64, 10, 8), np.array(examples).T
     rows = layout.assign(lengths, predictions)
     assert sorted(rows[rows >= 0]) == list(range(len(examples)))
     used = (np.stack([lengths[rows], predictions[rows], np.ones_like(rows)]) * (rows >= 0)).sum(2).T

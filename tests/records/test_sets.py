@@ -67,7 +67,6 @@ def test_files_that_are_not_whole_records(tmp_path, content, message):
     "flags, message",
     [
         ({"max_seq_length": 64}, r"max_seq_length \(64 and 32\)"),
-        ({"next_sentence_prediction": False}, "next_sentence_prediction"),
         ({"do_lower_case": False}, "casing"),
         ({"vocab_file": "longer.txt"}, "vocabularies"),
     ],
@@ -80,13 +79,14 @@ def test_sets_that_do_not_belong_together(create, out, tmp_path, monkeypatch, fl
         open_records(str(out))
 
 
-def test_shards_that_disagree_with_their_manifest(out, caplog):
+def test_shards_that_disagree_with_their_manifest(out, cli):
     (out / "train-00001-of-00003").rename(stray := out / "train-00001-of-00008")
     with pytest.raises(BertsmithError, match="00008 is not among the shards"):
         open_records(f"{out}/*")
     stray.unlink()
     assert open_records(f"{out}/*").missing == (f"{out}/train-00001-of-00003",)
-    assert "missing" in caplog.text
+    assert "missing" in cli("inspect", out / "train").err
+    assert "are missing" in cli("pretrain", input_file=out / "train", output_dir=out / "run", status=1).err
     (out / "train-00002-of-00003").write_bytes(ORIGINAL)
     with pytest.raises(BertsmithError, match=f"00002-of-00003 has {len(ORIGINAL):,} bytes"):
         open_records(f"{out}/*")

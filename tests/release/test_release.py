@@ -1,7 +1,6 @@
 """What each release stored still opens, resumes and scores the same, and what it accepted still is."""
 
 import functools
-import gzip
 import importlib
 import json
 import re
@@ -11,12 +10,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from bertsmith import files
 from bertsmith.formats.loading import load_model
 from tests.release import pin
 
 RELEASES = sorted(path.parent for path in pin.ROOT.glob("tests/fixtures/releases/*/interface.json"))
 # On the processor that made the fixtures, the weights are equal. Another may add in a different order.
 TOLERANCE = 1e-5
+# A default may change, if the changelog gives the step that brings the old one back.
+CHANGED = set(re.findall(r"`(?:--|Summary\.)(\w+)", (pin.ROOT / "CHANGELOG.md").read_text()))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -66,14 +68,16 @@ def test_its_flags_are_accepted_with_the_same_values_and_defaults(release, cli):
                 re.sub(r"^(PATHS?|LIST)", "STR", text).partition(" ") for text in (described, now[name])
             )
             assert set(values.split("|")) <= set(new_values.split("|")), (command, name)
-            assert default in (new_default, "required"), (command, name)
+            assert default in (new_default, "required") or name in CHANGED, (command, name)
         assert all(name in flags for name in now if now[name].endswith("required")), command
 
 
 def test_its_names_take_the_same_arguments(release):
     def split(parameters):
         place = [*parameters, "*"].index("*")
-        return parameters[:place], set(parameters[place + 1 :])
+        return parameters[:place], {
+            each for each in parameters[place + 1 :] if each.split("=")[0] not in CHANGED
+        }
 
     for path, parameters in json.loads((release / "interface.json").read_text())["names"].items():
         module, name = path.split(":")
@@ -82,20 +86,17 @@ def test_its_names_take_the_same_arguments(release):
             (ordered, named), (new_ordered, new_named) = split(parameters), split(pin.parameters_of(value))
             added = {*new_ordered[len(ordered) :], *new_named}
             assert new_ordered[: len(ordered)] == ordered and named <= added, path
-            assert all("=" in new or new.startswith("*") for new in added - named), path
+            is_a_result = path.endswith(":Summary")  # Nobody else makes one, so it may gain fields.
+            assert is_a_result or all("=" in new or new.startswith("*") for new in added - named), path
 
 
-def test_its_records_verify_and_are_made_again_with_the_same_bytes(release, cli):
+def test_its_records_verify_and_mix_with_those_that_its_commands_make_now(release, cli):
     assert "all intact" in cli("inspect", "records/train", verify=True).out
     for name, command in pin.CREATE.items():
         cli(*command.split(), output_file=f"again/{name}")
-    for path in (release / "records").iterdir():
-        with open(f"again/{path.name}", "rb") as file:
-            ours, theirs = file.read(), path.read_bytes()
-        if path.suffix == ".json":
-            assert json.loads(ours)["options"].items() >= json.loads(theirs)["options"].items()
-        else:  # Another zlib may compress the same records differently.
-            assert gzip.decompress(ours) == gzip.decompress(theirs) if "-of-" in path.name else ours == theirs
+        cli("inspect", f"records/{name},again/{name}", verify=True)
+        ours, theirs = (files.read_json(f"{folder}/{name}.manifest.json") for folder in ("again", "records"))
+        assert ours["options"].items() >= theirs["options"].items()
 
 
 @pytest.mark.parametrize("name", pin.TRAIN)
@@ -119,7 +120,7 @@ def test_its_stopped_run_resumes_to_the_same_end(release, cli, name):
 
 @pytest.mark.parametrize("name", pin.TRAIN)
 def test_its_command_trains_the_same_weights_from_the_start(release, cli, name):
-    cli(*pin.TRAIN[name].split(), output_dir="new")
+    cli(*pin.TRAIN[name].split(), output_dir="new", **({"recipe": "original"} if name == "pretrain" else {}))
     assert_same_checkpoint("new", release / "ended" / name)
 
 

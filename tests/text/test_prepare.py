@@ -105,7 +105,7 @@ def test_wikiextractors_json_gives_what_its_tags_give(prepare):
 
 
 WIKITEXT = (
-    " \n = Oar = \n \n It is 2 @.@ 5 m long . It is hand @-@ made . \n \n = = Use = = \n \n Row . \n"
+    " \n = Oar = \n \n It is 2 @.@ 5 m long . It is hand @-@ made <unk> . \n \n = = Use = = \n \n Row . \n"
     " \n = Sail = \n \n Wind . \n"
 )
 
@@ -132,8 +132,6 @@ def test_a_language_has_several_codes(prepare, language):
 @pytest.mark.parametrize(
     ("text", "flags", "warning"),
     [
-        ("<p>One. Two.</p>", {}, "There is markup, such as </p>, among the prose of raw"),
-        (json_lines([{"text": "One.<br /><br />Two."}]), {}, "such as <br />"),
         (CORPUS, {"language": "sv"}, "--language=sv has no abbreviations of its own"),
         (CORPUS, {"text_field": "body"}, "--text_field has no effect on input in the format text"),
         (CORPUS, {"skip_bad_lines": True}, "--skip_bad_lines has no effect"),
@@ -141,7 +139,7 @@ def test_a_language_has_several_codes(prepare, language):
         (parquet([{"text": "One."}]), {"input_encoding": "gbk"}, "--input_encoding has no effect"),
         (WIKITEXT, {"hard_wrapped": True}, "--hard_wrapped has no effect"),
     ],
-    ids=range(8),
+    ids=range(6),
 )
 def test_what_is_unlikely_to_be_meant_gets_a_warning(prepare, text, flags, warning):
     assert warning in prepare(text, **flags).err

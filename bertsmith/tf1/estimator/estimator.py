@@ -113,6 +113,7 @@ class Estimator:
         checkpoint = checkpoint_path or self.latest_checkpoint()
         with self._new_graph():
             spec, input_hooks = self._build(input_fn, ModeKeys.EVAL, checkpoint)
+            self._check_loaded(spec, checkpoint, _joined(hooks, spec.evaluation_hooks))
             metrics = {"loss": v1.metrics.mean(spec.loss), **(spec.eval_metric_ops or {})}
             values, updates = evaluations.values_and_updates(metrics)
             at_end = v1.train.FinalOpsHook(values | {"global_step": v1.train.get_global_step()})
@@ -136,6 +137,7 @@ class Estimator:
         checkpoint = checkpoint_path or self.latest_checkpoint()
         with self._new_graph():
             spec, input_hooks = self._build(input_fn, ModeKeys.PREDICT, checkpoint)
+            self._check_loaded(spec, checkpoint, _joined(hooks, spec.prediction_hooks))
             predictions = _chosen(spec.predictions, predict_keys)
             session = self._session(spec, checkpoint, _joined(input_hooks, hooks, spec.prediction_hooks))
         with session:  # Outside the graph's block, which would stay open in the caller at each yield.
@@ -199,6 +201,16 @@ class Estimator:
             if self._warm_start:
                 v1.train.warm_start(*self._warm_start)
         return spec, hooks
+
+    def _check_loaded(self, spec: EstimatorSpec, checkpoint: str | None, hooks: list) -> None:
+        """A scaffold or a hook may load weights in a way that the graph does not show."""
+        is_restored = any(op.type == "RestoreV2" for op in v1.get_default_graph().get_operations())
+        may_load = hooks or (spec.scaffold and spec.scaffold.init_fn)
+        if v1.trainable_variables() and not (checkpoint or is_restored or may_load):
+            raise BertsmithError(
+                f"{self.model_dir} has no checkpoint and model_fn loads none, so the weights would be "
+                "random. Train first, or name a checkpoint."
+            )
 
     def _session(
         self, spec: EstimatorSpec, checkpoint: str | None, hooks: list
