@@ -109,7 +109,7 @@ def pretrain(folder, texts, dev_text, size_power, run):
         flags, seconds = common | WAYS[way] | flags, 0
         for stage in range(steps.count(":") + 1):
             now = {name: str(x).split(":")[stage if ":" in str(x) else 0] for name, x in flags.items()}
-            seconds += measure(*BERTSMITH, "pretrain", "--do_train", output_dir=model, **now).cpu_seconds
+            seconds += measure(*BERTSMITH, "pretrain", output_dir=model, **now).cpu_seconds
         cost_file.write_text(f"{seconds:.0f}")
     loss = summarize_run(str(model))["evaluation"]["masked_lm_loss"]
     print(f"{run:60}{int(cost_file.read_text()) / 60:5.1f} CPU minutes, loss {loss:.3f} on the dev text")

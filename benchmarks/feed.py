@@ -68,7 +68,7 @@ def resume(folder, text_files, vocab):
         flags = {
             "input_file": folder / "records",
             "bert_config_file": folder / "config.json",
-            "do_train": True,
+            "recipe": "original",
         }
         flags |= {"pack_sequences": True, "train_batch_size": 32}
 

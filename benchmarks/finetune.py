@@ -19,7 +19,7 @@ from tests.peers.environments import PEERS, ROOT
 
 TINY, SEEDS = "google/bert_uncased_L-2_H-128_A-2", (1, 2, 3)
 SIDES = {
-    "bertsmith": [*BERTSMITH, "finetune"],
+    "bertsmith": [*BERTSMITH, "finetune", "--precision=float32"],
     "transformers": [PEERS / "transformers/bin/python", ROOT / "benchmarks/finetune_transformers.py"],
 }
 # The task, the figure, the epochs and the learning rate.

@@ -14,7 +14,7 @@ from statistics import median
 from benchmarks.measuring import BERTSMITH, measure
 from benchmarks.training import BATCH_AND_STEPS, ORIGINAL, make_inputs
 
-PROGRAMS = {"bertsmith": (*BERTSMITH, "pretrain"), "the original": ORIGINAL}
+PROGRAMS = {"bertsmith": (*BERTSMITH, "pretrain", "--recipe=original"), "the original": ORIGINAL}
 ROUNDS = 3
 
 

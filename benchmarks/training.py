@@ -48,7 +48,7 @@ def make_inputs(folder, text_files, vocab, size, length):
 
 def steps_of(flags):
     """The history of each step after the warm-up, and the peak megabytes."""
-    cost = measure(*BERTSMITH, "pretrain", save_summary_steps=1, **flags)
+    cost = measure(*BERTSMITH, "pretrain", recipe="original", save_summary_steps=1, **flags)
     steps = read_history(str(flags["output_dir"]))[WARM_UP_STEPS:]
     shutil.rmtree(flags["output_dir"])
     return steps, cost.peak_megabytes

@@ -87,7 +87,6 @@ def main(own_text=None):
         "pretrain",
         "--do_train",
         "--do_eval",
-        recipe="fast",
         input_file="demo/train.tfrecord",
         eval_file="demo/heldout.tfrecord",
         bert_config_file="demo/vocab/bert_config.json",

@@ -137,9 +137,9 @@ def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> Pre
                 sides[is_heldout].write(lines, starts_document=starts_document)
                 report.replaced_characters += lines.count("\ufffd".encode())
         _refuse_an_empty_corpus(options, report, reader)
+        _check_unused_flags(options, reader.formats)
     report.empty_records, report.skipped_lines = reader.empty_records, reader.fields.skipped_lines
     _warn(report, reader)
-    _warn_of_unused_flags(options, reader.formats)
     return report
 
 
@@ -268,7 +268,7 @@ def _warn(report: PrepareReport, reader: DocumentReader) -> None:
         logger.warning("The corpus is one document. If each line is one, pass --document_boundary=line.")
 
 
-def _warn_of_unused_flags(options: PrepareOptions, formats: set[str]) -> None:
+def _check_unused_flags(options: PrepareOptions, formats: set[str]) -> None:
     reasons = {
         flag: f"on input in the format {' or '.join(sorted(formats))}. If that is wrong, give --input_format"
         for flag, own in _FORMATS_OF_FLAG.items()
@@ -280,4 +280,6 @@ def _warn_of_unused_flags(options: PrepareOptions, formats: set[str]) -> None:
         reasons["random_seed"] = "without --heldout_file"
     for flag, reason in reasons.items():
         if getattr(options, flag) != getattr(PrepareOptions, flag):
+            if flag == "text_field" and options.input_format == "auto":  # The other fields would be corpus.
+                raise BertsmithError(f"--{flag} has no effect {reason}. If it is right, leave the flag out.")
             logger.warning(f"--{flag} has no effect {reason}.")

@@ -133,7 +133,11 @@ def test_a_language_has_several_codes(prepare, language):
     ("text", "flags", "warning"),
     [
         (CORPUS, {"language": "sv"}, "--language=sv has no abbreviations of its own"),
-        (CORPUS, {"text_field": "body"}, "--text_field has no effect on input in the format text"),
+        (
+            CORPUS,
+            {"text_field": "body", "input_format": "text"},
+            "--text_field has no effect on input in the format text",
+        ),
         (CORPUS, {"skip_bad_lines": True}, "--skip_bad_lines has no effect"),
         (CORPUS, {"random_seed": 1}, "--random_seed has no effect without --heldout_file"),
         (parquet([{"text": "One."}]), {"input_encoding": "gbk"}, "--input_encoding has no effect"),
@@ -255,6 +259,7 @@ def test_bad_lines_can_be_skipped(prepare):
         ("id,text\n1,One.\n2,Too,many", {}, "raw, line 3: this row has 3 columns"),
         (parquet([{"text": 1}]), {}, 'raw, row 1: the field "text" is not text'),
         ("One.", {"language": "german"}, "is not a language's code"),
+        ("1;One.\n2;Two.", {"text_field": "body"}, "--text_field has no effect on input in the format text"),
         (" \n\n", {}, "there is no text in raw"),
         ("One.", {"heldout_file": "heldout.txt"}, "none to train on"),
         ("One.", {"heldout_fraction": 0.1}, "needs --heldout_file"),
