@@ -97,6 +97,8 @@ def pretrain(options: bertsmith.PretrainOptions, results: dict[str, float]) -> N
         terminal.print_table(["", *(part or "all" for part in parts)], rows)
     else:
         terminal.print_facts({name: round(results[name], 4) for name in sorted(results)})
+    if options.do_train and not options.dry_run:
+        terminal.print_facts({"model": options.output_dir})
 
 
 def _cost(name: str, value: float) -> tuple[str, object]:

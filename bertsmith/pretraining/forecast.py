@@ -50,11 +50,17 @@ def describe_run(options: PretrainOptions, inputs: Inputs, budget: Budget, epoch
     )
     logger.info(f"Recipe: {recipe.recipe}, {_PURPOSES[recipe.recipe]}.")
     rows = budget.steps * options.train_batch_size
+    passes = rows / epochs.rows * records.passes
     logger.info(
         f"Data: {records.count:,} records of length {records.max_seq_length}"
         + f", packed about {records.count / epochs.rows:.2f} to a row" * recipe.pack_sequences
         + ", without sentence pairs" * (not records.has_next_sentence)
-        + f". {budget.steps:,} steps of {options.train_batch_size} are {rows / epochs.rows:,.2f} epochs."
+        + f". {budget.steps:,} steps of {options.train_batch_size} are {rows / epochs.rows:,.2f} epochs"
+        + (
+            f", or {passes:,.1f} passes over the text."
+            if records.vocabulary and records.passes > 1.5
+            else "."
+        )
     )
     for name, share, own in epochs.by_entry(rows):
         logger.info(f"{name}: {share:.1%} of the rows, {own:,.2f} epochs.")

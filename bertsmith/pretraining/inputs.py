@@ -39,11 +39,11 @@ class Inputs:
     # A run that began without one of these goes on so, to keep its batches.
     @property
     def mask_block_rows(self) -> int | None:
-        return MASK_BLOCK_ROWS if "mask_block_rows" in self.saved or not self.saved else None
+        return MASK_BLOCK_ROWS if "mask_block_rows" in self.saved or "input_file" not in self.saved else None
 
     @property
     def even_pace(self) -> bool:
-        return "even_pace" in self.saved or not self.saved
+        return "even_pace" in self.saved or "input_file" not in self.saved
 
     def training_feed(self, options: PretrainOptions) -> RecordFeed:
         distinct = dict.fromkeys(self.records.sources.values()) if self.recipe.dynamic_masking else ()
@@ -144,6 +144,8 @@ def gather_inputs(options: PretrainOptions, saved: dict[str, Any]) -> Inputs:
         (held_out or records).check_masks(
             "Evaluation needs stored masks: give an --eval_file from create-data."
         )
+    if options.do_train and held_out and not records.has_next_sentence:  # That head learns nothing here.
+        held_out = dataclasses.replace(held_out, has_next_sentence=False)
     if not (options.do_train or is_resuming):
         evaluated = _for_trained_weights(held_out or records, start(), config)
         records, held_out = (records, evaluated) if held_out else (evaluated, None)

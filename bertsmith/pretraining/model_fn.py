@@ -17,7 +17,7 @@ from bertsmith.model import heads
 from bertsmith.model.bert import BertModel
 from bertsmith.model.config import BertConfig
 from bertsmith.pretraining.objective import gather_indexes, get_masked_lm_output, get_next_sentence_output
-from bertsmith.records.schema import PART_PREFIX
+from bertsmith.records.schema import PART_PREFIX, UNPAIRED_PART_PREFIX
 
 Features = Mapping[str, tf.Tensor]
 _SHORT_NAMES = {"masked_lm": "mlm", "next_sentence": "nsp"}
@@ -156,7 +156,8 @@ def _metrics_of_parts(tasks: dict[str, _Loss], features: Features) -> dict[str, 
         return task._replace(weights=tf.reshape(weights, tf.shape(task.weights)))
 
     found: dict[str, Metric] = {}
-    for part in (name for name in features if name.startswith(PART_PREFIX)):
-        own = _metrics({name: within(features[part], task) for name, task in tasks.items()}, ModeKeys.EVAL)
-        found |= {f"{part.removeprefix(PART_PREFIX)}/{name}": metric for name, metric in own.items()}
+    for part in (name for name in features if name.startswith((PART_PREFIX, UNPAIRED_PART_PREFIX))):
+        names = list(tasks) if part.startswith(PART_PREFIX) else ["masked_lm"]
+        own = _metrics({name: within(features[part], tasks[name]) for name in names}, ModeKeys.EVAL)
+        found |= {f"{part.partition('/')[2]}/{name}": metric for name, metric in own.items()}
     return found

@@ -26,7 +26,7 @@ from bertsmith.progress import Progress, no_progress
 from bertsmith.records.diagnosis import naming_bad_records
 from bertsmith.records.feed import RecordFeed
 from bertsmith.runs.folder import check_resumable
-from bertsmith.runs.summary import read_settings, summarize_run, write_eval_results
+from bertsmith.runs.summary import summarize_run, write_eval_results
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class _Run:
         if options.export_dir:
             check_export_dir(options.export_dir)
         is_resuming = bool(checkpoint.list_steps(folder))
-        saved = read_settings(folder) if is_resuming else {}
+        saved = settings.read_saved(folder) if is_resuming else {}
         if options.do_train and is_resuming:
             options = options.continuing(folder, settings.as_options(saved, options))
         self._options, self._inputs = options, (inputs := gather_inputs(options, saved))

@@ -11,6 +11,7 @@ from bertsmith.pretraining.inputs import Inputs
 from bertsmith.pretraining.options import PretrainOptions
 from bertsmith.pretraining.recipes import Recipe
 from bertsmith.records.sets import RecordSet
+from bertsmith.runs.summary import read_settings
 
 _DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
 
@@ -56,6 +57,13 @@ def card_facts(options: PretrainOptions, inputs: Inputs, budget: Budget) -> dict
     }
 
 
+def read_saved(folder: str) -> dict[str, Any]:
+    """If `run.json` is lost, the card's facts still have what the run chose for itself."""
+    facts = Assets.load_notes(folder).facts
+    chosen = {name: facts[name] for name in ("recipe", "learning_rate", "num_train_steps") if name in facts}
+    return read_settings(folder) or chosen
+
+
 def as_options(saved: Mapping[str, Any], options: PretrainOptions) -> dict[str, Any]:
     """The `saved` settings under the names and in the form of options."""
     found = {"schedule": "linear", **saved} if saved else {}
@@ -64,7 +72,12 @@ def as_options(saved: Mapping[str, Any], options: PretrainOptions) -> dict[str, 
     )
     # The folder's config has the model's own rates, so any others came from --dropout_prob.
     config, (rate, *others) = Assets.load(options.output_dir).config, {saved.get(name) for name in _DROPOUTS}
-    if config and not others and any(getattr(config, name) != rate for name in _DROPOUTS):
+    if (
+        config
+        and rate is not None
+        and not others
+        and any(getattr(config, name) != rate for name in _DROPOUTS)
+    ):
         found["dropout_prob"] = rate
     unusable = ["input_file", "eval_file", *["masked_lm_prob"] * isinstance(saved.get("masked_lm_prob"), str)]
     if options.given().get("recipe", saved.get("recipe")) != saved.get("recipe"):

@@ -17,7 +17,13 @@ from bertsmith.records.masking import Masker
 from bertsmith.records.mixing import Mixture
 from bertsmith.records.order import CHUNK_ROWS, GroupStart, RowOrder
 from bertsmith.records.packing import WINDOW, RowLayout
-from bertsmith.records.schema import FEATURES, PART_PREFIX, decode_records, feature_widths
+from bertsmith.records.schema import (
+    FEATURES,
+    PART_PREFIX,
+    UNPAIRED_PART_PREFIX,
+    decode_records,
+    feature_widths,
+)
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
 from bertsmith.workers import usable_cpus
 
@@ -76,14 +82,16 @@ class RecordFeed:
     @without_autograph
     def for_evaluation_by_entry(self, params: Mapping[str, Any]) -> tf.data.Dataset:
         """Adds a feature for each entry, which is 1 in that entry's rows."""
-        size, entries = params["batch_size"], self.records.entries
-        ends = np.cumsum([part.count for part in self.records.split()])
+        size, parts = params["batch_size"], self.records.split()
+        ends = np.cumsum([part.count for part in parts])
 
         def marked(number: tf.Tensor, features: Features) -> Features:
             rows = number * size + tf.range(tf.shape(features["input_ids"], tf.int64)[0])
             marks = tf.unstack(tf.one_hot(tf.searchsorted(ends, rows, "right"), len(ends)), axis=1)
             return features | {
-                PART_PREFIX + e.label: mark for e, mark in zip(entries, marks, strict=True) if e.shards
+                (PART_PREFIX if True in part.pairings else UNPAIRED_PART_PREFIX) + part.entries[0].label: mark
+                for part, mark in zip(parts, marks, strict=True)
+                if part.shards
             }
 
         return self.for_evaluation(params).enumerate().map(marked)
@@ -291,7 +299,7 @@ class RecordFeed:
     def _for_model(self, features: Features) -> Features:
         if not self.records.has_next_sentence:
             return {name: value for name, value in features.items() if not name.startswith("next_sentence")}
-        if self.records.is_partly_paired and not self.pack:
+        if False in self.records.pairings and not self.pack:
             has_pair = tf.reduce_max(features["segment_ids"], 1, keepdims=True)
             return features | {"next_sentence_weights": tf.cast(has_pair, tf.float32)}
         return features

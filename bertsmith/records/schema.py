@@ -12,7 +12,8 @@ from bertsmith.errors import BertsmithError
 SEQUENCE_FEATURES = ("input_ids", "input_mask", "segment_ids")
 PREDICTION_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 FEATURES = (*SEQUENCE_FEATURES, *PREDICTION_FEATURES, "next_sentence_labels")
-PART_PREFIX = "part/"  # Of features that the feed adds, to mark rows that get metrics of their own.
+# Of features that the feed adds, to mark rows that get metrics of their own: all, or only the masked-LM ones.
+PART_PREFIX, UNPAIRED_PART_PREFIX = "part/", "unpaired_part/"
 _MODEL_GARDEN_NAMES = {"input_word_ids": "input_ids", "input_type_ids": "segment_ids"}
 
 # As much of `tf.train.Example` as holds numbers. On the wire, a map is a list of entries.

@@ -35,6 +35,7 @@ class RecordSource:
     name: str = dataclasses.field(compare=False)
     masking: MaskingOptions | None  # None if no manifest says.
     has_word_starts: bool
+    has_pairs: bool = dataclasses.field(default=True, compare=False)
     corpus: tuple[CorpusFile, ...] = dataclasses.field(default=(), compare=False)
     passes: int = dataclasses.field(default=10, compare=False)  # Over the text. This is the usual number.
 
@@ -59,7 +60,6 @@ class RecordSet:
     max_predictions_per_seq: int  # 0 if they have no features for masks.
     has_masks: bool
     has_next_sentence: bool  # In any of them.
-    is_partly_paired: bool = False
     largest_id: int
     vocabulary: Vocabulary | None = None
     casing: Casing | None = None
@@ -75,6 +75,11 @@ class RecordSet:
         """The text files that the manifests name."""
         outputs = {source.name: source.corpus for source in self.sources.values()}
         return list(dict.fromkeys(itertools.chain.from_iterable(outputs.values())))
+
+    @property
+    def pairings(self) -> set[bool]:
+        """True if some shards have sentence pairs, and False if some have none."""
+        return {self.sources[shard.path].has_pairs for shard in self.shards}
 
     @property
     def passes(self) -> float:
@@ -194,18 +199,24 @@ def _from_manifest(path: str, manifest: Manifest, output: str) -> RecordSet:
             f"{path} has {size:,} bytes, but {manifest_path} says {shard.size:,}. It was cut off or "
             "replaced: copy it again, or remove the manifest if you replaced it on purpose."
         )
-    passes = manifest.options.get("dupe_factor") or RecordSource.passes
+    has_pairs, passes = manifest.options["next_sentence_prediction"], manifest.options.get("dupe_factor")
+    source = RecordSource(
+        output,
+        manifest.masking,
+        manifest.has_word_starts,
+        has_pairs,
+        manifest.corpus,
+        passes or RecordSource.passes,
+    )
     return RecordSet(
         shards=(dataclasses.replace(shard, path=path),),
-        sources={
-            path: RecordSource(output, manifest.masking, manifest.has_word_starts, manifest.corpus, passes)
-        },
+        sources={path: source},
         stamps={path: stamp(path)},
         stored_names={name: name for name in FEATURES},
         max_seq_length=manifest.options["max_seq_length"],
         max_predictions_per_seq=manifest.options["max_predictions_per_seq"],
         has_masks=True,
-        has_next_sentence=manifest.options["next_sentence_prediction"],
+        has_next_sentence=has_pairs,
         largest_id=len(manifest.vocabulary) - 1,
         vocabulary=manifest.vocabulary,
         casing=manifest.casing,
@@ -222,15 +233,16 @@ def _from_records(path: str, sample: int) -> RecordSet:
     count, last = collections.deque(enumerate(itertools.chain(sampled, records), 1), maxlen=1).pop()
     features, names = decode_records([*sampled, last], path), stored_names(last, path)
     shard = Shard(path, count, files.size(path), digest.hexdigest(), tfrecord.detect_compression(path))
+    has_pairs = "next_sentence_labels" in names and bool(features["segment_ids"].any())
     return RecordSet(
         shards=(shard,),
-        sources={path: RecordSource(output_of(path), None, "word_starts" in features)},
+        sources={path: RecordSource(output_of(path), None, "word_starts" in features, has_pairs)},
         stamps=stamps,
         stored_names=names,
         max_seq_length=features["input_ids"].shape[1],
         max_predictions_per_seq=features["masked_lm_ids"].shape[1],
         has_masks=bool(features["masked_lm_weights"].any()),
-        has_next_sentence="next_sentence_labels" in names and bool(features["segment_ids"].any()),
+        has_next_sentence=has_pairs,
         largest_id=int(max(features["input_ids"].max(), features["masked_lm_ids"].max(initial=0))),
     )
 
@@ -252,7 +264,6 @@ def _merge(parts: list[RecordSet], flag: str) -> RecordSet:
         sources={path: dataclasses.replace(s, masking=s.masking or known) for path, s in sources.items()},
         stamps={path: each for part in parts for path, each in part.stamps.items()},
         has_next_sentence=any(part.has_next_sentence for part in parts),
-        is_partly_paired=len({part.has_next_sentence for part in parts}) > 1,
         has_masks=any(part.has_masks for part in parts),
         largest_id=max(part.largest_id for part in parts),
     )

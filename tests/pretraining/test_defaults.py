@@ -115,6 +115,13 @@ def test_the_originals_script_keeps_its_recipe_and_that_of_a_run_that_resumes(wo
 
 
 @support.without_xla()
+def test_a_run_whose_settings_are_damaged_keeps_what_it_chose(world, cli, tmp_path):
+    (shutil.copytree(world / "run", tmp_path / "run") / "run.json").write_text("{")
+    log = cli("pretrain", output_dir=tmp_path / "run").err
+    assert "Recipe: fast" in log and "rate of 0.0042" in log and "at step 235 of 235" in log
+
+
+@support.without_xla()
 def test_records_without_a_manifest_train_with_their_own_masks(cli, inputs, tmp_path):
     flags = {"input_file": support.RECORDS, "bert_config_file": inputs / "config.json", "num_train_steps": 2}
     assert "warning" not in cli("pretrain", output_dir=tmp_path, **flags).err
@@ -240,5 +247,6 @@ def test_sets_with_and_without_pairs_mix(cli, inputs, tmp_path, pack):
     )
     _, trained, scored = read_history(str(tmp_path / "run"))
     assert "masked_lm_loss" in trained and "next_sentence_loss" not in trained
-    (of_pairs,) = (value for name, value in scored.items() if name.endswith("held/next_sentence_loss"))
+    assert sum(name.endswith("/masked_lm_loss") for name in scored) == 2
+    (of_pairs,) = (value for name, value in scored.items() if name.endswith("/next_sentence_loss"))
     assert scored["next_sentence_loss"] == pytest.approx(of_pairs) and of_pairs > 0
