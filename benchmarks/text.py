@@ -18,8 +18,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
-from bertsmith.text import corpus
-from bertsmith.text.documents import DocumentOptions, DocumentReader
+from bertsmith.readers import corpus
+from bertsmith.readers.documents import DocumentOptions, DocumentReader
 from bertsmith.text.sentences import split_sentences
 from bertsmith.tokenization import Casing, Encoder, FullTokenizer, Vocabulary
 from tests.peers.environments import run_peer

@@ -7,6 +7,8 @@ from bertsmith.lazy import public_names
 
 if TYPE_CHECKING:
     from bertsmith.data import CreateDataOptions, create_data
+    from bertsmith.data.prepare import PrepareOptions, prepare
+    from bertsmith.data.vocab import VocabOptions, make_vocab
     from bertsmith.downstream.attention import AttentionOptions, draw_attention
     from bertsmith.downstream.embed import EmbedOptions, embed_file
     from bertsmith.downstream.fill_mask import FillMaskOptions, guess_masks
@@ -16,11 +18,9 @@ if TYPE_CHECKING:
     from bertsmith.finetuning.predict import evaluate, predict
     from bertsmith.finetuning.run import finetune
     from bertsmith.formats.export import ExportOptions, export
-    from bertsmith.formats.vocab_folder import VocabOptions, make_vocab
     from bertsmith.inspection import InspectOptions, inspect
     from bertsmith.pretraining.options import PretrainOptions
     from bertsmith.pretraining.run import pretrain
-    from bertsmith.text.prepare import PrepareOptions, prepare
 
 if sys.platform == "win32":
     raise ImportError(
@@ -41,10 +41,10 @@ __all__, __getattr__, __dir__ = public_names(
         "finetuning.predict": "evaluate predict",
         "finetuning.run": "finetune",
         "formats.export": "ExportOptions export",
-        "formats.vocab_folder": "VocabOptions make_vocab",
+        "data.vocab": "VocabOptions make_vocab",
         "inspection": "InspectOptions inspect",
         "pretraining.options": "PretrainOptions",
         "pretraining.run": "pretrain",
-        "text.prepare": "PrepareOptions prepare",
+        "data.prepare": "PrepareOptions prepare",
     },
 )

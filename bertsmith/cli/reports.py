@@ -19,13 +19,13 @@ from bertsmith.runs.summary import BEST_FOLDER, summarize_run
 
 if TYPE_CHECKING:
     from bertsmith.data import Summary
+    from bertsmith.data.prepare import PrepareReport
+    from bertsmith.data.vocab import VocabSummary
     from bertsmith.downstream.attention import Attention
     from bertsmith.downstream.fill_mask import Candidate
     from bertsmith.downstream.score import Likelihood
     from bertsmith.finetuning.task import Evaluation
     from bertsmith.formats.export import ExportSummary
-    from bertsmith.formats.vocab_folder import VocabSummary
-    from bertsmith.text.prepare import PrepareReport
 
 
 def prepare(options: bertsmith.PrepareOptions, report: PrepareReport) -> None:

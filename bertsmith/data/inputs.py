@@ -5,8 +5,8 @@ from typing import NamedTuple
 from bertsmith import files
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.errors import BertsmithError
+from bertsmith.readers import corpus
 from bertsmith.records.changes import Stamp, stamp
-from bertsmith.text import corpus
 
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES, _TASKS_WANTED = 1 << 20, 1 << 25, 256
 _SAMPLED_FILES, _SAMPLED_CHARACTERS = 32, 100_000

@@ -20,10 +20,10 @@ from bertsmith.data.workspace import open_job
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.progress import Progress, no_progress
+from bertsmith.readers.corpus import find_files
 from bertsmith.records.manifest import CorpusFile, Manifest, Shard, shard_paths
 from bertsmith.records.statistics import Example, read_examples
 from bertsmith.text.casing import Casing
-from bertsmith.text.corpus import find_files
 from bertsmith.text.vocabulary import Vocabulary
 from bertsmith.workers import process_pool, usable_cpus
 

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from bertsmith.errors import BertsmithError
 from bertsmith.options import REQUIRED, PathList, PathName, option
+from bertsmith.readers.corpus import CorpusOptions
 from bertsmith.records.masking import MaskingOptions
 from bertsmith.text.casing import CasingOptions
-from bertsmith.text.corpus import CorpusOptions
 
 ChineseWords = Literal["auto", "jieba", "spaces", "characters"]
 

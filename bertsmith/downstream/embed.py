@@ -17,7 +17,7 @@ from bertsmith.formats.loading import Model, ModelOptions, as_model
 from bertsmith.gpus import check_gpus
 from bertsmith.options import REQUIRED, CommaList, PathName, option
 from bertsmith.progress import Progress, no_progress
-from bertsmith.text import corpus
+from bertsmith.readers import corpus
 from bertsmith.text.framing import frame, pad, truncate
 from bertsmith.text.tokenizer import Encoder
 

@@ -17,7 +17,7 @@ from bertsmith.formats.loading import Model, ModelOptions
 from bertsmith.gpus import check_gpus
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
-from bertsmith.text import corpus
+from bertsmith.readers import corpus
 from bertsmith.text.framing import Framed, frame, pad
 from bertsmith.text.tokenizer import Encoder
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bertsmith.finetuning.readers.tables import Text
 from bertsmith.finetuning.task import Evaluation, Prediction, Row, Use, f1_score
 from bertsmith.finetuning.text_task import TextTask
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.labelled import Text
 
 logger = logging.getLogger(__name__)
 

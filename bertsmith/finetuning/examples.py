@@ -6,7 +6,7 @@ from typing import Any
 from bertsmith.finetuning.batches import Batches
 from bertsmith.finetuning.task import Evaluation, Prediction, Task, Use
 from bertsmith.progress import Progress
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers.data_file import DataFile
 
 Output = dict[str, Any]  # What a task's `model_fn` predicts for one row.
 

@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.finetuning.readers.squad import Answers, Question, read_squad, score_answer
 from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Task, Use, windows
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.squad import Answers, Question, read_squad, score_answer
 
 logger = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.metrics import Metric
-from bertsmith.finetuning.readers.columns import Columns
-from bertsmith.finetuning.readers.tables import Text
 from bertsmith.finetuning.task import Evaluation, Prediction, Row, Use
 from bertsmith.finetuning.text_task import TextTask
 from bertsmith.formats.sources import Weights
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers.columns import Columns
+from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.labelled import Text
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.finetuning.entities import find_entities, score_tags
-from bertsmith.finetuning.readers.tagged import read_plain_sentences, read_tagged
 from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Task, Use, windows
 from bertsmith.model.dropout import dropout
-from bertsmith.text.conll import Sentence
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers.conll import Sentence
+from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.tagged import read_plain_sentences, read_tagged
 
 
 class Tag(Task[Sentence]):

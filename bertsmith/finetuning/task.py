@@ -16,14 +16,14 @@ from bertsmith.estimator.metrics import Metric, accuracy
 from bertsmith.estimator.optimizers import create_optimizer
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, Shapes
 from bertsmith.finetuning.options import TaskOptions
-from bertsmith.finetuning.readers.columns import Columns
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sources import Weights
 from bertsmith.formats.task_heads import TaskInfo, TaskName
 from bertsmith.model import heads
 from bertsmith.model.bert import BertModel
 from bertsmith.model.config import BertConfig
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers.columns import Columns
+from bertsmith.readers.data_file import DataFile
 from bertsmith.text.framing import Framed, frame
 from bertsmith.text.tokenizer import Encoder
 

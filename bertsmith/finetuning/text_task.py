@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from bertsmith.finetuning.readers.tables import Text, read_table
-from bertsmith.finetuning.readers.whole import read_lines
 from bertsmith.finetuning.task import Features, Prediction, Row, Task, Use
 from bertsmith.model.dropout import dropout
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.labelled import Text, read_table
+from bertsmith.readers.whole import read_lines
 from bertsmith.text.framing import truncate
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import pydoc_data.topics
 import huggingface_hub
 import pytest
 
-from bertsmith.text import corpus
+from bertsmith.readers import corpus
 from tests.peers import test_text as parity
 
 

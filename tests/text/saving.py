@@ -6,7 +6,7 @@ import json
 import pyarrow
 import pyarrow.parquet
 
-from bertsmith.text.corpus import zstd
+from bertsmith.readers.corpus import zstd
 
 __all__ = ["parquet", "zstd"]
 

@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from bertsmith.errors import BertsmithError
-from bertsmith.finetuning.readers import whole
-from bertsmith.finetuning.readers.columns import Columns
-from bertsmith.finetuning.readers.tables import read_table
+from bertsmith.readers import whole
+from bertsmith.readers.columns import Columns
+from bertsmith.readers.labelled import read_table
 from tests.text.saving import parquet, zstd
 
 LABELLED = Columns(labelled=True)

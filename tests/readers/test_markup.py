@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.text import markup
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers import markup
+from bertsmith.readers.data_file import DataFile
 from tests.data.support import FIXTURES
 
 PAGE = """<!DOCTYPE html>

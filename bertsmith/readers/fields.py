@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.text import tables, wikipedia
-from bertsmith.text.data_file import DataFile, NumberedLines
+from bertsmith.readers import tables, wikipedia
+from bertsmith.readers.data_file import DataFile, NumberedLines
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # pandas and Python write a missing value as NaN.

@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple
 
 from bertsmith.errors import BertsmithError
 from bertsmith.options import CommaList, option
-from bertsmith.text import conll, corpus, markup, sentences, tables, wikipedia
-from bertsmith.text.data_file import DataFile, NumberedLines
-from bertsmith.text.fields import FieldReader, Texts
+from bertsmith.readers import conll, corpus, markup, tables, wikipedia
+from bertsmith.readers.data_file import DataFile, NumberedLines
+from bertsmith.readers.fields import FieldReader, Texts
+from bertsmith.text import sentences
 
 MAX_PART_CHARACTERS = 1_000_000
 

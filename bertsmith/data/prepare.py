@@ -17,8 +17,8 @@ from bertsmith import files, outputs
 from bertsmith.errors import BertsmithError
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
-from bertsmith.text import corpus
-from bertsmith.text.documents import DocumentOptions, DocumentReader, Part
+from bertsmith.readers import corpus
+from bertsmith.readers.documents import DocumentOptions, DocumentReader, Part
 from bertsmith.text.sentences import language_code, split_sentences
 from bertsmith.workers import can_fork, map_in_order, usable_cpus
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bertsmith.data import word_counts
+from bertsmith.data.merges import merged_pieces
 from bertsmith.model.config import BertConfig
-from bertsmith.text import word_counts
-from bertsmith.text.corpus import CorpusOptions
-from bertsmith.text.merges import merged_pieces
+from bertsmith.readers.corpus import CorpusOptions
 from bertsmith.text.vocabulary import SPECIAL_TOKENS
 from bertsmith.tokenization import BasicTokenizer, Casing, FullTokenizer, Vocabulary
 from tests.text.test_tokenizer import LINES

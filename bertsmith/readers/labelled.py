@@ -10,10 +10,9 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bertsmith.finetuning.readers import whole
-from bertsmith.finetuning.readers.columns import Columns, find_id
-from bertsmith.text import tables
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers import tables, whole
+from bertsmith.readers.columns import Columns, find_id
+from bertsmith.readers.data_file import DataFile
 
 logger = logging.getLogger(__name__)
 

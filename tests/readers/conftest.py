@@ -1,6 +1,6 @@
 import pytest
 
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers.data_file import DataFile
 
 
 @pytest.fixture

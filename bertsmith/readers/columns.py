@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from bertsmith.errors import listing
-from bertsmith.text.data_file import DataFile
-from bertsmith.text.tables import Table, name_key
+from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.tables import Table, name_key
 
 # A space stands between the two names of a pair.
 _USUAL_TEXTS = (

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from bertsmith.progress import Progress, no_progress
+from bertsmith.readers.corpus import CorpusOptions
 from bertsmith.text import characters
 from bertsmith.text.casing import Casing
-from bertsmith.text.corpus import CorpusOptions
 from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS
 from bertsmith.workers import map_in_order
 

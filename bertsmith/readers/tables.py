@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
-from bertsmith.text.corpus import MAX_LINE_CHARACTERS
-from bertsmith.text.data_file import DataFile, NumberedLines
+from bertsmith.readers.corpus import MAX_LINE_CHARACTERS
+from bertsmith.readers.data_file import DataFile, NumberedLines
 
 logger = logging.getLogger(__name__)
 

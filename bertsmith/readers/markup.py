@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from lxml import etree
 
 from bertsmith.errors import BertsmithError
-from bertsmith.text.data_file import DataFile, NumberedLines
+from bertsmith.readers.data_file import DataFile, NumberedLines
 
 _NOT_PROSE = {"head", "script", "style", "template", "noscript", "svg", "nav", "select"}
 _BLOCK = re.compile(

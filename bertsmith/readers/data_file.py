@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from bertsmith.errors import BertsmithError
-from bertsmith.text import corpus
+from bertsmith.readers import corpus
 
 NumberedLines = Iterator[tuple[int, str]]
 

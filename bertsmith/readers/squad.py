@@ -7,10 +7,10 @@ import string
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from bertsmith.finetuning.readers import whole
-from bertsmith.finetuning.readers.whole import JsonObject
-from bertsmith.text import characters, tables
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers import tables, whole
+from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.whole import JsonObject
+from bertsmith.text import characters
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import pytest
 
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.entities import find_entities
-from bertsmith.finetuning.readers.columns import Columns
-from bertsmith.finetuning.readers.tagged import read_plain_sentences, read_tagged
+from bertsmith.readers.columns import Columns
+from bertsmith.readers.tagged import read_plain_sentences, read_tagged
 from tests.text.saving import parquet
 
 CLEAN = "#\tO\nAda\tB-PER\nKing\tI-PER\n\n#tag\tO\n北京\tB-LOC\n1\tO\n"

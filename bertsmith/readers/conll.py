@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bertsmith.errors import BertsmithError
+from bertsmith.readers.data_file import DataFile, NumberedLines
 from bertsmith.text import characters
-from bertsmith.text.data_file import DataFile, NumberedLines
 
 logger = logging.getLogger(__name__)
 

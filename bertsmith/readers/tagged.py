@@ -7,12 +7,13 @@ import dataclasses
 import re
 from typing import Any
 
-from bertsmith.finetuning.readers import tables, whole
-from bertsmith.finetuning.readers.columns import Columns
+from bertsmith.readers import labelled as tables
+from bertsmith.readers import whole
+from bertsmith.readers.columns import Columns
+from bertsmith.readers.conll import TAG, Column, Sentence, read_conll, spaced
+from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.tables import split_header
 from bertsmith.text import characters
-from bertsmith.text.conll import TAG, Column, Sentence, read_conll, spaced
-from bertsmith.text.data_file import DataFile
-from bertsmith.text.tables import split_header
 
 _USUAL_WORDS = ("tokens", "words", "text", "text_a", "sentence")
 _USUAL_TAGS = ("ner_tags", "tags", "ner", "labels", "label")

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from bertsmith.errors import BertsmithError
-from bertsmith.finetuning.readers.squad import Question, read_squad, score_answer
+from bertsmith.readers.squad import Question, read_squad, score_answer
 from tests.text.saving import parquet, zstd
 
 PASSAGE = 'A {cat} met "the" cat.'

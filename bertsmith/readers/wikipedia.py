@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bertsmith.text.data_file import DataFile, NumberedLines
+from bertsmith.readers.data_file import DataFile, NumberedLines
 
 WIKITEXT_TITLE = re.compile(r" = [^=].* =\s*")
 _WIKITEXT_HEADING = re.compile(r"((?:= )+)[^=].*?(?: =)+")

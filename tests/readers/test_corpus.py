@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.text import corpus
+from bertsmith.readers import corpus
 from tests.text.saving import parquet, zstd
 
 LINES = ["Café\u2028au\x85lait\x0c.", "", "  ", "第二篇。"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bertsmith.errors import BertsmithError
-from bertsmith.text.data_file import DataFile
+from bertsmith.readers.data_file import DataFile
 
 MAX_LINES, MAX_CHARACTERS = 20_000_000, 2_000_000_000
 _MAX_LINE_CHARACTERS = 128_000_000  # SQuAD is one line of 42 MB.

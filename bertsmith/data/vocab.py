@@ -4,6 +4,7 @@ import dataclasses
 import os
 
 from bertsmith import files, outputs
+from bertsmith.data.vocabulary_learning import Learned, LearningOptions, learn_vocabulary
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import sources
 from bertsmith.formats.assets import CONFIG_FILE, VOCAB_FILE, Assets
@@ -11,10 +12,9 @@ from bertsmith.formats.huggingface_reader import TOKENIZER_CONFIG_FILE
 from bertsmith.model.config import BertConfig, ModelSize
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
-from bertsmith.text import corpus
+from bertsmith.readers import corpus
 from bertsmith.text.casing import Casing, CasingOptions, guess_casing
 from bertsmith.text.vocabulary import Vocabulary
-from bertsmith.text.vocabulary_learning import Learned, LearningOptions, learn_vocabulary
 
 FILES = (VOCAB_FILE, CONFIG_FILE, TOKENIZER_CONFIG_FILE)
 

@@ -1,0 +1,1 @@
+"""Users' files: lines, documents, tables, tagging files and SQuAD."""
