@@ -84,6 +84,14 @@ def test_what_a_killed_writer_left_is_removed_and_a_live_one_is_spared(tmp_path)
     assert (os.listdir(tmp_path), files.read_text(path)) == (["a[1]"], "slow")
 
 
+def test_a_file_is_written_through_the_descriptor_that_locks_it(tmp_path, monkeypatch):
+    """SMB refuses a write through any other."""
+    locked = []
+    monkeypatch.setattr(fcntl, "flock", lambda file, _: locked.append(file.fileno()))
+    with files.atomic_write(tmp_path / "a") as file:
+        assert locked == [file.fileno()]
+
+
 def test_a_file_in_a_folders_place_is_named(tmp_path):
     files.write_text(f"{tmp_path}/a", "text")
     with pytest.raises(NotADirectoryError, match=f"not a folder.*{tmp_path}/a'"):

@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from bertsmith import files
 from bertsmith.data import inputs
@@ -254,13 +255,14 @@ def test_a_remote_file_is_probed_once_and_each_range_is_read_forwards(
     with open(corpus.flags["input_file"]) as file:
         files.write_text(path := f"ram://{tmp_path.name}/text", text := file.read() * 40)
     monkeypatch.setattr(inputs, "_LEAST_TASK_BYTES", task_bytes := len(text) // 3 + 1)
-    places, read = {}, files._RemoteFile.readinto
+    places, read = {}, tf.io.gfile.GFile.read
 
-    def readinto(self, buffer):
-        places.setdefault(self, []).append(self._file.tell())
-        return read(self, buffer)
+    def noting_the_place(self, size):
+        if size:
+            places.setdefault(self, []).append(self.tell())
+        return read(self, size)
 
-    monkeypatch.setattr(files._RemoteFile, "readinto", readinto)
+    monkeypatch.setattr(tf.io.gfile.GFile, "read", noting_the_place)
     create(input_file=path, vocab_file=corpus.flags["vocab_file"], do_whole_word_mask=True, dupe_factor=1)
     assert [each[0] for each in places.values()] == [0, 0, task_bytes - 1, 2 * task_bytes - 1]
     assert all(abs(b - a) <= 1 << 20 for each in places.values() for a, b in itertools.pairwise(each))
