@@ -197,5 +197,6 @@ def _measure(counts: dict[str, int], vocabulary: Vocabulary) -> Fit:
     for word, count in counts.items():
         length = len(split_pieces(word, vocabulary.ids))
         pieces += count * (length or 1)
-        unknown_words += count * (not length)
+        if not length:
+            unknown_words += count
     return Fit(sum(counts.values()), pieces, unknown_words)

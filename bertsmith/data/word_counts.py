@@ -14,10 +14,10 @@ from bertsmith.workers import map_in_order
 
 MAX_WORDS = 1_000_000
 
-_BLOCK_CHARACTERS = 2_000_000
+BLOCK_CHARACTERS = 2_000_000
 _STAGE = "Counting words in files"
-# The scripts of India and South-East Asia, Vietnamese vowels, kana and Hangul. Their marks are not accents.
-_SPELLED_WITH_MARKS = re.compile("[\u0900-\u109f\u1780-\u17ff\u1ea0-\u1ef9\u3041-\u30ff\uac00-\ud7a3]")
+# The scripts of India and South-East Asia, Vietnamese vowels, kana and Hangul. Stripping changes their words.
+_HARMED_BY_STRIPPING = re.compile("[\u0900-\u109f\u1780-\u17ff\u1ea0-\u1ef9\u3041-\u30ff\uac00-\ud7a3]")
 _HARMLESS_SHARE = 0.002  # Of the text. The foreign names in English Wikipedia stay below it.
 
 
@@ -44,7 +44,7 @@ def stripped_if_harmless(counts: dict[str, int]) -> dict[str, int] | None:
     damaged = 0
     for word, count in counts.items():
         forms = [word] if word.isascii() else characters.split_words(word, casing)
-        if forms != [word] and _SPELLED_WITH_MARKS.search(word):
+        if forms != [word] and _HARMED_BY_STRIPPING.search(word):
             damaged += count * len(word)
         for form in forms:
             stripped[form] += count
@@ -65,7 +65,7 @@ def _blocks(paths: list[str], options: CorpusOptions, progress: Progress) -> Ite
         for lines in options.read_corpus(path):
             texts.append(" ".join(lines))
             size += len(texts[-1])
-            if size >= _BLOCK_CHARACTERS:
+            if size >= BLOCK_CHARACTERS:
                 yield " ".join(texts)
                 texts, size, done = [], 0, done + size
                 progress(_STAGE, index, len(paths), f"{done // 10**6:,} million characters")

@@ -53,7 +53,8 @@ class Columns:
         texts, labels = self._candidates(header)
         if not texts or (self.labelled and not labels):
             return 0
-        return len(texts[0]) + bool(labels) + bool(find_id(header))
+        others = [name for name in (labels, find_id(header)) if name]
+        return len(texts[0]) + len(others)
 
     def locate(self, file: DataFile, table: Table) -> list[str]:
         """The names of the texts' columns, and then that of the label's if one is needed."""
@@ -61,7 +62,8 @@ class Columns:
         wanted = [
             ("text", texts, " and ".join(self.texts), "--text_column (and --text_pair_column for pairs)")
         ]
-        wanted += [("label", labels, self.label or "", "--label_column")] * self.labelled
+        if self.labelled:
+            wanted.append(("label", labels, self.label or "", "--label_column"))
         keys, located = list(map(name_key, table.names)), []
         for kind, found, given, flags in wanted:
             if len(found) > 1:

@@ -63,7 +63,8 @@ def read_conll(
             return [*(cells[place :: width + 1] for place in range(width)), numbers]
         for number, row in zip(numbers, rows := _cells(block.lines, has_tabs), strict=True):
             if len(row) != width:
-                problem = f"this line has {len(row)} column{'s' * (len(row) > 1)}, and most have {width}."
+                count = "1 column" if len(row) == 1 else f"{len(row)} columns"
+                problem = f"this line has {count}, and most have {width}."
                 raise file.error(number, f"{problem} Give each word a line with every column.{hint}")
         return [*zip(*rows, strict=True), numbers]
 
@@ -77,9 +78,8 @@ def read_conll(
         columns = columns_of(block)
         if is_numbered and not "".join(columns[0]).isdecimal():  # The parts of a contraction follow it.
             is_word = [not re.fullmatch(r"\d+[-.]\d+", number) for number in columns[0]]
-            columns = (
-                [list(itertools.compress(each, is_word)) for each in columns] if any(is_word) else columns
-            )
+            if any(is_word):
+                columns = [list(itertools.compress(each, is_word)) for each in columns]
         found = None if tag_place is None else list(columns[tag_place])
         yield Sentence(block.line, columns[word_place], found, columns[-1], block.starts_document)
 

@@ -34,7 +34,8 @@ class _Reader:
         self._lines: list[str | None] = []
 
     def start(self, tag: str, attributes: object) -> None:
-        self._hidden += tag in self._not_prose
+        if tag in self._not_prose:
+            self._hidden += 1
         if tag.startswith("{http://www.mediawiki.org/"):
             raise BertsmithError(
                 "A Wikipedia dump holds wiki markup. Run WikiExtractor on it, and give its output."
@@ -47,7 +48,8 @@ class _Reader:
         self._open.append(_Element())
 
     def end(self, tag: str) -> None:
-        self._hidden -= tag in self._not_prose
+        if tag in self._not_prose:
+            self._hidden -= 1
         element = self._open.pop()
         if not self._is_xml and _BLOCK.fullmatch(tag):
             self._end_paragraph()

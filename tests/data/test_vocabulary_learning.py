@@ -64,14 +64,14 @@ def count(paths, workers):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_counting_sees_the_tokenizers_words(tmp_path, monkeypatch, workers):
-    monkeypatch.setattr(word_counts, "_BLOCK_CHARACTERS", 10)
+    monkeypatch.setattr(word_counts, "BLOCK_CHARACTERS", 10)
     (tmp_path / "text").write_text("\n".join(LINES))
     expected = collections.Counter(BasicTokenizer().tokenize("\n".join(LINES)) * 9)
     assert count([str(tmp_path / "text")] * 9, workers) == expected
 
 
 def test_counting_forgets_only_the_rarest_words(tmp_path, monkeypatch):
-    monkeypatch.setattr(word_counts, "_BLOCK_CHARACTERS", 10)
+    monkeypatch.setattr(word_counts, "BLOCK_CHARACTERS", 10)
     monkeypatch.setattr(word_counts, "MAX_WORDS", 2)
     for number in range(9):
         (tmp_path / str(number)).write_text(f"the the and and a{number} b{number} c{number}")
