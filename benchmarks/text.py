@@ -17,6 +17,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from xopen import xopen
+
 from benchmarks.measuring import BERTSMITH, measure
 from bertsmith.readers import corpus
 from bertsmith.readers.documents import DocumentOptions, DocumentReader
@@ -102,7 +104,8 @@ def save_as(path: Path, raw_file: str, copies: int) -> float:
             ".jsonl": "".join(json.dumps(row) + "\n" for row in rows),
             ".conll": "".join("".join(f"{word}\tO\n" for word in words) + "\n" for words in sentences),
         }.get(path.suffix, text).encode()
-        path.write_bytes((corpus.zstd.compress(content) if path.suffix == ".zst" else content) * copies)
+        with xopen(path, "wb", threads=0) as saved:
+            saved.writelines([content] * copies)
     return copies * len(text.encode()) / 1e6
 
 

@@ -1,11 +1,12 @@
 """A job's input files, each opened at most once before the work begins."""
 
+import math
 from typing import NamedTuple
 
 from bertsmith import files
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.errors import BertsmithError
-from bertsmith.readers import corpus
+from bertsmith.readers import lines
 from bertsmith.records.changes import Stamp, stamp
 
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES, _TASKS_WANTED = 1 << 20, 1 << 25, 256
@@ -32,7 +33,7 @@ def probe_inputs(options: CreateDataOptions, paths: list[str]) -> Inputs:
     for path in paths:
         if not files.is_rereadable(path):
             raise BertsmithError(
-                f"--input_file: {corpus.name_of(path)} is not a regular file, so it cannot be read in "
+                f"--input_file: {lines.name_of(path)} is not a regular file, so it cannot be read in "
                 "parallel or again after an interruption. Save the text to a file; it may be compressed."
             )
     stamps = [(path, stamp(path)) for path in map(files.absolute, paths)]
@@ -42,9 +43,9 @@ def probe_inputs(options: CreateDataOptions, paths: list[str]) -> Inputs:
     )
     inputs, named = Inputs(sizes, task_bytes, set(), [], stamps), set(files.split_list(options.input_file))
     for index, (path, (full_path, size)) in enumerate(zip(paths, sizes, strict=True)):
-        is_sampled = options.masks_words and index % -(-len(paths) // _SAMPLED_FILES) == 0
+        is_sampled = options.masks_words and index % math.ceil(len(paths) / _SAMPLED_FILES) == 0
         if path in named or is_sampled or size > task_bytes:
-            found = corpus.probe(path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes)
+            found = lines.probe(path, encoding=options.input_encoding, on_bad_bytes=options.on_bad_bytes)
             # An empty file among a glob's thousands loses nothing. One that was named is a mistake.
             if path in named and not found.beginning:
                 raise BertsmithError(f"--input_file: {path} holds no text. Fill it, or leave it out.")

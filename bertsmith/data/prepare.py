@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import gzip
 import hashlib
 import itertools
 import logging
@@ -11,7 +12,9 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
+
+from xopen import xopen
 
 from bertsmith import files, outputs
 from bertsmith.errors import BertsmithError
@@ -19,6 +22,7 @@ from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers import corpus
 from bertsmith.readers.documents import DocumentOptions, DocumentReader, Part
+from bertsmith.readers.lines import name_of
 from bertsmith.text.sentences import language_code, split_sentences
 from bertsmith.workers import can_fork, map_in_order, usable_cpus
 
@@ -26,12 +30,11 @@ logger = logging.getLogger(__name__)
 
 _DEFAULT_HELDOUT_FRACTION = 0.01
 _LOOKAHEAD_CHARACTERS = 4_000_000
-_BATCH_CHARACTERS = 2_000_000
+BATCH_CHARACTERS = 2_000_000
 _MOST_WORKERS = 4  # One process reads for them all.
 _RECORDS = {"jsonl", "csv", "tsv", "parquet"}
 _LINES = {"text", "html", "xml", "conll", "wikiextractor", "wikitext"}
 _FORMATS_OF_FLAG = {
-    "text_field": _RECORDS | {"conll"},
     "column_names": {"csv", "tsv"},
     "skip_bad_lines": _RECORDS,
     "hard_wrapped": _RECORDS | {"text"},
@@ -124,9 +127,10 @@ def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> Pre
     # Processes that are not forks import the caller's script, so those must be asked for.
     workers = options.num_workers or (min(usable_cpus(), _MOST_WORKERS) if can_fork() else 1)
     with contextlib.ExitStack() as stack:
-        sides, heldout_rank = [_Output(stack, options.output_file, report.training)], -1.0
+        training = heldout = _Output(stack, options.output_file, report.training)
+        heldout_rank = -1.0
         if options.heldout_file:
-            sides.append(_Output(stack, options.heldout_file, report.heldout))
+            heldout = _Output(stack, options.heldout_file, report.heldout)
             parts, lowest_rank = _look_ahead(parts)
             heldout_rank = max(options.heldout_fraction or _DEFAULT_HELDOUT_FRACTION, lowest_rank)
         seen = stack.enter_context(contextlib.closing(_Seen())) if options.deduplicate else None
@@ -134,7 +138,8 @@ def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> Pre
         results = map_in_order(functools.partial(_as_lines, language), batches, workers)
         for batch in stack.enter_context(contextlib.closing(results)):
             for is_heldout, starts_document, lines in batch:
-                sides[is_heldout].write(lines, starts_document=starts_document)
+                output = heldout if is_heldout else training
+                output.write(lines, starts_document=starts_document)
                 report.replaced_characters += lines.count("\ufffd".encode())
         _refuse_an_empty_corpus(options, report, reader)
         _check_unused_flags(options, reader.formats)
@@ -188,11 +193,12 @@ def _batches(
         if part.starts_document:
             is_heldout, unwritten = part.rank <= heldout_rank, True
         if seen and not seen.add(part.digest):
-            report.repeated_documents += part.starts_document
+            if part.starts_document:
+                report.repeated_documents += 1
             continue
         batch.append((is_heldout, Part(part.paragraphs, unwritten, part.is_split)))
         size, unwritten = size + part.size, False
-        if size > _BATCH_CHARACTERS:
+        if size > BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
     yield batch
@@ -209,14 +215,19 @@ def _as_lines(language: str, batch: list[tuple[bool, Part]]) -> list[tuple[bool,
 
 class _Output:
     def __init__(self, stack: contextlib.ExitStack, path: str, tally: Tally) -> None:
-        self._file, self._tally = stack.enter_context(files.atomic_write(path)), tally
-        if compressor := corpus.COMPRESSORS.get(os.path.splitext(path)[1]):
-            self._file = stack.enter_context(compressor(self._file))
+        self._tally = tally
+        self._file: BinaryIO | gzip.GzipFile = stack.enter_context(files.atomic_write(path))
+        extension = os.path.splitext(path)[1]
+        if extension == ".gz":  # xopen's bytes would depend on which of its compressors a platform has.
+            self._file = stack.enter_context(gzip.GzipFile("", "wb", 6, self._file, mtime=0))
+        elif extension in (".bz2", ".xz", ".zst"):
+            self._file = stack.enter_context(xopen(self._file, "wb", threads=0, format=extension[1:]))
 
     def write(self, lines: bytes, *, starts_document: bool) -> None:
         data = b"\n" + lines if starts_document and self._tally.documents else lines
         self._file.write(data)
-        self._tally.documents += starts_document
+        if starts_document:
+            self._tally.documents += 1
         self._tally.sentences += lines.count(b"\n")
         self._tally.bytes += len(data)
 
@@ -253,7 +264,7 @@ def _refuse_an_empty_corpus(options: PrepareOptions, report: PrepareReport, read
             "Lower --heldout_fraction, or cut the text into more documents with --document_boundary."
         )
     cause = reader.fields.first_skipped_line or "Check the path."
-    raise BertsmithError(f"--input_file: there is no text in {corpus.name_of(options.input_file)}. {cause}")
+    raise BertsmithError(f"--input_file: there is no text in {name_of(options.input_file)}. {cause}")
 
 
 def _warn(report: PrepareReport, reader: DocumentReader) -> None:
@@ -269,17 +280,20 @@ def _warn(report: PrepareReport, reader: DocumentReader) -> None:
 
 
 def _check_unused_flags(options: PrepareOptions, formats: set[str]) -> None:
-    reasons = {
-        flag: f"on input in the format {' or '.join(sorted(formats))}. If that is wrong, give --input_format"
-        for flag, own in _FORMATS_OF_FLAG.items()
-        if not own & formats
-    }
+    defaults = PrepareOptions(input_file=options.input_file, output_file=options.output_file)
+    on_format = (
+        f"on input in the format {' or '.join(sorted(formats))}. If that is wrong, give --input_format"
+    )
+    if options.chosen_column != defaults.chosen_column and not formats & (_RECORDS | {"conll"}):
+        problem = f"--{'text_column' if options.text_column else 'text_field'} has no effect {on_format}."
+        if options.input_format == "auto":  # The other columns would be in the corpus.
+            raise BertsmithError(f"{problem} If it is right, leave the flag out.")
+        logger.warning(problem)
+    reasons = {flag: on_format for flag, own in _FORMATS_OF_FLAG.items() if not own & formats}
     if options.document_boundary == "line":
         reasons["hard_wrapped"] = "with --document_boundary=line"
     if not options.heldout_file:
         reasons["random_seed"] = "without --heldout_file"
     for flag, reason in reasons.items():
-        if getattr(options, flag) != getattr(PrepareOptions, flag):
-            if flag == "text_field" and options.input_format == "auto":  # The other fields would be corpus.
-                raise BertsmithError(f"--{flag} has no effect {reason}. If it is right, leave the flag out.")
+        if getattr(options, flag) != getattr(defaults, flag):
             logger.warning(f"--{flag} has no effect {reason}.")

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 from bertsmith.errors import BertsmithError
 from bertsmith.options import CommaList, option
-from bertsmith.readers import conll, corpus, markup, tables, wikipedia
+from bertsmith.readers import conll, corpus, file_types, markup, tables, wikipedia
 from bertsmith.readers.data_file import DataFile, NumberedLines
-from bertsmith.readers.fields import FieldReader, Texts
+from bertsmith.readers.fields import FieldReader
 from bertsmith.text import sentences
 
 MAX_PART_CHARACTERS = 1_000_000
@@ -19,7 +19,7 @@ MAX_PART_CHARACTERS = 1_000_000
 Lines = Iterator[str | None]
 
 # Terminal colours, and invisible characters that would otherwise pass for a sentence.
-_NOISE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 _MARKUP = re.compile(r"<(?:/[a-zA-Z][\w:-]*|br ?/?)>")
 _CHARACTERS_PER_TAG = 2000  # In a file that has too many tags to be prose.
 
@@ -29,11 +29,12 @@ class DocumentOptions(corpus.CorpusOptions):
     input_format: Literal[
         "auto", "text", "html", "xml", "jsonl", "csv", "tsv", "parquet", "conll", "wikiextractor", "wikitext"
     ] = option("auto", "The format of the input. With auto, each file's name and first line decide.")
-    text_field: CommaList = option(
-        "text",
-        "The field or column that holds the text, or a comma list of them. Dots lead into objects. "
-        "For conll, the number of the column of words.",
+    text_column: CommaList | None = option(
+        None,
+        "The column or field that holds the text, or a comma list of them; text if not given. Dots lead into "
+        "objects. For conll, the number of the column of words.",
     )
+    text_field: CommaList | None = option(None, "Another name for --text_column.")
     column_names: CommaList | None = option(None, "A comma list of names, for a table without a header.")
     document_boundary: Literal["blank_line", "file", "line"] = option(
         "blank_line",
@@ -50,6 +51,15 @@ class DocumentOptions(corpus.CorpusOptions):
     )
     skip_bad_lines: bool = option(False, "Count and skip the records and rows that cannot be used.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.text_column and self.text_field and self.text_column != self.text_field:
+            raise BertsmithError("--text_field is another name for --text_column. Give only one of them.")
+
+    @property
+    def chosen_column(self) -> str:
+        return self.text_column or self.text_field or "text"
+
 
 class Part(NamedTuple):
     """A document, or about a megabyte of a longer one."""
@@ -62,7 +72,7 @@ class Part(NamedTuple):
 class DocumentReader:
     def __init__(self, options: DocumentOptions) -> None:
         self._options = options
-        self.fields = FieldReader(options.text_field, skip_bad_lines=options.skip_bad_lines)
+        self.fields = FieldReader(options.chosen_column, skip_bad_lines=options.skip_bad_lines)
         self.formats: set[str] = set()
         self.empty_records = 0
 
@@ -73,9 +83,9 @@ class DocumentReader:
         if self._options.remove_markup and not is_page:
             lines = markup.without_markup(lines)
         parts = self._parts(lines, is_split=kind == "conll")
-        for part in (
-            _refusing_markup(file, parts) if self._options.remove_markup is None and not is_page else parts
-        ):
+        if self._options.remove_markup is None and not is_page:
+            parts = _refusing_markup(file, parts)
+        for part in parts:
             self.formats.add(kind)
             yield part
 
@@ -106,7 +116,7 @@ class DocumentReader:
         """The file's format and its lines."""
         kind: str = self._options.input_format
         if kind == "parquet" or file.is_parquet:
-            return "parquet", self._record_lines(self.fields.parquet(file))
+            return "parquet", self._record_lines(file, "parquet", iter(()))
         lines = itertools.dropwhile(lambda numbered: not numbered[1].strip(), file.numbered_lines())
         if not (top := list(itertools.islice(lines, 5))):
             return kind, iter(())
@@ -114,7 +124,7 @@ class DocumentReader:
         return kind, self._lines(file, kind, itertools.chain(top, lines))
 
     def _guess_format(self, path: str, top: list[str]) -> str:
-        extension, kind = corpus.extension_of(path), corpus.raw_format(path, top[0])
+        extension, kind = file_types.extension_of(path), file_types.raw_format(path, top[0])
         if wikipedia.WIKITEXT_TITLE.fullmatch(top[0]):
             return "wikitext"
         if kind in ("html", "xml") and self._options.remove_markup is False:
@@ -134,28 +144,29 @@ class DocumentReader:
         return "csv" if is_table or self._options.column_names else "text"
 
     def _lines(self, file: DataFile, kind: str, lines: NumberedLines) -> Lines:
-        options = self._options
         if kind in ("html", "xml"):
             return itertools.chain(markup.page_lines(file, lines, is_xml=kind == "xml"), [None])
-        if kind == "jsonl":
-            return self._record_lines(self.fields.json_lines(file, lines))
-        if kind in ("csv", "tsv"):
-            header = options.column_names.split(",") if options.column_names else ()
-            return self._record_lines(self.fields.separated(file, lines, header))
+        if kind in ("jsonl", "csv", "tsv"):
+            return self._record_lines(file, kind, lines)
         if kind == "conll":
-            words = conll.Column("--text_field", None if options.text_field == "text" else options.text_field)
-            return (
-                line
-                for sentence in conll.read_conll(file, lines, words)
-                for line in [None] * sentence.starts_document + [conll.spell(sentence.words)]
-            )
+            return self._conll_lines(file, lines)
         if kind == "wikiextractor":
             return self._documents(wikipedia.articles(file, lines))
         if kind == "wikitext":
             return wikipedia.wikitext_lines(line for _, line in lines)
         return (line if line.strip() else None for _, line in lines)
 
-    def _record_lines(self, texts: Texts) -> Lines:
+    def _conll_lines(self, file: DataFile, lines: NumberedLines) -> Lines:
+        column = self._options.chosen_column
+        words = conll.Column("--text_column", None if column == "text" else column)
+        for sentence in conll.read_conll(file, lines, words):
+            if sentence.starts_document:
+                yield None
+            yield conll.spell(sentence.words)
+
+    def _record_lines(self, file: DataFile, kind: str, numbered: NumberedLines) -> Lines:
+        header = self._options.column_names.split(",") if self._options.column_names else ()
+        texts = self.fields.read(file, kind, numbered, header)
         # As a data set, WikiText has a row for each line, and begins with an empty one.
         top = list(itertools.islice(texts, 2))
         has_title = any(lines and wikipedia.WIKITEXT_TITLE.fullmatch(lines[0]) for lines in top)
@@ -169,7 +180,8 @@ class DocumentReader:
             for line in document:
                 has_text = has_text or bool(line.strip())
                 yield line
-            self.empty_records += not has_text
+            if not has_text:
+                self.empty_records += 1
             yield None
 
 
@@ -191,5 +203,5 @@ def _refusing_markup(file: DataFile, parts: Iterator[Part]) -> Iterator[Part]:
 
 def _tidy(line: str) -> str:
     if not line.isprintable():
-        return " ".join(_NOISE.sub("", line).split())
+        return " ".join(_INVISIBLE.sub("", line).split())
     return " ".join(line.split()) if "  " in line else line.strip()  # The space is its only whitespace.

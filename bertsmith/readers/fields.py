@@ -1,9 +1,8 @@
-"""The text in one field of each record of JSON Lines, CSV, TSV or Parquet."""
+"""The text that `--text_column` names, in each row of a table."""
 
 import itertools
-import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bertsmith.errors import BertsmithError, listing
@@ -11,30 +10,38 @@ from bertsmith.readers import tables, wikipedia
 from bertsmith.readers.data_file import DataFile, NumberedLines
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# pandas and Python write a missing value as NaN.
-_JSON = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 
 Texts = Iterator[list[str]]  # Each record's lines.
 
 
 class FieldReader:
-    """`text_field` is a name, or a comma list of them. Dots lead into objects."""
+    """`text_column` is a name, or a comma list of them. Dots lead into objects."""
 
-    def __init__(self, text_field: str, *, skip_bad_lines: bool) -> None:
-        self._name, self._fields = text_field, [field.strip() for field in text_field.split(",")]
+    def __init__(self, text_column: str, *, skip_bad_lines: bool) -> None:
+        self._name, self._fields = text_column, [field.strip() for field in text_column.split(",")]
         self._skip_bad_lines = skip_bad_lines
         self.skipped_lines = 0
         self.first_skipped_line = ""
 
-    def json_lines(self, file: DataFile, lines: NumberedLines) -> Texts:
-        return self._texts(file, self._objects(file, lines))
+    def read(self, file: DataFile, kind: str, lines: NumberedLines, header: Sequence[str]) -> Texts:
+        def skip_row(error: BertsmithError) -> None:
+            self._skip(
+                f"{error} For plain text, pass --input_format=text." if kind == "jsonl" else str(error)
+            )
 
-    def separated(self, file: DataFile, lines: NumberedLines, header: Sequence[str]) -> Texts:
-        table = tables.read_separated(file, lines, self.known_names, header=header, on_bad_row=self._skip)
-        return self._texts(file, self._rows(file, table))
-
-    def parquet(self, file: DataFile) -> Texts:
-        return self._texts(file, self._rows(file, tables.read_parquet(file)))
+        table = tables.open_table(file, kind, lines, self.known_names, header=header, on_bad_row=skip_row)
+        if not table:
+            return
+        for number, record in table.read([]) if kind == "jsonl" else self._rows(file, table):
+            fields = [self._name] if self._name in record else self._fields
+            try:
+                text = "\n\n".join([_text_of(record, field) for field in fields])
+            except BertsmithError as error:
+                self._skip(file.about(number, str(error)))
+                continue
+            texts = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+            is_extracted = wikipedia.is_extracted(record)
+            yield list(wikipedia.article_lines(str(record["title"]), texts)) if is_extracted else texts
 
     def known_names(self, names: Sequence[str]) -> int:
         return len(self._columns(names))
@@ -52,59 +59,24 @@ class FieldReader:
 
     def _rows(self, file: DataFile, table: tables.Table) -> Iterator[tables.Record]:
         if not (columns := self._columns(table.names)):
-            others = (
-                " Delete any lines above the header, or give --column_names if there is none. "
-                "If this is not a table, give --input_format=conll or text."
-            )
-            raise file.error(
-                table.line,
-                f'there is no column "{self._name}". Choose --text_field from: '
-                f"{listing([name[:40] for name in table.names], 20)}.{others * (not file.is_parquet)}",
-            )
+            choices = listing([name[:40] for name in table.names], 20)
+            problem = f'there is no column "{self._name}". Choose --text_column from: {choices}.'
+            if not file.is_parquet:
+                problem += (
+                    " Delete any lines above the header, or give --column_names if there is none. "
+                    "If this is not a table, give --input_format=conll or text."
+                )
+            raise file.error(table.line, problem)
         if repeated := [name for name in columns.values() if table.names.count(name) > 1]:
             raise file.error(table.line, f"several columns are named {repeated[0]}. Rename all but one.")
         for number, row in table.read(list(columns.values())):
             yield number, {field: row[name] for field, name in columns.items()}
 
-    def _objects(self, file: DataFile, lines: NumberedLines) -> Iterator[tables.Record]:
-        for number, line in lines:
-            try:
-                if line.strip():
-                    yield number, _object_of(line.removeprefix("\ufeff"))
-            except BertsmithError as error:
-                self._skip(file.error(number, str(error)))
-
-    def _texts(self, file: DataFile, records: Iterable[tables.Record]) -> Texts:
-        for number, record in records:
-            fields = [self._name] if self._name in record else self._fields
-            try:
-                text = "\n\n".join([_text_of(record, field) for field in fields])
-            except BertsmithError as error:
-                self._skip(file.error(number, str(error)))
-                continue
-            lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-            is_extracted = wikipedia.is_extracted(record)
-            yield list(wikipedia.article_lines(str(record["title"]), lines)) if is_extracted else lines
-
-    def _skip(self, error: BertsmithError) -> None:
+    def _skip(self, problem: str) -> None:
         if not self._skip_bad_lines:
-            raise BertsmithError(f"{error} To go on without it, pass --skip_bad_lines.") from None
+            raise BertsmithError(f"{problem} To go on without it, pass --skip_bad_lines.") from None
         self.skipped_lines += 1
-        self.first_skipped_line = self.first_skipped_line or str(error)
-
-
-def _object_of(line: str) -> dict[str, Any]:
-    try:
-        value = _JSON.decode(line)
-    except (ValueError, RecursionError) as error:
-        reason = getattr(error, "msg", "too large or too deep")
-        raise BertsmithError(
-            f"this is not valid JSON ({reason}). JSON Lines has one whole object a line, which "
-            "`jq -c '.[]'` makes of an array. For plain text, pass --input_format=text."
-        ) from None
-    if not isinstance(value, dict):
-        raise BertsmithError("this is not a JSON object. To turn an array into lines, run `jq -c '.[]'`.")
-    return value
+        self.first_skipped_line = self.first_skipped_line or problem
 
 
 def _text_of(value: Any, field: str) -> str:
@@ -112,13 +84,13 @@ def _text_of(value: Any, field: str) -> str:
         if not isinstance(value, dict) or key not in value:
             others = ", ".join(itertools.islice(value, 20)) if isinstance(value, dict) else ""
             raise BertsmithError(
-                f'there is no field "{field}". Choose --text_field from: {others or "(no fields)"}.'
+                f'there is no field "{field}". Choose --text_column from: {others or "(no fields)"}.'
             )
         if (value := value[key]) is None:
             return ""
     if isinstance(value, list) and all(isinstance(paragraph, str) for paragraph in value):
         value = "\n\n".join(value)
     if not isinstance(value, str):
-        raise BertsmithError(f'the field "{field}" is not text. Choose another with --text_field.')
+        raise BertsmithError(f'the field "{field}" is not text. Choose another with --text_column.')
     # Text that was cut in the middle of an emoji has half of a \ud83d\ude00 pair, which is no character.
     return value if value.isascii() else _SURROGATE.sub("\ufffd", value)

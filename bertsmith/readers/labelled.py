@@ -1,7 +1,6 @@
 """Reads texts and their labels from TSV, CSV, JSON Lines or Parquet."""
 
 import ast
-import itertools
 import json
 import logging
 import math
@@ -10,7 +9,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bertsmith.readers import tables, whole
+from bertsmith.readers import data_file, file_types, tables
 from bertsmith.readers.columns import Columns, find_id
 from bertsmith.readers.data_file import DataFile
 
@@ -52,11 +51,9 @@ def read_table(file: DataFile, columns: Columns) -> list[Text]:
         could_be_names = labels and labels[0].isidentifier() and max(map(len, texts)) < 20
         if could_be_names and columns.known_names([*texts, *labels]):
             raise file.error(line, "this is the header of another table. Give both tables the same columns.")
-        label = (
-            tuple(dict.fromkeys(labels))
-            if columns.separators and columns.labelled
-            else next(iter(labels), None)
-        )
+        label: str | tuple[str, ...] | None = None
+        if columns.labelled:
+            label = tuple(dict.fromkeys(labels)) if columns.separators else labels[0]
         examples.append(Text(line, texts, label, row_id))
     if left_out := len(rows) - len(examples):
         logger.info(f"{file}: --ignore_labels leaves out {left_out:,} of {len(rows):,} rows.")
@@ -83,8 +80,10 @@ def _are_indicators(cells: list[list[str]]) -> bool:
     return len(set(map(len, cells))) == 1 and len(cells[0]) > 1 and set().union(*cells) <= {"0", "1"}
 
 
-def opens_json(line: str) -> bool:
-    return bool(re.match(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$', line))
+def table_kind(file: DataFile, lines: list[str]) -> str:
+    if file.is_parquet:
+        return "parquet"
+    return "jsonl" if file_types.raw_format("", next(filter(str.strip, lines), "")) == "jsonl" else "csv"
 
 
 def read_rows(file: DataFile, columns: Columns, lines: list[str] | None = None) -> Rows:
@@ -101,27 +100,24 @@ def read_rows(file: DataFile, columns: Columns, lines: list[str] | None = None) 
 
 
 def _open(file: DataFile, columns: Columns, lines: list[str] | None) -> tables.Table | None:
-    if file.is_parquet:
-        table = tables.read_parquet(file, max_rows=whole.MAX_LINES)
-    else:
-        lines = whole.read_lines(file) if lines is None else lines
-        if (start := next((index for index, line in enumerate(lines) if line.strip()), None)) is None:
-            return None
-        if not opens_json(lines[start]):
-            numbered = itertools.islice(enumerate(lines, 1), start, None)
-            # Each row to predict must get its line of output.
-            return tables.read_separated(
-                file,
-                numbered,
-                columns.known_names,
-                header=columns.header,
-                keep_every_row=not columns.labelled,
-            )
-        objects = whole.json_objects(file, lines)
-        names = list(dict.fromkeys(itertools.chain.from_iterable(objects)))
-        table = tables.Table(start + 1, names, lambda _: ((fields.line, fields) for fields in objects))
-    if columns.header:
+    if lines is None:
+        lines = [] if file.is_parquet else data_file.read_lines(file)
+    kind = table_kind(file, lines)
+    if columns.header and kind != "csv":
         logger.warning(f"--column_names has no effect on {file}, which names its own columns.")
+    table = tables.open_table(
+        file,
+        kind,
+        enumerate(lines, 1),
+        columns.known_names,
+        header=columns.header,
+        keep_every_row=not columns.labelled,  # Each row to predict must get its line of output.
+        max_rows=data_file.MAX_LINES,
+    )
+    if table and kind == "jsonl":
+        records = list(table.read([]))
+        names = list(dict.fromkeys(name for _, record in records for name in record))
+        return tables.Table(table.line, names, lambda _: records)
     return table
 
 
@@ -142,8 +138,8 @@ def as_text(file: DataFile, line: int, name: str, value: Any) -> str:
 def as_label(value: str, class_names: Sequence[str] = ()) -> str:
     """Scripts write the number 1 as 1.0 as soon as its column has passed through floats."""
     label = unicodedata.normalize("NFC", value.strip())
-    if whole_number := re.fullmatch(r"(-?\d+)\.0*", label):
-        label = whole_number[1]
+    if integer := re.fullmatch(r"(-?\d+)\.0*", label):
+        label = integer[1]
     is_index = class_names and label.isdecimal() and len(label) < 10 and int(label) < len(class_names)
     return class_names[int(label)] if is_index else label
 

@@ -7,9 +7,9 @@ import string
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from bertsmith.readers import tables, whole
+from bertsmith.readers import data_file, tables
 from bertsmith.readers.data_file import DataFile
-from bertsmith.readers.whole import JsonObject
+from bertsmith.readers.json_objects import JsonObject
 from bertsmith.text import characters
 
 logger = logging.getLogger(__name__)
@@ -58,16 +58,24 @@ def read_squad(file: DataFile, use: Answers) -> list[Question]:
 def _questions(file: DataFile) -> Iterator[tuple[JsonObject, str]]:
     """From SQuAD's nested lists, or from the flat records that the `datasets` library writes."""
     if file.is_parquet:
-        table = tables.read_parquet(file, max_rows=whole.MAX_LINES)
-        objects = [whole.located(record, row) for row, record in table.read(table.names)]
+        table = tables.open_table(file, "parquet", iter(()), max_rows=data_file.MAX_LINES)
     else:
-        objects = whole.json_objects(file, whole.read_lines(file))
-    for top in objects:
+        table = tables.open_table(file, "jsonl", enumerate(data_file.read_lines(file), 1))
+    for line, record in table.read(table.names) if table else ():
+        top: Any = _located(record, line) if file.is_parquet else record
         for entry in _objects(file, top, "data") if "data" in top else [top]:
             for paragraph in [entry] if "context" in entry else _objects(file, entry, "paragraphs"):
                 passage = _field(file, paragraph, "context", str)
                 for fields in [paragraph] if "question" in paragraph else _objects(file, paragraph, "qas"):
                     yield fields, passage
+
+
+def _located(value: Any, line: int) -> Any:
+    """A row of Parquet, as if it were JSON on that line."""
+    if isinstance(value, dict):
+        value = JsonObject({name: _located(each, line) for name, each in value.items()})
+        value.line = line
+    return [_located(each, line) for each in value] if isinstance(value, list) else value
 
 
 def _field(file: DataFile, fields: JsonObject, name: str, kind: type) -> Any:
@@ -98,8 +106,8 @@ def _answers(file: DataFile, fields: JsonObject) -> list[_Answer]:
         answers = [_Answer(each.line, each.get("text"), each.get("answer_start")) for each in listed]
     for answer in answers:
         # A column with a missing value in it passes through floats.
-        is_whole = type(answer.start) in (int, float) and answer.start % 1 == 0
-        if not (isinstance(answer.text, str) and answer.text.strip() and is_whole):
+        is_integer = type(answer.start) in (int, float) and answer.start % 1 == 0
+        if not (isinstance(answer.text, str) and answer.text.strip() and is_integer):
             raise file.error(
                 answer.line,
                 'an answer needs a "text" that is not empty and a whole number as "answer_start". '

@@ -1,10 +1,12 @@
-"""Streams the rows of CSV, TSV and Parquet files."""
+"""The one reader of tables. It streams the rows of CSV, TSV, JSON and Parquet."""
 
 import collections
+import contextlib
 import csv
 import itertools
 import json
 import logging
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,8 +14,9 @@ from typing import Any, NamedTuple, NoReturn
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
-from bertsmith.readers.corpus import MAX_LINE_CHARACTERS
 from bertsmith.readers.data_file import DataFile, NumberedLines
+from bertsmith.readers.json_objects import read_objects
+from bertsmith.readers.lines import MAX_LINE_CHARACTERS
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +31,7 @@ KnownNames = Callable[[Sequence[str]], int]
 
 class Table(NamedTuple):
     line: int  # Of the header.
-    names: list[str]
+    names: list[str]  # Empty for JSON, where each row names its own.
     read: Callable[[list[str]], Iterable[Record]]  # Takes the columns that are wanted.
     class_names: dict[str, list[str]] | None = None  # By column, what its numbers stand for.
 
@@ -52,16 +55,41 @@ def refuse(error: BertsmithError) -> NoReturn:
     raise error
 
 
-def read_separated(
+def open_table(
     file: DataFile,
+    kind: str,
     lines: NumberedLines,
-    known_names: KnownNames,
+    known_names: KnownNames = len,
     *,
     header: Sequence[str] = (),
     keep_every_row: bool = False,
     on_bad_row: Callable[[BertsmithError], None] = refuse,
+    max_rows: float = math.inf,
+) -> Table | None:
+    """`kind` is parquet, jsonl, csv or tsv. A `header` stands in for one that the last two lack.
+
+    `max_rows` is for Parquet, which has no `lines`. An empty file gives None.
+    """
+    if kind == "parquet":
+        return _open_parquet(file, max_rows)
+    if not (first := next((numbered for numbered in lines if numbered[1].strip()), None)):
+        return None
+    lines = itertools.chain([first], lines)
+    if kind == "jsonl":
+        return Table(
+            first[0], [], lambda _: ((row.line, row) for row in read_objects(file, lines, on_bad_row))
+        )
+    return _open_separated(file, lines, known_names, header, keep_every_row, on_bad_row)
+
+
+def _open_separated(
+    file: DataFile,
+    lines: NumberedLines,
+    known_names: KnownNames,
+    header: Sequence[str],
+    keep_every_row: bool,
+    on_bad_row: Callable[[BertsmithError], None],
 ) -> Table:
-    """Takes lines from the first that is not blank. A `header` stands in for one that the file lacks."""
     top = list(itertools.islice(lines, _HEADER_WITHIN_LINES))
     if header:
         separator, _ = split_header(top[0][1], lambda cells: len(cells) == len(header))
@@ -130,14 +158,15 @@ def _rows(
         if not taken:
             return
         (line, text), *others = taken
-        if separator == "\t" and others and not fault and _are_whole_rows(taken, width):
+        if separator == "\t" and others and not fault and _is_each_a_row(taken, width):
             fault = f'the " on line {taken[-1][0]} could end a cell that begins here'
             logger.warning(
                 file.about(line, f"{fault}. The lines are read as rows. If that is wrong, save as CSV.")
             )
         if fault or (separator == "\t" and not fits(cells)):
             again.extendleft(reversed(others))
-            cells, fault = (text.split("\t"), "") if separator == "\t" else (cells, fault)
+            if separator == "\t":
+                cells, fault = text.split("\t"), ""
         if fault:
             problem = f'a quoted cell does not end as it should ({fault}). Inside quotes, write " as "".'
             on_bad_row(file.error(line, problem))
@@ -146,15 +175,17 @@ def _rows(
         elif fits(cells):
             yield line, cells[:width]
         else:
-            fix = f"Put quotes around a text that holds {separator!r}"
-            problem = (
-                f"this row has {len(cells)} column{'s' * (len(cells) > 1)}, and the header has {width} "
-                f"({listing(names)}). {fix if len(cells) > width else 'Add what is missing'}."
+            fix = (
+                f"Put quotes around a text that holds {separator!r}"
+                if len(cells) > width
+                else "Add what is missing"
             )
+            count = "1 column" if len(cells) == 1 else f"{len(cells)} columns"
+            problem = f"this row has {count}, and the header has {width} ({listing(names)}). {fix}."
             on_bad_row(file.error(line, problem))
 
 
-def _are_whole_rows(lines: list[tuple[int, str]], width: int) -> bool:
+def _is_each_a_row(lines: list[tuple[int, str]], width: int) -> bool:
     """Two stray quotation marks, lines apart, would make one cell of them."""
     rows = (line.rstrip().split("\t") for _, line in lines if line.strip())
     return width > 1 and all(len(cells) == width and cells[0].strip(' "') for cells in rows)
@@ -171,35 +202,34 @@ def _next_cells(lines: Iterator[str], separator: str) -> tuple[list[str], str]:
         csv.field_size_limit(usual_limit)
 
 
-def read_parquet(file: DataFile, *, max_rows: float = float("inf")) -> Table:
+def _open_parquet(file: DataFile, max_rows: float) -> Table:
     parquet = import_extra("pyarrow.parquet", extra="parquet", purpose=f"Reading {file}")
     from pyarrow import ArrowException
 
-    def opened(columns: list[str] | None) -> Iterator[Any]:
-        """Yields the file's metadata, and then its rows."""
+    @contextlib.contextmanager
+    def opened() -> Iterator[Any]:
         with files.open_binary(file.path) as binary:
             try:
                 # Without these two, a whole row group is held at once, and one may be gigabytes.
-                table = parquet.ParquetFile(binary, pre_buffer=False, buffer_size=1 << 20)
-                yield table.schema_arrow, table.metadata.num_rows
-                for group in range(table.num_row_groups):
-                    for batch in table.iter_batches(_PARQUET_BATCH_ROWS, [group], columns, use_threads=False):
-                        yield from batch.to_pylist()
+                yield parquet.ParquetFile(binary, pre_buffer=False, buffer_size=1 << 20)
             except (ArrowException, OSError, UnicodeDecodeError) as error:
                 if getattr(error, "errno", None):
                     raise
                 problem = f"{file} is damaged or cut off ({str(error).strip()}). Copy or download it again."
                 raise BertsmithError(problem) from None
 
-    schema, rows = next(opened(None))
-    if rows > max_rows:
-        raise BertsmithError(f"{file} has {rows:,} rows, and the limit is {max_rows:,}. Split it.")
-    return Table(
-        1,
-        schema.names,
-        lambda columns: enumerate(itertools.islice(opened(columns), 1, None), 1),
-        _class_names((schema.metadata or {}).get(b"huggingface", b"")),
-    )
+    def rows(columns: list[str]) -> Iterator[dict[str, Any]]:
+        with opened() as table:
+            for group in range(table.num_row_groups):
+                for batch in table.iter_batches(_PARQUET_BATCH_ROWS, [group], columns, use_threads=False):
+                    yield from batch.to_pylist()
+
+    with opened() as table:
+        schema, count = table.schema_arrow, table.metadata.num_rows
+    if count > max_rows:
+        raise BertsmithError(f"{file} has {count:,} rows, and the limit is {max_rows:,}. Split it.")
+    class_names = _class_names((schema.metadata or {}).get(b"huggingface", b""))
+    return Table(1, schema.names, lambda columns: enumerate(rows(columns), 1), class_names)
 
 
 def _class_names(metadata: bytes) -> dict[str, list[str]]:

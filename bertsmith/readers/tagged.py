@@ -7,11 +7,10 @@ import dataclasses
 import re
 from typing import Any
 
-from bertsmith.readers import labelled as tables
-from bertsmith.readers import whole
+from bertsmith.readers import labelled
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.conll import TAG, Column, Sentence, read_conll, spaced
-from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.data_file import DataFile, read_lines
 from bertsmith.readers.tables import split_header
 from bertsmith.text import characters
 
@@ -22,9 +21,9 @@ _PLAIN_TEXT_HINT = " For a file with a sentence on each line, give --plain_text.
 
 def read_plain_sentences(file: DataFile) -> list[Sentence]:
     """Words end where BERT's do: at spaces, punctuation and Chinese characters."""
-    lines = whole.read_lines(file)
-    marks = re.escape("".join(filter(characters.is_punctuation, set().union(*lines))))
-    word = re.compile(rf"\s*(?:[^\s{marks}{characters.CHINESE}]+|\S)")
+    lines = read_lines(file)
+    punctuation = re.escape("".join(filter(characters.is_punctuation, set().union(*lines))))
+    word = re.compile(rf"\s*(?:[^\s{punctuation}{characters.CHINESE}]+|\S)")
     return [Sentence(number, word.findall(line.rstrip())) for number, line in enumerate(lines, 1)]
 
 
@@ -33,26 +32,28 @@ def read_tagged(file: DataFile, columns: Columns) -> list[Sentence]:
     columns = dataclasses.replace(
         columns, remembered=["tokens"], usual_texts=_USUAL_WORDS, usual_labels=_USUAL_TAGS
     )
-    lines = [] if file.is_parquet else whole.read_lines(file)
-    if file.is_parquet or _has_a_sentence_in_each_row(lines, columns):
+    lines = [] if file.is_parquet else read_lines(file)
+    if (
+        labelled.table_kind(file, lines) != "csv"
+        or columns.header
+        or _has_a_sentence_in_each_row(lines, columns)
+    ):
         sentences = _read_table(file, columns, lines)
     else:
         words = Column("--text_column", next(iter(columns.texts), None))
         tags = Column("--label_column", columns.label) if columns.labelled else None
-        hint = _PLAIN_TEXT_HINT * (not columns.labelled)
+        hint = "" if columns.labelled else _PLAIN_TEXT_HINT
         sentences = list(read_conll(file, enumerate(lines, 1), words, tags, hint=hint))
     for sentence in sentences:
         for line, tag in zip(sentence.word_lines, sentence.tags or (), strict=False):
             if not TAG.fullmatch(tag):
-                fix = "Correct it" + ", or name each number with --label_names" * tag.isdecimal()
-                raise file.error(line, f"{tag!r} is not a tag such as O, B-PER or I-PER. {fix}.")
+                fix = ", or name each number with --label_names" if tag.isdecimal() else ""
+                raise file.error(line, f"{tag!r} is not a tag such as O, B-PER or I-PER. Correct it{fix}.")
     return [sentence._replace(words=spaced(sentence.words)) for sentence in sentences]
 
 
 def _has_a_sentence_in_each_row(lines: list[str], columns: Columns) -> bool:
     first = next((line for line in lines if line.strip()), "")
-    if columns.header or tables.opens_json(first):
-        return True
     _, cells = split_header(first, columns.known_names)
     is_header = columns.known_names(cells) and not any(map(TAG.fullmatch, cells))
     is_by_number = any(column.isdecimal() for column in [*columns.texts, columns.label or ""])
@@ -61,19 +62,19 @@ def _has_a_sentence_in_each_row(lines: list[str], columns: Columns) -> bool:
 
 
 def _read_table(file: DataFile, columns: Columns, lines: list[str]) -> list[Sentence]:
-    table = tables.read_rows(file, columns, lines)
+    table = labelled.read_rows(file, columns, lines)
 
     def items(line: int, name: str, value: Any) -> list[str]:
-        if (values := tables.as_list(value)) is None:  # Chinese data sets may have \x02 between characters.
-            text = tables.as_text(file, line, name, value)
+        if (values := labelled.as_list(value)) is None:  # Chinese data sets may have \x02 between characters.
+            text = labelled.as_text(file, line, name, value)
             return text.split("\x02") if "\x02" in text else text.split()
-        return [tables.as_text(file, line, name, each) for each in values]
+        return [labelled.as_text(file, line, name, each) for each in values]
 
     sentences = []
     for line, (cell, *_), label, _ in table.rows:
         words, tags = items(line, table.names[0], cell), None
         if columns.labelled:
-            tags = [tables.as_label(tag, table.class_names) for tag in items(line, table.names[-1], label)]
+            tags = [labelled.as_label(tag, table.class_names) for tag in items(line, table.names[-1], label)]
             if len(tags) != len(words):
                 raise file.error(
                     line,

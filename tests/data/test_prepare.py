@@ -62,18 +62,20 @@ def json_lines(records):
         (json_lines({"text": text} for text in ["\n\n".join(FERRY), None, PARAGRAPHS[1]]), {}),
         (
             json_lines({"page": {"body": text}} for text in (FERRY, PARAGRAPHS[1])),
-            {"text_field": "page.body"},
+            {"text_column": "page.body"},
         ),
         ("".join(f'<doc id="1" title="A &amp; B">\nA & B\n\n{text}\n\n</doc>\n' for text in PARAGRAPHS), {}),
+        (json.dumps([{"text": text} for text in PARAGRAPHS]), {}),
+        (json.dumps([{"body": text} for text in PARAGRAPHS], indent=2), {"text_column": "body"}),
         (zstd.compress("\n\n".join(PARAGRAPHS).encode()), {}),
         (json_lines({"text": text} for text in [PARAGRAPHS[0], float("nan"), PARAGRAPHS[1]]), {}),
         (parquet([{"id": 1, "text": text} for text in [PARAGRAPHS[0], None, PARAGRAPHS[1]]]), {}),
-        (parquet([{"page": {"body": text}} for text in (FERRY, RAIN)]), {"text_field": "page.body"}),
+        (parquet([{"page": {"body": text}} for text in (FERRY, RAIN)]), {"text_column": "page.body"}),
         ("Body,kind\n" + "".join(f'"{text}",body\n' for text in PARAGRAPHS), {"text_field": "body"}),
         ("id\ttext\n1\t" + "\nid\ttext\n2\t".join(PARAGRAPHS), {}),
         (
             "\n".join("\t".join(each) for each in (FERRY, RAIN)),
-            {"column_names": "a,b,c", "text_field": "a,b,c"},
+            {"column_names": "a,b,c", "text_column": "a,b,c"},
         ),
         ('text\n"' + '"\n"'.join(["\n".join(FERRY), PARAGRAPHS[1]]) + '"', {"input_format": "csv"}),
     ],
@@ -223,7 +225,7 @@ def test_workers_change_no_byte(prepare, tmp_path, monkeypatch):
     text = "\n\n".join(f"Boat {number % 300} sailed.\n{PARAGRAPHS[number % 2]}" for number in range(400))
     flags, results = {"heldout_file": "heldout.txt", "heldout_fraction": 0.25, "deduplicate": True}, []
     for workers, batch_characters in ((1, 10**9), (2, 1000)):
-        monkeypatch.setattr("bertsmith.data.prepare._BATCH_CHARACTERS", batch_characters)
+        monkeypatch.setattr("bertsmith.data.prepare.BATCH_CHARACTERS", batch_characters)
         outcome = prepare(text, num_workers=workers, **flags)
         results.append((outcome.corpus, (tmp_path / "heldout.txt").read_text(), outcome.out))
     assert results[0] == results[1] and all(results[0])
@@ -241,6 +243,9 @@ def test_bad_lines_can_be_skipped(prepare):
     assert outcome.corpus == "Cut \ufffd here.\n"
     assert "raw, line 2" in outcome.err
     assert "bad lines dropped 2" in " ".join(outcome.out.split())
+    assert (
+        prepare('[log] Rows:\n{"text": "One."}', input_format="jsonl", skip_bad_lines=True).corpus == "One.\n"
+    )
     outcome = prepare('id,text\n1,"Never closed\n2,One.\n3,Too,many\n4,Two.\n', skip_bad_lines=True)
     assert outcome.corpus == "One.\n\nTwo.\n"
     assert "bad lines dropped 2" in " ".join(outcome.out.split())
@@ -250,13 +255,19 @@ def test_bad_lines_can_be_skipped(prepare):
     ("text", "flags", "message"),
     [
         ('{"text": "One."}\n\n{"text": \n', {}, "raw, line 3: this is not valid JSON"),
-        ('{"id": 1, "body": "One."}', {}, "Choose --text_field from: id, body"),
-        ('[\n  {"text": "One."}\n]', {}, "jq -c"),
-        ('[{"text": "One."}]', {}, "raw, line 1: this is not a JSON object"),
+        ('{"id": 1, "body": "One."}', {}, "Choose --text_column from: id, body"),
+        ('[\n{"text": "One."},\n{"te\n]', {"skip_bad_lines": True}, "raw, line 3: this is not valid JSON"),
+        ('{"text": "One."}\n["Two."]', {}, "raw, line 2: this is not an object"),
+        ("a,b\nOne.,Two.", {"text_column": "a", "text_field": "b"}, "Give only one of them"),
+        (
+            "1;One.\n2;Two.",
+            {"text_column": "body"},
+            "--text_column has no effect on input in the format text",
+        ),
         ('<doc id="1">\nOne.\n</doc>\n<doc id="2">\nTwo', {}, "raw, line 4: this <doc> has no </doc>"),
         ('<doc id="1">\nOne.\n</doc>\nTwo.', {}, "raw, line 4: this text is outside"),
         (b"One.\ncaf\xe9", {}, "raw, line 2: the byte 0xe9"),
-        ("id,body\n1,One.", {"input_format": "csv"}, "Choose --text_field from: id, body"),
+        ("id,body\n1,One.", {"input_format": "csv"}, "Choose --text_column from: id, body"),
         ("id,text\n1,One.\n2,Too,many", {}, "raw, line 3: this row has 3 columns"),
         (parquet([{"text": 1}]), {}, 'raw, row 1: the field "text" is not text'),
         ("One.", {"language": "german"}, "is not a language's code"),

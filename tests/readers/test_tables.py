@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from bertsmith.errors import BertsmithError
-from bertsmith.readers import whole
+from bertsmith.readers import data_file
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.labelled import read_table
 from tests.text.saving import parquet, zstd
@@ -107,6 +107,18 @@ def test_labels_can_be_named_or_ignored(saved):
     assert read(stored, Columns(True, ignored=["-1", ""])) == named
 
 
+@pytest.mark.parametrize(
+    ("content", "lines"),
+    [
+        ('\n{"text": "a", "x": {}}\n\n{"text": "b"}{"text": "c"}', [2, 4, 4]),
+        ('\n[{"text": "}", "x":\n{}},\n{"text": "b"}]', [2, 4]),
+        ('{\n"text": "a"\n}\n{\n"text": "b"\n}', [1, 4]),
+    ],
+)
+def test_a_json_row_is_on_the_line_where_it_opens(saved, content, lines):
+    assert [row.line for row in read_table(saved(content), Columns(False))] == lines
+
+
 def test_a_new_key_in_each_row_costs_little_memory(saved):
     file = saved("".join(f'{{"text": "a", "label": 1, "k{n}": 0, "id": NaN}}\n' for n in range(3000)))
     tracemalloc.start()
@@ -118,7 +130,7 @@ def test_a_new_key_in_each_row_costs_little_memory(saved):
 
 @pytest.mark.parametrize("content", [gzip.compress(b"\n" * 2_000_000), parquet([{"text": ""}] * 101)])
 def test_too_many_lines_are_refused(saved, monkeypatch, content):
-    monkeypatch.setattr(whole, "MAX_LINES", 100)
+    monkeypatch.setattr(data_file, "MAX_LINES", 100)
     with pytest.raises(BertsmithError, match=r"limit (of|is) 100\b.*Split it"):
         read(saved(content))
 

@@ -2,11 +2,15 @@
 
 import io
 import json
+import sys
 
 import pyarrow
 import pyarrow.parquet
 
-from bertsmith.readers.corpus import zstd
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 __all__ = ["parquet", "zstd"]
 
