@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.measuring import BERTSMITH, measure
 from benchmarks.task_files import TASKS, clean_texts, once, prepared
-from bertsmith.finetuning.noise import margin_of_difference
+from bertsmith.finetuning.intervals import margin_of_difference
 from bertsmith.runs.summary import summarize_run
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"

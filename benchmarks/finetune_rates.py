@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.finetune import TINY, find_files
 from benchmarks.measuring import BERTSMITH, measure
-from bertsmith.runs.summary import read_settings
+from bertsmith.runs.plan import read_settings
 from tests.finetuning.samples import read_results
 
 # The flags, and the main metric.

@@ -9,8 +9,8 @@ import argparse
 from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
-from bertsmith.runs.history import read_history
-from bertsmith.runs.summary import read_settings
+from bertsmith.estimator.history import read_history
+from bertsmith.runs.plan import read_settings
 
 
 def train(folder, flags):

@@ -36,6 +36,10 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
         ) from error
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def listing(names: Sequence[str], limit: int = 8) -> str:
     """The first few of `names`, for a message."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""

@@ -6,13 +6,13 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
+from bertsmith.estimator.history import read_history
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.options import REQUIRED, Options, PathList, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.records import statistics
 from bertsmith.records.sets import open_records
 from bertsmith.runs.curves import draw_curves
-from bertsmith.runs.history import read_history
 from bertsmith.runs.summary import holds_run, summarize_run
 
 logger = logging.getLogger(__name__)

@@ -1,11 +1,13 @@
 """Options are frozen dataclasses. Each field is declared once, and the command line makes a flag of it."""
 
+import copy
 import dataclasses
 import numbers
 import os
 import types
 import typing
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
@@ -30,8 +32,10 @@ def option(
 
     A positional option may also be given on the command line without its flag's name.
     """
-    metadata = {"help": help, "minimum": minimum, "maximum": maximum, "positional": positional}
-    return dataclasses.field(default=default, metadata=metadata)
+    metadata = {"default": default, "help": help, "minimum": minimum, "maximum": maximum}
+    # `Options` fills the default in, so that it can tell one that was typed from one that was left out.
+    unset = REQUIRED if default is REQUIRED else None
+    return dataclasses.field(default=unset, metadata=metadata | {"positional": positional})
 
 
 def value_type(field: dataclasses.Field) -> Any:
@@ -48,12 +52,26 @@ class Options:
     """
 
     def __post_init__(self) -> None:
-        for field in filter(lambda field: "help" in field.metadata, dataclasses.fields(self)):
-            value = getattr(self, field.name)
-            value = field.default if value is None else _checked(field, value)
-            if value is REQUIRED:
+        defaults, given = {}, {}
+        for field in filter(lambda field: field.metadata, dataclasses.fields(self)):
+            if (value := getattr(self, field.name)) is not None:
+                given[field.name] = _checked(field, value)
+            elif field.default is REQUIRED:
                 raise BertsmithError(f"Give --{field.name}.")
-            object.__setattr__(self, field.name, value)
+            else:
+                defaults[field.name] = field.metadata["default"]
+        vars(self).update(defaults, **given, _given=given)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that were not left out. Each wins over what a recipe, a model or a run would choose."""
+        return vars(self)["_given"]
+
+    def defaulting_to(self, values: Mapping[str, Any]) -> Self:
+        """A copy that takes from `values` whichever of its options were not given."""
+        changed = copy.copy(self)
+        vars(changed).update({name: values[name] for name in values.keys() & vars(self) - self.given.keys()})
+        return changed
 
 
 def _checked(field: dataclasses.Field, value: Any) -> Any:

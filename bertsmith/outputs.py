@@ -65,6 +65,11 @@ def check_replaced_folder(flag: str, folder: str, *, layouts: Iterable[set[str]]
         )
 
 
+def one_trainer(folder: str) -> contextlib.AbstractContextManager:
+    refusal = f"Another trainer is using {folder}. Wait for it to end, or choose another folder."
+    return files.exclusive(os.path.join(folder, ".lock"), refusal=refusal)
+
+
 def picture_format(flag: str, path: str) -> str:
     """Refuses now what would keep a picture from being drawn later."""
     import_extra("matplotlib", extra="plot", purpose="Drawing a picture")

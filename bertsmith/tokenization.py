@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from bertsmith.errors import BertsmithError
 from bertsmith.text import characters
 from bertsmith.text.casing import Casing
-from bertsmith.text.tokenizer import Encoder, split_pieces
 from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS, UNK, Vocabulary, read_tokens
+from bertsmith.text.wordpiece import Encoder, split_pieces
 
 __all__ = [
     "BasicTokenizer",

@@ -11,8 +11,8 @@ from rich.text import Text
 import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.errors import listing
-from bertsmith.formats.provenance import Start, describe_files, describe_hardware, describe_versions
-from bertsmith.runs.history import metrics_of
+from bertsmith.estimator.history import metrics_of
+from bertsmith.provenance import Start, describe_files, describe_hardware, describe_versions
 
 
 def show(options: "bertsmith.InspectOptions", report: dict[str, Any]) -> None:
@@ -95,7 +95,7 @@ def _print_run(report: dict[str, Any], plot: str | None) -> None:
     if epochs := report["epochs"]:
         names = ["epoch", "step", *(name for name in metrics_of(epochs[-1]) if name != "epoch")]
         rows = [
-            [*(_number(each.get(name)) for name in names), "best" * (each == report["best"])]
+            [*(_number(each.get(name)) for name in names), "best" if each == report["best"] else ""]
             for each in epochs
         ]
         terminal.stdout.print()

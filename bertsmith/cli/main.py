@@ -5,9 +5,10 @@ import contextlib
 import errno
 import io
 import os
+import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import bertsmith
@@ -15,10 +16,10 @@ from bertsmith.cli import flags, runtime, terminal
 from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING, RUN_EXAMPLE, RUN_SUMMARY, RUN_USAGE, TRAINING
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import stopping
-from bertsmith.estimator.precision import cpu_has_bfloat16
+from bertsmith.estimator.bfloat16 import cpu_has_bfloat16
 from bertsmith.gpus import check_gpus, has_nvidia_gpu
 from bertsmith.options import Options
-from bertsmith.runs.summary import read_settings
+from bertsmith.runs.plan import read_settings
 from bertsmith.tf1 import runner
 
 _HELP_FLAGS = {"-h", "--help", "--helpshort", "--helpfull"}
@@ -107,7 +108,7 @@ def _dispatch(options_class: type[Options] | None, name: str = "--help", *argume
 
 def _run_command(name: str, options: Options) -> None:
     # Preparing data needs TensorFlow only for paths such as gs://.
-    given = vars(options)
+    given = options.given
     is_remote = any("://" in str(given[flag]) for flag in given.keys() - {"dask_scheduler"})
     with stopping.at_once(given["output_dir"]) if name in TRAINING else contextlib.nullcontext():
         if name not in PREPARING or is_remote:
@@ -115,9 +116,21 @@ def _run_command(name: str, options: Options) -> None:
             runtime.start_tensorflow(on_accelerator=on_accelerator)
             if name in TRAINING and not on_accelerator and _uses_bfloat16(options):
                 runtime.speed_up_bfloat16()
-        with terminal.progress() as progress:
+        with terminal.progress() as progress, _naming_flags(options):
             result = getattr(bertsmith, COMMANDS[name].function)(options, progress=progress)
     COMMANDS[name].report(options, result)
+
+
+@contextlib.contextmanager
+def _naming_flags(options: Options) -> Iterator[None]:
+    """The engine's errors name its `arguments`, which here are flags."""
+    try:
+        yield
+    except BertsmithError as error:
+        message = re.sub(
+            r"`(\w+)`", lambda name: f"--{name[1]}" if name[1] in vars(options) else name[0], str(error)
+        )
+        raise BertsmithError(message) from error
 
 
 def _uses_bfloat16(options: Any) -> bool:

@@ -13,9 +13,10 @@ import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.cli.inspect_report import describe_casing, print_examples
 from bertsmith.errors import listing
-from bertsmith.formats.provenance import describe_files
-from bertsmith.runs.history import by_part
-from bertsmith.runs.summary import BEST_FOLDER, summarize_run
+from bertsmith.estimator.history import by_part
+from bertsmith.formats.checkpoint import BEST_FOLDER
+from bertsmith.provenance import describe_files
+from bertsmith.runs.summary import summarize_run
 
 if TYPE_CHECKING:
     from bertsmith.data import Summary
@@ -175,13 +176,13 @@ def _shown(value: object) -> object:
 
 
 def export(options: bertsmith.ExportOptions, summary: ExportSummary) -> None:
+    but = f", but for {listing(summary.left_out, 4)}, left out" if summary.left_out else ""
     terminal.print_facts(
         {
             "source": summary.source,
             "export": f"{options.export_dir} ({options.format})",
             "size": f"{summary.parameters:,} parameters, {summary.size_in_bytes / 1e6:,.1f} MB",
-            "check": "read back, and equal to the source"
-            + f", but for {listing(summary.left_out, 4)}, left out" * bool(summary.left_out),
+            "check": f"read back, and equal to the source{but}",
         }
     )
 

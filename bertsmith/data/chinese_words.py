@@ -9,7 +9,7 @@ import numpy as np
 from bertsmith.data.options import ChineseWords, CreateDataOptions
 from bertsmith.errors import import_extra
 from bertsmith.text.characters import CHINESE, CHINESE_RANGES
-from bertsmith.text.tokenizer import Encoder
+from bertsmith.text.tokenizer import Tokenizer
 
 # Text is Chinese from this share of characters on. English that quotes a few names stays far below it.
 CHINESE_SHARE = 0.05
@@ -42,11 +42,11 @@ def _jieba() -> ModuleType:
 
 
 def encode_lines(
-    encoder: Encoder, lines: list[str], method: str
+    tokenizer: Tokenizer, lines: list[str], method: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What `encoder.encode_lines` gives, and the indices of the tokens that continue a Chinese word."""
+    """What `tokenizer.encode_lines` gives, and the indices of the tokens that continue a Chinese word."""
     if method == "characters":
-        return *encoder.encode_lines(lines), np.zeros(0, np.int64)
+        return *tokenizer.encode_lines(lines), np.zeros(0, np.int64)
     text = "\n".join(lines)
     codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
     is_chinese = np.logical_or.reduce([(first <= codes) & (codes <= last) for first, last in CHINESE_RANGES])
@@ -58,7 +58,7 @@ def encode_lines(
     # The tokenizer cuts between two Chinese characters anyway. So breaking the line there changes no id,
     # and the lengths of the fragments tell which token comes after each break.
     broken = np.insert(codes, np.flatnonzero(continues), _NEWLINE).tobytes().decode("utf-32-le")
-    ids, fragment_lengths = encoder.encode_lines(broken.split("\n"))
+    ids, fragment_lengths = tokenizer.encode_lines(broken.split("\n"))
     breaks = np.cumsum(fragment_lengths)[:-1]
     is_inside_word = continues[continues | (codes == _NEWLINE)]
     return ids, np.diff(breaks[~is_inside_word], prepend=0, append=len(ids)), breaks[is_inside_word]

@@ -24,7 +24,6 @@ from bertsmith.readers.corpus import find_files
 from bertsmith.records.manifest import CorpusFile, Manifest, Shard, shard_paths
 from bertsmith.records.statistics import Example, read_examples
 from bertsmith.text.casing import Casing
-from bertsmith.text.vocabulary import Vocabulary
 from bertsmith.workers import process_pool, usable_cpus
 
 logger = logging.getLogger(__name__)
@@ -51,19 +50,11 @@ class Summary:
     examples: tuple[Example, ...] = ()  # The first two records, as tokens.
 
 
-def create_data(
-    options: CreateDataOptions,
-    *,
-    vocabulary: Vocabulary | None = None,
-    casing: Casing | None = None,
-    progress: Progress = no_progress,
-) -> Summary:
-    """`bertsmith create-data`. A `vocabulary` and a `casing` that are given stand in for `vocab_file`'s."""
+def create_data(options: CreateDataOptions, *, progress: Progress = no_progress) -> Summary:
+    """`bertsmith create-data`"""
     began = time.monotonic()
-    if vocabulary is None:
-        vocabulary, recorded = find_vocabulary(options.vocab_file)
-        casing = casing or recorded
-    casing = options.choose_casing(casing, vocabulary, options.vocab_file)
+    vocabulary, recorded = find_vocabulary(options.vocab_file)
+    casing = options.choose_casing(recorded, vocabulary, options.vocab_file)
     paths = find_files(options.input_file)
     written = (p for name in options.outputs for p in publishing.written_paths(name, options.num_shards))
     outputs.check_files((("--output_file", path) for path in written), inputs=[*paths, options.vocab_file])

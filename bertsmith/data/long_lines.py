@@ -3,20 +3,20 @@
 import numpy as np
 
 from bertsmith.text.sentences import split_sentences
-from bertsmith.text.tokenizer import Encoder
+from bertsmith.text.tokenizer import Tokenizer
 
 _PIECES_A_RECORD = 4  # About as many sentences as a record of the usual length has.
 
 
 def sentence_starts(
-    encoder: Encoder, lines: list[str], lengths: np.ndarray, starts_word: np.ndarray, room: int
+    tokenizer: Tokenizer, lines: list[str], lengths: np.ndarray, starts_word: np.ndarray, room: int
 ) -> np.ndarray:
     """Places among the lines' tokens. `lengths` is [lines], `starts_word` [tokens], and `room` a record's."""
     line_starts, long = np.cumsum(lengths) - lengths, np.flatnonzero(lengths > room // 2)
     found = [line_starts[lengths > 0]]
     divided = [split_sentences(" ".join(lines[line].split()))[:-1] for line in long.tolist()]
     if any(divided):
-        _, sizes = encoder.encode_lines([sentence for sentences in divided for sentence in sentences])
+        _, sizes = tokenizer.encode_lines([sentence for sentences in divided for sentence in sentences])
         counts = np.array(list(map(len, divided)))
         owners, before = np.repeat(long, counts), np.append(0, np.cumsum(sizes))
         offsets = before[1:] - np.repeat(before[np.cumsum(counts) - counts], counts)

@@ -14,7 +14,6 @@ ChineseWords = Literal["auto", "jieba", "spaces", "characters"]
 # These say where things are, who does the work and when to refuse it. They never change a record.
 _PLACES = {"input_file", "output_file", "vocab_file", "num_workers", "dask_scheduler", "scratch_dir"}
 _PLACES |= {"max_unknown_share"}
-_PREDICTIONS_AT_ANY_LENGTH = 512  # Old command lines may shorten the records and leave this as it was.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -67,12 +66,6 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
         super().__post_init__()
         if not self.outputs:
             raise BertsmithError("--output_file is empty. Name the file that the records should go to.")
-        most = max(self.max_seq_length, _PREDICTIONS_AT_ANY_LENGTH)
-        if self.max_predictions_per_seq and self.max_predictions_per_seq > most:
-            raise BertsmithError(
-                f"--max_predictions_per_seq is {self.max_predictions_per_seq}, but must be at most {most} "
-                f"for --max_seq_length={self.max_seq_length}. All beyond that length would be padding."
-            )
 
     @property
     def outputs(self) -> list[str]:

@@ -87,7 +87,7 @@ def _features(job: Job, rows: np.ndarray, rng: np.random.Generator) -> dict[str,
     }
     masker, word_starts = _masker(job), None
     if job.options.chinese_words != "characters":
-        word_starts = masker.word_starts(ids) & ((cells & 1) == 0)
+        word_starts = job.vocabulary.word_starts.take(ids) & ((cells & 1) == 0)
         # Truncation may have cut off the start of a segment's first word.
         word_starts |= (columns == 1) | (columns == b_columns)
         features["word_starts"] = word_starts & in_record

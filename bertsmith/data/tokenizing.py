@@ -13,8 +13,8 @@ from bertsmith.data.inputs import Inputs
 from bertsmith.data.tasks import Facts, Job, JobTask, Outputs
 from bertsmith.text.casing import Casing
 from bertsmith.text.characters import is_chinese
-from bertsmith.text.tokenizer import Encoder
-from bertsmith.text.vocabulary import CONTINUATION
+from bertsmith.text.tokenizer import Tokenizer
+from bertsmith.text.wordpiece import Encoder
 
 _BYTES_AS_COSTLY_AS_OPENING = 4096
 _LINES_SEARCHED_FOR_UNKNOWNS = 50
@@ -42,7 +42,7 @@ def plan(job: Job, inputs: Inputs) -> list[JobTask]:
 
 
 def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Facts:
-    encoder, room = _encoder(job), job.options.max_seq_length - 2
+    tokenizer, room = _tokenizer(job), job.options.max_seq_length - 2
     counts: collections.Counter[str] = collections.Counter(tokens=0)
     unknown_words: collections.Counter[str] = collections.Counter()
     with (
@@ -50,11 +50,11 @@ def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Fa
         outputs.create(token_stream.breaks_name(index)) as write_breaks,
     ):
         for lines in _batches(job, ranges):
-            ids, lengths, continuing = chinese_words.encode_lines(encoder, lines, job.options.chinese_words)
+            ids, lengths, continuing = chinese_words.encode_lines(tokenizer, lines, job.options.chinese_words)
             starts = np.cumsum(lengths) - lengths
-            starts_word = _starts_word(job).take(ids)
+            starts_word = job.vocabulary.word_starts.take(ids)
             starts_word[continuing] = False
-            sentences = long_lines.sentence_starts(encoder, lines, lengths, starts_word, room)
+            sentences = long_lines.sentence_starts(tokenizer, lines, lengths, starts_word, room)
             tokens = ids.astype(np.uint32) << np.uint32(token_stream.FLAG_BITS)
             tokens[sentences] |= token_stream.STARTS_SENTENCE
             tokens[continuing] |= token_stream.CONTINUES_WORD
@@ -63,11 +63,11 @@ def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Fa
             blank = [line for line in np.flatnonzero(lengths == 0).tolist() if not lines[line].strip()]
             write_breaks((starts[blank] + counts["tokens"]).tobytes())
 
-            unknown = np.flatnonzero(ids == encoder.vocabulary.unk_id)
+            unknown = np.flatnonzero(ids == tokenizer.vocabulary.unk_id)
             if len(unknown) > len(ids) / 1000 and unknown_words.total() < 1000:
                 holders = np.unique(np.searchsorted(starts, unknown, "right") - 1)
                 for line in holders[:: -(-len(holders) // _LINES_SEARCHED_FOR_UNKNOWNS)]:
-                    unknown_words.update(_unknown_words(encoder, lines[line][:1000]))
+                    unknown_words.update(_unknown_words(tokenizer, lines[line][:1000]))
             counts.update(tokens=len(ids), sentences=len(sentences), unknown=len(unknown))
             if job.options.masks_words:
                 counts.update(chinese=int(np.count_nonzero(_is_chinese(job).take(ids))))
@@ -82,14 +82,9 @@ def _release_free_pages() -> None:
 
 
 @functools.lru_cache(maxsize=1)
-def _encoder(job: Job) -> Encoder:
+def _tokenizer(job: Job) -> Tokenizer:
     """One a process, so that its cache of words stays warm from task to task."""
     return Encoder(job.vocabulary, Casing(bool(job.options.do_lower_case), job.options.strip_accents))
-
-
-@functools.lru_cache(maxsize=1)
-def _starts_word(job: Job) -> np.ndarray:
-    return np.array([not token.startswith(CONTINUATION) for token in job.vocabulary.tokens])
 
 
 @functools.lru_cache(maxsize=1)
@@ -113,7 +108,7 @@ def _batches(job: Job, ranges: list[_Range]) -> Iterator[list[str]]:
         yield batch
 
 
-def _unknown_words(encoder: Encoder, text: str) -> Iterator[str]:
-    for token_id, (start, end) in zip(*encoder.encode_with_spans(text), strict=True):
-        if token_id == encoder.vocabulary.unk_id:
+def _unknown_words(tokenizer: Tokenizer, text: str) -> Iterator[str]:
+    for token_id, (start, end) in zip(*tokenizer.encode_with_spans(text), strict=True):
+        if token_id == tokenizer.vocabulary.unk_id:
             yield text[start:end][:30]

@@ -9,6 +9,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.formats import sources
 from bertsmith.formats.assets import CONFIG_FILE, VOCAB_FILE, Assets
 from bertsmith.formats.huggingface_reader import TOKENIZER_CONFIG_FILE
+from bertsmith.model.architecture import Architecture
 from bertsmith.model.config import BertConfig, ModelSize
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
@@ -37,7 +38,7 @@ class VocabOptions(CasingOptions, LearningOptions):
 
 @dataclasses.dataclass(frozen=True)
 class VocabSummary(Learned):
-    config: BertConfig
+    config: Architecture
 
 
 def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> VocabSummary:
@@ -64,7 +65,7 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
     return VocabSummary(**vars(learned), config=config)
 
 
-def _find_base(name: str) -> tuple[Vocabulary, Casing, BertConfig | None]:
+def _find_base(name: str) -> tuple[Vocabulary, Casing, Architecture | None]:
     """The vocabulary to extend, with its casing and, if it lies with one, its model's config."""
     vocabulary, casing = sources.find_vocabulary(name)
     folder = (os.path.dirname(name) or ".") if name.endswith(".txt") else name

@@ -13,8 +13,8 @@ from bertsmith.options import option
 from bertsmith.progress import Progress
 from bertsmith.readers import corpus
 from bertsmith.text.casing import Casing
-from bertsmith.text.tokenizer import split_pieces
 from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, SPECIAL_TOKENS, Vocabulary
+from bertsmith.text.wordpiece import split_pieces
 from bertsmith.workers import usable_cpus
 
 logger = logging.getLogger(__name__)

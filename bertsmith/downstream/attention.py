@@ -7,11 +7,12 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.downstream import attention_picture
-from bertsmith.downstream.inputs import TextOptions, choose, encode_with_masks
+from bertsmith.downstream.inputs import TextOptions, choose, encode_with_masks, running
 from bertsmith.formats.loading import Model, as_model
 from bertsmith.options import CommaList, PathName, option
 from bertsmith.outputs import picture_format
 from bertsmith.progress import Progress, no_progress
+from bertsmith.text.framing import pad
 
 __all__ = ["Attention", "attention"]
 
@@ -59,12 +60,10 @@ class Attention:
 
 
 def attention(model: Model | str, text: str, text_pair: str | None = None) -> Attention:
-    from bertsmith.formats.forward import ForwardPass
-
     model = as_model(model)
     inputs = encode_with_masks(model, text, text_pair)
-    layers = ForwardPass(model).encode(*inputs).get_attention_probabilities()
-    return Attention([model.vocabulary.tokens[i] for i in inputs[0, 0]], np.concatenate(layers))
+    (layers,) = running(model, lambda features: model.config.encode(features).attention)(pad([inputs]))
+    return Attention([model.vocabulary.tokens[i] for i in inputs.input_ids], np.stack(layers))
 
 
 def draw_attention(options: AttentionOptions, *, progress: Progress = no_progress) -> Attention:

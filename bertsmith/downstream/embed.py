@@ -1,25 +1,23 @@
 """Sentences to vectors, as a stream."""
 
 import dataclasses
-import itertools
 import json
 import logging
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple, cast, get_args
 
 import numpy as np
 
 from bertsmith import files, outputs
-from bertsmith.downstream.inputs import choose
+from bertsmith.downstream.inputs import choose, running
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, ModelOptions, as_model
-from bertsmith.gpus import check_gpus
 from bertsmith.options import REQUIRED, CommaList, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers import corpus
-from bertsmith.text.framing import frame, pad, truncate
-from bertsmith.text.tokenizer import Encoder
+from bertsmith.text.batches import Batching, Row
+from bertsmith.text.framing import truncate
+from bertsmith.text.tokenizer import room_for
 
 __all__ = ["Embedding", "embed", "embed_stream"]
 
@@ -28,18 +26,7 @@ logger = logging.getLogger(__name__)
 Pooling = Literal["mean", "cls", "max", "tokens"]
 
 _PAIR_SEPARATOR = " ||| "
-_BATCHES_SORTED_TOGETHER = 16
-
-
-# These equal "mean" and 128. Their types tell that nobody asked for them, so that the model's own may win.
-class _UsualPooling(str): ...
-
-
-class _UsualLength(int): ...
-
-
-_POOLING: Any = _UsualPooling("mean")
-_LENGTH = _UsualLength(128)
+_USUAL_LENGTH = 128
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,25 +40,23 @@ class EmbedOptions(ModelOptions, corpus.CorpusOptions):
     layers: CommaList = option(
         "-1", "Layers whose outputs are joined end to end: all, or a list such as -1,-2."
     )
-    pooling: Pooling = option(
-        _POOLING,
+    pooling: Pooling | None = option(
+        None,
         "The mean or maximum over a line's tokens, its [CLS] vector, or every token's. "
-        "A sentence-transformers model has its own default.",
+        "By default that of a sentence-transformers model, and else mean.",
     )
     normalize: bool | None = option(
         None, "Scale each vector to length 1. By default, only if a sentence-transformers model does."
     )
-    max_seq_length: int = option(
-        _LENGTH,
-        "Longer lines are cut to this many tokens. A sentence-transformers model has its own default.",
+    max_seq_length: int | None = option(
+        None,
+        "Longer lines are cut to this many tokens. By default as a sentence-transformers model does, or 128.",
         minimum=3,
     )
     batch_size: int = option(32, "Lines computed at once.", minimum=1)
 
     def __post_init__(self) -> None:
-        usual = {name: x for name, x in vars(self).items() if isinstance(x, _UsualPooling | _UsualLength)}
         super().__post_init__()
-        vars(self).update(usual)  # Checking gave them the plain types.
         if not self.output_file.endswith((".npy", ".jsonl")):
             raise BertsmithError(f"--output_file is {self.output_file}. End it with .npy or .jsonl.")
 
@@ -93,9 +78,9 @@ def embed_stream(
     texts: Iterable[str],
     *,
     layers: str | Sequence[int] = (-1,),
-    pooling: Pooling = _POOLING,
+    pooling: Pooling | None = None,
     normalize: bool | None = None,
-    max_seq_length: int = _LENGTH,
+    max_seq_length: int | None = None,
     batch_size: int = 32,
 ) -> Iterator[Embedding]:
     """One embedding for each text, in order, holding only a few batches at a time. `A ||| B` is a pair.
@@ -104,30 +89,34 @@ def embed_stream(
     """
     import tensorflow as tf
 
-    from bertsmith.formats.forward import IDS_SIGNATURE, ForwardPass
-
-    if isinstance(texts, str) or pooling not in get_args(Pooling):
+    if isinstance(texts, str) or pooling not in (None, *get_args(Pooling)):
         raise BertsmithError(f"Give a list of texts, and one pooling of {', '.join(get_args(Pooling))}.")
-    check_gpus()
     model = as_model(model)
     chosen = choose(layers, model.config.num_hidden_layers, flag="--layers")
     max_seq_length = _length(model, max_seq_length)
     if modules := model.sentence_modules:
-        pooling = cast(Pooling, modules.pooling) if isinstance(pooling, _UsualPooling) else pooling
+        pooling = pooling or cast(Pooling, modules.pooling)
         normalize = modules.normalize and pooling != "tokens" if normalize is None else normalize
         if modules.unsupported:
             logger.warning(
                 f"bertsmith does not apply the {' or the '.join(modules.unsupported)} of {model.name}, "
                 "so these vectors differ from those of sentence-transformers."
             )
-    vocabulary = model.vocabulary
-    encoder, forward = Encoder(vocabulary, model.casing), ForwardPass(model)
+    pooling, tokenizer, cut, blank = pooling or "mean", model.tokenizer, 0, 0
 
-    @tf.function(input_signature=IDS_SIGNATURE, autograph=False)
-    def compute(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> tf.Tensor:
-        outputs = forward.encode(input_ids, input_mask, segment_ids).get_all_encoder_layers()
+    def rows_of(text: str) -> tuple[list[str], list[Row]]:
+        nonlocal cut, blank
+        whole = [tokenizer.encode(part) for part in text.rsplit(_PAIR_SEPARATOR, 1)]
+        kept = truncate(whole, room_for(tokenizer, max_seq_length, len(whole)))
+        cut, blank, inputs = cut + (kept != whole), blank + (not any(kept)), tokenizer.frame(kept)
+        return [tokenizer.vocabulary.tokens[token_id] for token_id in inputs.input_ids.tolist()], [
+            Row(inputs)
+        ]
+
+    def compute(features: dict[str, tf.Tensor]) -> tf.Tensor:
+        outputs = model.config.encode(features).layers
         hidden = tf.concat([outputs[index] for index in chosen], -1)  # [batch, length, width]
-        weights = tf.cast(input_mask, tf.float32)[..., None]
+        weights = tf.cast(features["input_mask"], tf.float32)[..., None]
         if pooling == "mean":
             hidden = tf.reduce_sum(hidden * weights, 1) / tf.reduce_sum(weights, 1)
         elif pooling == "max":
@@ -136,21 +125,8 @@ def embed_stream(
             hidden = hidden[:, 0]
         return tf.math.l2_normalize(hidden, -1) if normalize else hidden
 
-    remaining, cut, blank = iter(texts), 0, 0
-    while window := list(itertools.islice(remaining, batch_size * _BATCHES_SORTED_TOGETHER)):
-        whole = [[encoder.encode(part) for part in text.rsplit(_PAIR_SEPARATOR, 1)] for text in window]
-        examples = [truncate(segments, max_seq_length) for segments in whole]
-        cut += sum(map(operator.ne, examples, whole))
-        blank += sum(not any(segments) for segments in examples)
-        # Texts of like length share a batch, so that little is spent on padding.
-        order, done = np.argsort([sum(map(len, segments)) for segments in examples], kind="stable"), {}
-        for start in range(0, len(order), batch_size):
-            batch = order[start : start + batch_size]
-            inputs = pad([frame(vocabulary, examples[index]) for index in batch])
-            for index, ids, mask, values in zip(batch, *inputs[:2], compute(*inputs).numpy(), strict=True):
-                tokens = [vocabulary.tokens[token_id] for token_id in ids[: mask.sum()]]
-                done[index] = Embedding(tokens, values[: len(tokens)] if pooling == "tokens" else values)
-        yield from (done[index] for index in range(len(window)))
+    for tokens, (values,) in Batching(batch_size).run(running(model, compute), map(rows_of, texts)):
+        yield Embedding(tokens, values[: len(tokens)] if pooling == "tokens" else values)
     if blank:
         logger.warning(f"Blank texts: {blank:,}. Each keeps its row, with the vector of [CLS] [SEP] alone.")
     if cut:
@@ -160,11 +136,9 @@ def embed_stream(
         )
 
 
-def _length(model: Model, asked: int) -> int:
-    most = model.config.max_position_embeddings
-    if model.sentence_modules and isinstance(asked, _UsualLength):
-        asked = model.sentence_modules.max_seq_length or most
-    return min(int(asked), most)
+def _length(model: Model, asked: int | None) -> int:
+    most, modules = model.config.max_position_embeddings, model.sentence_modules
+    return min(asked or ((modules.max_seq_length or most) if modules else _USUAL_LENGTH), most)
 
 
 def _pad_tokens(values: np.ndarray, length: int) -> np.ndarray:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.downstream.inputs import TextOptions, encode_with_masks, require_masked_lm
+from bertsmith.downstream.inputs import TextOptions, encode_with_masks, require_masked_lm, running
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, as_model
 from bertsmith.options import option
 from bertsmith.progress import Progress, no_progress
+from bertsmith.text.framing import pad
 from bertsmith.text.vocabulary import MASK
 
 __all__ = ["Candidate", "fill_mask"]
@@ -45,16 +46,18 @@ def fill_mask(
     """For each [MASK] in order, the likeliest pieces. All are guessed at once, each blind to the others."""
     import tensorflow as tf
 
-    from bertsmith.formats.forward import ForwardPass
-
     _require_mask(text, text_pair)
     model = as_model(model)
     require_masked_lm(model)
-    vocabulary, forward = model.vocabulary, ForwardPass(model)
-    inputs = encode_with_masks(model, text, text_pair)
-    hidden = forward.encode(*inputs).get_sequence_output()[inputs[0] == vocabulary.mask_id]  # [masks, hidden]
+    vocabulary, inputs = model.vocabulary, encode_with_masks(model, text, text_pair)
+    positions = np.flatnonzero(inputs.input_ids == vocabulary.mask_id)[None]
+
+    def compute(features: dict[str, tf.Tensor]) -> tf.Tensor:
+        encoded = model.config.encode(features, output_positions=tf.constant(positions))
+        return tf.nn.softmax(model.config.masked_lm_logits(encoded.layers[-1], encoded.embedding_table))
+
     # The config's vocab_size may be padded beyond the vocabulary.
-    probabilities = tf.nn.softmax(forward.masked_lm_logits(hidden)).numpy()[:, : len(vocabulary)]
+    probabilities = running(model, compute)(pad([inputs]))[0][:, : len(vocabulary)]  # [masks, vocabulary]
     return [
         [Candidate(vocabulary.tokens[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top_k]]
         for row in probabilities

@@ -1,15 +1,13 @@
 """What these commands share: text to a model's inputs, a check of its head, and choices of layers."""
 
 import dataclasses
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, ModelOptions
 from bertsmith.options import REQUIRED, option
-from bertsmith.text.framing import frame, pad
-from bertsmith.text.tokenizer import Encoder
+from bertsmith.text.framing import Framed
 from bertsmith.text.vocabulary import MASK
 
 
@@ -24,16 +22,22 @@ def require_masked_lm(model: Model) -> None:
         raise BertsmithError(f"{model.name} has no masked-LM head. Use a model as pretraining left it.")
 
 
-def encode_with_masks(model: Model, text: str, text_pair: str | None) -> np.ndarray:
-    """The inputs [3, 1, length] for one or two texts, in which `[MASK]` is the special token."""
-    encoder, segments = Encoder(model.vocabulary, model.casing), []
+def running(model: Model, function: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
+    from bertsmith.estimator.inference import local_function  # --help does without TensorFlow.
+
+    return local_function(function, model.variables)
+
+
+def encode_with_masks(model: Model, text: str, text_pair: str | None) -> Framed:
+    """One or two texts, in which `[MASK]` is the special token."""
+    segments = []
     for segment in (text,) if text_pair is None else (text, text_pair):
-        masked = ([model.vocabulary.mask_id, *encoder.encode(part)] for part in segment.split(MASK))
+        masked = ([model.vocabulary.mask_id, *model.tokenizer.encode(part)] for part in segment.split(MASK))
         segments.append([token_id for part in masked for token_id in part][1:])
     if not any(segments):
         raise BertsmithError("The text has no tokens. Give a sentence.")
-    inputs, limit = pad([frame(model.vocabulary, segments)]), model.config.max_position_embeddings
-    if (length := inputs.shape[2]) > limit:
+    inputs, limit = model.tokenizer.frame(segments), model.config.max_position_embeddings
+    if (length := len(inputs.input_ids)) > limit:
         raise BertsmithError(
             f"The text has {length:,} tokens, and the model reads up to {limit}. Shorten it."
         )

@@ -1,29 +1,26 @@
 """How likely a model finds each line: the sum of its tokens' log-probabilities, each masked in turn."""
 
 import dataclasses
-import itertools
 import json
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from bertsmith import files, outputs
-from bertsmith.downstream.inputs import require_masked_lm
+from bertsmith.downstream.inputs import require_masked_lm, running
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, ModelOptions
-from bertsmith.gpus import check_gpus
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers import corpus
-from bertsmith.text.framing import Framed, frame, pad
-from bertsmith.text.tokenizer import Encoder
+from bertsmith.text.batches import Batching, Row
+from bertsmith.text.tokenizer import room_for
 
 logger = logging.getLogger(__name__)
 
-_LINES_SORTED_TOGETHER = 512
 _MOST_ROWS = 128  # Each has logits for the whole vocabulary.
 
 
@@ -73,55 +70,30 @@ def score(options: ScoreOptions, *, progress: Progress = no_progress) -> Likelih
 
 
 def _likelihoods(model: Model, lines: Iterator[str], options: ScoreOptions) -> Iterator[Likelihood]:
-    vocabulary, most = model.vocabulary, model.config.max_position_embeddings
-    encoder, compute = Encoder(vocabulary, model.casing), _log_probabilities(model)
-    room, split = min(options.max_seq_length or most, most) - 2, 0
-    while window := [
-        np.array(encoder.encode(line)) for line in itertools.islice(lines, _LINES_SORTED_TOGETHER)
-    ]:
-        split += sum(len(ids) > room for ids in window)
-        parts = [
-            (index, frame(vocabulary, [part.tolist()]))
-            for index, ids in enumerate(window)
-            if len(ids)
-            for part in np.array_split(ids, math.ceil(len(ids) / room))
-        ]
-        sums = np.zeros(len(window) + 1)  # The last is for the rows that fill a batch.
-        for batch in _batches(parts, options.batch_tokens):
-            owners, rows, positions = zip(*batch, strict=True)
-            np.add.at(sums, list(owners), compute(pad(rows), np.array(positions, np.int32)))
-        yield from map(Likelihood, sums[:-1].round(6).tolist(), map(len, window))
-    if split:
-        logger.warning(f"Lines of over {room} tokens: {split:,}. Each is scored in separate parts.")
-
-
-def _batches(parts: Iterable[tuple[int, Framed]], tokens: int) -> Iterator[list[tuple[int, Framed, int]]]:
-    """Each part with each position between [CLS] and [SEP]. Longest first, so that little goes to padding."""
-    ordered = sorted(parts, key=lambda part: -len(part[1].input_ids))
-    rows = ((owner, row, at) for owner, row in ordered for at in range(1, len(row.input_ids) - 1))
-    for first in rows:
-        # oneDNN keeps megabytes for each shape that it meets, so batches have few sizes, and are filled up.
-        size = 2 ** int(math.log2(np.clip(tokens // len(first[1].input_ids), 1, _MOST_ROWS)))
-        yield [first, *itertools.islice(itertools.chain(rows, itertools.repeat((-1, *first[1:]))), size - 1)]
-
-
-def _log_probabilities(model: Model) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """From inputs [3, batch, length] and positions [batch], that of the token there when it is masked."""
     import tensorflow as tf
 
-    from bertsmith.formats.forward import ForwardPass
     from bertsmith.model.heads import cross_entropy
 
-    check_gpus()
-    forward = ForwardPass(model)
-    signature = [tf.TensorSpec([3, None, None], tf.int32), tf.TensorSpec([None], tf.int32)]
+    tokenizer, most = model.tokenizer, model.config.max_position_embeddings
+    room, split = room_for(tokenizer, min(options.max_seq_length or most, most)), 0
 
-    @tf.function(input_signature=signature, autograph=False)
-    def compute(inputs: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        ids, input_mask, segment_ids = tf.unstack(inputs)
-        masked = tf.where(tf.range(tf.shape(ids)[1]) == positions[:, None], model.vocabulary.mask_id, ids)
-        bert = forward.encode(masked, input_mask, segment_ids, output_positions=positions[:, None])
-        logits = forward.masked_lm_logits(bert.get_sequence_output()[:, 0])  # [batch, vocabulary]
-        return -cross_entropy(logits, tf.gather(ids, positions, batch_dims=1))
+    def rows_of(line: str) -> tuple[None, list[Row]]:
+        """A row for each token, whose label is that token's position."""
+        ids = tokenizer.encode(line)
+        parts = np.array_split(ids, math.ceil(len(ids) / room)) if ids else []
+        framed = [tokenizer.frame([part.tolist()]) for part in parts]
+        return None, [Row(each, [at]) for each in framed for at in range(1, len(each.input_ids) - 1)]
 
-    return lambda inputs, positions: compute(inputs, positions).numpy()
+    def log_probability(features: dict[str, tf.Tensor]) -> tf.Tensor:
+        ids, positions = features["input_ids"], features["labels"]  # [batch, length], [batch, 1]
+        masked = tf.where(tf.range(tf.shape(ids)[1]) == positions, model.vocabulary.mask_id, ids)
+        encoded = model.config.encode(features | {"input_ids": masked}, output_positions=positions)
+        logits = model.config.masked_lm_logits(encoded.layers[-1][:, 0], encoded.embedding_table)
+        return -cross_entropy(logits, tf.gather(ids, positions[:, 0], batch_dims=1))
+
+    batching = Batching(_MOST_ROWS, choices=1, tokens=options.batch_tokens)
+    for _, found in batching.run(running(model, log_probability), map(rows_of, lines)):
+        split += len(found) > room
+        yield Likelihood(round(float(np.sum(found, dtype=float)), 6), len(found))
+    if split:
+        logger.warning(f"Lines of over {room} tokens: {split:,}. Each is scored in separate parts.")

@@ -1,8 +1,9 @@
 """How a run uses its machines and its folder, whatever the model."""
 
 import dataclasses
+from typing import Any
 
-from bertsmith.estimator.precision import Precision
+from bertsmith.estimator.bfloat16 import Precision
 from bertsmith.options import Options, PathName, option
 
 MAX_BATCH_SIZE = 2**18
@@ -47,15 +48,9 @@ class EngineOptions(Options):
     master: str | None = option(None, "The TPU's address, where --tpu_name is not given.")
     num_tpu_cores: int | None = option(None, "How many TPU cores to use. By default, all.", minimum=1)
 
-    @property
-    def usual_precision(self) -> Precision:
-        """Of a new run, on hardware that has it."""
-        return "bfloat16"
-
-    def run_config(self, precision: Precision, *, jit_compile: bool = True) -> "RunConfig":
+    def run_config(self, **changes: Any) -> "RunConfig":
         shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(EngineOptions)}
-        shared["precision"] = precision
-        return RunConfig(jit_compile=jit_compile, **shared)
+        return RunConfig(**shared | changes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

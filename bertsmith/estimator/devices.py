@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.errors import BertsmithError, Diverged, TrainingStopped, import_extra
+from bertsmith.errors import BertsmithError, Diverged, TrainingStopped, counted, import_extra
 from bertsmith.estimator import slurm
 from bertsmith.estimator.config import EngineOptions
 from bertsmith.formats.checkpoint import LOCAL_CPU
@@ -42,8 +42,8 @@ class Devices:
         return self.strategy.num_replicas_in_sync
 
     def __str__(self) -> str:
-        devices = f"{self.replicas} {self.kind}" + "s" * (self.replicas > 1)
-        return devices + f" in {self.processes} processes" * (self.processes > 1)
+        devices = counted(self.replicas, self.kind)
+        return f"{devices} in {self.processes} processes" if self.processes > 1 else devices
 
     def total(self, *values: float) -> np.ndarray:
         """Sums each value over all replicas. No process returns until every one has called."""
@@ -119,20 +119,20 @@ def _tpu(address: str, zone: str | None, project: str | None, cores: int | None)
     except (tf.errors.OpError, ValueError, RuntimeError, ImportError) as error:
         raise BertsmithError(
             f"Cannot use the TPU {address!r}: {str(error).splitlines()[0]}\n"
-            "Check --tpu_name, and that tensorflow-tpu is installed (see docs/cluster-training.md)."
+            "Check `tpu_name`, and that tensorflow-tpu is installed."
         ) from error
     assignment = None
     if cores and cores < topology.num_tasks * topology.num_tpus_per_task:
         assignment = tf.tpu.experimental.DeviceAssignment.build(topology, num_replicas=cores)
     strategy = tf.distribute.TPUStrategy(resolver, experimental_device_assignment=assignment)
     if cores and cores > strategy.num_replicas_in_sync:
-        logger.warning(f"--num_tpu_cores is {cores}, but this TPU has {strategy.num_replicas_in_sync}.")
+        logger.warning(f"{cores} cores were asked for, but this TPU has {strategy.num_replicas_in_sync}.")
     hosts = [cpu.name for cpu in tf.config.list_logical_devices("CPU") if "/job:localhost/" not in cpu.name]
     return Devices(strategy, "TPU core", remote_host=min(hosts, default=None))
 
 
-@functools.cache  # A process can join a cluster only once.
-def _cpus_or_gpus() -> Devices:
+@functools.cache  # A task takes its share of the node's GPUs only once.
+def _set_up_gpus() -> list[Any]:
     check_gpus()
     visible = tf.config.get_visible_devices("GPU")
     gpus = slurm.own_gpus(visible) if slurm.describes_the_cluster() else visible
@@ -143,8 +143,13 @@ def _cpus_or_gpus() -> Devices:
             tf.config.experimental.set_memory_growth(gpu, True)
     except (RuntimeError, ValueError):
         logger.debug("The program has already set its GPUs up.")
-    kind = "GPU" if gpus else "CPU"
+    return gpus
 
+
+@functools.cache  # A process can join a cluster only once.
+def _cpus_or_gpus() -> Devices:
+    gpus = _set_up_gpus()
+    kind = "GPU" if gpus else "CPU"
     if resolver := _cluster_from_environment(len(gpus)):
         cluster = resolver.cluster_spec().as_dict()
         processes = sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
@@ -158,6 +163,16 @@ def _cpus_or_gpus() -> Devices:
             processes,
             index,
         )
+    return _local(kind)
+
+
+def in_one_process() -> Devices:
+    """For work that shares nothing with a job's other tasks."""
+    return _local("GPU" if _set_up_gpus() else "CPU")
+
+
+@functools.cache
+def _local(kind: str) -> Devices:
     if len(local := tf.config.list_logical_devices(kind)) > 1:
         return Devices(tf.distribute.MirroredStrategy([device.name for device in local]), kind)
     return Devices(tf.distribute.get_strategy(), kind)

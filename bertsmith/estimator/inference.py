@@ -1,83 +1,91 @@
-"""Evaluation and prediction, in which each row counts exactly once on any number of replicas."""
+"""Runs a model without training it. Each row counts exactly once, on any number of replicas."""
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.errors import BertsmithError
-from bertsmith.estimator.metrics import Metric
-from bertsmith.estimator.state import BoundModel
+from bertsmith.estimator.devices import Devices, in_one_process
 from bertsmith.estimator.step import part_of, traced
+from bertsmith.model.weights import using_weights
 
 
 class Inference:
-    def __init__(self, model: BoundModel) -> None:
-        self._model, self._devices, strategy = model, model.devices, model.devices.strategy
-        self._compile = functools.partial(traced, jit_compile=model.config.jit_compile, reduce_retracing=True)
-        self._metrics = self._on_replicas(self._batch_metrics, strategy.reduce, "SUM", axis=None)
-        self._predictions = self._on_replicas(self._batch_predictions, strategy.gather, axis=0)
+    """`function(batch)` asks for its `weights` by name. With `any_shape`, one trace serves every batch."""
 
-    def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
-        totals = None
-        for batch in batches:
-            for sums, copies in self._shared_out(self._metrics, batch):
-                sums = tf.nest.map_structure(lambda s, copies=copies: s.numpy().astype(float) / copies, sums)
-                totals = sums if totals is None else tf.nest.map_structure(np.add, totals, sums)
-        if totals is None:
-            raise BertsmithError("There is nothing to evaluate: input_fn gave no batch.")
-        described = self._model.outline.eval_metric_ops
-        return {
-            name: float(Metric(*described.get(name, pair)).finish(*map(tf.constant, pair)))
-            for name, pair in totals.items()
-        }
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        weights: Mapping[str, Any],
+        devices: Devices,
+        *,
+        jit_compile: bool = False,
+        any_shape: bool = False,
+    ) -> None:
+        def with_weights(batch: Any) -> Any:
+            with using_weights(weights):
+                return function(batch)
 
-    def predict(self, batches: Iterable[Any]) -> Iterator[Any]:
-        for batch in batches:
-            for outputs, copies in self._shared_out(self._predictions, batch):
-                columns = [np.asarray(column) for column in tf.nest.flatten(outputs)]
-                for row in range(len(columns[0]) // copies):
-                    yield tf.nest.pack_sequence_as(outputs, [column[row] for column in columns])
+        self._devices, self._any_shape = devices, any_shape
+        self._compiled = traced(with_weights, jit_compile=jit_compile, reduce_retracing=True)
+        self._summed = self._on_replicas(functools.partial(devices.strategy.reduce, "SUM", axis=None))
+        self._gathered = self._on_replicas(functools.partial(devices.strategy.gather, axis=0))
 
-    def _batch_metrics(self, batch: Any) -> dict[str, list[tf.Tensor]]:
-        spec = self._model(batch, self._model.state)
-        rows = tf.cast(tf.shape(tf.nest.flatten(batch)[0])[0], tf.float32)
-        metrics = {"loss": (spec.loss * rows, rows), **spec.eval_metric_ops}
-        return {name: [tf.cast(half, tf.float32) for half in pair[:2]] for name, pair in metrics.items()}
+    def rows(self, batch: Any) -> list[Any]:
+        """For a function whose outputs have a row for each of the batch's: those rows, as NumPy values."""
+        found = []
+        for outputs, copies in self._shared_out(self._gathered, batch):
+            columns = [np.asarray(column) for column in tf.nest.flatten(outputs)]
+            for row in range(len(columns[0]) // copies):
+                found.append(tf.nest.pack_sequence_as(outputs, [column[row] for column in columns]))
+        return found
 
-    def _batch_predictions(self, batch: Any) -> Any:
-        return self._model(batch, self._model.state).predictions
+    def sums(self, batch: Any) -> Iterator[Any]:
+        """For a function whose outputs are sums over its rows: parts that add up to those of the batch."""
+        for sums, copies in self._shared_out(self._summed, batch):
+            yield tf.nest.map_structure(lambda s, copies=copies: s.numpy().astype(float) / copies, sums)
 
-    def _on_replicas(self, function: Any, combine: Callable, *extra: Any, **keywords: Any) -> Any:
-        strategy, compiled = self._devices.strategy, self._compile(function)
-        if self._devices.replicas == 1 and self._devices.kind != "TPU core" and not self._devices.remote_host:
+    def _on_replicas(self, combine: Callable[[Any], Any]) -> Callable[[Any, int], Any]:
+        strategy, compiled, is_tpu = self._devices.strategy, self._compiled, self._devices.kind == "TPU core"
+        if self._devices.replicas == 1 and not is_tpu and not self._devices.remote_host:
             return lambda batch, parts: compiled(batch)
 
-        # A TPU needs static shapes.
-        @functools.partial(traced, reduce_retracing=self._devices.kind != "TPU core")
+        @functools.partial(traced, reduce_retracing=not is_tpu)  # A TPU needs static shapes.
         def run(batch: Any, parts: int) -> Any:
             shares = strategy.experimental_distribute_values_from_function(
                 lambda context: part_of(batch, context.replica_id_in_sync_group, parts)
             )
             # Given a tf.function itself, MirroredStrategy would compile all replicas into one, on one device.
-            results = strategy.run(lambda share: compiled(share), (shares,))
-            return tf.nest.map_structure(lambda result: combine(*extra, result, **keywords), results)
+            return tf.nest.map_structure(combine, strategy.run(lambda share: compiled(share), (shares,)))
 
         return run
 
-    def _shared_out(self, run: Any, batch: Any) -> Iterator[tuple[Any, int]]:
+    def _shared_out(self, run: Callable[[Any, int], Any], batch: Any) -> Iterator[tuple[Any, int]]:
         """Results, each with the number of replicas that saw the same rows."""
         replicas, rows = self._devices.replicas, len(tf.nest.flatten(batch)[0])
+        batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
+        if self._any_shape and replicas == 1:
+            self._any_shape = False  # Later calls find this trace.
+            specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * len(x.shape), x.dtype), batch)
+            self._compiled.get_concrete_function(specs)
         even = rows - rows % replicas
         # If too few rows are left to go round, every replica computes them all.
         for start, stop, parts in ((0, even, replicas), (even, rows, 1)):
             if start < stop:
                 cut = operator.itemgetter(slice(start, stop))
                 part = batch if stop - start == rows else tf.nest.map_structure(cut, batch)
-                fix = f"Give --eval_batch_size or --predict_batch_size a value below {rows}."
-                with self._devices.computing(fix):
+                with self._devices.computing(f"Try a batch of fewer than {rows} rows."):
                     results = run(part, parts)
                 yield results, replicas // parts
+
+
+def local_function(
+    function: Callable[[Any], Any], create_weights: Callable[[], Mapping[str, Any]]
+) -> Callable[[Any], list[Any]]:
+    """`Inference.rows` on this process's own devices, for a model that is only used."""
+    local = in_one_process()
+    with local.strategy.scope():
+        return Inference(function, create_weights(), local, any_shape=True).rows

@@ -41,12 +41,6 @@ class Optimizer(abc.ABC):
         rate = self.learning_rate
         return dataclasses.replace(self, learning_rate=rate(step)) if callable(rate) else self
 
-    def settings(self) -> dict[str, Any]:
-        """Its fields and those of its schedule, for a run's record."""
-        fields = {name: value for name, value in dataclasses.asdict(self).items() if name != "name"}
-        schedule = fields["learning_rate"]
-        return fields | (schedule if isinstance(schedule, dict) else {}) | {"optimizer": type(self).__name__}
-
     def minimize(
         self, loss: tf.Tensor, *, max_gradient_norm: float = 0.0, frozen: Iterable[str] = ()
     ) -> "Update":
@@ -60,17 +54,20 @@ class Optimizer(abc.ABC):
         step = v1.train.get_or_create_global_step() if global_step is None else global_step
         assignments = []
         for gradient, weight in grads_and_vars:
-            if gradient is None:
-                continue
-            with v1.variable_scope(weight.op.name, reuse=v1.AUTO_REUSE):
-                slots = [
-                    v1.get_variable(s, weight.shape, tf.float32, tf.zeros, trainable=False)
-                    for s in self.SLOTS
-                ]
-            values = self.updated(weight.op.name, tf.convert_to_tensor(gradient), step, weight, *slots)
-            with tf.control_dependencies(values):
-                assignments += [old.assign(new) for old, new in zip((weight, *slots), values, strict=True)]
+            if gradient is not None:
+                slots = self.slot_variables(weight)
+                values = self.updated(weight.op.name, tf.convert_to_tensor(gradient), step, weight, *slots)
+                with tf.control_dependencies(values):
+                    assignments += [
+                        old.assign(new) for old, new in zip((weight, *slots), values, strict=True)
+                    ]
         return tf.group(assignments, name=name)
+
+    def slot_variables(self, weight: tf.Variable) -> list[tf.Variable]:
+        with v1.variable_scope(weight.op.name, reuse=v1.AUTO_REUSE):
+            return [
+                v1.get_variable(s, weight.shape, tf.float32, tf.zeros, trainable=False) for s in self.SLOTS
+            ]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,8 +2,6 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
@@ -17,33 +15,36 @@ class Schedule(abc.ABC):
     learning_rate: float
     num_train_steps: int
     num_warmup_steps: int
-    rewarm_start: int | None = None
-    rewarm_end: int | None = None
-    rewarm_share: float | None = None
+    rewarm_start: int = 0
+    rewarm_end: int = 0
+    rewarm_share: float = 1.0
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        if self.rewarm_start is None or self.rewarm_end is None or self.rewarm_share is None:
+        if not (steps := self.rewarm_end - self.rewarm_start):
             return self._rate(step)
-        left = tf.cast(tf.maximum(self.rewarm_end - step, 0), tf.float32)
-        held_back = (1 - self.rewarm_share) * left / (self.rewarm_end - self.rewarm_start)
-        return self._rate(step) * tf.where(step < self.rewarm_start, 1.0, 1 - held_back)
+        left = tf.clip_by_value(tf.cast(self.rewarm_end - step, tf.float32), 0, steps)
+        return self._rate(step) * (1 - (1 - self.rewarm_share) * left / steps)
 
     @abc.abstractmethod
     def _rate(self, step: tf.Tensor) -> tf.Tensor: ...
 
-    def continuing(self, saved: Mapping[str, Any], step: int) -> "Schedule":
-        """This schedule for a run that resumes at `step`, and whose settings have the fields of its last."""
-        stored: dict[str, Any] = {field.name: saved.get(field.name) for field in dataclasses.fields(Schedule)}
-        rewarming = {name: value for name, value in stored.items() if name.startswith("rewarm_")}
-        if None in (stored[name] for name in stored.keys() - rewarming):
-            return self
-        before = (WarmupStableDecay if "decay_start" in saved else LinearSchedule)(**stored)
+    @property
+    def decay_start(self) -> int:
+        """Up to this step the rate does not depend on the run's length, so a longer run can go on from it."""
+        return 0
+
+    def continuing(self, before: "Schedule", step: int) -> "Schedule":
+        """This schedule, for a run that has followed `before` up to `step`."""
         last, now = (float(each(tf.constant(step - 1, tf.int64))) for each in (before, self))
-        if self.num_train_steps <= max(before.num_train_steps, step) or now <= _LARGEST_JUMP * last:
-            return dataclasses.replace(self, **rewarming)
-        left = self.num_train_steps - step
-        steps = max(min(self.num_warmup_steps, left // 3), left // 20, 1)
-        return dataclasses.replace(self, rewarm_start=step, rewarm_end=step + steps, rewarm_share=last / now)
+        start, end, share = before.rewarm_start, before.rewarm_end, before.rewarm_share
+        if self.num_train_steps > max(before.num_train_steps, step) and now > _LARGEST_JUMP * last:
+            left = self.num_train_steps - step
+            start, end, share = (
+                step,
+                step + max(min(self.num_warmup_steps, left // 3), left // 20, 1),
+                last / now,
+            )
+        return dataclasses.replace(self, rewarm_start=start, rewarm_end=end, rewarm_share=share)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,15 +59,11 @@ class LinearSchedule(Schedule):
 
 @dataclasses.dataclass(frozen=True)
 class WarmupStableDecay(Schedule):
-    """Warm-up, a constant rate, and a line to zero over the last fifth of the steps.
+    """Warm-up, a constant rate, and a line to zero over the last fifth of the steps."""
 
-    Up to `decay_start` the rate does not depend on the run's length, so a longer run can go on from there.
-    """
-
-    decay_start: int = dataclasses.field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "decay_start", self.num_train_steps - self.num_train_steps // 5)
+    @property
+    def decay_start(self) -> int:
+        return self.num_train_steps - self.num_train_steps // 5
 
     def _rate(self, step: tf.Tensor) -> tf.Tensor:
         rising = tf.cast(step, tf.float32) / max(self.num_warmup_steps, 1)
@@ -76,4 +73,4 @@ class WarmupStableDecay(Schedule):
         return stable * tf.where(step < self.decay_start, 1.0, falling)
 
 
-SCHEDULES: dict[str, type] = {"linear": LinearSchedule, "wsd": WarmupStableDecay}
+SCHEDULES: dict[str, type[Schedule]] = {"linear": LinearSchedule, "wsd": WarmupStableDecay}

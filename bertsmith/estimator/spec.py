@@ -41,20 +41,6 @@ class EstimatorSpec:
     short_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass(frozen=True)
-class Scorer:
-    """Judges a model during training by its predictions, for metrics that do not add up over batches.
-
-    `score` takes the predictions for all of `input_fn`, and the step. The weights with the highest `metric`
-    are the best. Training ends once `patience` evaluations in a row have not been.
-    """
-
-    input_fn: Callable[..., Any]
-    score: Callable[[list[Any], int], Mapping[str, float]]
-    metric: str
-    patience: int | None = None
-
-
 def call_with_accepted(function: Callable[..., Any], **arguments: Any) -> Any:
     """Passes only the arguments that `function` names, as `tf.estimator` does."""
     accepted = inspect.signature(function).parameters

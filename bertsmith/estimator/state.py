@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator import devices, hardware, traps
+from bertsmith.estimator import devices, hardware, mistakes
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.optimizers import Update
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, call_with_accepted, features_and_labels
@@ -16,7 +16,7 @@ from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
 from bertsmith.formats.warm_start import values_from
 from bertsmith.model.execution import Execution, executing
-from bertsmith.model.weights import discover, initial_values, using_weights
+from bertsmith.model.weights import discover, initial_values
 
 LOSS_SCALE, STEPS_AT_SCALE = "optimizer/loss_scale", "optimizer/steps_at_scale"
 Values = dict[str, np.ndarray]
@@ -46,9 +46,9 @@ class BoundModel:
 
         def try_out() -> None:
             placeholders = tf.nest.map_structure(lambda s: tf.compat.v1.placeholder(s.dtype, s.shape), batch)
-            with traps.naming_lost_metrics():
+            with mistakes.naming_lost_metrics():
                 self.outline = self._call(placeholders, Execution(self._dtype, dropout_key=0), {})
-            traps.check_graph(self.outline, mode == ModeKeys.TRAIN)
+            mistakes.check_graph(self.outline, mode == ModeKeys.TRAIN)
 
         self.weights = discover(try_out)
         self.weights.pop(STEP, None)  # The Estimator has its own.
@@ -59,12 +59,10 @@ class BoundModel:
             raise BertsmithError(f"model_fn must give its EstimatorSpec `{needed}` in mode {mode!r}.")
         self.update: Any = self.outline.train_op if mode == ModeKeys.TRAIN else None
 
-    def __call__(
-        self, batch: Any, weights: Values, dropout_key: Any = 0, totals: Any = None
-    ) -> EstimatorSpec:
+    def __call__(self, batch: Any, dropout_key: Any = 0, totals: Any = None) -> EstimatorSpec:
+        """Call it inside `using_weights`."""
         recompute = self.config.recompute_activations and self._mode == ModeKeys.TRAIN
-        with using_weights(weights):
-            return self._call(batch, Execution(self._dtype, recompute, dropout_key), totals)
+        return self._call(batch, Execution(self._dtype, recompute, dropout_key), totals)
 
     def _call(self, batch: Any, execution: Execution, weight_totals: Any) -> EstimatorSpec:
         features, labels = features_and_labels(batch)
@@ -100,7 +98,7 @@ class BoundModel:
                 found = f"shape {list(saved[name])}" if name in saved else "nothing"
                 raise BertsmithError(
                     f"{prefix} belongs to another model: for {name} it has {found}, and this model needs "
-                    f"{list(weight.shape)}. Use that run's config, or another --output_dir."
+                    f"{list(weight.shape)}. Use that run's config, or another folder."
                 )
         return checkpoint.read(prefix, [n for n in saved if self.update or n == STEP or n in self.weights])
 

@@ -14,6 +14,7 @@ from bertsmith.estimator.spec import features_and_labels
 from bertsmith.estimator.state import LOSS_SCALE, STEPS_AT_SCALE, BoundModel
 from bertsmith.formats.checkpoint import STEP
 from bertsmith.model.dropout import fold_in
+from bertsmith.model.weights import using_weights
 
 _STEPS_BEFORE_DOUBLING = 2000
 COUNTS = ("skipped", "tokens", "rows", "wait")  # Returned beside the metrics, and summed instead of averaged.
@@ -48,7 +49,7 @@ def check_divisible(rows: int | None, replicas: int, config: RunConfig) -> None:
         raise BertsmithError("A batch can be split only if its size is fixed. Use drop_remainder=True.")
     if rows and rows % parts:
         raise BertsmithError(
-            f"--train_batch_size is {rows}, which {replicas} replicas with --gradient_accumulation_steps="
+            f"`train_batch_size` is {rows}, which {replicas} replicas with `gradient_accumulation_steps`="
             f"{config.gradient_accumulation_steps} cannot share equally. Make it a multiple of {parts}."
         )
 
@@ -87,8 +88,8 @@ class TrainStep:
             (parts for parts in range(min(2 * now, rows), rows + 1) if parts > now and rows % parts == 0),
             None,
         ):
-            return f"Try --gradient_accumulation_steps={more}, which gives the same update in smaller parts."
-        return "Try --recompute_activations, --precision=bfloat16, shorter sequences or a smaller model."
+            return f"Try `gradient_accumulation_steps`={more}, which gives the same update in smaller parts."
+        return "Try `recompute_activations`, `precision`=bfloat16, shorter sequences or a smaller model."
 
     def _sent_batches(self, count: int) -> Any:
         """The input may call Python, so it runs here. A remote host cannot fetch from us, so we send it."""
@@ -182,9 +183,9 @@ class TrainStep:
             if weight.trainable and self._update.changes(name)
         }
         key = fold_in(0, self._config.random_seed % 2**31, weights[STEP], part)
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape, using_weights(weights):
             tape.watch(trainable)
-            spec = self._model(batch, weights, key, weight_totals)
+            spec = self._model(batch, key, weight_totals)
             assert spec.train_op
             objective = spec.train_op.loss / self._parts * self._state.get(LOSS_SCALE, 1.0)
         gradients = tape.gradient(objective, trainable)

@@ -1,1 +1,1 @@
-"""Fine-tuning and prediction. Each task has a file of its own, and all share the Estimator."""
+"""Fine-tuning: a file for each task, `finetune` and `compare`."""

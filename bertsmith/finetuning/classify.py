@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bertsmith.finetuning.task import Evaluation, Prediction, Row, Use, f1_score
+from bertsmith.finetuning.task import Evaluation, Prediction, Use, f1_score
 from bertsmith.finetuning.text_task import TextTask
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.labelled import Text
+from bertsmith.text.batches import Row
 
 logger = logging.getLogger(__name__)
 

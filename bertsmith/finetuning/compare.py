@@ -1,7 +1,6 @@
 """`bertsmith compare`: fine-tunes several models alike, and says which differences exceed the noise."""
 
 import dataclasses
-import gc
 import itertools
 import logging
 import os
@@ -13,7 +12,7 @@ from bertsmith import files, outputs
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.config import EngineOptions
-from bertsmith.finetuning.noise import margin_of_difference
+from bertsmith.finetuning.intervals import margin_of_difference
 from bertsmith.finetuning.options import CompareOptions, TrainingOptions
 from bertsmith.finetuning.trials import FORMAT_VERSION, Candidate, Trial
 from bertsmith.progress import Progress, no_progress, quietly
@@ -26,16 +25,13 @@ RESULTS_FILE, _SETTINGS_FILE = "comparison.json", "settings.json"
 def compare(options: CompareOptions, *, progress: Progress = no_progress) -> dict[str, Any]:
     """`bertsmith compare`: returns what it writes to comparison.json. May raise `TrainingStopped`."""
     outputs.check_folder("--output_dir", options.output_dir)
-    refusal = (
-        f"Another comparison is using {options.output_dir}. Wait for it, or choose another --output_dir."
-    )
     with stopping.at_once(options.output_dir):
         if devices.connect(options).processes > 1:
             raise BertsmithError(
                 "compare runs in one process, on all its devices. Start one task, not several."
             )
         candidates = [Candidate(options, name) for name in files.split_list(options.checkpoints)]
-        with files.exclusive(os.path.join(options.output_dir, ".lock"), refusal=refusal):
+        with outputs.one_trainer(options.output_dir):
             _keep_settings(options)
             _run_all(options, candidates, progress)
             results = _summarize(options, candidates)
@@ -45,9 +41,8 @@ def compare(options: CompareOptions, *, progress: Progress = no_progress) -> dic
 
 def _keep_settings(options: CompareOptions) -> None:
     """Finished runs are not made again, so they must have been made as those to come will be."""
-    names = [
-        field.name for field in dataclasses.fields(TrainingOptions) if field.name not in vars(EngineOptions())
-    ]
+    of_one_start = {"output_dir", *(field.name for field in dataclasses.fields(EngineOptions))}
+    names = [field.name for field in dataclasses.fields(TrainingOptions) if field.name not in of_one_start]
     settings = {name: getattr(options, name) for name in [*names, "precision"]}
     for name in ("train_file", "eval_file", "test_file"):
         settings[name] = (path := getattr(options, name)) and files.sha256(path)
@@ -71,12 +66,13 @@ def _run_all(options: CompareOptions, candidates: list[Candidate], progress: Pro
         progress("runs", done, len(jobs), name)
         minutes_left = limit and max(limit - (time.monotonic() - began) / 60, 0)
         try:
-            with quietly("estimator", "finetuning", "formats", "text"):  # Checking the files said it all.
+            with quietly(
+                "estimator", "finetuning", "formats", "readers", "runs", "text"
+            ):  # Checking the files said it all.
                 trial = candidate.run(rate, seed, progress, minutes_left)
         except TrainingStopped:
             logger.info(f"{done} of {len(jobs)} runs are finished.")
             raise
-        gc.collect()  # A run's weights hang in cycles, and the next run needs their memory.
         found = (
             f"{candidate.metric} {trial.eval[candidate.metric]:.4f}" if trial.eval else "the loss became NaN"
         )

@@ -1,14 +1,20 @@
 """A file's examples: into a model's batches, and from its outputs to predictions and scores."""
 
-from collections.abc import Iterable, Iterator
+import functools
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from bertsmith.finetuning.batches import Batches
+import numpy as np
+import tensorflow as tf
+
 from bertsmith.finetuning.task import Evaluation, Prediction, Task, Use
 from bertsmith.progress import Progress
 from bertsmith.readers.data_file import DataFile
+from bertsmith.records.feed import without_autograph
+from bertsmith.text.batches import BATCHES_SORTED_TOGETHER, Batching
 
-Output = dict[str, Any]  # What a task's `model_fn` predicts for one row.
+Compute = Callable[[Any], list[Any]]  # `Task.outputs` for a batch, row by row.
 
 
 class Examples:
@@ -17,30 +23,75 @@ class Examples:
         self.examples = task.read(file, use)
         self._groups = task.encode(file, self.examples)
         self.rows = [row for group in self._groups for row in group]
-        self.batches = Batches(self.rows, task.choices, task.LABEL_TYPE, bool(task.options.get("use_tpu")))
+        self._lengths = np.array([len(row.inputs.input_ids) for row in self.rows])
 
-    def counted(self, outputs: Iterable[Output], progress: Progress) -> Iterator[Output]:
-        """Leaves out the filler rows, but reads to the end, where processes wait for each other."""
-        for done, output in enumerate(outputs, 1):
-            if done <= len(self.rows):
-                yield output
-                progress("predicting", done, len(self.rows))
+    @functools.cached_property
+    def digest(self) -> str:
+        found = hashlib.sha256()
+        for row in self.rows:
+            labels = [-1 if label is None else label for label in row.labels]
+            found.update(row.inputs.input_ids.tobytes() + np.array(labels, self._task.LABEL_TYPE).tobytes())
+        return found.hexdigest()[:12]
 
-    def decode(self, outputs: Iterable[Output]) -> list[Prediction]:
-        """Takes the outputs for `batches.for_prediction`, and gives predictions in the order of the file."""
-        logits: list[Any] = [None] * len(self.rows)
-        for output, index in zip(outputs, self.batches.order(), strict=False):
-            logits[index] = output["logits"]
-        in_order = iter(logits)
-        return [
-            self._task.decode(example, group, [next(in_order) for _ in group])
-            for example, group in zip(self.examples, self._groups, strict=True)
-        ]
+    def __str__(self) -> str:
+        return f"{len(self.rows)} rows of up to {self._task.max_length} tokens ({self.digest})"
 
-    def score(self, outputs: Iterable[Output]) -> Evaluation:
-        outputs = list(outputs)
-        scores = self._task.score(self.examples, self.decode(outputs))
+    def _batching(self, size: int) -> Batching:
+        length = int(self._lengths.max()) if self._task.options.get("use_tpu") else None
+        return Batching(size, self._task.choices, self._task.LABEL_TYPE, length)
+
+    @without_autograph
+    def for_training(self, steps: int, params: Mapping[str, Any]) -> tf.data.Dataset:
+        """Batches of one size, up to that many steps. Rows without weight fill an epoch's last one."""
+        size, lengths, rng = (
+            params["batch_size"],
+            self._lengths,
+            np.random.default_rng(params["seed"] % 2**31),
+        )
+        order: list[np.ndarray] = []
+        while len(order) < steps:
+            pools = _parts(rng.permutation(len(lengths)), size * BATCHES_SORTED_TOGETHER)
+            epoch = _parts(np.concatenate([p[np.argsort(lengths[p], kind="stable")] for p in pools]), size)
+            order += [epoch[index] for index in rng.permutation(len(epoch))]
+        batching = self._batching(size)
+        dtypes = {name: value.dtype for name, value in batching.features(self.rows[:1]).items()}
+
+        def arrays(step: int) -> list[np.ndarray]:
+            return list(batching.features([self.rows[index] for index in order[step]], size).values())
+
+        def features(step: tf.Tensor) -> dict[str, tf.Tensor]:
+            found = dict(zip(dtypes, tf.numpy_function(arrays, [step], list(dtypes.values())), strict=True))
+            for name, value in found.items():
+                value.set_shape([size, (name.startswith("label") and batching.choices) or batching.length])
+            return found
+
+        return tf.data.Dataset.range(params["start_step"], steps).map(features).prefetch(2)
+
+    def predictions(
+        self, compute: Compute, batch_size: int, progress: Progress
+    ) -> Iterator[tuple[Prediction, float]]:
+        """Each example's prediction and loss, in the order of the file."""
+        done = 0
+
+        def reporting(features: dict[str, np.ndarray]) -> list[Any]:
+            nonlocal done
+            outputs = compute(features)
+            progress("predicting", done := min(done + len(outputs), len(self.rows)), len(self.rows))
+            return outputs
+
+        for index, outputs in self._batching(batch_size).run(reporting, enumerate(self._groups)):
+            prediction = self._task.decode(
+                self.examples[index], self._groups[index], [o["logits"] for o in outputs]
+            )
+            yield prediction, sum(float(output["loss"]) for output in outputs)
+
+    def score(self, compute: Compute, batch_size: int, progress: Progress) -> Evaluation:
+        predictions, losses = zip(*self.predictions(compute, batch_size, progress), strict=True)
+        scores = self._task.score(self.examples, list(predictions))
         labelled = sum(label is not None for row in self.rows for label in row.labels)
-        loss = sum(float(output["loss"]) for output in outputs) / max(labelled, 1)
         metrics = {name: float(value) for name, value in scores.metrics.items()}
-        return Evaluation(metrics | {"eval_loss": loss}, scores.table)
+        return Evaluation(metrics | {"eval_loss": sum(losses) / max(labelled, 1)}, scores.table)
+
+
+def _parts(indices: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.split(indices, range(size, len(indices), size))

@@ -8,13 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.estimator.metrics import Metric
-from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Use, f1_score
+from bertsmith.finetuning.task import Evaluation, Features, Prediction, Use, f1_score
 from bertsmith.finetuning.text_task import TextTask
 from bertsmith.formats.sources import Weights
-from bertsmith.formats.task_heads import THRESHOLD
+from bertsmith.model.task_heads import THRESHOLD
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.labelled import Text
+from bertsmith.text.batches import Row
 
 logger = logging.getLogger(__name__)
 

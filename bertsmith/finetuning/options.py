@@ -6,12 +6,11 @@ import math
 from typing import Any, TypeVar
 
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator.config import MAX_BATCH_SIZE, EngineOptions
-from bertsmith.formats.freezing import FreezeOptions
+from bertsmith.estimator.config import MAX_BATCH_SIZE
 from bertsmith.formats.loading import AssetOptions, ModelOptions
-from bertsmith.formats.task_heads import TaskName
+from bertsmith.model.task_heads import TaskName
 from bertsmith.options import REQUIRED, CommaList, Options, PathList, PathName, option
-from bertsmith.runs.resuming import ResumableOptions
+from bertsmith.runs.options import RunOptions
 from bertsmith.text.framing import Truncation
 
 logger = logging.getLogger(__name__)
@@ -100,7 +99,7 @@ class LabelOptions(TaskOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingOptions(EngineOptions, FreezeOptions, AssetOptions, LabelOptions):
+class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
     """What `finetune` and `compare` share."""
 
     task: TaskName = option(
@@ -133,18 +132,15 @@ class TrainingOptions(EngineOptions, FreezeOptions, AssetOptions, LabelOptions):
         self.check_for(self.task)
         if self.num_train_epochs == 0:
             raise BertsmithError("--num_train_epochs is 0, so nothing would be trained. Give more.")
-        if self.early_stopping_patience and not self.get("eval_file"):
-            raise BertsmithError("--early_stopping_patience needs the scores of an --eval_file. Give one.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FinetuneOptions(TrainingOptions, ResumableOptions):
+class FinetuneOptions(TrainingOptions):
     """Train a checkpoint to classify, score or tag texts, or to answer questions.
 
     bertsmith finetune --task=classify --init_checkpoint=run --train_file=train.tsv --output_dir=classifier
     """
 
-    output_dir: PathName = option(REQUIRED, "The folder for checkpoints and results. A run in it resumes.")
     init_checkpoint: PathName = option(REQUIRED, "A checkpoint, a run's folder, an export or a hub name.")
     eval_file: PathName | None = option(
         None, "A file like --train_file. It is scored after each epoch, and the best model is kept in best/."
@@ -152,8 +148,6 @@ class FinetuneOptions(TrainingOptions, ResumableOptions):
     learning_rate: float | None = option(
         None, "The peak rate. The default depends on the task, the model's width and the steps.", minimum=0
     )
-
-    LASTING = (*ResumableOptions.LASTING, "warmup_proportion")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -197,7 +191,7 @@ class CompareOptions(TrainingOptions):
 
     def shared_with(self, other: type[OptionsT], **changes: Any) -> OptionsT:
         """Another command's options, with the values of the flags that both have."""
-        shared = {field.name: self.get(field.name) for field in dataclasses.fields(other)}
+        shared = {field.name: self.given.get(field.name) for field in dataclasses.fields(other)}
         return other(**shared | changes)
 
 

@@ -1,52 +1,73 @@
-"""All that decides a run's weights, with defaults for the task, the model's size and the amount of data."""
+"""Settles what `finetune` does, with defaults for the task, the model's size and the amount of data."""
 
-import hashlib
+import dataclasses
 import math
 from typing import Any
 
-import numpy as np
-
-from bertsmith.finetuning.options import FinetuneOptions
-from bertsmith.finetuning.task import Row, Task
+from bertsmith.errors import BertsmithError
+from bertsmith.finetuning.inputs import Inputs
+from bertsmith.finetuning.options import FinetuneOptions, TrainingOptions
+from bertsmith.runs.plan import Plan
 
 _ENOUGH_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 2, 20
 _TINY_WIDTH, _BASE_WIDTH = 128, 768
 _HIGHEST_RATE, _HIGHEST_FOR_BASE = 2e-3, 5e-5  # The second is the top of the range that BERT's paper gives.
+_FACTS = (
+    *("init_checkpoint", "learning_rate", "train_batch_size", "num_train_epochs", "num_train_steps"),
+    *("warmup_proportion", "random_seed", "freeze"),
+)
 
 
-def usual_rate(task: Task, steps: int) -> float:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FinetunePlan(Plan):
+    FIXED = ("train_data",)
+
+    # The original's Adam has no bias correction, which makes a short run's first steps too large.
+    optimizer: str = "adamw"
+    weight_decay_rate: float = 0.01
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    max_gradient_norm: float = 1.0
+    schedule: str = "linear"
+
+    def facts(self) -> dict[str, Any]:
+        """For the model card."""
+        return {name: value for name in _FACTS if (value := getattr(self, name)) is not None}
+
+
+def make_plan(options: FinetuneOptions, inputs: Inputs, origin: dict[str, Any]) -> FinetunePlan:
+    if options.early_stopping_patience and not inputs.held_out:
+        raise BertsmithError("--early_stopping_patience needs the scores of an --eval_file. Give one.")
+    epoch, epochs = _steps_per_epoch(options, inputs), _epochs(options, inputs)
+    steps = math.ceil(epochs * epoch)
+    return FinetunePlan.of(
+        options,
+        **origin,
+        train_data=inputs.training.digest,
+        train_rows=len(inputs.training.rows),
+        max_seq_length=inputs.task.max_length,
+        eval_data=inputs.held_out and inputs.held_out.digest,
+        precision=options.precision or options.usual_precision,
+        learning_rate=usual_rate(options, inputs) if options.learning_rate is None else options.learning_rate,
+        num_train_epochs=epochs,
+        num_train_steps=steps,
+        num_warmup_steps=int(steps * options.warmup_proportion),
+        eval_every_steps=epoch,
+    )
+
+
+def usual_rate(options: TrainingOptions, inputs: Inputs) -> float:
     """A task's rate suits BERT-Tiny and 1,000 steps. Wider models and longer runs want a lower one."""
+    steps, task = math.ceil(_epochs(options, inputs) * _steps_per_epoch(options, inputs)), inputs.task
     width, for_length = task.config.hidden_size, min(max(math.sqrt(_ENOUGH_STEPS / steps), 0.5), 2)
     highest = _HIGHEST_RATE if width < _BASE_WIDTH else _HIGHEST_FOR_BASE * _BASE_WIDTH / width
     return float(f"{min(task.LEARNING_RATE * _TINY_WIDTH / width * for_length, highest):.2g}")
 
 
-def steps_per_epoch(options: FinetuneOptions, rows: list[Row]) -> int:
-    return math.ceil(len(rows) / options.train_batch_size)
+def _steps_per_epoch(options: TrainingOptions, inputs: Inputs) -> int:
+    return math.ceil(len(inputs.training.rows) / options.train_batch_size)
 
 
-def make_plan(options: FinetuneOptions, task: Task, rows: list[Row], saved: dict[str, Any]) -> dict[str, Any]:
-    """A run that resumes keeps the rate and the epochs that it has `saved`, whatever the defaults are now."""
-    epoch = steps_per_epoch(options, rows)
-    enough = min(max(math.ceil(_ENOUGH_STEPS / epoch), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    epochs = options.num_train_epochs or saved.get("num_train_epochs") or enough
-    steps, rate = math.ceil(epochs * epoch), options.learning_rate
-    return {
-        "init_checkpoint": options.init_checkpoint,
-        "training_data": identity(task, rows),
-        "learning_rate": saved.get("learning_rate", usual_rate(task, steps)) if rate is None else rate,
-        "train_batch_size": options.train_batch_size,
-        "num_train_epochs": epochs,
-        "num_train_steps": steps,
-        "warmup_proportion": options.warmup_proportion,
-        "random_seed": options.random_seed,
-        **({"freeze": options.freeze} if task.frozen else {}),
-    }
-
-
-def identity(task: Task, rows: list[Row]) -> str:
-    digest = hashlib.sha256()
-    for row in rows:
-        labels = [-1 if label is None else label for label in row.labels]
-        digest.update(row.inputs.input_ids.tobytes() + np.array(labels, task.LABEL_TYPE).tobytes())
-    return f"{len(rows)} rows of up to {task.max_length} tokens ({digest.hexdigest()[:12]})"
+def _epochs(options: TrainingOptions, inputs: Inputs) -> float:
+    enough = math.ceil(_ENOUGH_STEPS / _steps_per_epoch(options, inputs))
+    return options.num_train_epochs or float(min(max(enough, _FEWEST_EPOCHS), _MOST_EPOCHS))

@@ -8,9 +8,11 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Task, Use, windows
+from bertsmith.finetuning.task import Evaluation, Features, Prediction, Task, Use, windows
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.squad import Answers, Question, read_squad, score_answer
+from bertsmith.text.batches import Row
+from bertsmith.text.tokenizer import room_for
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ class AnswerQuestions(Task[Question]):
         return questions
 
     def _learn_settings(self, file: DataFile, questions: list[Question]) -> None:
-        lengths = [len(self.encoder.encode(each.answers[0])) for each in questions if each.answers]
+        lengths = [len(self.tokenizer.encode(each.answers[0])) for each in questions if each.answers]
         if not lengths:
             raise file.error(questions[0].line, "no question in this file has an answer. Give some that do.")
         if self.options.max_answer_length is None:  # The original's 30 would cut many a Chinese answer short.
@@ -50,8 +52,15 @@ class AnswerQuestions(Task[Question]):
         if self.options.null_score_diff_threshold is None:
             self.settings["null_score_diff_threshold"] = 0.0 if len(lengths) < len(questions) else None
 
+    @property
+    def _room(self) -> int:
+        return room_for(self.tokenizer, self.max_length, 2)
+
+    def _asked(self, question: Question) -> list[int]:
+        return self.tokenizer.encode(question.text)[: min(_MAX_QUESTION_LENGTH, self._room // 2)]
+
     def _windows(self, question_length: int, passage_length: int) -> list[range]:
-        return windows(passage_length, self.max_length - question_length - 3, self.settings["doc_stride"])
+        return windows(passage_length, self._room - question_length, self.settings["doc_stride"])
 
     def rows(self, file: DataFile, examples: list[Question]) -> list[list[Row]]:
         rows = [self._rows_of(question) for question in examples]
@@ -66,14 +75,15 @@ class AnswerQuestions(Task[Question]):
         return rows
 
     def _rows_of(self, question: Question) -> list[Row]:
-        asked = self.encoder.encode(question.text)[: min(_MAX_QUESTION_LENGTH, (self.max_length - 3) // 2)]
-        ids, spans = self.encoder.encode_with_spans(question.passage)
+        asked = self._asked(question)
+        offset = self.tokenizer.frame([asked, []]).second_start
+        ids, spans = self.tokenizer.encode_with_spans(question.passage)
         start, end = question.span or (0, 0)
         first = bisect.bisect_right(spans, start, key=lambda span: span[1])
         last = bisect.bisect_left(spans, end, key=lambda span: span[0]) - 1
         rows = []
         for window in self._windows(len(asked), len(ids)):
-            shift = len(asked) + 2 - window.start
+            shift = offset - window.start
             is_inside = window.start <= first <= last < window.stop
             labels: tuple = (first + shift, last + shift) if is_inside else _NOT_HERE
             if question.answers and not question.span:  # Its place is not known, so it adds to no loss.
@@ -83,14 +93,13 @@ class AnswerQuestions(Task[Question]):
 
     def logits(self, features: Features, is_training: bool) -> tf.Tensor:
         """The two choices are the start and the end, and the classes are the positions."""
-        sequence = self.bert(features, is_training).get_sequence_output()
-        logits = tf.transpose(self.head(sequence), [0, 2, 1])
+        logits = tf.transpose(super().logits(features, is_training), [0, 2, 1])
         return tf.where(features["input_mask"][:, None] > 0, logits, -1e4)
 
     def decode(self, example: Question, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
-        _, spans = self.encoder.encode_with_spans(example.passage)
+        _, spans = self.tokenizer.encode_with_spans(example.passage)
         offset, candidates = rows[0].inputs.second_start, []
-        for window, scores in zip(self._windows(offset - 2, len(spans)), logits, strict=True):
+        for window, scores in zip(self._windows(len(self._asked(example)), len(spans)), logits, strict=True):
             if window:
                 starts, ends = scores[:, offset : offset + len(window)]
                 score, first, last = best_span(starts, ends, self.settings["max_answer_length"])

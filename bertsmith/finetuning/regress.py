@@ -10,12 +10,13 @@ import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.metrics import Metric
-from bertsmith.finetuning.task import Evaluation, Prediction, Row, Use
+from bertsmith.finetuning.task import Evaluation, Prediction, Use
 from bertsmith.finetuning.text_task import TextTask
 from bertsmith.formats.sources import Weights
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.labelled import Text
+from bertsmith.text.batches import Row
 
 logger = logging.getLogger(__name__)
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
-import tensorflow as tf
 
 from bertsmith.finetuning.entities import find_entities, score_tags
-from bertsmith.finetuning.task import Evaluation, Features, Prediction, Row, Task, Use, windows
-from bertsmith.model.dropout import dropout
+from bertsmith.finetuning.task import Evaluation, Prediction, Task, Use, windows
 from bertsmith.readers.conll import Sentence
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.tagged import read_plain_sentences, read_tagged
+from bertsmith.text.batches import Row
+from bertsmith.text.tokenizer import room_for
 
 
 class Tag(Task[Sentence]):
@@ -40,20 +40,16 @@ class Tag(Task[Sentence]):
         """Windows overlap by half. Each word is labelled once, in the one where it is nearest the middle."""
         ids, labels = [], []
         for word, label in zip(words, word_labels, strict=True):
-            pieces = self.encoder.encode(word) or [self.encoder.vocabulary.unk_id]
+            pieces = self.tokenizer.encode(word) or [self.tokenizer.vocabulary.unk_id]
             ids += pieces
             labels += [label, *[None] * (len(pieces) - 1)]
-        room = self.max_length - 2
+        room = room_for(self.tokenizer, self.max_length)
         spans = windows(len(ids), room, room // 2)
         borders = [0, *((one.stop + other.start) // 2 for one, other in itertools.pairwise(spans)), len(ids)]
         return [
             self.row([None] * (1 + start - span.start) + labels[start:stop], ids[span.start : span.stop])
             for span, (start, stop) in zip(spans, itertools.pairwise(borders), strict=True)
         ]
-
-    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
-        sequence = self.bert(features, is_training).get_sequence_output()
-        return self.head(dropout(sequence, self.config.hidden_dropout_prob * is_training))
 
     def decode(self, example: Sentence, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
         tags = [

@@ -6,26 +6,20 @@ import dataclasses
 import logging
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.estimator.metrics import Metric, accuracy
-from bertsmith.estimator.optimizers import create_optimizer
-from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, Shapes
 from bertsmith.finetuning.options import TaskOptions
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sources import Weights
-from bertsmith.formats.task_heads import TaskInfo, TaskName
-from bertsmith.model import heads
-from bertsmith.model.bert import BertModel
-from bertsmith.model.config import BertConfig
+from bertsmith.model.task_heads import TaskInfo, TaskName
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile
-from bertsmith.text.framing import Framed, frame
-from bertsmith.text.tokenizer import Encoder
+from bertsmith.text.batches import Row
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +30,6 @@ Example = TypeVar("Example")
 Use = Literal["train", "evaluate", "predict"]
 Prediction = dict[str, Any]
 Features = dict[str, tf.Tensor]
-
-
-class Row(NamedTuple):
-    """One input of the model. It makes some choices, and `labels` has the right one for each, or None."""
-
-    inputs: Framed
-    labels: Sequence[Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +46,7 @@ class Task(abc.ABC, Generic[Example]):
     A task whose labels are not classes replaces `LABEL_TYPE`, `losses` and `training_metrics`.
     """
 
-    NAME: ClassVar[TaskName]  # That of its head in `formats/task_heads.py`.
+    NAME: ClassVar[TaskName]  # That of its head in `model/task_heads.py`.
     DEFAULTS: ClassVar[dict[str, Any]]
     CHOICES: ClassVar[int | None]  # In a row. None stands for one at each token.
     UNIT: ClassVar[str]  # What its examples are called.
@@ -68,13 +55,10 @@ class Task(abc.ABC, Generic[Example]):
     LEARNING_RATE: ClassVar[float] = 4e-4  # Measured with BERT-Tiny. `plan.py` adapts it.
 
     def __init__(self, assets: Assets, options: TaskOptions) -> None:
-        assert assets.config and assets.vocabulary and assets.casing
-        self.config: BertConfig = assets.config
-        self.encoder = Encoder(assets.vocabulary, assets.casing)
+        assert assets.config
+        self.config, self.tokenizer = assets.config, assets.tokenizer
         self.labels = assets.task.labels if assets.task else ()
         self.options = options
-        self.first_weights: Weights = {}
-        self.frozen: tuple[str, ...] = ()
         limit = self.config.max_position_embeddings
         self.settings = (
             {**self.DEFAULTS, "max_seq_length": min(self.DEFAULTS["max_seq_length"], limit)}
@@ -100,10 +84,6 @@ class Task(abc.ABC, Generic[Example]):
         """One row or more for each example."""
 
     @abc.abstractmethod
-    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
-        """[batch, choices, classes], unless `losses` takes another shape."""
-
-    @abc.abstractmethod
     def decode(self, example: Example, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
         """One line of `bertsmith predict`'s output."""
 
@@ -113,6 +93,13 @@ class Task(abc.ABC, Generic[Example]):
     @property
     def choices(self) -> int | None:
         return self.CHOICES
+
+    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
+        """[batch, choices, classes], unless `losses` takes another shape."""
+        first = tf.zeros_like(features["input_ids"][:, :1]) if self.info.head.is_pooled else None
+        return self.config.task_logits(
+            self.config.encode(features, is_training, first), self.info, is_training
+        )
 
     def new_head(self, seed: int) -> Weights:
         """First values for a head that is not to start as the original's do."""
@@ -126,27 +113,11 @@ class Task(abc.ABC, Generic[Example]):
     def training_metrics(self, logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> dict[str, Metric]:
         return {"accuracy": accuracy(labels, tf.argmax(logits, -1), weights)}
 
-    def model_fn(self, features: Features, mode: str, params: dict[str, Any]) -> EstimatorSpec:
-        logits = self.logits(features, mode == ModeKeys.TRAIN)
-        labels, weights = features["labels"], features["label_weights"]  # [batch, choices]
-        losses = self.losses(logits, labels)
-        if mode == ModeKeys.PREDICT:
-            predictions = {"logits": logits, "loss": tf.reduce_sum(losses * weights, 1)}
-            return EstimatorSpec(mode, predictions, init_checkpoint=self._hand_over)
-        loss = heads.weighted_mean(losses, weights, params["weight_totals"].get("label_weights"))
-        steps, warmup = params["num_train_steps"], params["warmup_proportion"]
-        # The original's Adam has no bias correction, which makes a short run's first steps too large.
-        update = create_optimizer(
-            loss, params["learning_rate"], steps, int(steps * warmup), optimizer="adamw", frozen=self.frozen
-        )
-        metrics = self.training_metrics(logits, labels, weights)
-        return EstimatorSpec(
-            mode, None, loss, update, training_metrics=metrics, init_checkpoint=self._hand_over
-        )
-
-    def _hand_over(self, shapes: Shapes) -> Weights:
-        """Gives `first_weights` up, so that they are not in memory twice."""
-        return {name: self.first_weights.pop(name) for name in shapes if name in self.first_weights}
+    def outputs(self, features: Features) -> Features:
+        """For each row, what `decode` and the evaluation's loss need."""
+        logits = self.logits(features, is_training=False)
+        losses = self.losses(logits, features["labels"]) * features["label_weights"]  # [batch, choices]
+        return {"logits": logits, "loss": tf.reduce_sum(losses, 1)}
 
     @property
     def info(self) -> TaskInfo:
@@ -156,7 +127,7 @@ class Task(abc.ABC, Generic[Example]):
         """`rows`, with a warning if the vocabulary does not suit the text."""
         rows = self.rows(file, examples)
         ids = np.concatenate([row.inputs.input_ids for group in rows for row in group])
-        if (unknown := np.mean(ids == self.encoder.vocabulary.unk_id)) > _MANY_UNKNOWN:
+        if (unknown := np.mean(ids == self.tokenizer.vocabulary.unk_id)) > _MANY_UNKNOWN:
             logger.warning(
                 f"{unknown:.0%} of the tokens in {file} are [UNK]. "
                 "Check that the model is for this language, and --do_lower_case."
@@ -182,14 +153,7 @@ class Task(abc.ABC, Generic[Example]):
     def row(self, labels: Sequence[Any], *texts: Sequence[int]) -> Row:
         if len(texts) > self.config.type_vocab_size:
             raise BertsmithError("The model has type_vocab_size 1, so it cannot read pairs. Use another.")
-        return Row(frame(self.encoder.vocabulary, texts), labels)
-
-    def bert(self, features: Features, is_training: bool, **arguments: tf.Tensor) -> BertModel:
-        inputs = (features[name] for name in ("input_ids", "input_mask", "segment_ids"))
-        return BertModel(self.config, is_training, *inputs, **arguments)
-
-    def head(self, hidden: tf.Tensor) -> tf.Tensor:
-        return heads.task_logits(self.config, hidden, self.info.outputs, self.info.head.prefix)
+        return Row(self.tokenizer.frame(texts), labels)
 
     def learn_labels(self, file: DataFile, seen: Iterable[tuple[int, str]]) -> None:
         """`seen` has the line of each label. A head that has just these labels keeps its order."""
@@ -216,13 +180,13 @@ class Task(abc.ABC, Generic[Example]):
         known = set(self.labels)
         for line, label in seen:
             if label not in known:
-                raise file.error(
-                    line,
+                problem = (
                     f"the label {label!r} is not in the training file, which has "
                     f"{listing(self.labels, 20)}. Correct it, or add training examples of it."
-                    + f" To leave out its rows, give --ignore_labels={label}."
-                    * (self.CHOICES is not None),
                 )
+                if self.CHOICES is not None:
+                    problem += f" To leave out its rows, give --ignore_labels={label}."
+                raise file.error(line, problem)
 
     def require_some(self, file: DataFile, examples: list[Example]) -> list[Example]:
         if not examples:

@@ -5,14 +5,12 @@ import logging
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import tensorflow as tf
-
-from bertsmith.finetuning.task import Features, Prediction, Row, Task, Use
-from bertsmith.model.dropout import dropout
-from bertsmith.readers.data_file import DataFile
+from bertsmith.finetuning.task import Prediction, Task, Use
+from bertsmith.readers.data_file import DataFile, read_lines
 from bertsmith.readers.labelled import Text, read_table
-from bertsmith.readers.whole import read_lines
+from bertsmith.text.batches import Row
 from bertsmith.text.framing import truncate
+from bertsmith.text.tokenizer import room_for
 
 logger = logging.getLogger(__name__)
 
@@ -53,9 +51,10 @@ class TextTask(Task[Text]):
 
     def rows(self, file: DataFile, examples: list[Text]) -> list[list[Row]]:
         rows, cut, truncation = [], 0, self.settings["truncation"]
+        room = room_for(self.tokenizer, self.max_length, len(examples[0].texts))
         for example in examples:
-            whole = [self.encoder.encode(text) for text in example.texts]
-            kept = truncate(whole, self.max_length, truncation)
+            whole = [self.tokenizer.encode(text) for text in example.texts]
+            kept = truncate(whole, room, truncation)
             cut += kept != whole
             rows.append([self.row([] if example.label is None else self.targets(example.label), *kept)])
         if cut:
@@ -65,12 +64,6 @@ class TextTask(Task[Text]):
                 f"--max_seq_length can be up to {self.config.max_position_embeddings} for this model."
             )
         return rows
-
-    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
-        """[batch, 1, outputs]"""
-        bert = self.bert(features, is_training, output_positions=tf.zeros_like(features["input_ids"][:, :1]))
-        pooled = dropout(bert.get_pooled_output(count=1), self.config.hidden_dropout_prob * is_training)
-        return self.head(pooled)
 
     def naming(self, example: Text) -> Prediction:
         return {"line": example.line, **({} if example.id is None else {"id": example.id})}

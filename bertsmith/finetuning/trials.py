@@ -1,6 +1,7 @@
 """One model's runs in a comparison. A finished run leaves its scores, and the best one its weights."""
 
 import dataclasses
+import gc
 import hashlib
 import os
 import re
@@ -8,14 +9,18 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, Diverged
+from bertsmith.estimator.history import metrics_of
 from bertsmith.finetuning.examples import Examples
+from bertsmith.finetuning.inputs import Inputs
 from bertsmith.finetuning.options import CompareOptions, EvaluateOptions, FinetuneOptions
+from bertsmith.finetuning.plan import usual_rate
 from bertsmith.finetuning.predict import evaluate
-from bertsmith.finetuning.run import Run, finetune
+from bertsmith.finetuning.run import finetune
 from bertsmith.formats import checkpoint
+from bertsmith.formats.checkpoint import BEST_FOLDER
+from bertsmith.formats.sources import open_model
 from bertsmith.progress import Progress
-from bertsmith.runs.history import metrics_of
-from bertsmith.runs.summary import BEST_FOLDER, summarize_run
+from bertsmith.runs.summary import summarize_run
 
 FORMAT_VERSION = 1
 _RESULT_FILE = "result.json"
@@ -38,18 +43,18 @@ class Candidate:
 
     def __init__(self, options: CompareOptions, name: str) -> None:
         self._options, self.name = options, name
-        run = Run(self._finetuning(os.path.join(options.output_dir, ".unused")))
+        inputs = Inputs(options, open_model(name, options.bert_config_file))
         if options.test_file:
-            Examples(run.task, options.test_file, "evaluate")
-        digest = hashlib.sha256(
-            f"{run.task.config} {run.task.encoder.casing} {run.plan['training_data']}".encode()
-        )
-        for _, weight in sorted(run.first_weights().items()):
+            Examples(inputs.task, options.test_file, "evaluate")
+        digest = hashlib.sha256(f"{inputs.assets.config} {inputs.assets.casing} {inputs.training}".encode())
+        for _, weight in sorted(inputs.first_weights(options.random_seed).items()):
             digest.update(weight.tobytes())
         label = re.sub(r"[^\w.-]", "_", os.path.basename(name.rstrip("/")))[:60].lstrip(".")
         self.folder = os.path.join(options.output_dir, f"{label}-{digest.hexdigest()[:8]}")
-        self.metric = run.task.MAIN_METRIC
-        self.rates = options.rates or [float(f"{run.plan['learning_rate'] * by:.2g}") for by in _RATE_FACTORS]
+        self.metric = inputs.task.MAIN_METRIC
+        self.rates = options.rates or [
+            float(f"{usual_rate(options, inputs) * by:.2g}") for by in _RATE_FACTORS
+        ]
         self.trials: list[Trial] = []
 
     def run(self, rate: float, seed: int, progress: Progress, minutes_left: float | None) -> Trial:
@@ -58,6 +63,7 @@ class Candidate:
         if not files.exists(path):
             trial = self._train(rate, seed, progress, minutes_left)
             files.write_json(path, {"format_version": FORMAT_VERSION, **dataclasses.asdict(trial)})
+            gc.collect()  # A run's weights hang in cycles, and the next run needs their memory.
         self.trials.append(trial := _read_trial(path))
         self.keep_best_weights()
         return trial
@@ -70,9 +76,7 @@ class Candidate:
         kept = [folder for folder in scores if files.exists(os.path.join(folder, BEST_FOLDER))]
         best = max(kept, key=scores.__getitem__, default=None)
         for folder in finished:
-            for step in checkpoint.list_steps(folder):
-                checkpoint.remove(checkpoint.prefix_at(folder, step))
-            files.remove(os.path.join(folder, "checkpoint"))
+            checkpoint.remove_all(folder)
             if folder != best:
                 files.remove(os.path.join(folder, BEST_FOLDER))
         return best and os.path.join(best, BEST_FOLDER)
@@ -80,16 +84,16 @@ class Candidate:
     def _folder(self, rate: float, seed: int) -> str:
         return os.path.join(self.folder, f"rate-{rate:g}-seed-{seed}")
 
-    def _finetuning(self, output_dir: str, **changes: Any) -> FinetuneOptions:
-        return self._options.shared_with(
-            FinetuneOptions, init_checkpoint=self.name, output_dir=output_dir, **changes
-        )
-
     def _train(self, rate: float, seed: int, progress: Progress, minutes_left: float | None) -> Trial:
         options, folder = self._options, self._folder(rate, seed)
-        changes = {"learning_rate": rate, "random_seed": seed, "max_run_minutes": minutes_left}
+        changes: dict[str, Any] = {
+            "learning_rate": rate,
+            "random_seed": seed,
+            "max_run_minutes": minutes_left,
+        }
+        changes |= {"init_checkpoint": self.name, "output_dir": folder, "keep_checkpoint_max": 1}
         try:
-            finetune(self._finetuning(folder, keep_checkpoint_max=1, **changes), progress=progress)
+            finetune(options.shared_with(FinetuneOptions, **changes), progress=progress)
         except Diverged:
             return Trial(rate, seed)
 

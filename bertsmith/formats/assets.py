@@ -1,15 +1,19 @@
 """What lies beside a model's weights: `bert_config.json`, `vocab.txt`, and `bertsmith.json` for the rest."""
 
 import dataclasses
+import functools
 import os
 from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.formats.task_heads import HEADS, TaskInfo, TaskName
-from bertsmith.model.config import BertConfig
-from bertsmith.text.casing import Casing, casing_from_json
+from bertsmith.model import read_config
+from bertsmith.model.architecture import Architecture
+from bertsmith.model.task_heads import HEADS, TaskInfo, TaskName
+from bertsmith.text.casing import Casing, casing_from_json, guess_casing
+from bertsmith.text.tokenizer import Tokenizer
 from bertsmith.text.vocabulary import Vocabulary
+from bertsmith.text.wordpiece import Encoder
 
 CONFIG_FILE, VOCAB_FILE, NOTES_FILE = "bert_config.json", "vocab.txt", "bertsmith.json"
 _FORMAT_VERSION = 1
@@ -20,11 +24,16 @@ _FREE_TO_CHANGE = {"hidden_dropout_prob", "attention_probs_dropout_prob", "initi
 class Assets:
     """Each part is None where it is not known. `facts` is flat JSON about the run, for the model card."""
 
-    config: BertConfig | None
+    config: Architecture | None
     vocabulary: Vocabulary | None
     casing: Casing | None
     task: TaskInfo | None = None
     facts: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        assert self.vocabulary
+        return Encoder(self.vocabulary, self.casing or guess_casing(self.vocabulary))
 
     def save(self, folder: str) -> None:
         notes = {
@@ -39,23 +48,25 @@ class Assets:
             self.vocabulary.save(os.path.join(folder, VOCAB_FILE))
         files.write_json(os.path.join(folder, NOTES_FILE), notes)
 
-    def differences_from(self, folder: str) -> list[str]:
-        """What keeps this model from continuing the run in `folder`, though the weights' shapes may agree."""
-        saved, differences = Assets.load(folder), []
+    def differences_from(self, saved: "Assets") -> list[str]:
+        """What keeps this model from continuing the `saved` one's run, though the shapes may agree."""
+        differences = []
         if saved.config and self.config:
             old, new = dataclasses.asdict(saved.config), dataclasses.asdict(self.config)
-            changed = [name for name in old if old[name] != new[name] and name not in _FREE_TO_CHANGE]
-            differences += [f"{name} {old[name]}, not {new[name]}" for name in changed]
+            changed = [name for name in old if old[name] != new.get(name) and name not in _FREE_TO_CHANGE]
+            differences += [f"{name} {old[name]}, not {new.get(name)}" for name in changed]
         if saved.vocabulary and self.vocabulary and saved.vocabulary != self.vocabulary:
             differences.append("another vocabulary")
         old_task, new_task = (task and (task.name, task.labels) for task in (saved.task, self.task))
-        return differences + ["another task or other labels"] * (old_task != new_task)
+        if old_task != new_task:
+            differences.append("another task or other labels")
+        return differences
 
     @classmethod
     def load(cls, folder: str, *, config_file: str | None = None) -> "Assets":
         """Reads whichever of the three files the folder holds. `config_file` stands in for its own."""
         config_file, vocab_file = config_file or find_file(folder, CONFIG_FILE), find_file(folder, VOCAB_FILE)
-        config = BertConfig.from_json_file(config_file) if config_file else None
+        config = read_config(config_file) if config_file else None
         vocabulary = Vocabulary.load(vocab_file) if vocab_file else None
         return dataclasses.replace(cls.load_notes(folder), config=config, vocabulary=vocabulary)
 

@@ -16,7 +16,7 @@ import numpy as np
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 
-STEP = "global_step"
+STEP, BEST_FOLDER = "global_step", "best"
 SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 LOCAL_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _DATA_SUFFIX = ".data-00000-of-00001"
@@ -124,6 +124,15 @@ def remove(prefix: str) -> None:
     for entry in files.list_dir(folder):
         if entry != name and SUFFIX.sub("", entry) == name:
             files.remove(os.path.join(folder, entry))
+
+
+def remove_all(folder: str) -> None:
+    """Removes a folder's numbered checkpoints, and the folder too if that was all."""
+    for step in list_steps(folder):
+        remove(prefix_at(folder, step))
+    files.remove(os.path.join(folder, "checkpoint"))
+    if not files.list_dir(folder):
+        files.remove(folder)
 
 
 def prefix_at(folder: str, step: int) -> str:

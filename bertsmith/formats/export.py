@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from bertsmith import files
+from bertsmith import files, provenance
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats import assets, checkpoint, hub, huggingface_reader, huggingface_writer, provenance
+from bertsmith.formats import assets, checkpoint, hub, huggingface_reader, huggingface_writer
 from bertsmith.formats.loading import Model, ModelOptions, load_model
 from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights, companions_folder
 from bertsmith.model.config import BertConfig
@@ -158,11 +158,11 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
         weights = {name: value for name, value in weights.items() if not name.startswith("bert/pooler/")}
     if format == "huggingface" and model.truncation == "head_tail":
         logger.warning("transformers has no head_tail truncation, and keeps only the head of a text.")
-    if (start := facts.get("init_checkpoint")) and not hub.is_name(str(start)):  # An export may be published.
-        facts = facts | {"init_checkpoint": os.path.basename(str(start).rstrip("/"))}
     if step := re.search(r"model\.ckpt-(\d+)$", model.name):
         facts = facts | {"exported_step": int(step[1])}
         facts |= provenance.public_facts(companions_folder(os.path.dirname(model.name)))
+    if (start := facts.get("init_checkpoint")) and not hub.is_name(str(start)):  # An export may be published.
+        facts = facts | {"init_checkpoint": os.path.basename(str(start).rstrip("/"))}
     return dataclasses.replace(model, weights=weights, other_weights=others, facts=facts)
 
 
@@ -174,7 +174,7 @@ def _write_checkpoint(model: Model, folder: str) -> None:
     config, casing = model.config, model.casing
     if config.hidden_act == "gelu_erf":
         _warn_of_the_original("the exact (erf) GELU", "uses the tanh approximation")
-    if config.layer_norm_eps != BertConfig.layer_norm_eps:
+    if isinstance(config, BertConfig) and config.layer_norm_eps != BertConfig.layer_norm_eps:
         _warn_of_the_original(f"layer_norm_eps={config.layer_norm_eps}", f"uses {BertConfig.layer_norm_eps}")
     if casing.strip_accents != casing.do_lower_case:
         _warn_of_the_original(f"strip_accents={casing.strip_accents}", "ties that to do_lower_case")

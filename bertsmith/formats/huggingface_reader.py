@@ -1,9 +1,9 @@
 """Reads a transformers folder without torch."""
 
 import contextlib
-import dataclasses
 import logging
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,8 +14,9 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import names
 from bertsmith.formats.assets import VOCAB_FILE, find_file
-from bertsmith.formats.task_heads import HEADS, TaskInfo
-from bertsmith.model.config import BertConfig
+from bertsmith.model import ARCHITECTURES
+from bertsmith.model.architecture import MASKED_LM_BIAS, WORD_EMBEDDINGS, Architecture
+from bertsmith.model.task_heads import HEADS, TaskInfo
 from bertsmith.text.casing import Casing, casing_from_json
 from bertsmith.text.vocabulary import CONTINUATION, Vocabulary
 
@@ -25,22 +26,6 @@ CONFIG_FILE, WEIGHTS_FILE, INDEX_FILE = "config.json", "model.safetensors", "mod
 TOKENIZER_FILE, TOKENIZER_CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
 ADDED_TOKENS_FILE = "added_tokens.json"
 
-# From their name to ours: `gelu` is the exact form there and the tanh form here. Exports use the first match.
-ACTIVATIONS = {
-    "gelu": "gelu_erf",
-    "gelu_python": "gelu_erf",
-    "gelu_new": "gelu",
-    "gelu_pytorch_tanh": "gelu",
-    "gelu_python_tanh": "gelu",
-    "gelu_fast": "gelu",
-    "gelu_accurate": "gelu",
-    "relu": "relu",
-    "tanh": "tanh",
-    "linear": "linear",
-}
-# What transformers assumes for a key that config.json leaves out, where the original assumes otherwise.
-_DEFAULTS = {"vocab_size": 30522, "type_vocab_size": 2}
-_ONLY_VALUES = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}
 _FLOAT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 
 
@@ -64,27 +49,24 @@ def _reading(what: str) -> Iterator[None]:
         ) from error
 
 
-def read_config(folder: str, *, name: str) -> tuple[BertConfig, TaskInfo | None]:
-    theirs = _DEFAULTS | read_object(folder, CONFIG_FILE)
-    for key, expected in _ONLY_VALUES.items():
-        if theirs.get(key) not in (None, expected):
+def read_config(folder: str, *, name: str) -> tuple[Architecture, TaskInfo | None]:
+    theirs, source = read_object(folder, CONFIG_FILE), os.path.join(name, CONFIG_FILE)
+    try:
+        if (model_type := theirs.get("model_type") or "bert") not in list(ARCHITECTURES):
             raise BertsmithError(
-                f"{name} is not a plain BERT: its {CONFIG_FILE} has {key}={theirs[key]}. "
-                f"Choose a model with {key}={expected}."
+                f"it has model_type={model_type}. Choose one of: {', '.join(ARCHITECTURES)}."
             )
-    activation = theirs.get("hidden_act", "gelu")
-    if activation not in list(ACTIVATIONS):
-        raise BertsmithError(f"{name} has hidden_act={activation}. Choose a model with gelu, relu or tanh.")
-    ours = {f.name: theirs[f.name] for f in dataclasses.fields(BertConfig) if f.name in theirs}
-    config = BertConfig.from_dict(ours | {"hidden_act": ACTIVATIONS[activation]})
-    config.validate(source=(source := os.path.join(name, CONFIG_FILE)))
+        config = ARCHITECTURES[model_type].from_transformers(theirs)
+    except BertsmithError as error:
+        raise BertsmithError(f"{source} is not of a model that bertsmith can run: {error}") from None
+    config.validate(source=source)
     with _reading(source):
-        return config, _read_task(theirs, name)
+        return config, _read_task(theirs, config.NAME, name)
 
 
-def _read_task(config: dict[str, Any], name: str) -> TaskInfo | None:
+def _read_task(config: dict[str, Any], prefix: str, name: str) -> TaskInfo | None:
     for task, head in reversed(HEADS.items()):  # Without a problem_type, the class means classify.
-        is_its_class = head.transformers_class in (config.get("architectures") or ())
+        is_its_class = prefix + head.class_suffix in (config.get("architectures") or ())
         if is_its_class and head.problem_type in (None, config.get("problem_type")):
             if head.outputs:
                 return TaskInfo(task)
@@ -158,7 +140,7 @@ def refuse_pickle(name: str) -> BertsmithError:
     )
 
 
-def read_weights(folder: str, *, name: str) -> dict[str, np.ndarray]:
+def read_weights(folder: str, renames: dict[str, str], *, name: str) -> dict[str, np.ndarray]:
     """Float32 weights under the original's names."""
     file_names = weight_files(folder)
     if file_names == [WEIGHTS_FILE] and not find_file(folder, WEIGHTS_FILE):
@@ -168,10 +150,11 @@ def read_weights(folder: str, *, name: str) -> dict[str, np.ndarray]:
     weights = {}
     for file_name in file_names:
         for theirs, value in _read_safetensors(os.path.join(folder, file_name)).items():
-            ours = names.from_transformers(theirs)
+            ours = names.from_transformers(theirs, renames)
+            ours = re.sub("^(?=(embeddings|encoder|pooler)/)", "bert/", ours)  # A model without a head.
             weights[ours] = value.T if ours.endswith("/kernel") and "/decoder/" not in ours else value
     # The masked-LM output layer is tied to these two. A file may hold either name of each, or both.
-    for tied, copy in ((names.WORD_EMBEDDINGS, "kernel"), (names.MASKED_LM_BIAS, "bias")):
+    for tied, copy in ((WORD_EMBEDDINGS, "kernel"), (MASKED_LM_BIAS, "bias")):
         decoder = weights.pop(f"cls/predictions/decoder/{copy}", None)
         if decoder is not None and not np.array_equal(weights.setdefault(tied, decoder), decoder):
             raise BertsmithError(

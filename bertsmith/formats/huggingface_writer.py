@@ -22,15 +22,18 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]
 def architecture(model: Model) -> str:
     """The class that has this model's parts."""
     if model.task is not None:
-        return model.task.head.transformers_class
-    if not model.missing_parts:
-        return "BertForPreTraining"
-    return "BertForMaskedLM" if model.has("masked-LM head") else "BertModel"
+        return model.config.NAME + model.task.head.class_suffix
+    if model.has("next-sentence head") and not model.missing_parts:
+        return f"{model.config.NAME}ForPreTraining"
+    return model.config.NAME + ("ForMaskedLM" if model.has("masked-LM head") else "Model")
 
 
 def write(model: Model, folder: str) -> None:
+    renames = model.config.renames(model.task)
     tensors = {
-        names.to_transformers(name): np.ascontiguousarray(value.T if name.endswith("/kernel") else value)
+        names.to_transformers(name, renames): np.ascontiguousarray(
+            value.T if name.endswith("/kernel") else value
+        )
         for name, value in model.weights.items()
     }
     with files.atomic_write(os.path.join(folder, layout.WEIGHTS_FILE)) as file:
@@ -43,12 +46,10 @@ def write(model: Model, folder: str) -> None:
 
 
 def _config(model: Model) -> dict[str, Any]:
-    activation = next(name for name, ours in layout.ACTIVATIONS.items() if ours == model.config.hidden_act)
     config = {
         "architectures": [architecture(model)],
-        "model_type": "bert",
-        **dataclasses.asdict(model.config),
-        "hidden_act": activation,
+        "model_type": model.config.MODEL_TYPE,
+        **model.config.to_transformers(),
         "pad_token_id": model.vocabulary.pad_id,
     }
     if model.task is not None and model.task.labels:
@@ -124,8 +125,8 @@ def _model_card(model: Model) -> str:
     pipeline = model.task.head.pipeline_tag if model.task else "fill-mask"
     return f"""---
 library_name: transformers
-pipeline_tag: {"feature-extraction" if class_name == "BertModel" else pipeline}
-tags: [bert, bertsmith]
+pipeline_tag: {"feature-extraction" if class_name.endswith("Model") else pipeline}
+tags: [{config.MODEL_TYPE}, bertsmith]
 ---
 
 # A BERT exported by bertsmith

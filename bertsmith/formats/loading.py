@@ -1,21 +1,22 @@
 """A whole model in memory, checked against its config: what is exported, or run as it is."""
 
 import dataclasses
+import functools
 import logging
 from typing import Any
 
 import numpy as np
 
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats import names
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.formats.sources import Source, Weights, find_vocabulary, open_model
-from bertsmith.formats.task_heads import TaskInfo
 from bertsmith.formats.warm_start import choose_config
-from bertsmith.model.config import BertConfig
+from bertsmith.model.architecture import Architecture, Part, count_layers
+from bertsmith.model.task_heads import TaskInfo
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.text.casing import Casing, CasingOptions, guess_casing
+from bertsmith.text.tokenizer import Tokenizer
 from bertsmith.text.vocabulary import Vocabulary
 
 __all__ = ["Model", "load_model"]
@@ -27,13 +28,13 @@ _MAX_PADDING_ROWS = 128  # vocab_size is often rounded up, to suit accelerators.
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """`weights` holds the encoder, and each other part of `names.parts` that the source has in full.
+    """`weights` holds the encoder, and each other of `config.parts` that the source has in full.
 
     `other_weights` holds the rest of the source, such as a head of the user's own.
     """
 
     name: str
-    config: BertConfig
+    config: Architecture
     vocabulary: Vocabulary
     casing: Casing
     task: TaskInfo | None
@@ -45,6 +46,17 @@ class Model:
     @property
     def assets(self) -> Assets:
         return Assets(self.config, self.vocabulary, self.casing, self.task, self.facts)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return self.assets.tokenizer
+
+    def variables(self) -> dict[str, Any]:
+        """For `using_weights`. An encoder may ask for its pooler though nobody uses its output."""
+        import tensorflow as tf
+
+        absent = dict.fromkeys(self.config.parts(None).get("pooler", ()))
+        return absent | {name: tf.Variable(value, name=name) for name, value in self.weights.items()}
 
     @property
     def max_seq_length(self) -> int:
@@ -58,12 +70,12 @@ class Model:
         return (self.task.settings if self.task else {}).get("truncation") or "head"
 
     @property
-    def missing_parts(self) -> list[names.Part]:
-        parts = names.parts(self.config, self.task)
+    def missing_parts(self) -> list[Part]:
+        parts = self.config.parts(self.task)
         return [part for part, shapes in parts.items() if not shapes.keys() <= self.weights.keys()]
 
-    def has(self, part: names.Part) -> bool:
-        return part in names.parts(self.config, self.task) and part not in self.missing_parts
+    def has(self, part: Part) -> bool:
+        return part in self.config.parts(self.task) and part not in self.missing_parts
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,15 +85,18 @@ class AssetOptions(CasingOptions):
     bert_config_file: PathName | None = option(None, "A bert_config.json to use in place of the model's own.")
     vocab_file: PathName | None = option(None, "A vocabulary to use in place of the model's own.")
 
-    def describe(self, source: Source, *, may_change_size: bool = False) -> Assets:
-        """The source's assets with these options applied. The config, vocabulary and casing are all known."""
+    def describe(self, source: Source, *, to_train: bool = False) -> Assets:
+        """The source's assets with these options applied. The config, vocabulary and casing are all known.
+
+        A model that is `to_train` may change its size, and `fit_weights` then checks its vocabulary.
+        """
         config, vocabulary, casing = source.assets.config, source.assets.vocabulary, source.assets.casing
         if self.vocab_file:
             vocabulary, casing_of_file = find_vocabulary(self.vocab_file)
             casing = casing or casing_of_file
-            if source.assets.vocabulary not in (None, vocabulary):
+            if not to_train and source.assets.vocabulary not in (None, vocabulary):
                 logger.warning(f"{source.name} comes with another vocabulary. Using yours, as asked.")
-        if may_change_size:
+        if to_train:
             config = choose_config(self.bert_config_file, config, vocabulary)
         if config is None or vocabulary is None:
             absent = {"--bert_config_file": config, "--vocab_file": vocabulary}
@@ -136,9 +151,9 @@ def _check_vocabulary_size(name: str, tokens: int, vocab_size: int) -> None:
         logger.warning(f"The vocabulary has only {problem} Check that the model was trained with it.")
 
 
-def _checked_weights(name: str, stored: Weights, config: BertConfig, task: TaskInfo | None) -> Weights:
+def _checked_weights(name: str, stored: Weights, config: Architecture, task: TaskInfo | None) -> Weights:
     fix = "Give the --bert_config_file that it was trained with."
-    if not (layers := names.count_layers(stored)):
+    if not (layers := count_layers(stored)):
         raise BertsmithError(
             f"{name} has no weight named bert/encoder/..., only {listing(list(stored), 3)}. "
             "Give a BERT as bertsmith, google-research/bert or transformers saves it."
@@ -147,7 +162,7 @@ def _checked_weights(name: str, stored: Weights, config: BertConfig, task: TaskI
         raise BertsmithError(f"{name} has {layers} layers, the config {config.num_hidden_layers}. {fix}")
     needed = {"encoder", "task head", "pooler" if task and task.head.is_pooled else None}
     weights = {}
-    for part, shapes in names.parts(config, task).items():
+    for part, shapes in config.parts(task).items():
         if missing := [weight for weight in shapes if weight not in stored]:
             if part in needed:
                 raise BertsmithError(f"{name} lacks {listing(missing, 3)}. Give a whole model.")

@@ -7,16 +7,19 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.formats import checkpoint
-from bertsmith.formats.forward import IDS_SIGNATURE, ForwardPass
 from bertsmith.formats.loading import Model
-from bertsmith.formats.task_heads import THRESHOLD, TaskInfo
-from bertsmith.text.framing import frame
+from bertsmith.model import heads
+from bertsmith.model.architecture import WORD_EMBEDDINGS
+from bertsmith.model.task_heads import THRESHOLD, TaskInfo
+from bertsmith.model.weights import using_weights
 from bertsmith.text.graph_tokenizer import GraphTokenizer
-from bertsmith.text.tokenizer import Encoder
 from bertsmith.text.vocabulary import MASK
 
 Tensors = dict[str, tf.Tensor]
 
+IDS_SIGNATURE = [
+    tf.TensorSpec([None, None], tf.int32, name) for name in ("input_ids", "input_mask", "segment_ids")
+]
 _TEXT_SIGNATURE = [tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair")]
 
 
@@ -81,20 +84,42 @@ class _Preprocessor(tf.Module):
         return {"input_ids": input_ids, "input_mask": input_mask, "segment_ids": segment_ids}
 
 
+def _outputs(model: Model, weights: Tensors, inputs: Tensors, training: bool = False) -> Tensors:
+    """All that the model's parts give, but for the masked-LM logits, which are large."""
+    with using_weights(weights):
+        encoded = model.config.encode(inputs, training)
+        outputs = {"sequence_output": encoded.layers[-1]}
+        if model.has("pooler"):
+            outputs["pooled_output"] = pooled = encoded.pooled(1)[:, 0]
+        if model.has("pooler") and model.has("next-sentence head"):
+            outputs["next_sentence_logits"] = heads.next_sentence_logits(model.config, pooled)
+        elif model.task:
+            logits = model.config.task_logits(encoded, model.task)
+            outputs["logits"] = logits[:, 0] if model.task.head.is_pooled else logits
+    return outputs
+
+
 class _Exported(tf.Module):
     # Hides tf.Module's property, which is not saved, so that the list below is.
     trainable_variables: list[tf.Variable] | None = None
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        forward, self._preprocessor = ForwardPass(model), _Preprocessor(model)
-        self.weights = dict(forward.weights)  # `sources` reads an export back through this name.
-        self.trainable_variables = list(forward.weights.values())
+        weights, self._preprocessor = model.variables(), _Preprocessor(model)
+        self.weights = {
+            name: weights[name] for name in model.weights
+        }  # `sources` reads an export back by this.
+        self.trainable_variables = [weights[name] for name in model.weights]
 
         def call(
             input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor, training: bool = False
         ) -> Tensors:
-            return forward.outputs(forward.encode(input_ids, input_mask, segment_ids, training))
+            inputs = {"input_ids": input_ids, "input_mask": input_mask, "segment_ids": segment_ids}
+            return _outputs(model, weights, inputs, training)
+
+        def masked_lm_logits(hidden: tf.Tensor) -> tf.Tensor:
+            with using_weights(weights):
+                return model.config.masked_lm_logits(hidden, weights[WORD_EMBEDDINGS])
 
         self.__call__ = tf.function(call, autograph=False)
         for training in (False, True):
@@ -104,7 +129,7 @@ class _Exported(tf.Module):
             self.preprocess.get_concrete_function(*signature)
         if model.has("masked-LM head"):
             hidden = tf.TensorSpec([None, None, model.config.hidden_size])
-            self.masked_lm_logits = tf.function(forward.masked_lm_logits, [hidden], autograph=False)
+            self.masked_lm_logits = tf.function(masked_lm_logits, [hidden], autograph=False)
 
 
 def _decided(task: TaskInfo, logits: tf.Tensor) -> Tensors:
@@ -149,14 +174,14 @@ def write(model: Model, folder: str) -> None:
 
 def computes_like(folder: str, model: Model) -> bool:
     """Loads the SavedModel, and compares it on one text with the tokenizer and model that it came from."""
-    text, vocabulary = "Café 北京", model.vocabulary
+    text, tokenizer = "Café 北京", model.tokenizer
     served = tf.saved_model.load(folder)
     actual = served.signatures["text"](text=tf.constant([text]))
-    ids = frame(vocabulary, [Encoder(vocabulary, model.casing).encode(text)]).input_ids[None]
+    ids = tokenizer.frame([tokenizer.encode(text)]).input_ids[None]
     if actual["input_ids"].shape[1] < ids.shape[1]:  # The model's longest sequence is shorter still.
         ids = actual["input_ids"]
-    forward = ForwardPass(model)
-    expected = forward.outputs(forward.encode(ids, tf.ones_like(ids), tf.zeros_like(ids)))
+    inputs = {"input_ids": ids, "input_mask": tf.ones_like(ids), "segment_ids": tf.zeros_like(ids)}
+    expected = _outputs(model, model.variables(), inputs)
     return np.array_equal(actual["input_ids"], ids) and all(
         np.allclose(actual[name], value, atol=1e-2, rtol=1e-2) for name, value in expected.items()
     )

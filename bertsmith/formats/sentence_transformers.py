@@ -65,4 +65,4 @@ def _poolings(settings: dict[str, Any]) -> list[str]:
     chosen = [
         key.removeprefix("pooling_mode_") for key in settings if settings[key] and "pooling_mode_" in key
     ]
-    return [_SWITCHES.get(switch, switch) for switch in chosen] or ["mean"] * bool(settings)
+    return [_SWITCHES.get(switch, switch) for switch in chosen] or (["mean"] if settings else [])

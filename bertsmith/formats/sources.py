@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import functools
+import hashlib
 import logging
 import os
 import re
@@ -14,8 +15,8 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import checkpoint, hub, huggingface_reader, sentence_transformers
 from bertsmith.formats.assets import NOTES_FILE, VOCAB_FILE, Assets, find_file
-from bertsmith.formats.task_heads import HEADS, TaskInfo
-from bertsmith.model.config import BertConfig
+from bertsmith.model import BertConfig, read_config
+from bertsmith.model.task_heads import HEADS, TaskInfo
 from bertsmith.text.casing import Casing, guess_casing
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -57,6 +58,13 @@ class Source:
             if value.dtype.kind == "f" and not np.isfinite(value).all():
                 raise BertsmithError(f"{name} in {self.name} has NaN or infinity. Use another checkpoint.")
         return weights
+
+    @property
+    def digest(self) -> str:
+        found = hashlib.sha256()
+        for name, value in sorted(self.weights.items()):
+            found.update(name.encode() + value.tobytes())
+        return found.hexdigest()[:16]
 
     def find_task(self) -> TaskInfo | None:
         """What the original's run_squad.py and run_classifier.py save is recognised by its head."""
@@ -106,7 +114,7 @@ def companions_folder(folder: str) -> str:
     """Where the assets of a checkpoint in `folder` lie. A run's `best` checkpoint shares the run's."""
     folder = folder.rstrip("/") or folder
     full_path = folder if files.is_remote(folder) else os.path.abspath(folder)
-    if os.path.basename(full_path) == "best" and not find_file(folder, NOTES_FILE):
+    if os.path.basename(full_path) == checkpoint.BEST_FOLDER and not find_file(folder, NOTES_FILE):
         return folder if find_file(folder, VOCAB_FILE) else os.path.dirname(full_path)
     return folder
 
@@ -208,14 +216,14 @@ def _open_huggingface(folder: str, config_file: str | None, *, hub_name: str | N
         if hub_name and not all(find_file(folder, file_name) for file_name in wanted):
             logger.info(f"Downloading the weights of {hub_name}.")
             hub.download(hub_name, wanted, beside=folder)
-        return huggingface_reader.read_weights(folder, name=name)
+        return huggingface_reader.read_weights(folder, (config or BertConfig).renames(task), name=name)
 
     notes = Assets.load_notes(folder)
     config, task = None, None
     if find_file(folder, huggingface_reader.CONFIG_FILE):
         config, task = huggingface_reader.read_config(folder, name=name)
     if config_file:
-        config = BertConfig.from_json_file(config_file)
+        config = read_config(config_file)
     if task and notes.task and task.name == notes.task.name:
         task = dataclasses.replace(notes.task, labels=task.labels or notes.task.labels)
     vocabulary = huggingface_reader.read_vocabulary(folder, name=name)

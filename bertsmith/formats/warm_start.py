@@ -9,28 +9,32 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats import names
-from bertsmith.formats.names import Shapes
 from bertsmith.formats.sources import Source, Weights, open_model
-from bertsmith.model.config import BertConfig
-from bertsmith.text.casing import guess_casing
-from bertsmith.text.characters import split_words
-from bertsmith.text.tokenizer import split_pieces
-from bertsmith.text.vocabulary import CONTINUATION, UNK, Vocabulary
+from bertsmith.model import read_config
+from bertsmith.model.architecture import (
+    MASKED_LM_BIAS,
+    POSITION_EMBEDDINGS,
+    WORD_EMBEDDINGS,
+    Architecture,
+    Shapes,
+    count_layers,
+)
+from bertsmith.text.vocabulary import UNK, Vocabulary
+from bertsmith.text.wordpiece import split_pieces
 
 logger = logging.getLogger(__name__)
 
-_ROW_FOR_EACH_TOKEN = (names.WORD_EMBEDDINGS, names.MASKED_LM_BIAS)
+_ROW_FOR_EACH_TOKEN = (WORD_EMBEDDINGS, MASKED_LM_BIAS)
 
 
 def choose_config(
-    config_file: str | None, inherited: BertConfig | None, vocabulary: Vocabulary | None
-) -> BertConfig | None:
+    config_file: str | None, inherited: Architecture | None, vocabulary: Vocabulary | None
+) -> Architecture | None:
     """The file's config, or else the checkpoint's with room for the whole vocabulary."""
     if not config_file:
         tokens = len(vocabulary or ())
         return inherited and dataclasses.replace(inherited, vocab_size=max(inherited.vocab_size, tokens))
-    config = BertConfig.from_json_file(config_file)
+    config = read_config(config_file)
     if inherited and inherited.hidden_size == config.hidden_size:  # No shape would show either difference.
         if inherited.num_attention_heads != config.num_attention_heads:
             raise BertsmithError(
@@ -69,13 +73,13 @@ def fit_weights(
         has_room = value.shape[1:] == shape[1:] and value.shape[:1] <= shape[:1]
         if name in _ROW_FOR_EACH_TOKEN and old_pieces and has_room and max(old_pieces) < shape[0]:
             weights[name] = _grow_tokens(value, shape[0], old_pieces)
-        elif name == names.POSITION_EMBEDDINGS and has_room and value.shape != shape:
+        elif name == POSITION_EMBEDDINGS and has_room and value.shape != shape:
             # Repeating the table keeps what the model knows of neighbours, except at the seams.
             weights[name] = np.resize(value, shape)
             logger.info(f"Extended {len(value):,} positions to {shape[0]:,} by repeating the learned ones.")
         elif value.shape != shape:
             raise _refuse_shape(source, name, value.shape, shape)
-    if old_pieces and names.WORD_EMBEDDINGS in weights:
+    if old_pieces and WORD_EMBEDDINGS in weights:
         logger.info(
             f"Kept the embeddings of {source.name}, and started each of {len(old_pieces):,} new tokens "
             "from the mean of its old pieces."
@@ -83,7 +87,7 @@ def fit_weights(
     if missing := [name for name in wanted if name not in weights]:
         logger.warning(f"{source.name} lacks these weights, so they start anew: {listing(missing, 12)}.")
     if unused := [name for name in stored if name.startswith("bert/encoder/") and name not in shapes]:
-        more = "layers" if names.count_layers(stored) > names.count_layers(shapes) else "weights"
+        more = "layers" if count_layers(stored) > count_layers(shapes) else "weights"
         logger.warning(f"{source.name} has more {more} than this model. Left out: {listing(unused, 2)}.")
     return {name: value.astype(np.float32, copy=False) for name, value in weights.items()}
 
@@ -94,17 +98,7 @@ def with_vocabulary(source: Source, new: Vocabulary, rows: int) -> Source:
         raise BertsmithError(
             f"--transfer_vocabulary needs the tokens of {source.name}. Put its vocab.txt beside it."
         )
-    casing = source.assets.casing or guess_casing(old)
-
-    def old_ids(token: str) -> list[int]:
-        if token in old.ids:
-            return [old.ids[token]]
-        stem = token.removeprefix(CONTINUATION)
-        words = split_words(stem, casing) or [""]  # To an uncased model, "Gene" is "gene".
-        words[0] = token.removesuffix(stem) + words[0]
-        return [old.ids[piece] for word in words for piece in split_pieces(word, old.ids) or [UNK]]
-
-    pieces, weights = list(map(old_ids, new.tokens)), source.weights
+    pieces, weights = list(map(source.assets.tokenizer.ids_for_token, new.tokens)), source.weights
     del source.weights
     for name in weights.keys() & _ROW_FOR_EACH_TOKEN:
         weights[name] = _grow_tokens(np.stack([weights[name][ids].mean(axis=0) for ids in pieces]), rows, {})

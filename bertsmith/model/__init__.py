@@ -1,1 +1,18 @@
-"""BERT as functions that get their weights by name."""
+"""The encoders and their heads."""
+
+from bertsmith import files
+from bertsmith.errors import BertsmithError
+from bertsmith.model.architecture import Architecture
+from bertsmith.model.config import BertConfig
+
+ARCHITECTURES: dict[str, type[Architecture]] = {kind.MODEL_TYPE: kind for kind in (BertConfig,)}
+
+
+def read_config(path: str) -> Architecture:
+    """A `bert_config.json`, which is BERT's unless it names another `architecture`."""
+    content = files.read_json(path)
+    if not isinstance(content, dict) or content.get("architecture", "bert") not in list(ARCHITECTURES):
+        raise BertsmithError(f"{path} is not a BERT config, which is one JSON object.")
+    config = ARCHITECTURES[content.get("architecture", "bert")].from_dict(content)
+    config.validate(source=path)
+    return config

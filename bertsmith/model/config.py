@@ -1,4 +1,4 @@
-"""A model's architecture, as `bert_config.json` holds it."""
+"""BERT as an `Architecture`: its `bert_config.json`, its weights and its forward pass."""
 
 import copy
 import dataclasses
@@ -6,10 +6,25 @@ import difflib
 import json
 import logging
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.model.architecture import (
+    EMBEDDINGS,
+    MASKED_LM_BIAS,
+    POSITION_EMBEDDINGS,
+    WORD_EMBEDDINGS,
+    Encoded,
+    Part,
+    Shapes,
+    count_parameters,
+    dense_shapes,
+    head_shapes,
+    layer_scope,
+    norm_shapes,
+)
+from bertsmith.model.task_heads import TaskInfo
 
 logger = logging.getLogger(__name__)
 
@@ -27,11 +42,22 @@ _MOST_LAYERS, _MOST_IN_A_WEIGHT, _MOST_PARAMETERS = 1000, 2**31 - 1, 10**10
 _ACTIVATIONS = ("gelu", "gelu_erf", "relu", "tanh", "linear")
 # Keys of published configs that look like misspellings of ours.
 _FOREIGN_KEYS = {"position_embedding_type", "embedding_size", "pooler_num_attention_heads", "pooler_fc_size"}
+# From their name to ours: `gelu` is the exact form there and the tanh form here. Exports use the first match.
+_ACTIVATIONS_OF_TRANSFORMERS = {
+    **dict.fromkeys(("gelu", "gelu_python"), "gelu_erf"),
+    **dict.fromkeys(
+        ("gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate"), "gelu"
+    ),
+    **{name: name for name in ("relu", "tanh", "linear")},
+}
 
 
 @dataclasses.dataclass
 class BertConfig:
     """`hidden_act` "gelu" is the original's tanh approximation; "gelu_erf" is the exact form."""
+
+    NAME: ClassVar[str] = "Bert"
+    MODEL_TYPE: ClassVar[str] = "bert"
 
     vocab_size: int
     hidden_size: int = 768
@@ -52,7 +78,7 @@ class BertConfig:
         return cls(vocab_size, width, layers, width // 64, 4 * width, type_vocab_size=2)
 
     @classmethod
-    def from_dict(cls, json_object: Mapping[str, Any]) -> "BertConfig":
+    def from_dict(cls, json_object: Mapping[str, Any]) -> Self:
         """Keys that are not fields become attributes, as in the original, where scripts rely on that."""
         config, values = cls(vocab_size=0), dict(json_object)
         if values.pop("gelu_form", None) == "erf" and values.get("hidden_act", "gelu") == "gelu":
@@ -84,12 +110,100 @@ class BertConfig:
     def to_json_string(self) -> str:
         return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
 
-    def count_parameters(self) -> int:
-        """Of the encoder and its pooler, without heads."""
-        width, inner = self.hidden_size, self.intermediate_size
-        embeddings = (self.vocab_size + self.max_position_embeddings + self.type_vocab_size + 2) * width
-        layer = 4 * width * (width + 1) + inner * (width + 1) + width * (inner + 1) + 4 * width
-        return embeddings + self.num_hidden_layers * layer + width * (width + 1)
+    @classmethod
+    def from_transformers(cls, config: Mapping[str, Any]) -> Self:
+        """Where a key is left out, transformers assumes other values than the original."""
+        theirs = {"vocab_size": 30522, "type_vocab_size": 2, "hidden_act": "gelu", **config}
+        for key, expected in (("position_embedding_type", "absolute"), ("is_decoder", False)):
+            if theirs.get(key) not in (None, expected):
+                raise BertsmithError(f"it has {key}={theirs[key]}. Choose a model with {key}={expected}.")
+        if (activation := theirs["hidden_act"]) not in list(_ACTIVATIONS_OF_TRANSFORMERS):
+            raise BertsmithError(f"it has hidden_act={activation}. Choose a model with gelu, relu or tanh.")
+        ours = {field.name: theirs[field.name] for field in dataclasses.fields(cls) if field.name in theirs}
+        return cls.from_dict(ours | {"hidden_act": _ACTIVATIONS_OF_TRANSFORMERS[activation]})
+
+    def to_transformers(self) -> dict[str, Any]:
+        activation = next(
+            name for name, ours in _ACTIVATIONS_OF_TRANSFORMERS.items() if ours == self.hidden_act
+        )
+        return dataclasses.asdict(self) | {"hidden_act": activation}
+
+    def parts(self, task: TaskInfo | None) -> dict[Part, Shapes]:
+        width = self.hidden_size
+        encoder: Shapes = {
+            WORD_EMBEDDINGS: (self.vocab_size, width),
+            POSITION_EMBEDDINGS: (self.max_position_embeddings, width),
+            f"{EMBEDDINGS}/token_type_embeddings": (self.type_vocab_size, width),
+            **norm_shapes(EMBEDDINGS, width),
+        }
+        for layer in map(layer_scope, range(self.num_hidden_layers)):
+            for projection in ("self/query", "self/key", "self/value", "output/dense"):
+                encoder |= dense_shapes(f"{layer}/attention/{projection}", width, width)
+            encoder |= norm_shapes(f"{layer}/attention/output", width)
+            encoder |= dense_shapes(f"{layer}/intermediate/dense", width, self.intermediate_size)
+            encoder |= dense_shapes(f"{layer}/output/dense", self.intermediate_size, width)
+            encoder |= norm_shapes(f"{layer}/output", width)
+        body: dict[Part, Shapes] = {
+            "encoder": encoder,
+            "pooler": dense_shapes("bert/pooler/dense", width, width),
+        }
+        if task:
+            return body | {"task head": head_shapes(task.head.prefix, task.outputs, width)}
+        return body | {
+            "masked-LM head": {
+                **dense_shapes("cls/predictions/transform/dense", width, width),
+                **norm_shapes("cls/predictions/transform", width),
+                MASKED_LM_BIAS: (self.vocab_size,),
+            },
+            "next-sentence head": head_shapes("cls/seq_relationship/", 2, width),
+        }
+
+    @classmethod
+    def renames(cls, task: TaskInfo | None) -> dict[str, str]:
+        heads = {
+            "": "classifier.",
+            "cls.squad.": "qa_outputs.",
+            "cls.seq_relationship.": "cls.seq_relationship.",
+        }
+        return {
+            **{f"{ours}output_weights": f"{theirs}weight" for ours, theirs in heads.items()},
+            **{f"{ours}output_bias": f"{theirs}bias" for ours, theirs in heads.items()},
+            "cls.predictions.output_bias": "cls.predictions.bias",
+        }
+
+    # The forward pass needs TensorFlow, and the rest of this class does not.
+    def encode(
+        self,
+        inputs: Mapping[str, Any],
+        is_training: bool = False,
+        output_positions: Any = None,
+        one_hot: bool = False,
+    ) -> Encoded:
+        from bertsmith.model.bert import BertModel
+
+        ids, mask, segments = (inputs[name] for name in ("input_ids", "input_mask", "segment_ids"))
+        positions = {"position_ids": inputs.get("position_ids"), "output_positions": output_positions}
+        bert = BertModel(self, is_training, ids, mask, segments, one_hot, **positions)
+        return Encoded(
+            bert.get_all_encoder_layers(),
+            bert.get_attention_probabilities(),
+            bert.get_embedding_table(),
+            lambda count: bert.get_pooled_output(count=count),
+        )
+
+    def masked_lm_logits(self, hidden: Any, embedding_table: Any) -> Any:
+        from bertsmith.model import heads
+
+        return heads.masked_lm_logits(self, hidden, embedding_table)
+
+    def task_logits(self, encoded: Encoded, task: TaskInfo, is_training: bool = False) -> Any:
+        from bertsmith.model import heads
+        from bertsmith.model.dropout import dropout
+
+        hidden = encoded.pooled(1) if task.head.is_pooled else encoded.layers[-1]
+        if is_training and task.head.has_dropout:
+            hidden = dropout(hidden, self.hidden_dropout_prob)
+        return heads.task_logits(self, hidden, task.outputs, task.head.prefix)
 
     def validate(self, *, source: str = "The BERT config") -> None:
         for field in dataclasses.fields(self):
@@ -109,20 +223,18 @@ class BertConfig:
                 f"{source}: hidden_size {self.hidden_size} is not a multiple of num_attention_heads "
                 f"{self.num_attention_heads}. Change one of them."
             )
-        rows = (
+
+        def check(name: str, size: int, limit: int) -> None:
+            if size > limit:
+                raise BertsmithError(f"{source}: {name} is {size:,}, and the limit is {limit:,}. Lower it.")
+
+        check("num_hidden_layers", self.num_hidden_layers, _MOST_LAYERS)
+        for name in (
             "vocab_size",
             "max_position_embeddings",
             "type_vocab_size",
             "intermediate_size",
             "hidden_size",
-        )
-        sizes = [("num_hidden_layers", self.num_hidden_layers, _MOST_LAYERS)]
-        sizes += [
-            (f"{n} × hidden_size", getattr(self, n) * self.hidden_size, _MOST_IN_A_WEIGHT) for n in rows
-        ]
-        for name, size, limit in [
-            *sizes,
-            ("the number of parameters", self.count_parameters(), _MOST_PARAMETERS),
-        ]:
-            if size > limit:
-                raise BertsmithError(f"{source}: {name} is {size:,}, and the limit is {limit:,}. Lower it.")
+        ):
+            check(f"{name} × hidden_size", getattr(self, name) * self.hidden_size, _MOST_IN_A_WEIGHT)
+        check("the number of parameters", count_parameters(self), _MOST_PARAMETERS)

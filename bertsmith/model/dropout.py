@@ -55,8 +55,7 @@ def keyed_dropout(inputs: tf.Tensor, rate: float, key: tf.Tensor) -> tf.Tensor:
     rows = _unsigned(tf.reshape(tf.range(math.prod(leading)), [*leading, 1]))
     columns, key = _unsigned(tf.range(width)), _unsigned(key)
     bits = _scramble(_scramble(rows + key) + _scramble(columns + _scramble(key)))
-    kept = (bits ^ 2**31) >= int(rate * 2**32)  # The order of the bits as signed numbers.
-    return tf.where(kept, inputs * (1 / (1 - rate)), 0)
+    return tf.where(bits >= int(rate * 2**32), inputs * (1 / (1 - rate)), 0)
 
 
 def dropout(input_tensor: tf.Tensor, dropout_prob: float | tf.Tensor | None) -> tf.Tensor:

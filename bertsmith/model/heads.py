@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from bertsmith.model.architecture import Architecture
 from bertsmith.model.config import BertConfig
 from bertsmith.model.layers import Dense, LayerNorm, activate, create_initializer, project
 
@@ -20,7 +21,7 @@ def masked_lm_logits(config: BertConfig, hidden: tf.Tensor, embedding_table: tf.
     return tf.cast(project(hidden, embedding_table, bias, transposed=True), tf.float32)
 
 
-def task_logits(config: BertConfig, hidden: tf.Tensor, outputs: int, prefix: str = "") -> tf.Tensor:
+def task_logits(config: Architecture, hidden: tf.Tensor, outputs: int, prefix: str = "") -> tf.Tensor:
     """hidden [..., hidden] -> [..., outputs], with weights named as in all the original's heads."""
     initializer = create_initializer(config.initializer_range)
     weights = v1.get_variable(
@@ -30,7 +31,7 @@ def task_logits(config: BertConfig, hidden: tf.Tensor, outputs: int, prefix: str
     return tf.cast(project(hidden, weights, bias, transposed=True), tf.float32)
 
 
-def next_sentence_logits(config: BertConfig, pooled_output: tf.Tensor) -> tf.Tensor:
+def next_sentence_logits(config: Architecture, pooled_output: tf.Tensor) -> tf.Tensor:
     """[..., hidden] -> [..., 2], where 0 is "follows" and 1 is "random"."""
     return task_logits(config, pooled_output, 2, "cls/seq_relationship/")
 

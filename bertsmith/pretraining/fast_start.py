@@ -40,7 +40,7 @@ def log_frequencies(records: RecordSet, vocab_size: int) -> np.ndarray:
 def roles_of_heads(config: BertConfig, layer: int, *, pairs: bool) -> list[str]:
     """To compare two segments, early layers find the tokens that both have, and late ones gather them."""
     layers, heads = config.num_hidden_layers, config.num_attention_heads
-    others = heads // 4 * pairs * (2 if layer == layers - 1 else 1)
+    others = heads // 4 * (2 if layer == layers - 1 else 1) if pairs else 0
     return ["neighbour"] * (heads - others) + ["same token" if layer < layers // 2 else "everywhere"] * others
 
 

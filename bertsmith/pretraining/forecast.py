@@ -1,5 +1,6 @@
 """What a run will do and cost: said in the log before it trains, and measured by `--dry_run`."""
 
+import dataclasses
 import datetime
 import logging
 import os
@@ -9,17 +10,20 @@ import time
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import hardware
-from bertsmith.estimator.rehearsal import Rehearsal
+from bertsmith.estimator.timing import Timing
 from bertsmith.formats import checkpoint
-from bertsmith.pretraining.budget import Budget, Pace
+from bertsmith.model.architecture import count_parameters
 from bertsmith.pretraining.inputs import Inputs
-from bertsmith.pretraining.options import PretrainOptions
+from bertsmith.pretraining.plan import PretrainPlan
+from bertsmith.pretraining.recipes import share_of_adapting
 from bertsmith.progress import Progress
 from bertsmith.records.feed import RecordFeed
+from bertsmith.runs.run import Run
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_TIMED = 3
+_SHARE_FOR_STEPS = 0.97  # The rest is for saving checkpoints, which is not timed.
 _PURPOSES = {
     "original": "the settings of google-research/bert",
     "fast": "for training from scratch",
@@ -41,39 +45,66 @@ class Epochs:
         return [(entry.name, share, rows * share / own) for entry, share, own in self._entries if share]
 
 
-def describe_run(options: PretrainOptions, inputs: Inputs, budget: Budget, epochs: Epochs) -> None:
-    config, records, recipe = inputs.config, inputs.records, inputs.recipe
-    start = inputs.init_checkpoint or "random weights"
-    logger.info(
-        f"Model: depth {config.num_hidden_layers}, width {config.hidden_size}, "
-        f"{config.vocab_size:,} tokens, {config.count_parameters():,} parameters, from {start}."
+@dataclasses.dataclass(frozen=True)
+class Pace:
+    timing: Timing
+    eval_batches: int
+    steps_between_evaluations: int
+
+    def seconds_for(self, steps: int) -> float:
+        """With an evaluation at the start and one at the end."""
+        evaluation = self.timing.eval_batch_seconds * self.eval_batches
+        each_step = (
+            self.timing.step_seconds + evaluation / self.steps_between_evaluations
+        ) / _SHARE_FOR_STEPS
+        return self.timing.start_seconds + 2 * evaluation + steps * each_step
+
+    def steps_in(self, hours: float, seconds_gone: float, steps_done: int) -> int:
+        """`seconds_gone` went into measuring the pace, and into any earlier steps."""
+        seconds, overhead = 3600 * hours, seconds_gone + self.seconds_for(0)
+        if overhead > 0.75 * seconds and not steps_done:
+            logger.warning(
+                f"--train_hours is {hours:g}, and measuring, starting and evaluating take "
+                f"{overhead / 3600:.2g}. The steps get a quarter of the time anyway."
+            )
+            overhead = 0.75 * seconds
+        each_step = self.seconds_for(1) - self.seconds_for(0)
+        return max(steps_done + int(max(seconds - overhead, 0) / each_step), 1)
+
+
+def describe_novelty(novelty: float) -> str:
+    share = share_of_adapting(novelty)
+    kind = "new" if share > 0.8 else "partly new" if share > 0.05 else "familiar"
+    return (
+        f"Text: {kind} to the model (its token frequencies are {novelty:.3f} nats from those expected), "
+        "which sets the default rate and length."
     )
-    logger.info(f"Recipe: {recipe.recipe}, {_PURPOSES[recipe.recipe]}.")
-    rows = budget.steps * options.train_batch_size
-    passes = rows / epochs.rows * records.passes
-    logger.info(
-        f"Data: {records.count:,} records of length {records.max_seq_length}"
-        + f", packed about {records.count / epochs.rows:.2f} to a row" * recipe.pack_sequences
-        + ", without sentence pairs" * (not records.has_next_sentence)
-        + f". {budget.steps:,} steps of {options.train_batch_size} are {rows / epochs.rows:,.2f} epochs"
-        + (
-            f", or {passes:,.1f} passes over the text."
-            if records.vocabulary and records.passes > 1.5
-            else "."
-        )
+
+
+def describe(plan: PretrainPlan, inputs: Inputs, epochs: Epochs) -> list[str]:
+    config, records, rows = inputs.config, inputs.records, plan.num_train_steps * plan.train_batch_size
+    data = f"Data: {records.count:,} records of length {records.max_seq_length}"
+    if plan.pack_sequences:
+        data += f", packed about {records.count / epochs.rows:.2f} to a row"
+    if not records.has_next_sentence:
+        data += ", without sentence pairs"
+    data += (
+        f". {plan.num_train_steps:,} steps of {plan.train_batch_size} are {rows / epochs.rows:,.2f} epochs"
     )
-    for name, share, own in epochs.by_entry(rows):
-        logger.info(f"{name}: {share:.1%} of the rows, {own:,.2f} epochs.")
-    logger.info(
-        f"Schedule: {recipe.schedule}, with {budget.warmup_steps:,} steps of warm-up and a peak rate of "
-        f"{budget.learning_rate:.3g}."
-    )
-    if budget.warmup_steps > budget.steps:
-        logger.warning(
-            f"--num_warmup_steps ({budget.warmup_steps:,}) is more than --num_train_steps "
-            f"({budget.steps:,}), so the learning rate never reaches its peak. "
-            f"Try --num_warmup_steps={budget.steps // 10}."
-        )
+    if records.vocabulary and records.passes > 1.5:
+        data += f", or {rows / epochs.rows * records.passes:,.1f} passes over the text"
+    return [
+        f"Model: depth {config.num_hidden_layers}, width {config.hidden_size}, {config.vocab_size:,} tokens, "
+        f"{count_parameters(config):,} parameters, from {plan.init_checkpoint or 'random weights'}.",
+        f"Recipe: {plan.recipe}, {_PURPOSES[plan.recipe]}.",
+        f"{data}.",
+        *(
+            f"{name}: {share:.1%} of the rows, {own:,.2f} epochs."
+            for name, share, own in epochs.by_entry(rows)
+        ),
+        f"Schedule: {plan.schedule}, with {plan.num_warmup_steps:,} steps of warm-up and a peak rate of "
+        f"{plan.learning_rate:.3g}.",
+    ]
 
 
 def saying_the_time(progress: Progress) -> Progress:
@@ -83,40 +114,33 @@ def saying_the_time(progress: Progress) -> Progress:
 
     def note(stage: str, done: int, total: int | None, detail: str = "") -> None:
         nonlocal first, is_said
-        first = first or (time.monotonic(), done)
-        if (
-            not is_said
-            and total
-            and done < total
-            and (seconds := time.monotonic() - first[0]) > _SECONDS_TIMED
-        ):
-            left = datetime.timedelta(seconds=round(seconds * (total - done) / (done - first[1])))
-            logger.info(f"Time: the remaining {total - done:,} steps will take about {left}.")
-            is_said = True
+        if stage == "training" and total and not is_said:
+            first = first or (time.monotonic(), done)
+            if done < total and (seconds := time.monotonic() - first[0]) > _SECONDS_TIMED:
+                left = datetime.timedelta(seconds=round(seconds * (total - done) / (done - first[1])))
+                logger.info(f"Time: the remaining {total - done:,} steps will take about {left}.")
+                is_said = True
         progress(stage, done, total, detail)
 
     return note
 
 
-def costs(
-    options: PretrainOptions, inputs: Inputs, budget: Budget, epochs: Epochs, rehearsal: Rehearsal, pace: Pace
-) -> dict[str, float]:
+def costs(plan: PretrainPlan, run: Run, epochs: Epochs, pace: Pace, *, exports: bool) -> dict[str, float]:
     """The result of a dry run."""
-    saves = -(-budget.steps // options.save_checkpoints_steps)
-    # An old checkpoint goes only once the new one is whole, and the one before a decay stays.
-    kept = min(saves, (options.keep_checkpoint_max or saves) + 1) + (inputs.recipe.schedule == "wsd")
-    disk = kept * rehearsal.checkpoint_bytes
-    disk += (bool(inputs.held_out) + bool(options.export_dir)) * rehearsal.weight_bytes
-    _check_room(
-        options.output_dir, disk - len(checkpoint.list_steps(options.output_dir)) * rehearsal.checkpoint_bytes
-    )
-    rows, left = budget.steps * options.train_batch_size, max(budget.steps - rehearsal.step, 0)
+    saves = -(-plan.num_train_steps // plan.save_checkpoints_steps)
+    kept = min(saves, (plan.keep_checkpoint_max or saves) + 1)  # An old one goes only once the new is whole.
+    if plan.schedule == "wsd":  # The one before the decay stays.
+        kept += 1
+    copies = len([wanted for wanted in (plan.eval_data, exports) if wanted])  # best/, and the export.
+    disk = kept * pace.timing.checkpoint_bytes + copies * pace.timing.weight_bytes
+    _check_room(run.folder, disk - len(checkpoint.list_steps(run.folder)) * pace.timing.checkpoint_bytes)
+    rows, left = plan.num_train_steps * plan.train_batch_size, max(plan.num_train_steps - run.step, 0)
     return {
-        "steps": budget.steps,
-        **({"steps_left": left} if rehearsal.step else {}),
+        "steps": plan.num_train_steps,
+        **({"steps_left": left} if run.step else {}),
         "epochs": rows / epochs.rows,
         **{f"epochs of {name}": own for name, _, own in epochs.by_entry(rows)},
-        "sequences_per_second": options.train_batch_size / pace.step,
+        "sequences_per_second": plan.train_batch_size / pace.timing.step_seconds,
         "total_seconds": pace.seconds_for(left),
         **{f"peak_{name}_bytes": size for name, size in hardware.peak_bytes().items()},
         "disk_bytes": disk,

@@ -1,24 +1,19 @@
 """Gathers what a pretraining run is made of, and refuses parts that do not fit before any long work."""
 
 import dataclasses
-import functools
 import logging
-import math
-import os
-from typing import Any
 
 from bertsmith.errors import BertsmithError
+from bertsmith.estimator.estimator import InputFn
 from bertsmith.estimator.spec import Shapes, WarmStart
-from bertsmith.formats import checkpoint, names, sources
+from bertsmith.formats import sources
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.warm_start import choose_config, fit_weights, with_vocabulary
-from bertsmith.model.config import BertConfig
+from bertsmith.model.architecture import Architecture
 from bertsmith.pretraining.options import PretrainOptions
-from bertsmith.pretraining.recipes import Recipe, choose_recipe
-from bertsmith.records.bookmarks import BOOKMARKS_FILE
-from bertsmith.records.feed import MASK_BLOCK_ROWS, RecordFeed
-from bertsmith.records.masking import ORIGINAL_PREDICTIONS, Masker, MaskingOptions
-from bertsmith.records.sets import RecordSet, RecordSource, open_records
+from bertsmith.records.feed import RecordFeed
+from bertsmith.records.sets import RecordSet, open_records
+from bertsmith.runs.run import Run
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -29,80 +24,28 @@ logger = logging.getLogger(__name__)
 class Inputs:
     records: RecordSet
     held_out: RecordSet | None
-    config: BertConfig
+    config: Architecture
     assets: Assets
-    recipe: Recipe
-    init_checkpoint: str | None  # That of the run's first start.
+    start: sources.Source | None  # A resumed run does without it, and it may be gone by then.
     warm_start: WarmStart | None
-    saved: dict[str, Any]  # The settings of the run that resumes.
-
-    # A run that began without one of these goes on so, to keep its batches.
-    @property
-    def mask_block_rows(self) -> int | None:
-        return MASK_BLOCK_ROWS if "mask_block_rows" in self.saved or "input_file" not in self.saved else None
 
     @property
-    def even_pace(self) -> bool:
-        return "even_pace" in self.saved or "input_file" not in self.saved
+    def evaluated(self) -> RecordSet:
+        return self.held_out or self.records
 
-    def training_feed(self, options: PretrainOptions) -> RecordFeed:
-        distinct = dict.fromkeys(self.records.sources.values()) if self.recipe.dynamic_masking else ()
-        maskers = {source: self._masker(options, source) for source in distinct}
-        pack, bookmarks = self.recipe.pack_sequences, os.path.join(options.output_dir, BOOKMARKS_FILE)
-        return RecordFeed(
-            self.records,
-            maskers,
-            pack,
-            self.config.vocab_size,
-            self.mask_block_rows,
-            bookmarks,
-            self.even_pace,
-            options.shares(),
-        )
-
-    def _masker(self, options: PretrainOptions, source: RecordSource) -> Masker:
-        """Masks as the source's records were masked, except where the options say otherwise."""
-        if not self.assets.vocabulary:
-            raise BertsmithError(
-                "Dynamic masking needs the vocabulary, and these records have no manifest. Give --vocab_file."
-            )
-        length, limit = self.records.max_seq_length, self.records.max_predictions_per_seq
-        if not self.records.has_masks:
-            limit = options.max_predictions_per_seq or ORIGINAL_PREDICTIONS
-        masking = source.masking or MaskingOptions(max_predictions_per_seq=limit)
-        # That limit is the original's default, which was not chosen for the records' length.
-        if self.recipe.masked_lm_prob or masking.max_predictions_per_seq == ORIGINAL_PREDICTIONS:
-            share = self.recipe.masked_lm_prob or masking.masked_lm_prob
-            limit = max(math.ceil(share * length), 1)
-            masking = dataclasses.replace(masking, masked_lm_prob=share, max_predictions_per_seq=limit)
-        if options.do_whole_word_mask is not None:
-            masking = dataclasses.replace(masking, do_whole_word_mask=options.do_whole_word_mask)
-        return Masker(self.assets.vocabulary, masking)
+    def evaluation(self, *, by_entry: bool = True) -> InputFn:
+        feed = RecordFeed(self.evaluated, vocab_size=self.config.vocab_size)
+        has_entries = self.held_out and len(self.held_out.entries) > 1
+        return feed.for_evaluation_by_entry if by_entry and has_entries else feed.for_evaluation
 
 
-def gather_inputs(options: PretrainOptions, saved: dict[str, Any]) -> Inputs:
-    is_resuming = bool(checkpoint.list_steps(options.output_dir))
-    _check_complete(options, is_resuming)
-    held_out = open_records(options.eval_file, flag="--eval_file") if options.eval_file else None
-    records = open_records(options.input_file) if options.input_file else held_out
-    assert records
-    lengths = ("max_seq_length", "max_predictions_per_seq")
-    records.check_lengths(**{name: options.given().get(name) for name in lengths})
-    for record_set in filter(None, (records, held_out)):
-        record_set.check_complete()
-    for entry, share in zip(records.entries, options.shares(), strict=False):
-        if share and not entry.shards:
-            raise BertsmithError(
-                f"--input_file: there are no record files in '{entry.name}'. Check the path."
-            )
-    # Opened only when needed: a resumed run can do without it, and it may be gone by then.
-    start = functools.cache(lambda: sources.open_model(options.init_checkpoint or ""))
-    if is_resuming:
-        inherited = Assets.load(options.output_dir)
-    elif options.init_checkpoint:
-        inherited = start().assets
-    else:
-        inherited = Assets(None, None, None)
+def gather_inputs(options: PretrainOptions, run: Run) -> Inputs:
+    _check_complete(options, is_resuming := bool(run.step))
+    records, held_out = _open_records(options)
+    start = (
+        sources.open_model(options.init_checkpoint) if options.init_checkpoint and not is_resuming else None
+    )
+    inherited = start.assets if start else run.assets
 
     record_sets = [records, held_out or records]
     vocabulary, casing = _choose_vocabulary(options, record_sets, inherited)
@@ -114,52 +57,52 @@ def gather_inputs(options: PretrainOptions, saved: dict[str, Any]) -> Inputs:
     if transfers and vocabulary and inherited.config:
         resized = dataclasses.replace(inherited.config, vocab_size=len(vocabulary))
         inherited = dataclasses.replace(inherited, config=resized)
-    starts_anew = options.bert_config_file and not options.init_checkpoint
-    config = choose_config(options.bert_config_file, None if starts_anew else inherited.config, vocabulary)
+    config = choose_config(options.bert_config_file, inherited.config, vocabulary)
     if not config:
         raise BertsmithError("Give --bert_config_file. `bertsmith vocab` writes one for each model size.")
     for record_set in record_sets:
         _check_records(record_set, config, vocabulary)
 
     def warm_start(shapes: Shapes) -> sources.Weights:
+        assert start
         if transfers and vocabulary:
-            return fit_weights(with_vocabulary(start(), vocabulary, config.vocab_size), shapes)
-        return fit_weights(start(), shapes, vocabulary=vocabulary)
+            return fit_weights(with_vocabulary(start, vocabulary, config.vocab_size), shapes)
+        return fit_weights(start, shapes, vocabulary=vocabulary)
 
-    is_frozen = "bert/embeddings/" in options.frozen_scopes(config)
-    if is_frozen and inherited.vocabulary and vocabulary != inherited.vocabulary:
+    if "embeddings" in (options.freeze or "") and inherited.vocabulary not in (None, vocabulary):
         logger.warning("With --freeze=embeddings the new tokens learn nothing. Freeze layers instead.")
-    # A run that resumes without a recipe on record is one of the original's.
-    name = options.recipe or ("original" if is_resuming else options.usual_recipe)
-    assets, recipe = (
-        Assets(config, vocabulary, casing),
-        choose_recipe(options, name, can_mask=bool(vocabulary)),
-    )
-    for name in ("masked_lm_prob", "do_whole_word_mask"):
-        if name in options.given() and not recipe.dynamic_masking:
-            raise BertsmithError(f"--{name} cannot change stored masks. Add --dynamic_masking.")
-    if options.do_train and not recipe.dynamic_masking:
-        records.check_masks("Add --dynamic_masking, which draws masks while it trains.")
-    if options.do_eval or held_out:
-        (held_out or records).check_masks(
-            "Evaluation needs stored masks: give an --eval_file from create-data."
-        )
     if options.do_train and held_out and not records.has_next_sentence:  # That head learns nothing here.
         held_out = dataclasses.replace(held_out, has_next_sentence=False)
-    if not (options.do_train or is_resuming):
-        evaluated = _for_trained_weights(held_out or records, start(), config)
+    if start and not options.do_train:
+        evaluated = _for_trained_weights(held_out or records, start, config)
         records, held_out = (records, evaluated) if held_out else (evaluated, None)
-    first_weights = warm_start if options.init_checkpoint else None
-    began_from = inherited.facts.get("init_checkpoint") if is_resuming else options.init_checkpoint
-    return Inputs(records, held_out, config, assets, recipe, began_from, first_weights, saved)
+    return Inputs(
+        records, held_out, config, Assets(config, vocabulary, casing), start, warm_start if start else None
+    )
+
+
+def _open_records(options: PretrainOptions) -> tuple[RecordSet, RecordSet | None]:
+    """Those to train on, and those that are held out. Without training, the second may stand for both."""
+    held_out = open_records(options.eval_file, flag="--eval_file") if options.eval_file else None
+    records = open_records(options.input_file) if options.input_file else held_out
+    assert records
+    records.check_lengths(
+        **{name: options.given.get(name) for name in ("max_seq_length", "max_predictions_per_seq")}
+    )
+    records.check_complete()
+    if evaluated := held_out or (records if options.do_eval else None):
+        evaluated.check_complete()
+        evaluated.check_masks("Evaluation needs stored masks: give an --eval_file from create-data.")
+        if options.input_file and {s.sha256 for s in records.shards} & {s.sha256 for s in evaluated.shards}:
+            logger.warning("The evaluation uses the training records, so its metrics are not held out.")
+    return records, held_out
 
 
 def _check_complete(options: PretrainOptions, is_resuming: bool) -> None:
     """Refuses options that need another, now that the run's folder has had its say."""
-    given = options.given()
     if not options.input_file and (options.do_train or not options.eval_file):
         raise BertsmithError("Give --input_file, the records that create-data wrote.")
-    if "eval_every_steps" in given and not options.eval_file:
+    if "eval_every_steps" in options.given and not options.eval_file:
         raise BertsmithError("--eval_every_steps needs held-out records. Give --eval_file.")
     if not (options.do_train or options.init_checkpoint or is_resuming):
         raise BertsmithError(
@@ -169,16 +112,16 @@ def _check_complete(options: PretrainOptions, is_resuming: bool) -> None:
     needing_a_model = {
         "--recipe=adapt": options.recipe == "adapt",
         "--transfer_vocabulary": options.transfer_vocabulary,
-        "--freeze": options.freeze not in (None, "", "none", "0"),
+        "--freeze": options.freeze,
     }
     for flag, is_given in needing_a_model.items():
         if is_given and not (options.init_checkpoint or is_resuming):
             raise BertsmithError(f"{flag} is for continuing a model. Name that with --init_checkpoint.")
 
 
-def _for_trained_weights(records: RecordSet, source: sources.Source, config: BertConfig) -> RecordSet:
+def _for_trained_weights(records: RecordSet, source: sources.Source, config: Architecture) -> RecordSet:
     """What the model lacks would be random. Without a next-sentence head, its records count as unpaired."""
-    lacking = [part for part, shapes in names.parts(config, None).items() if shapes.keys() - source.weights]
+    lacking = [part for part, shapes in config.parts(None).items() if shapes.keys() - source.weights]
     if needed := [part for part in lacking if part in ("encoder", "masked-LM head")]:
         raise BertsmithError(
             f"{source.name} has no whole {needed[0]}, so --do_eval would measure random weights. "
@@ -214,7 +157,7 @@ def _choose_vocabulary(
     return vocabulary, casing
 
 
-def _check_records(records: RecordSet, config: BertConfig, vocabulary: Vocabulary | None) -> None:
+def _check_records(records: RecordSet, config: Architecture, vocabulary: Vocabulary | None) -> None:
     path = records.shards[0].path
     if vocabulary and records.vocabulary and records.vocabulary != vocabulary:
         raise BertsmithError(

@@ -14,8 +14,7 @@ from bertsmith.estimator.metrics import Metric
 from bertsmith.estimator.optimizers import create_optimizer
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, WarmStart
 from bertsmith.model import heads
-from bertsmith.model.bert import BertModel
-from bertsmith.model.config import BertConfig
+from bertsmith.model.architecture import Architecture
 from bertsmith.pretraining.objective import gather_indexes, get_masked_lm_output, get_next_sentence_output
 from bertsmith.records.schema import PART_PREFIX, UNPAIRED_PART_PREFIX
 
@@ -39,7 +38,7 @@ class _Loss(NamedTuple):
 
 
 def model_fn_builder(
-    bert_config: BertConfig,
+    bert_config: Architecture,
     init_checkpoint: str | WarmStart | None,
     learning_rate: float | Callable[[tf.Tensor], tf.Tensor],
     num_train_steps: int,
@@ -69,31 +68,22 @@ def model_fn_builder(
     return model_fn
 
 
-def encode(config: BertConfig, features: Features, is_training: bool, one_hot: bool) -> _Encoded:
+def encode(config: Architecture, features: Features, is_training: bool, one_hot: bool) -> _Encoded:
     """The losses need the last layer only at [CLS] and the masked positions, so it runs only there."""
     input_mask, masked_positions = features["input_mask"], features["masked_lm_positions"]
     cls_positions = features.get("cls_positions", tf.zeros_like(masked_positions[:, :1]))  # [B, E]
     if "cls_positions" in features:  # A packed row numbers its examples, and each sees only itself.
         numbers = tf.cast(input_mask, tf.float32)  # Outside XLA, a GPU would compare int32 on the host.
         input_mask = tf.equal(numbers[:, :, None], numbers[:, None, :])  # [B, L, L]
-    model = BertModel(
-        config,
-        is_training,
-        features["input_ids"],
-        input_mask,
-        features["segment_ids"],
-        one_hot,
-        position_ids=features.get("position_ids"),
-        output_positions=tf.concat([cls_positions, masked_positions], 1),
-    )
+    output_positions = tf.concat([cls_positions, masked_positions], 1)
+    encoded = config.encode({**features, "input_mask": input_mask}, is_training, output_positions, one_hot)
     examples, shape = cls_positions.shape[1], tf.shape(masked_positions)
     positions = tf.broadcast_to(examples + tf.range(shape[1]), shape)
-    pooled = model.get_pooled_output(count=examples)
-    return _Encoded(model.get_sequence_output(), model.get_embedding_table(), positions, pooled)
+    return _Encoded(encoded.layers[-1], encoded.embedding_table, positions, encoded.pooled(examples))
 
 
 def task_losses(
-    config: BertConfig, encoded: _Encoded, features: Features, totals: Features
+    config: Architecture, encoded: _Encoded, features: Features, totals: Features
 ) -> dict[str, _Loss]:
     sequence, table, positions, pooled = encoded
     ids, weights = (tf.reshape(features[name], [-1]) for name in ("masked_lm_ids", "masked_lm_weights"))
@@ -115,9 +105,9 @@ def task_losses(
     return tasks | {"next_sentence": _Loss(*output, labels, weights)}
 
 
-def _predictions(config: BertConfig, encoded: _Encoded) -> dict[str, tf.Tensor]:
+def _predictions(config: Architecture, encoded: _Encoded) -> dict[str, tf.Tensor]:
     sequence, table, positions, pooled = encoded
-    logits = heads.masked_lm_logits(config, gather_indexes(sequence, positions), table)
+    logits = config.masked_lm_logits(gather_indexes(sequence, positions), table)
     shape = tf.shape(positions)
     return {
         "masked_lm_ids": tf.reshape(tf.argmax(logits, -1, tf.int32), shape),

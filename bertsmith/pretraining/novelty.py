@@ -4,7 +4,6 @@ A high rate pays on a new domain, and on familiar text only shakes what the mode
 model expects each token about as often as it occurs, so the measure is how far those two counts lie apart.
 """
 
-import dataclasses
 import itertools
 
 import tensorflow as tf
@@ -24,7 +23,7 @@ _LEAST_COUNT = 5  # Of a token's occurrences, seen and expected. Rarer ones are 
 
 def measure_novelty(inputs: Inputs, feed: RecordFeed, config: RunConfig) -> float:
     """In nats, on the first rows of `feed`, for the weights that the run starts or resumes from."""
-    rows = dataclasses.replace(feed, bookmarks_file=None).for_training({"batch_size": _ROWS_A_BATCH})
+    rows = feed.for_training({"batch_size": _ROWS_A_BATCH})
     batches, count = [], 0.0
     for batch in itertools.islice(rows, _MOST_BATCHES):
         batches.append(batch)
@@ -41,8 +40,7 @@ def measure_novelty(inputs: Inputs, feed: RecordFeed, config: RunConfig) -> floa
         return EstimatorSpec(mode, loss=task.loss, eval_metric_ops=metrics, init_checkpoint=inputs.warm_start)
 
     with quietly("formats"):  # Training loads the same weights, and says what there is to say of them.
-        estimator = Estimator(model_fn, config=dataclasses.replace(config, jit_compile=False))
-        return estimator.evaluate(lambda: sample)["novelty"]
+        return Estimator(model_fn, config=config).evaluate(lambda: sample)["novelty"]
 
 
 def divergence(seen: tf.Tensor, expected: tf.Tensor) -> tf.Tensor:

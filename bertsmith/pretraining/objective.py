@@ -10,7 +10,7 @@ the last unnormalised, which spares a pass over them. Where the rows may be one 
 import tensorflow as tf
 
 from bertsmith.model import heads
-from bertsmith.model.config import BertConfig
+from bertsmith.model.architecture import Architecture
 from bertsmith.model.layers import gather_positions, get_shape_list
 
 Output = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
@@ -22,7 +22,7 @@ def gather_indexes(sequence_tensor: tf.Tensor, positions: tf.Tensor) -> tf.Tenso
 
 
 def get_masked_lm_output(
-    bert_config: BertConfig,
+    bert_config: Architecture,
     input_tensor: tf.Tensor,  # [B, L, H]
     output_weights: tf.Tensor,  # [V, H], the word embeddings
     positions: tf.Tensor,  # [B, P]
@@ -33,12 +33,12 @@ def get_masked_lm_output(
     as_logits: bool = False,
 ) -> Output:
     """The loss, the losses [B * P] and the log-probabilities [B * P, V]."""
-    logits = heads.masked_lm_logits(bert_config, gather_indexes(input_tensor, positions), output_weights)
+    logits = bert_config.masked_lm_logits(gather_indexes(input_tensor, positions), output_weights)
     return _output(logits, label_ids, label_weights, total_weight, as_logits)
 
 
 def get_next_sentence_output(
-    bert_config: BertConfig,
+    bert_config: Architecture,
     input_tensor: tf.Tensor,  # [N, H], the pooled output
     labels: tf.Tensor,  # [N], 1 where segment B is random
     *,

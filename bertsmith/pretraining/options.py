@@ -6,28 +6,26 @@ from typing import Literal
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator.config import MAX_BATCH_SIZE, EngineOptions
-from bertsmith.estimator.precision import Precision
+from bertsmith.estimator.bfloat16 import Precision
+from bertsmith.estimator.config import MAX_BATCH_SIZE
 from bertsmith.formats.export import ExportFormat
-from bertsmith.formats.freezing import FreezeOptions
-from bertsmith.options import REQUIRED, CommaList, PathList, PathName, option
+from bertsmith.options import CommaList, PathList, PathName, option
 from bertsmith.records.sets import LEAST_SHARE
-from bertsmith.runs.resuming import ResumableOptions
+from bertsmith.runs.options import RunOptions
 from bertsmith.text.casing import CasingOptions
 
-# Of each of these, one may be given. `choose_budget` carries them from start to start.
-BUDGETS = ("num_train_steps", "num_train_epochs", "train_hours")
+# Of each of these, one may be given.
+LENGTHS = ("num_train_steps", "num_train_epochs", "train_hours")
 WARMUPS = ("num_warmup_steps", "warmup_proportion")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOptions):
+class PretrainOptions(CasingOptions, RunOptions):
     """Train and evaluate on records (run_pretraining.py).
 
     bertsmith pretrain --input_file=records/train --bert_config_file=vocab/bert_config.json --output_dir=run
     """
 
-    output_dir: PathName = option(REQUIRED, "The folder for checkpoints and results. A run in it resumes.")
     input_file: PathList | None = option(None, "The records to train on: files, globs or folders.")
     input_weights: CommaList | None = option(
         None,
@@ -65,9 +63,8 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
         "A set of defaults: adapt with an --init_checkpoint, and else fast. "
         "original, the default of run_pretraining.py, has those of google-research/bert.",
     )
-    schedule: Literal["linear", "wsd"] | None = option(
-        None,
-        "linear, the default, falls after warm-up. wsd stays level until late, so a run can be made longer.",
+    schedule: Literal["linear", "wsd"] = option(
+        "linear", "linear falls after warm-up. wsd stays level until late, so a run can be made longer."
     )
     learning_rate: float | None = option(None, "The peak rate; by default the recipe's.", minimum=0)
     num_warmup_steps: int | None = option(None, "Steps of warm-up; by default the recipe's.", minimum=0)
@@ -77,8 +74,8 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
     optimizer: Literal["bert_adam", "adamw", "lamb", "muon"] | None = option(
         None, "The optimizer; by default adamw, or bert_adam in the original recipe."
     )
-    weight_decay_rate: float | None = option(None, "Decoupled weight decay; by default 0.01.", minimum=0)
-    beta_1: float | None = option(None, "Adam's beta 1; by default 0.9.", minimum=0, maximum=0.999999)
+    weight_decay_rate: float = option(0.01, "Decoupled weight decay.", minimum=0)
+    beta_1: float = option(0.9, "Adam's beta 1.", minimum=0, maximum=0.999999)
     beta_2: float | None = option(
         None, "Adam's beta 2; by default 0.98, or 0.999 in the original recipe.", minimum=0, maximum=0.999999
     )
@@ -119,14 +116,6 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
     export_dir: PathName | None = option(None, "Export the model to this folder at the end.")
     export_format: ExportFormat = option("checkpoint", "The format of --export_dir.")
 
-    LASTING = (
-        *ResumableOptions.LASTING,
-        *("input_file", "input_weights", "eval_file", "eval_every_steps", "max_predictions_per_seq"),
-        *("recipe", "schedule", "learning_rate", "optimizer", "weight_decay_rate", "beta_1", "beta_2"),
-        *("max_gradient_norm", "dropout_prob", "pack_sequences", "dynamic_masking", "masked_lm_prob"),
-        "do_whole_word_mask",
-    )
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.do_train is None:
@@ -138,15 +127,15 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
         for name in ("num_train_epochs", "train_hours"):
             if getattr(self, name) == 0:
                 raise BertsmithError(f"--{name} is 0, so nothing would be trained. Give more.")
-        for rivals, kind in ((BUDGETS, "the run's length"), (WARMUPS, "the warm-up")):
-            if len(both := [f"--{name}={x}" for name, x in self.given().items() if name in rivals]) > 1:
+        for rivals, kind in ((LENGTHS, "the run's length"), (WARMUPS, "the warm-up")):
+            if len(both := [f"--{name}={x}" for name, x in self.given.items() if name in rivals]) > 1:
                 raise BertsmithError(f"{' and '.join(both)} each set {kind}. Give only one.")
         if self.recipe == "fast" and self.init_checkpoint:
             raise BertsmithError(
                 "--recipe=fast trains from scratch. For --init_checkpoint, use --recipe=adapt."
             )
         if self.input_file:
-            self.shares()
+            shares_of(self.input_weights, self.input_file)
 
     @property
     def usual_recipe(self) -> str:
@@ -157,30 +146,6 @@ class PretrainOptions(CasingOptions, FreezeOptions, EngineOptions, ResumableOpti
     def usual_precision(self) -> Precision:
         return "float32" if (self.recipe or self.usual_recipe) == "original" else "bfloat16"
 
-    def shares(self) -> list[float]:
-        """`input_weights`, scaled to add up to 1. Empty if there are none."""
-        if not self.input_weights:
-            return []
-        said = f"--input_weights is {self.input_weights}"
-        try:
-            weights = [float(word) for word in self.input_weights.split(",")]
-        except ValueError:
-            weights = [math.nan]
-        if not (min(weights) >= 0 and 0 < sum(weights) < math.inf):
-            raise BertsmithError(
-                f"{said} for --input_file={self.input_file}. Give numbers such as 0.3,0.7: "
-                "none below 0, and not all 0."
-            )
-        if len(weights) != (entries := len(files.split_list(self.input_file or ""))):
-            raise BertsmithError(
-                f"{said}, but --input_file is {self.input_file}: {len(weights)} against {entries}. "
-                "Give one weight for each entry, or none with --input_weights=''."
-            )
-        shares = [weight / sum(weights) for weight in weights]
-        if any(0 < share < LEAST_SHARE * 0.999 for share in shares):
-            raise BertsmithError(f"{said}, but each must be 0 or at least {LEAST_SHARE:g} of their sum.")
-        return shares
-
 
 class OriginalOptions(PretrainOptions):
     """Those of run_pretraining.py. A --recipe flag there would override that of a run that resumes."""
@@ -188,3 +153,28 @@ class OriginalOptions(PretrainOptions):
     @property
     def usual_recipe(self) -> str:
         return "original"
+
+
+def shares_of(input_weights: str | None, input_file: str | None) -> list[float]:
+    """The weights, scaled to add up to 1. Empty if there are none."""
+    if not input_weights:
+        return []
+    said = f"--input_weights is {input_weights}"
+    try:
+        weights = [float(word) for word in input_weights.split(",")]
+    except ValueError:
+        weights = [math.nan]
+    if not (min(weights) >= 0 and 0 < sum(weights) < math.inf):
+        raise BertsmithError(
+            f"{said} for --input_file={input_file}. Give numbers such as 0.3,0.7: "
+            "none below 0, and not all 0."
+        )
+    if len(weights) != (entries := len(files.split_list(input_file or ""))):
+        raise BertsmithError(
+            f"{said}, but --input_file is {input_file}: {len(weights)} against {entries}. "
+            "Give one weight for each entry, or none with --input_weights=''."
+        )
+    shares = [weight / sum(weights) for weight in weights]
+    if any(0 < share < LEAST_SHARE * 0.999 for share in shares):
+        raise BertsmithError(f"{said}, but each must be 0 or at least {LEAST_SHARE:g} of their sum.")
+    return shares

@@ -12,27 +12,24 @@ import tensorflow as tf
 
 from bertsmith import files
 from bertsmith.records import tfrecord
+from bertsmith.records.batches import BatchMaker, Features
 from bertsmith.records.bookmarks import Bookmarks, numbered
 from bertsmith.records.masking import Masker
 from bertsmith.records.mixing import Mixture
 from bertsmith.records.order import CHUNK_ROWS, GroupStart, RowOrder
 from bertsmith.records.packing import WINDOW, RowLayout
 from bertsmith.records.schema import (
-    FEATURES,
     PART_PREFIX,
     UNPAIRED_PART_PREFIX,
     decode_records,
-    feature_widths,
 )
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
 from bertsmith.workers import usable_cpus
 
 logger = logging.getLogger(__name__)
 
-MASK_BLOCK_ROWS = 128
 _SHUFFLED_TOKENS, _MOST_THREADS = 2**22, 8
 _SAMPLED_SOURCES, _SAMPLED_RECORDS = 16, 256
-Features = dict[str, Any]
 # tf.data would rewrite the source of each function that it maps. That takes seconds, and none needs it.
 without_autograph = tf.autograph.experimental.do_not_convert
 
@@ -58,26 +55,26 @@ def input_fn_builder(
 
 @dataclasses.dataclass(frozen=True)
 class RecordFeed:
-    """In training, each source's masker draws new masks, and `pack` puts several examples in a row.
-
-    Each block of `mask_block_rows` rows has its own seed, so a host can mask its rows without the others.
-    """
+    """In training, each source's masker draws new masks, and `pack` puts several examples in a row."""
 
     records: RecordSet
     maskers: Mapping[RecordSource, Masker] = dataclasses.field(default_factory=dict)
     pack: bool = False
     vocab_size: int | None = None
-    mask_block_rows: int | None = MASK_BLOCK_ROWS  # None stands for the whole batch.
     bookmarks_file: str | None = None
-    even_pace: bool = True  # See `RowOrder`.
     shares: Sequence[float] = ()  # Of the rows, for each of the records' entries. Empty to read them as one.
-    whole: "RecordFeed | None" = None  # Of which this is one entry.
+    mixture: "RecordFeed | None" = None  # Of which this is one entry.
 
     @without_autograph
     def for_evaluation(self, params: Mapping[str, Any]) -> tf.data.Dataset:
         feed = RecordFeed(self.records, vocab_size=self.vocab_size)
         serialized = tf.data.Dataset.range(len(self.records.shards)).flat_map(feed._read_shard)
-        return serialized.batch(params["batch_size"]).map(feed._parse).map(feed._for_model).prefetch(2)
+        return (
+            serialized.batch(params["batch_size"])
+            .map(feed._maker.parse)
+            .map(feed._maker.for_model)
+            .prefetch(2)
+        )
 
     @without_autograph
     def for_evaluation_by_entry(self, params: Mapping[str, Any]) -> tf.data.Dataset:
@@ -107,20 +104,18 @@ class RecordFeed:
             seed, start_step * size, host == 0
         )
         own = slice(size * host // hosts, size * (host + 1) // hosts)
-
-        # Masks are drawn for whole blocks, so a host parses those that its rows lie in.
-        block = (self.mask_block_rows or size) if self.maskers else 1
-        parsed = slice(own.start // block * block, -(-own.stop // block) * block)
+        maker = self._maker
+        parsed = maker.rows_for(own)
 
         def parse(step: tf.Tensor, serialized: tf.Tensor) -> tuple:
             serialized = tf.ensure_shape(serialized, [size, *serialized.shape[1:]])[parsed]
             taken = tf.not_equal(serialized, "")
-            return step, taken, self._parse(tf.boolean_mask(serialized, taken) if self.pack else serialized)
+            return step, taken, maker.parse(tf.boolean_mask(serialized, taken) if self.pack else serialized)
 
         def finish(step: tf.Tensor, taken: tf.Tensor, examples: Features) -> Features:
             if self.pack or self.maskers:
-                examples = self._mask_and_pack(examples, taken, own, block, seed, step)
-            return self._for_model(examples)
+                examples = maker.mask_and_pack(examples, taken, own, seed, step)
+            return maker.for_model(examples)
 
         # These are two stages so that parsing goes on while NumPy holds the GIL.
         threads = min(max(usable_cpus() - 1, 1), _MOST_THREADS)  # One CPU is left to read and shuffle.
@@ -130,11 +125,11 @@ class RecordFeed:
         return batches.map(finish, threads, deterministic=True).prefetch(2).with_options(options)
 
     def by_entry(self) -> list["RecordFeed"]:
-        """Each entry on its own, with the masks and the layout of the whole."""
+        """Each entry on its own, with the masks and the layout of the mixture."""
         path = self.bookmarks_file
         return [
             dataclasses.replace(
-                self, records=part, bookmarks_file=path and numbered(path, number), whole=self
+                self, records=part, bookmarks_file=path and numbered(path, number), mixture=self
             )
             for number, part in enumerate(self.records.split(), 1)
         ]
@@ -154,11 +149,11 @@ class RecordFeed:
         """In chunks. The `streams` of a mixture share the memory for shuffling."""
         counts = [shard.count for shard in self.records.shards]
         buffer_rows = max(_SHUFFLED_TOKENS // self.records.max_seq_length // streams, 1)
-        order = RowOrder(counts, seed, buffer_rows, self.even_pace)
+        order = RowOrder(counts, seed, buffer_rows)
         if not self.pack:
             return order.chunks(self._read_shard, order.locate(first_row, counts), first_row)
         shares = [masker.options.masked_lm_prob for masker in self.maskers.values()]
-        identity = f"{self.records.fingerprint} {seed} {self._layout} {shares}"
+        identity = f"{self.records.fingerprint} {seed} {self._maker.layout} {shares}"
         bookmarks = Bookmarks(self.bookmarks_file, identity) if self.bookmarks_file else None
         start = (bookmarks and bookmarks.before(first_row)) if first_row else GroupStart(0, 0)
         note = bookmarks.note if bookmarks and is_first_host else None
@@ -174,20 +169,20 @@ class RecordFeed:
         rows = next(iter(self._read_shard(0).batch(WINDOW)))
         return self.records.count * len(rows) / int(tf.math.count_nonzero(rows))
 
-    @property
-    def _predictions(self) -> int:
-        """Masks that are drawn anew may be more or fewer than the records hold."""
-        drawn = (masker.max_predictions for masker in self.maskers.values())
-        return max(drawn, default=self.records.max_predictions_per_seq)
-
     @functools.cached_property
-    def _layout(self) -> RowLayout:
-        """With room for as many examples as the shortest source needs to fill its rows."""
-        if self.whole:
-            return self.whole._layout
+    def _maker(self) -> BatchMaker:
+        if self.mixture:
+            return self.mixture._maker
+        maker = BatchMaker(self.records, self.vocab_size, self.maskers)
+        if not self.pack:
+            return maker
+        # A row has room for as many examples as the shortest source needs to fill it.
         paths = {self.records.sources[shard.path].name: shard.path for shard in self.records.shards}
         sampled = list(paths.values())[:: -(-len(paths) // _SAMPLED_SOURCES)]
-        return RowLayout.of(self.records.max_seq_length, self._predictions, min(map(_short_length, sampled)))
+        layout = RowLayout.of(
+            self.records.max_seq_length, maker.predictions, min(map(_short_length, sampled))
+        )
+        return dataclasses.replace(maker, layout=layout)
 
     def _read_shard(self, index: tf.Tensor | int) -> tf.data.Dataset:
         """A row is one serialized record, or when packed a vector of them, padded with empty strings."""
@@ -204,7 +199,7 @@ class RecordFeed:
             marks = [_source_mark(sources.index(self.records.sources[shard.path])) for shard in shards]
             mark = tf.gather(marks, index)
             records = records.map(lambda record: record + mark)
-        return records.batch(WINDOW).map(self._group_into_rows).unbatch() if self.pack else records
+        return records.batch(WINDOW).map(self._maker.group_into_rows).unbatch() if self.pack else records
 
     def _count_rows(self) -> list[int]:
         """Windows are the same in every epoch, so one pass finds any step's place."""
@@ -213,96 +208,6 @@ class RecordFeed:
             lambda index: self._read_shard(index).reduce(0, lambda count, _: count + 1), usable_cpus()
         )
         return list(map(int, counts))
-
-    def _described(self) -> dict[str, tf.io.FixedLenFeature]:
-        length = self.records.max_seq_length
-        described = {
-            name: tf.io.FixedLenFeature([width], tf.float32 if name.endswith("_weights") else tf.int64)
-            for name, width in feature_widths(length, self.records.max_predictions_per_seq).items()
-        }
-        if self.maskers:
-            described["source"] = tf.io.FixedLenFeature([], tf.int64, 0)
-        if any(source.has_word_starts for source in self.maskers):
-            described["word_starts"] = tf.io.FixedLenFeature([length], tf.int64, [0] * length)
-        return described
-
-    def _parse(self, serialized: tf.Tensor) -> Features:
-        described, stored = self._described(), self.records.stored_names
-        absent = {name: described.pop(name) for name in FEATURES if name not in stored}
-        found = tf.io.parse_example(serialized, {stored.get(name, name): x for name, x in described.items()})
-        parsed = {name: found[stored.get(name, name)] for name in sorted(described)}
-        parsed |= {name: tf.zeros([tf.size(serialized), *x.shape], x.dtype) for name, x in absent.items()}
-        features = {name: tf.cast(x, tf.int32) if x.dtype == tf.int64 else x for name, x in parsed.items()}
-        if self.vocab_size:  # A compiled lookup would quietly use the last row instead.
-            largest = tf.reduce_max(
-                [tf.reduce_max(features[name]) for name in ("input_ids", "masked_lm_ids")]
-            )
-            tf.debugging.Assert(largest < self.vocab_size, ["A record has the id", largest])
-        return features
-
-    def _group_into_rows(self, serialized: tf.Tensor) -> tf.Tensor:
-        """[records] of one shard -> [rows, examples]"""
-
-        def assign(lengths: np.ndarray, other: np.ndarray) -> np.ndarray:
-            budget = list(self.maskers.values())[other[0]].budget(lengths) if self.maskers else other.sum(1)
-            members = self._layout.assign(lengths, budget.astype(np.int64))
-            return np.argwhere(members >= 0)[np.argsort(members[members >= 0])]  # Each record's row and slot.
-
-        # Every host must pack all the rows, so this parses only what decides the packing.
-        other = "source" if self.maskers else "masked_lm_weights"
-        features = tf.io.parse_example(serialized, {n: self._described()[n] for n in ("input_mask", other)})
-        inputs = [tf.reduce_sum(features["input_mask"], 1), features[other]]
-        places = tf.ensure_shape(tf.numpy_function(assign, inputs, tf.int64, stateful=False), [None, 2])
-        shape = [tf.reduce_max(places[:, 0]) + 1, self._layout.examples]
-        return tf.tensor_scatter_nd_update(tf.fill(shape, ""), places, serialized)
-
-    def _mask_and_pack(
-        self, examples: Features, taken: tf.Tensor, own: slice, block: int, seed: int, step: tf.Tensor
-    ) -> Features:
-        """Makes the rows `own` of a batch, from the whole blocks that they lie in."""
-        first = own.start // block * block
-        unpacked = feature_widths(self.records.max_seq_length, self._predictions)
-        widths = self._layout.widths() if self.pack else unpacked
-
-        def in_numpy(step: int, taken: np.ndarray, *columns: np.ndarray) -> list[np.ndarray]:
-            features = dict(zip(examples, columns, strict=True))
-            if self.maskers:
-                blocks = (first + np.nonzero(taken)[0]) // block
-                features |= self._masked_anew(features, blocks, [seed, int(step)])
-            if self.pack:
-                features = self._layout.lay_out(features, taken)
-            return [features[name][own.start - first : own.stop - first] for name in widths]
-
-        dtypes = [tf.float32 if name.endswith("_weights") else tf.int32 for name in widths]
-        columns = tf.numpy_function(in_numpy, [step, taken, *examples.values()], dtypes, stateful=False)
-        for column, width in zip(columns, widths.values(), strict=True):
-            column.set_shape([own.stop - own.start, width])
-        return dict(zip(widths, columns, strict=True))
-
-    def _masked_anew(self, features: Features, blocks: np.ndarray, seeds: list[int]) -> Features:
-        """Puts the labels back into the text, and lets each source's masker hide other tokens."""
-        input_ids, lengths = features["input_ids"].copy(), features["input_mask"].sum(1, np.int32)
-        used, row_starts = features["masked_lm_weights"] > 0, np.arange(0, input_ids.size, input_ids.shape[1])
-        input_ids.put(
-            (features["masked_lm_positions"] + row_starts[:, None])[used], features["masked_lm_ids"][used]
-        )
-        parts, places = [], []
-        for block in range(blocks[0], blocks[-1] + 1):
-            rng = np.random.default_rng([*seeds, block])
-            for index, (source, masker) in enumerate(self.maskers.items()):
-                places.append(own := np.flatnonzero((blocks == block) & (features["source"] == index)))
-                word_starts = features["word_starts"][own] if source.has_word_starts else None
-                parts.append(masker(input_ids.take(own, axis=0), lengths[own], rng, word_starts))
-        order = np.argsort(np.concatenate(places)) if len(self.maskers) > 1 else slice(None)
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-
-    def _for_model(self, features: Features) -> Features:
-        if not self.records.has_next_sentence:
-            return {name: value for name, value in features.items() if not name.startswith("next_sentence")}
-        if False in self.records.pairings and not self.pack:
-            has_pair = tf.reduce_max(features["segment_ids"], 1, keepdims=True)
-            return features | {"next_sentence_weights": tf.cast(has_pair, tf.float32)}
-        return features
 
 
 def _short_length(path: str) -> float:

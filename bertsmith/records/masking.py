@@ -14,7 +14,6 @@ from bertsmith.text.vocabulary import Vocabulary
 
 # The original's limit, which its run_pretraining.py expects of short records unless told otherwise.
 ORIGINAL_PREDICTIONS = 20
-_NEVER_A_REPLACEMENT = {"[PAD]", "[CLS]", "[SEP]", "[MASK]"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,8 +54,6 @@ class Masker:
     def __init__(self, vocabulary: Vocabulary, options: MaskingOptions) -> None:
         self._vocabulary, self.options = vocabulary, options
         self.max_predictions = options.max_predictions_per_seq or ORIGINAL_PREDICTIONS
-        self._replacements = np.flatnonzero([t not in _NEVER_A_REPLACEMENT for t in vocabulary.tokens])
-        self._starts_word = np.array([not token.startswith("##") for token in vocabulary.tokens])
         # A span of k words is drawn with weight 1/k, as in ALBERT.
         weights = np.cumsum(1 / np.arange(1, options.max_ngram_size + 1))
         self._span_thresholds = (weights[:-1] / weights[-1]).astype(np.float32)
@@ -66,10 +63,6 @@ class Masker:
         wanted = np.rint(np.asarray(lengths) * self.options.masked_lm_prob)
         return np.clip(wanted, 1, self.max_predictions).astype(np.int32)
 
-    def word_starts(self, input_ids: np.ndarray) -> np.ndarray:
-        """True except at `##` pieces."""
-        return self._starts_word.take(input_ids)
-
     def __call__(
         self,
         input_ids: np.ndarray,
@@ -77,7 +70,7 @@ class Masker:
         rng: np.random.Generator,
         word_starts: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """Masks a copy of `input_ids` [n, L]. Without `word_starts`, a `##` piece continues a word.
+        """Masks a copy of `input_ids` [n, L]. Without `word_starts`, the vocabulary says where words begin.
 
         Ids keep their type; positions are int32 and weights float32.
         """
@@ -86,7 +79,7 @@ class Masker:
         maskable &= (input_ids != self._vocabulary.cls_id) & (input_ids != self._vocabulary.sep_id)
         budget = self.budget(lengths)
         if self.options.masks_words:
-            starts = self.word_starts(input_ids) if word_starts is None else word_starts != 0
+            starts = self._vocabulary.word_starts.take(input_ids) if word_starts is None else word_starts != 0
             maskable = self._choose_words(maskable, starts, budget, rng)
 
         drawn = _shuffled_positions(maskable, self.max_predictions, rng)  # [n, P]
@@ -102,7 +95,7 @@ class Masker:
         fate = rng.random(len(chosen), np.float32)
         replaced = chosen[fate >= 1 - self.options.random_token_prob]
         masked.reshape(-1)[chosen[fate < self.options.mask_token_prob]] = self._vocabulary.mask_id
-        masked.reshape(-1)[replaced] = rng.choice(self._replacements, len(replaced))
+        masked.reshape(-1)[replaced] = rng.choice(self._vocabulary.text_ids, len(replaced))
         return {
             "input_ids": masked,
             "masked_lm_positions": positions,

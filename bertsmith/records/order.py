@@ -28,7 +28,6 @@ class RowOrder:
     record_counts: Sequence[int]  # Of each shard.
     seed: int
     buffer_rows: int
-    even_pace: bool = True  # Otherwise a shard gives a row in every turn, however soon that uses it up.
 
     @property
     def _edges(self) -> np.ndarray:
@@ -60,7 +59,7 @@ class RowOrder:
         """The rows from `first_row` on, read from `start`. Calls `note(group, row)` as each group begins."""
         sizes, edges = np.array(self.record_counts), self._edges
         turns = np.maximum(np.rint(_LONGEST_TURN * sizes / sizes.max()), 1).astype(np.int64)
-        is_uneven = self.even_pace and (sizes / turns).min() < _LEAST_EVEN * (sizes / turns).max()
+        is_uneven = (sizes / turns).min() < _LEAST_EVEN * (sizes / turns).max()
 
         def side_by_side(indices: tf.Tensor) -> tf.data.Dataset:
             members = tf.data.Dataset.from_tensor_slices(indices)

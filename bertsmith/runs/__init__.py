@@ -1,1 +1,1 @@
-"""A training run's folder: its checkpoints, settings and history, whatever the model."""
+"""What the training commands share: the plan of a run, its life in a folder, and what it leaves there."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.estimator.history import Entry, by_part, metrics_of
 from bertsmith.outputs import picture_format
-from bertsmith.runs.history import Entry, by_part, metrics_of
 
 _ENDINGS = ("loss", "accuracy", "f1", "pearson", "exact_match")
 _ALWAYS_DRAWN = ("learning_rate", "gradient_norm", "tokens_per_second")
@@ -63,7 +63,8 @@ def _styled_curves(histories: Mapping[str, list[Entry]]) -> Iterator[tuple[Curve
                     curve.setdefault(name.removeprefix("eval_"), []).append((entry["step"], value))
         markers, is_alone = itertools.cycle("os^vD"), len(histories) == 1
         for index, ((mode, part), curve) in enumerate(curves.items()):
-            label = f"{run}: " * (not is_alone) + _MODES[mode] + f" on {part}" * bool(part)
+            label = f"{_MODES[mode]} on {part}" if part else _MODES[mode]
+            label = label if is_alone else f"{run}: {label}"
             style = {"label": label, "color": f"C{index if is_alone else number}", "linewidth": 1.2}
             dots = {"marker": next(markers), "markersize": 3, "linestyle": "--"} if mode == "eval" else {}
             yield curve, style | dots

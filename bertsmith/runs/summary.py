@@ -6,35 +6,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from bertsmith import files
+from bertsmith.estimator.history import HISTORY_FILE, Entry, read_history
 from bertsmith.formats import checkpoint
-from bertsmith.formats.provenance import read_starts
-from bertsmith.runs.history import HISTORY_FILE, Entry, read_history
+from bertsmith.formats.checkpoint import BEST_FOLDER
+from bertsmith.provenance import read_starts
+from bertsmith.runs.plan import PLAN_FILE, read_settings
 
-BEST_FOLDER, _SETTINGS_FILE, RESULTS_FILE = "best", "run.json", "eval_results.txt"
-_FORMAT_VERSION = 1
+RESULTS_FILE = "eval_results.txt"
 _MOST_SECONDS = 1e9  # In one line of the history. More is damage.
 
 
 def holds_run(folder: str) -> bool:
     """Whether anything was trained or evaluated there."""
-    marks = (HISTORY_FILE, _SETTINGS_FILE, RESULTS_FILE, "checkpoint")
+    marks = (HISTORY_FILE, PLAN_FILE, RESULTS_FILE, "checkpoint")
     return any(files.exists(os.path.join(folder, name)) for name in marks)
-
-
-def read_settings(folder: str) -> dict[str, Any]:
-    """Empty if the file is absent or damaged."""
-    settings = files.read_dispensable_json(
-        os.path.join(folder, _SETTINGS_FILE),
-        lambda content: {**content["settings"]},
-        newest_version=_FORMAT_VERSION,
-        holds="the settings that the run had",
-    )
-    return settings or {}
-
-
-def write_settings(folder: str, settings: Mapping[str, Any]) -> None:
-    content = {"format_version": _FORMAT_VERSION, "settings": dict(settings)}
-    files.write_json(os.path.join(folder, _SETTINGS_FILE), content)
 
 
 def write_eval_results(folder: str, results: Mapping[str, float]) -> None:
@@ -60,7 +45,7 @@ def summarize_run(folder: str) -> dict[str, Any]:
     training, evaluations = ([e for e in entries if e["mode"] == mode] for mode in ("train", "eval"))
     best_steps = checkpoint.list_steps(os.path.join(folder, BEST_FOLDER))
     return {
-        "settings": read_settings(folder),
+        "settings": {name: value for name, value in read_settings(folder).items() if value is not None},
         "starts": read_starts(folder),
         "checkpoints": checkpoint.list_steps(folder),
         "seconds": sum(entry["seconds"] for entry in training if 0 < entry.get("seconds", 0) < _MOST_SECONDS),

@@ -1,9 +1,12 @@
 """A WordPiece vocabulary."""
 
+import functools
 import hashlib
 import itertools
 import re
 from collections.abc import Iterable
+
+import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
@@ -30,6 +33,16 @@ class Vocabulary:
         self.pad_id = self.ids.get(PAD, 0)
         self.unk_id, self.cls_id = self.ids[UNK], self.ids[CLS]
         self.sep_id, self.mask_id = self.ids[SEP], self.ids[MASK]
+
+    @functools.cached_property
+    def word_starts(self) -> np.ndarray:
+        """By id, whether the token begins a word."""
+        return np.array([not token.startswith(CONTINUATION) for token in self.tokens])
+
+    @functools.cached_property
+    def text_ids(self) -> np.ndarray:
+        """Those that a text can have: all but the special tokens, though with [UNK]."""
+        return np.flatnonzero([token not in (PAD, CLS, SEP, MASK) for token in self.tokens])
 
     @classmethod
     def load(cls, path: str) -> "Vocabulary":

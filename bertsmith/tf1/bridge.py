@@ -24,8 +24,7 @@ def as_train_op(update: Update) -> tf.Operation:
         if update.changes(weight.op.name):
             weights.append(weight)
         else:  # A frozen weight keeps its slots, as in our own Estimator's checkpoints.
-            for slot in update.optimizer.slots_of(weight.op.name):
-                v1.get_variable(slot, weight.shape, tf.float32, tf.zeros, trainable=False)
+            update.optimizer.slot_variables(weight)
     pairs = zip(tf.gradients(update.loss, weights), weights, strict=True)
     used = [(tf.convert_to_tensor(gradient), weight) for gradient, weight in pairs if gradient is not None]
     factor = update.clipping_factor(tf.linalg.global_norm([gradient for gradient, _ in used]))

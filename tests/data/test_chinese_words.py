@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from bertsmith.data.chinese_words import encode_lines
 from bertsmith.records.sets import open_records
 from bertsmith.text.casing import Casing
-from bertsmith.text.tokenizer import Encoder
 from bertsmith.text.vocabulary import SPECIAL_TOKENS, Vocabulary
+from bertsmith.text.wordpiece import Encoder
 from tests.data.support import FIRST_WORD, is_masked, read, unmasked, write_vocabulary
 
 # No character occurs twice, so an id tells whether it starts a word.

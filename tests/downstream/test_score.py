@@ -3,7 +3,7 @@ import math
 import pytest
 
 from bertsmith.downstream.fill_mask import fill_mask
-from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.model.task_heads import TaskInfo
 from tests.finetuning.samples import read_predictions
 from tests.formats.models import random_model, save_run
 

@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 import tensorflow as tf
+from bertsmith.finetuning.batches import Batches
 from tensorflow.python.framework import kernels
 
 from bertsmith import gpus
@@ -14,7 +15,6 @@ from bertsmith.errors import BertsmithError
 from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig
 from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep
-from bertsmith.finetuning.batches import Batches
 from bertsmith.finetuning.options import TaskOptions
 from bertsmith.finetuning.predict import TASKS
 from bertsmith.pretraining import model_fn_builder

@@ -11,8 +11,8 @@ from bertsmith.errors import TrainingStopped
 from bertsmith.finetuning.options import FinetuneOptions
 from bertsmith.finetuning.run import finetune
 from bertsmith.formats.loading import load_model
-from bertsmith.formats.names import WORD_EMBEDDINGS
-from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.model.architecture import WORD_EMBEDDINGS
+from bertsmith.model.task_heads import TaskInfo
 from bertsmith.text.vocabulary import Vocabulary
 from tests.finetuning import samples
 from tests.finetuning.samples import MAKERS, read_predictions, read_results, small_model

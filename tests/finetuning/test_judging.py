@@ -8,11 +8,11 @@ import pytest
 
 import bertsmith
 from bertsmith.errors import TrainingStopped
+from bertsmith.estimator.history import read_history
 from bertsmith.finetuning import plan, trials
-from bertsmith.finetuning.noise import margin_of_difference
+from bertsmith.finetuning.intervals import margin_of_difference
 from bertsmith.finetuning.run import Run
 from bertsmith.formats import checkpoint
-from bertsmith.runs.history import read_history
 from tests.finetuning import samples
 from tests.finetuning.samples import read_results, small_model
 from tests.formats.models import save_run

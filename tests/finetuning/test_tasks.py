@@ -6,22 +6,22 @@ import re
 
 import numpy as np
 import pytest
+from bertsmith.finetuning.batches import Batches
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.finetuning.batches import Batches
 from bertsmith.finetuning.classify import Classify
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions, TaskOptions
 from bertsmith.finetuning.predict import TASKS
 from bertsmith.finetuning.qa import AnswerQuestions, best_span
 from bertsmith.finetuning.tag import Tag
-from bertsmith.finetuning.task import Row
 from bertsmith.formats import assets
-from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.model.task_heads import TaskInfo
 from bertsmith.readers.conll import Sentence
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.labelled import Text
 from bertsmith.readers.squad import Question
+from bertsmith.text.batches import Row
 from bertsmith.text.framing import Framed
 from tests.formats.models import CONFIG, VOCABULARY, Casing
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from bertsmith.formats import checkpoint, names
 from bertsmith.formats.loading import Model
-from bertsmith.formats.task_heads import TaskInfo
 from bertsmith.model.config import BertConfig
+from bertsmith.model.task_heads import TaskInfo
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
 

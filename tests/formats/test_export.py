@@ -11,7 +11,7 @@ from bertsmith import files
 from bertsmith.formats import checkpoint, huggingface_writer
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
-from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.model.task_heads import TaskInfo
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary
 from tests.formats.models import (

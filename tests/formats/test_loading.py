@@ -11,7 +11,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint, names
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.sources import find_vocabulary
-from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.model.task_heads import TaskInfo
 from bertsmith.text.casing import Casing, guess_casing
 from bertsmith.text.vocabulary import Vocabulary
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, edit_json, random_model, save_run

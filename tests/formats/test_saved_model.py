@@ -12,7 +12,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.formats import saved_model
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
-from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.model.task_heads import TaskInfo
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, random_model, reference, save_run
 
 close = functools.partial(np.testing.assert_allclose, atol=1e-4)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from bertsmith.errors import BertsmithError
-from bertsmith.formats.names import MASKED_LM_BIAS, POSITION_EMBEDDINGS, WORD_EMBEDDINGS
 from bertsmith.formats.sources import open_model
 from bertsmith.formats.warm_start import fit_weights, with_vocabulary
+from bertsmith.model.architecture import MASKED_LM_BIAS, POSITION_EMBEDDINGS, WORD_EMBEDDINGS
 from bertsmith.text.vocabulary import Vocabulary
 from tests.formats.models import TASKS, VOCABULARY, assert_same_weights, random_model, save_run
 

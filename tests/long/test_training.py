@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from bertsmith.estimator.history import read_history
 from bertsmith.modeling import BertConfig
-from bertsmith.runs.history import read_history
 from tests.peers.environments import ROOT, run_peer
 from tests.pretraining import parity, support
 from tests.pretraining.conftest import common_flags, inputs  # noqa: F401

@@ -10,14 +10,14 @@ import pytest
 import bertsmith
 from bertsmith.finetuning.classify import confusion_metrics
 from bertsmith.finetuning.entities import score_tags
+from bertsmith.finetuning.intervals import margin_of_difference
 from bertsmith.finetuning.multilabel import score_indicators
-from bertsmith.finetuning.noise import margin_of_difference
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
 from bertsmith.finetuning.regress import score_numbers
 from bertsmith.finetuning.run import finetune
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
-from bertsmith.formats.task_heads import TaskInfo
+from bertsmith.model.task_heads import TaskInfo
 from tests.finetuning import samples
 from tests.formats.models import random_model, save_run
 from tests.peers.environments import ROOT, run_peer

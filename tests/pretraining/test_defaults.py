@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from bertsmith import CreateDataOptions, PretrainOptions, create_data, pretrain
 from bertsmith.cli import main
-from bertsmith.estimator import precision
+from bertsmith.estimator import bfloat16 as precision
 from bertsmith.estimator.devices import Devices
+from bertsmith.estimator.history import read_history
 from bertsmith.estimator.schedules import SCHEDULES
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
@@ -23,8 +24,7 @@ from bertsmith.pretraining import forecast
 from bertsmith.pretraining.novelty import divergence
 from bertsmith.pretraining.options import OriginalOptions
 from bertsmith.pretraining.recipes import Recipe
-from bertsmith.runs.history import read_history
-from bertsmith.runs.summary import read_settings
+from bertsmith.runs.plan import read_settings
 from tests.data.support import write_vocabulary
 from tests.pretraining import support
 

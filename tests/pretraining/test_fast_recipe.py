@@ -5,12 +5,12 @@ import pytest
 import tensorflow as tf
 
 from bertsmith import CreateDataOptions, create_data
+from bertsmith.estimator.history import read_history
 from bertsmith.formats.loading import load_model
 from bertsmith.model.weights import discover, initial_values, using_weights
 from bertsmith.modeling import BertConfig, BertModel
 from bertsmith.pretraining import fast_start
-from bertsmith.runs.history import read_history
-from bertsmith.runs.summary import read_settings
+from bertsmith.runs.plan import read_settings
 from tests.data.support import write_vocabulary
 from tests.pretraining import support
 

@@ -13,10 +13,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from bertsmith import pretraining
 from bertsmith.data import CreateDataOptions, create_data
 from bertsmith.estimator import Estimator
+from bertsmith.estimator.history import read_history
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
 from bertsmith.pretraining import model_fn, objective
-from bertsmith.runs.history import read_history
 from tests.data.support import CLS, SEP, is_masked, read, unmasked
 from tests.pretraining import support
 

@@ -16,7 +16,7 @@ from bertsmith.records.feed import RecordFeed
 from bertsmith.records.schema import SEQUENCE_FEATURES
 from bertsmith.records.serializing import encode_records
 from bertsmith.records.sets import open_records
-from bertsmith.runs.summary import read_settings
+from bertsmith.runs.plan import read_settings
 from tests.data.support import read, unmasked
 from tests.pretraining import support
 

@@ -7,19 +7,19 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
+from bertsmith.pretraining.budget import Pace, fit_to_time
 from hypothesis import given
 from hypothesis import strategies as st
 
 import bertsmith
-from bertsmith.estimator.rehearsal import Rehearsal
+from bertsmith.estimator.history import by_part, metrics_of, read_history
 from bertsmith.estimator.schedules import WarmupStableDecay
+from bertsmith.estimator.timing import Rehearsal
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
 from bertsmith.pretraining import run as pretraining
-from bertsmith.pretraining.budget import Pace, fit_to_time
 from bertsmith.records.sets import open_records
-from bertsmith.runs.history import by_part, metrics_of, read_history
-from bertsmith.runs.summary import read_settings
+from bertsmith.runs.plan import read_settings
 from tests.pretraining import support
 
 NO_STEPS = {"num_train_steps": None, "num_warmup_steps": None}

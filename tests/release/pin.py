@@ -12,12 +12,13 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 TASKS, FORMATS = ("classify", "tag", "qa"), ("checkpoint", "huggingface", "saved_model")
 
-# These run in the release's folder, so that nothing stored holds a machine's own paths.
+# These run in the release's folder.
 RECORDS = "create-data --input_file=corpus.txt --vocab_file=vocab.txt --max_seq_length=32 --short_seq_prob=.6"
 CREATE = {
     "train": f"{RECORDS} --max_predictions_per_seq=5 --num_shards=3 --compression=gzip --max_ngram_size=2",
@@ -30,7 +31,15 @@ TRAIN = {
     "--pack_sequences --dynamic_masking",
     "finetune": "finetune --task=tag --init_checkpoint=~/start --train_file=tag.train --eval_file=tag.eval "
     "--train_batch_size=16 --num_train_epochs=3 --learning_rate=1e-3 --save_summary_steps=2",
+    "mixed": "pretrain --do_train --do_eval --input_file=records/train,records/held --input_weights=1,2 "
+    "--eval_file=records/held --init_checkpoint=ended/pretrain --recipe=adapt --schedule=wsd "
+    "--num_train_epochs=2 --warmup_proportion=0.2 --train_batch_size=8 --dropout_prob=0.05 "
+    "--freeze=embeddings --random_seed=3 --keep_checkpoint_max=1 --save_summary_steps=2",
 }
+COMPARE = (
+    "compare --task=classify --checkpoints=start --train_file=classify.train --eval_file=classify.eval "
+    "--train_batch_size=16 --num_train_epochs=3 --learning_rates=0.02 --num_seeds=2 --save_summary_steps=2"
+)
 FINETUNE = (
     "finetune --task={0} --init_checkpoint=~/start --train_file={0}.train --eval_file={0}.eval "
     "--train_batch_size=16 --learning_rate=0.02 --max_seq_length=16 --output_dir=finetuned/{0}"
@@ -41,14 +50,21 @@ EMBED = "embed --checkpoint=exports/{0} --input_file=corpus.txt --output_file=ve
 STOPPING_HALFWAY = """
 import signal, sys
 from bertsmith.cli import main, terminal
-terminal._Lines.__call__ = lambda _, stage, done, *rest: done >= 6 and signal.raise_signal(signal.SIGTERM)
+seen = []
+def stop(_, stage, done, *rest):
+    seen.append((stage, done))
+    if done >= 6 and (sys.argv[1] != "compare" or ("runs", 1) in seen):
+        signal.raise_signal(signal.SIGTERM)
+terminal._Lines.__call__ = stop
 main.main(sys.argv[1:])
 """
 
 
 def run(command, *, status=0, program=("-m", "bertsmith")):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "HOME": "."}
-    done = subprocess.run([sys.executable, *program, *command.split()], env=environment)
+    with tempfile.TemporaryDirectory() as caches:
+        environment = os.environ | {"PYTHONPATH": str(ROOT), "HOME": "."}
+        environment |= dict.fromkeys(("KERAS_HOME", "MPLCONFIGDIR", "XDG_CACHE_HOME"), caches)
+        done = subprocess.run([sys.executable, *program, *command.split()], env=environment)
     assert done.returncode == status, command
 
 
@@ -70,7 +86,7 @@ def write_inputs():
 def write_stored_files():
     for name, command in CREATE.items():
         run(f"{command} --output_file=records/{name}")
-    for name, command in TRAIN.items():
+    for name, command in {**TRAIN, "compare": COMPARE}.items():
         run(f"{command} --output_dir=ended/{name}")
         run(f"{command} --output_dir=stopped/{name}", status=75, program=("-c", STOPPING_HALFWAY))
     for name in FORMATS:
@@ -79,6 +95,12 @@ def write_stored_files():
     for task in TASKS:
         run(FINETUNE.format(task))
         run(PREDICT.format(task))
+
+
+def forget_this_machine():
+    for path in Path().rglob("*.json"):
+        text = path.read_text().replace(os.getcwd(), ".")
+        path.write_text(re.sub(r'"host": ".*"', '"host": "node1"', text))
 
 
 def flags_of(command):
@@ -132,3 +154,4 @@ if __name__ == "__main__":
     Path("interface.json").write_text(json.dumps(interface, indent=1, ensure_ascii=False) + "\n")
     write_inputs()
     write_stored_files()
+    forget_this_machine()

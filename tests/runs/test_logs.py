@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from bertsmith.errors import BertsmithError
-from bertsmith.runs.folder import RunFolder
-from bertsmith.runs.history import read_history
-from bertsmith.runs.summary import read_settings, write_eval_results
+from bertsmith.estimator.history import read_history
+from bertsmith.estimator.model_dir import RunFolder
+from bertsmith.runs.plan import read_settings
+from bertsmith.runs.summary import write_eval_results
 
 ENTRY = {"format_version": 1, "mode": "train", "step": 2, "time": 5.0, "loss": 1.5, "seconds": 3.0}
 SETTINGS = {"format_version": 1, "settings": {"rate": 1}}

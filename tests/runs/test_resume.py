@@ -10,11 +10,11 @@ import sys
 import pytest
 
 from bertsmith import files
+from bertsmith.estimator.history import read_history
 from bertsmith.estimator.inference import Inference
 from bertsmith.formats import checkpoint
 from bertsmith.formats.assets import Assets
 from bertsmith.records.feed import RecordFeed
-from bertsmith.runs.history import read_history
 from tests.pretraining import support
 
 SETTINGS = {

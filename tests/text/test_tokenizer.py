@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from bertsmith import tokenization
 from bertsmith.errors import BertsmithError
-from bertsmith.text import array_tokenizer, tokenizer
+from bertsmith.text import array_tokenizer
+from bertsmith.text import wordpiece as tokenizer
 from bertsmith.tokenization import Casing, Encoder, FullTokenizer, Vocabulary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "text"

@@ -1,0 +1,119 @@
+"""An Estimator's folder: its checkpoints, its best weights and its history. Only the chief writes."""
+
+import contextlib
+import logging
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from bertsmith import files
+from bertsmith.estimator import history
+from bertsmith.estimator.events import EventWriter
+from bertsmith.formats import checkpoint
+from bertsmith.formats.checkpoint import BEST_FOLDER
+from bertsmith.outputs import one_trainer
+
+logger = logging.getLogger(__name__)
+
+BEST_LOSS = "optimizer/held_out_loss"
+_SECONDS_BETWEEN_UPLOADS = 60
+
+
+class ModelDir:
+    def __init__(self, path: str, *, is_chief: bool, keep: int) -> None:
+        self.path, self._is_chief, self._keep = path, is_chief, keep
+        self._best_folder = os.path.join(path, BEST_FOLDER)
+        self._damaged: set[int] = set()
+        self._events: EventWriter | None = None
+        self._unwritten: list[history.Entry] = []
+        self._best_loss, self._flushed_at = math.inf, time.monotonic()
+        self.evaluated_at: int | None = None
+        self.best_step = 0
+
+    def prefix(self, step: int) -> str:
+        return checkpoint.prefix_at(self.path, step)
+
+    def locked(self) -> contextlib.AbstractContextManager:
+        return one_trainer(self.path) if self._is_chief else contextlib.nullcontext()
+
+    def read_newest(
+        self, read: Callable[[str], dict[str, np.ndarray]], up_to: float = math.inf
+    ) -> dict[str, np.ndarray]:
+        """`read(prefix)` of the newest whole checkpoint up to a step. Empty if there is none."""
+        steps = [step for step in checkpoint.list_steps(self.path) if step <= up_to]
+        for step in reversed(steps):
+            try:
+                return read(self.prefix(step))
+            except checkpoint.DamagedCheckpoint:
+                if step == steps[0]:
+                    raise
+                self._damaged.add(step)
+                logger.warning(f"{self.prefix(step)} is damaged, so the checkpoint before it is used.")
+        return {}
+
+    @contextlib.contextmanager
+    def recording(self, step: int) -> Iterator[None]:
+        """Takes the history back to `step`, from which training goes on."""
+        entries = [entry for entry in history.read_history(self.path) if step and entry["step"] <= step]
+        self.evaluated_at = max((entry["step"] for entry in entries if entry["mode"] == "eval"), default=None)
+        if not self._is_chief:
+            yield
+            return
+        if step:
+            self._recall_best()
+            for name in files.list_dir(self.path):
+                if name.startswith(".") and name.endswith(".partial"):  # Left by a killed run.
+                    files.remove(os.path.join(self.path, name))
+        history.write_history(self.path, entries)
+        with contextlib.closing(EventWriter(self.path, entries)) as self._events:
+            try:
+                yield
+            finally:
+                self._flush()
+
+    def _recall_best(self) -> None:
+        if step := checkpoint.last_step(self._best_folder):
+            with contextlib.suppress(checkpoint.DamagedCheckpoint):
+                saved = checkpoint.read(checkpoint.prefix_at(self._best_folder, step), [BEST_LOSS])
+                self.best_step, self._best_loss = step, float(saved[BEST_LOSS])
+
+    def record(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:
+        if mode == "eval":
+            self.evaluated_at = step
+        if self._events:
+            rounded = {name: float(f"{value:.7g}") for name, value in metrics.items()}
+            self._unwritten.append({"mode": mode, "step": step, "time": round(time.time(), 3), **rounded})
+            # An object store cannot append, and uploads the whole file again.
+            if (
+                not files.is_remote(self.path)
+                or time.monotonic() - self._flushed_at > _SECONDS_BETWEEN_UPLOADS
+            ):
+                self._flush()
+
+    def _flush(self) -> None:
+        if self._events and self._unwritten:
+            history.append_history(self.path, self._unwritten)
+            self._events.add(*self._unwritten)
+        self._unwritten, self._flushed_at = [], time.monotonic()
+
+    def save(self, step: int, state: Mapping[str, Any], also_kept: int = 0) -> None:
+        """Old checkpoints go only once the new one is whole."""
+        if self._is_chief:
+            self._flush()
+            checkpoint.write(self.prefix(step), state)
+            self._damaged.discard(step)
+            whole = [old for old in checkpoint.list_steps(self.path) if old not in self._damaged]
+            kept = whole[-self._keep :]
+            checkpoint.keep_only(self.path, [old for old in whole if old in kept or old == also_kept])
+
+    def save_if_best(self, step: int, weights: Mapping[str, Any], held_out_loss: float) -> None:
+        """A score for which higher is better is given with its sign changed."""
+        if self._is_chief and held_out_loss < self._best_loss:
+            prefix = checkpoint.prefix_at(self._best_folder, step)
+            checkpoint.write(prefix, {**weights, BEST_LOSS: np.float64(held_out_loss)})
+            checkpoint.keep_only(self._best_folder, [step])
+            self.best_step, self._best_loss = step, held_out_loss

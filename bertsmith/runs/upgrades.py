@@ -1,0 +1,31 @@
+"""Brings what an earlier release stored up to date, as it is read. No other code knows of older formats."""
+
+import re
+from typing import Any
+
+from bertsmith.formats.assets import Assets
+
+_DIGESTS = {"input_file": "train_data", "training_data": "train_data", "eval_file": "eval_data"}
+_OPTIMIZERS = {"AdamWeightDecayOptimizer": "bert_adam", "AdamW": "adamw", "Lamb": "lamb", "Muon": "muon"}
+_DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
+_GONE = ("mask_block_rows", "even_pace", "decay_start", "epsilon", "replicas", "input_weights", *_DROPOUTS)
+_LEFT_OUT_IF_UNSET = ("freeze", "num_train_epochs", "train_hours", "warmup_proportion")
+
+
+def plan_from_version_1(old: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Version 1 of `run.json` described the data in a sentence. Its flags, as typed, are in `starts.json`."""
+    plan = {"schedule": "linear", **dict.fromkeys(_LEFT_OUT_IF_UNSET)}
+    plan |= {name: value for name, value in old.items() if name not in (*_DIGESTS, *_GONE)}
+    for name, field in _DIGESTS.items():
+        if name in old:
+            digest = re.search(r"\((\w+)\)$", old[name])
+            plan[field] = digest and digest[1]
+    if "optimizer" in old:
+        plan["optimizer"] = _OPTIMIZERS.get(old["optimizer"])
+    if isinstance(old.get("masked_lm_prob"), str):  # It said "as in the records".
+        plan["masked_lm_prob"] = None
+    # The folder's config has the model's own rates, so any others came from --dropout_prob.
+    if old.keys() >= set(_DROPOUTS) and (config := Assets.load(folder).config):
+        is_own = all(getattr(config, name) == old[name] for name in _DROPOUTS)
+        plan["dropout_prob"] = None if is_own else old[_DROPOUTS[0]]
+    return plan
