@@ -1,13 +1,23 @@
-"""May a command write here? Every command asks before it starts work, so that nothing of a user's is lost."""
+"""May a command write here? Nothing that a user wrote, edited or gave as an input is replaced.
+
+A file that the user names as an output may be replaced, unless it is an input or part of a model. A file
+whose name a command chooses may be replaced only if that command wrote it, and it has not changed since.
+"""
 
 import contextlib
+import dataclasses
+import hashlib
+import json
 import os
 import re
 from collections.abc import Iterable
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
+from bertsmith.options import Options, PathList, PathName, value_type
 
+_OUTPUT_FLAGS = ("output_file", "heldout_file", "output_dir", "export_dir", "scratch_dir", "plot")
+_RECEIPTS = "written_sha256"
 # A folder holds a model once it has one of these.
 MODEL_FILE = re.compile(
     r".*\.ckpt.*\.index|saved_model\.pb(txt)?|.*\.(safetensors|ckpt|keras|onnx|gguf|tflite)"
@@ -15,13 +25,32 @@ MODEL_FILE = re.compile(
 )
 _WEIGHTS_FILE = re.compile(rf"{MODEL_FILE.pattern}|.*\.data-\d+-of-\d+")  # A checkpoint may have any name.
 _DESCRIBING_FILE = re.compile(
-    r"vocab\.txt|(bert_|tokenizer_)?config\.json|(bertsmith|tokenizer|run)\.json"
-    r"|checkpoint|metrics\.jsonl|eval_results\.txt"
+    r"vocab\.txt|(bert_|tokenizer_|sentence_bert_)?config\.json|checkpoint|metrics\.jsonl|README\.md"
+    r"|(bertsmith|tokenizer|added_tokens|modules|run|starts|bookmarks(-\d+)?)\.json|eval_results\.txt"
 )
 
 
-def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) -> None:
-    """Refuses each (flag, path) that would replace an input, another output, a model or a non-file."""
+def inputs_of(options: Options) -> list[str]:
+    """Every path that the options name for reading."""
+    fields = (field for field in dataclasses.fields(options) if value_type(field) in (PathName, PathList))
+    named = (getattr(options, field.name) for field in fields if field.name not in _OUTPUT_FLAGS)
+    return [path for paths in named if paths for path in files.split_list(paths)]
+
+
+def check_files(
+    options: Options, outputs: Iterable[tuple[str, str]] = (), *, inputs: Iterable[str] = ()
+) -> None:
+    """Refuses each (flag, path) that would replace an input, another output, a model or a non-file.
+
+    By default the output is `output_file`. `inputs` are the files that the options' patterns came to.
+    """
+    inputs, outputs = (
+        [*inputs, *inputs_of(options)],
+        outputs or [("--output_file", vars(options)["output_file"])],
+    )
+    inputs += [
+        os.path.join(folder, name) for folder in filter(os.path.isdir, inputs) for name in _describing(folder)
+    ]
     taken = dict.fromkeys(map(_identity, inputs), "an input")
     for flag, path in outputs:
         is_device = not files.is_rereadable(path) and files.exists(path)  # In this order, no bucket is asked.
@@ -49,7 +78,43 @@ def check_folder(flag: str, folder: str, *, may_hold_run: bool = False) -> None:
         raise BertsmithError(f"{flag}={folder} holds a model ({listing(found, 2)}). Choose another folder.")
 
 
-def check_replaced_folder(flag: str, folder: str, *, layouts: Iterable[set[str]], mark: str) -> None:
+def sign(folder: str, names: Iterable[str], *, into: str) -> None:
+    """Notes what was just written under these names, in a JSON file of that folder."""
+    content = files.read_json(os.path.join(folder, into))
+    files.write_json(
+        os.path.join(folder, into), content | {_RECEIPTS: {n: _digest(folder, n) for n in names}}
+    )
+
+
+def receipts(folder: str, name: str) -> dict[str, str]:
+    """What `sign` noted in that file, if anything."""
+    with contextlib.suppress(FileNotFoundError, LookupError, TypeError, ValueError):
+        return dict(files.read_json(os.path.join(folder, name))[_RECEIPTS])
+    return {}
+
+
+def check_own(flag: str, folder: str, names: Iterable[str], written: dict[str, str]) -> None:
+    """Refuses to replace any of these files, unless it is as it was `written`."""
+    for name in names:
+        if files.exists(path := os.path.join(folder, name)) and written.get(name) != _digest(folder, name):
+            raise BertsmithError(
+                f"{flag}: {path} is yours or has been edited, and would be lost. "
+                "Move it, or choose another folder."
+            )
+
+
+def _digest(folder: str, name: str) -> str:
+    """A JSON object's does not depend on its layout, nor on the receipts that it holds."""
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        if name.endswith(".json"):
+            content = files.read_json(os.path.join(folder, name)) | {_RECEIPTS: None}
+            return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return files.sha256(os.path.join(folder, name))
+
+
+def check_replaced_folder(
+    flag: str, folder: str, *, layouts: Iterable[set[str]], mark: str, inputs: Iterable[str]
+) -> None:
     """Refuses to replace all but an earlier export: a model in one of `layouts`, with the file `mark`."""
     entries = set(_entries(flag, folder)) - {".DS_Store"}
     if (path := os.path.realpath(folder)) == os.getcwd() or os.path.ismount(path):
@@ -63,6 +128,11 @@ def check_replaced_folder(flag: str, folder: str, *, layouts: Iterable[set[str]]
             f"{flag}={folder} holds files that no export wrote "
             f"({listing(sorted(foreign or entries), 3)}). Name a new or empty folder."
         )
+    for each in inputs:
+        if f"{_resolved(each)}/".startswith(f"{_resolved(folder)}/"):
+            raise BertsmithError(f"{flag}={folder} holds {each}, which this command needs. Choose another.")
+    written = receipts(folder, mark)
+    check_own(flag, folder, written, written)
 
 
 def one_trainer(folder: str) -> contextlib.AbstractContextManager:
@@ -90,10 +160,18 @@ def _weights_in(folder: str) -> list[str]:
     return list(filter(_WEIGHTS_FILE.fullmatch, files.list_dir(folder)))
 
 
+def _describing(folder: str) -> list[str]:
+    return list(filter(_DESCRIBING_FILE.fullmatch, files.list_dir(folder)))
+
+
 def _belongs_to_model(path: str) -> bool:
     folder, name = os.path.split(path)
     is_named_so = _WEIGHTS_FILE.fullmatch(name) or _DESCRIBING_FILE.fullmatch(name)
-    return bool(is_named_so and files.exists(path) and _weights_in(folder))
+    return bool(is_named_so and (_weights_in(folder) or files.exists(os.path.join(folder, "run.json"))))
+
+
+def _resolved(path: str) -> str:
+    return path.rstrip("/") if files.is_remote(path) else os.path.realpath(path)
 
 
 def _identity(path: str) -> object:
@@ -101,4 +179,4 @@ def _identity(path: str) -> object:
     with contextlib.suppress(OSError):
         status = os.stat(path)
         return status.st_dev, status.st_ino
-    return path if files.is_remote(path) else os.path.realpath(path)
+    return _resolved(path)

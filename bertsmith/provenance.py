@@ -13,7 +13,7 @@ import bertsmith
 from bertsmith import files
 from bertsmith.errors import counted
 
-_STARTS_FILE, _FORMAT_VERSION = "starts.json", 1
+STARTS_FILE, _FORMAT_VERSION = "starts.json", 1
 _FIELDS = {"step": int, "time": str, "command": str, "directory": str} | dict.fromkeys(
     ("flags", "corpus", "versions", "hardware"), dict
 )
@@ -24,7 +24,7 @@ _DATA = {"train_data": "the training data", "eval_data": "the held-out data"}
 
 def read_starts(folder: str) -> list[Start]:
     """Oldest first. Empty if the file is absent or damaged."""
-    path, holds = os.path.join(folder, _STARTS_FILE), "the run's earlier commands"
+    path, holds = os.path.join(folder, STARTS_FILE), "the run's earlier commands"
     return files.read_dispensable_json(path, _parse, newest_version=_FORMAT_VERSION, holds=holds) or []
 
 
@@ -55,9 +55,7 @@ def add_start(folder: str, *, step: int, **fields: Any) -> None:
         },
     }
     starts = [*(read_starts(folder) if step else ()), start | fields]
-    files.write_json(
-        os.path.join(folder, _STARTS_FILE), {"format_version": _FORMAT_VERSION, "starts": starts}
-    )
+    files.write_json(os.path.join(folder, STARTS_FILE), {"format_version": _FORMAT_VERSION, "starts": starts})
 
 
 def describe(changes: Changes) -> str:

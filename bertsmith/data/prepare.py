@@ -119,7 +119,7 @@ def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> Pre
     """`bertsmith prepare`: writes the corpus, and returns what went into it and what was dropped."""
     paths = corpus.find_files(options.input_file)
     wanted = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
-    outputs.check_files(((flag, path) for flag, path in wanted.items() if path), inputs=paths)
+    outputs.check_files(options, [(flag, path) for flag, path in wanted.items() if path], inputs=paths)
     extensions = collections.Counter(map(_extension, paths))
     report = PrepareReport(len(paths), extensions=dict(extensions.most_common()))
     reader, language = DocumentReader(options), language_code(options.language)

@@ -47,10 +47,13 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
     casing = options.choose_casing(base_casing, base, options.extend or "")
     may_strip = casing.do_lower_case and options.strip_accents is None and not base
     paths = vocab_file, config_file, casing_file = [os.path.join(options.output_dir, name) for name in FILES]
-    inputs = corpus.find_files(options.input_file)
-    inputs += [options.extend, os.path.join(options.extend, VOCAB_FILE)] if options.extend else []
     outputs.check_folder("--output_dir", options.output_dir)
-    outputs.check_files((("--output_dir", path) for path in paths), inputs=inputs)
+    outputs.check_files(
+        options, [("--output_dir", path) for path in paths], inputs=corpus.find_files(options.input_file)
+    )
+    outputs.check_own(
+        "--output_dir", options.output_dir, FILES, outputs.receipts(options.output_dir, TOKENIZER_CONFIG_FILE)
+    )
     files.make_dirs(options.output_dir)
 
     learned = learn_vocabulary(
@@ -62,6 +65,7 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
     learned.vocabulary.save(vocab_file)
     files.write_text(config_file, config.to_json_string())
     files.write_json(casing_file, dataclasses.asdict(learned.casing))
+    outputs.sign(options.output_dir, FILES, into=TOKENIZER_CONFIG_FILE)
     return VocabSummary(**vars(learned), config=config)
 
 

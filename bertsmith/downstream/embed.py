@@ -148,7 +148,7 @@ def _pad_tokens(values: np.ndarray, length: int) -> np.ndarray:
 def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> int:
     """`bertsmith embed`: writes a row for each line, blank ones included, and returns how many."""
     paths, output_file = corpus.find_files(options.input_file), options.output_file
-    outputs.check_files([("--output_file", output_file)], inputs=paths)
+    outputs.check_files(options, inputs=paths)
     total, is_npy = options.count_lines(paths), output_file.endswith(".npy")
     if is_npy and files.is_remote(output_file) and total is None:
         raise BertsmithError(f"{output_file} must start with its length, and a pipe has none. Use .jsonl.")

@@ -52,7 +52,7 @@ class Likelihood(NamedTuple):
 def score(options: ScoreOptions, *, progress: Progress = no_progress) -> Likelihood:
     """`bertsmith score`: writes each line's likelihood, and returns that of them all."""
     paths = corpus.find_files(options.input_file)
-    outputs.check_files([("--output_file", options.output_file)], inputs=paths)
+    outputs.check_files(options, inputs=paths)
     count = options.count_lines(paths)
     model, total = options.load_model(), Likelihood(0.0, 0)
     require_masked_lm(model)

@@ -15,7 +15,7 @@ from bertsmith.runs.summary import write_metrics
 
 def predict(options: PredictOptions, *, progress: Progress = no_progress) -> int:
     """`bertsmith predict`: writes a line of JSON for each example, and returns how many."""
-    outputs.check_files([("--output_file", options.output_file)], inputs=[options.input_file])
+    outputs.check_files(options)
     task, compute = _load(options)
     data = Examples(task, options.input_file, "predict")
     with files.atomic_write(options.output_file) as output:
@@ -29,7 +29,7 @@ def predict(options: PredictOptions, *, progress: Progress = no_progress) -> int
 def evaluate(options: EvaluateOptions, *, progress: Progress = no_progress) -> Evaluation:
     """`bertsmith evaluate`"""
     if options.output_file:
-        outputs.check_files([("--output_file", options.output_file)], inputs=[options.eval_file])
+        outputs.check_files(options)
     task, compute = _load(options)
     evaluation = Examples(task, options.eval_file, "evaluate").score(
         compute, options.eval_batch_size, progress

@@ -1,8 +1,10 @@
 """What lies beside a model's weights: `bert_config.json`, `vocab.txt`, and `bertsmith.json` for the rest."""
 
+import contextlib
 import dataclasses
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 from bertsmith import files
@@ -35,18 +37,30 @@ class Assets:
         assert self.vocabulary
         return Encoder(self.vocabulary, self.casing or guess_casing(self.vocabulary))
 
-    def save(self, folder: str) -> None:
+    def save(self, folder: str) -> list[str]:
+        """Leaves alone the files that say the same already, and returns the names of the others."""
         notes = {
             "format_version": _FORMAT_VERSION,
             "casing": self.casing and dataclasses.asdict(self.casing),
             "task": self.task and dataclasses.asdict(self.task),
             "facts": self.facts,
         }
-        if self.config is not None:
+        changed = self.changed_files(folder)
+        if self.config and CONFIG_FILE in changed:
             files.write_text(os.path.join(folder, CONFIG_FILE), self.config.to_json_string())
-        if self.vocabulary is not None:
+        if self.vocabulary and VOCAB_FILE in changed:
             self.vocabulary.save(os.path.join(folder, VOCAB_FILE))
         files.write_json(os.path.join(folder, NOTES_FILE), notes)
+        return changed
+
+    def changed_files(self, folder: str) -> list[str]:
+        def holds(name: str, read: Callable[[str], object], value: object) -> bool:
+            with contextlib.suppress(BertsmithError, FileNotFoundError):
+                return value is None or read(os.path.join(folder, name)) == value
+            return False
+
+        parts = {CONFIG_FILE: (read_config, self.config), VOCAB_FILE: (Vocabulary.load, self.vocabulary)}
+        return [name for name, (read, value) in parts.items() if not holds(name, read, value)]
 
     def differences_from(self, saved: "Assets") -> list[str]:
         """What keeps this model from continuing the `saved` one's run, though the shapes may agree."""

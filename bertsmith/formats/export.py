@@ -5,19 +5,19 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import numpy as np
 
-from bertsmith import files, provenance
+from bertsmith import files, outputs, provenance
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats import assets, checkpoint, hub, huggingface_reader, huggingface_writer
+from bertsmith.formats import assets, checkpoint, hub, huggingface_reader, huggingface_writer, upgrades
 from bertsmith.formats.loading import Model, ModelOptions, load_model
+from bertsmith.formats.model_card import MODEL_CARD_FILE
 from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights, companions_folder
 from bertsmith.model.config import BertConfig
 from bertsmith.options import REQUIRED, PathName, option
-from bertsmith.outputs import MODEL_FILE, check_replaced_folder
 from bertsmith.progress import Progress, no_progress
 
 __all__ = ["ExportOptions", "ExportSummary", "export"]
@@ -38,7 +38,7 @@ _LAYOUTS = (
         huggingface_reader.WEIGHTS_FILE,
         huggingface_reader.TOKENIZER_FILE,
         huggingface_reader.TOKENIZER_CONFIG_FILE,
-        huggingface_writer.MODEL_CARD_FILE,
+        MODEL_CARD_FILE,
     },
 )
 
@@ -66,10 +66,8 @@ class ExportSummary:
 
 def export(options: ExportOptions, *, progress: Progress = no_progress) -> ExportSummary:
     """`bertsmith export`"""
-    check_export_dir(options.export_dir)
+    check_export_dir(options.export_dir, outputs.inputs_of(options))
     source, target = options.load_model(), _full_path(options.export_dir)
-    if (_full_path(source.name) + "/").startswith(target + "/"):
-        raise BertsmithError(f"--export_dir={options.export_dir} holds the model itself. Choose another.")
     model = _as_exported(source, options.format)
     with _replacing(target) as folder:
         if options.format == "checkpoint":
@@ -88,13 +86,18 @@ def export(options: ExportOptions, *, progress: Progress = no_progress) -> Expor
                 f"Read back, the export differs from {model.name} in its {difference}, so it was discarded. "
                 "Check the disk and run the command again."
             )
+        described = (name for name in files.list_dir(folder) if name.endswith((".json", ".txt", ".md")))
+        outputs.sign(folder, described, into=assets.NOTES_FILE)
     kept = _all_weights(model)
     parameters, size = sum(value.size for value in kept.values()), sum(map(files.size, files.walk(target)))
     return ExportSummary(model.name, parameters, size, tuple(sorted(_all_weights(source).keys() - kept)))
 
 
-def check_export_dir(export_dir: str) -> None:
-    check_replaced_folder("--export_dir", export_dir, layouts=_LAYOUTS, mark=assets.NOTES_FILE)
+def check_export_dir(folder: str, inputs: Iterable[str] = ()) -> None:
+    outputs.check_replaced_folder(
+        "--export_dir", folder, layouts=_LAYOUTS, mark=assets.NOTES_FILE, inputs=inputs
+    )
+    outputs.check_own("--export_dir", folder, upgrades.edited_without_receipts(folder), {})
 
 
 def _full_path(path: str) -> str:
@@ -106,7 +109,9 @@ def _move(folder: str, target: str) -> None:
     if not files.is_remote(folder):
         files.rename(folder, target)
         return
-    for path in sorted(files.walk(folder), key=lambda p: bool(MODEL_FILE.fullmatch(os.path.basename(p)))):
+    for path in sorted(
+        files.walk(folder), key=lambda p: bool(outputs.MODEL_FILE.fullmatch(os.path.basename(p)))
+    ):
         moved = target + path.removeprefix(folder)
         files.make_dirs(os.path.dirname(moved))
         files.rename(path, moved)
@@ -156,8 +161,6 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
     if format == "huggingface" and model.task is not None and not model.task.head.is_pooled:
         # These tasks do not use the pooler, and their classes there have none.
         weights = {name: value for name, value in weights.items() if not name.startswith("bert/pooler/")}
-    if format == "huggingface" and model.truncation == "head_tail":
-        logger.warning("transformers has no head_tail truncation, and keeps only the head of a text.")
     if step := re.search(r"model\.ckpt-(\d+)$", model.name):
         facts = facts | {"exported_step": int(step[1])}
         facts |= provenance.public_facts(companions_folder(os.path.dirname(model.name)))

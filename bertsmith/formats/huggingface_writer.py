@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,8 @@ from bertsmith import files
 from bertsmith.formats import huggingface_reader as layout
 from bertsmith.formats import names
 from bertsmith.formats.loading import Model
+from bertsmith.formats.model_card import MODEL_CARD_FILE, model_card
 from bertsmith.text.vocabulary import CLS, CONTINUATION, MASK, MAX_WORD_CHARACTERS, SEP, UNK
-
-MODEL_CARD_FILE = "README.md"
-# They could steer the terminal that shows the card, or reverse the text around them.
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def architecture(model: Model) -> str:
@@ -41,7 +37,7 @@ def write(model: Model, folder: str) -> None:
     files.write_json(os.path.join(folder, layout.CONFIG_FILE), _config(model))
     files.write_json(os.path.join(folder, layout.TOKENIZER_CONFIG_FILE), _tokenizer_config(model))
     files.write_json(os.path.join(folder, layout.TOKENIZER_FILE), _tokenizer(model))
-    files.write_text(os.path.join(folder, MODEL_CARD_FILE), _model_card(model))
+    files.write_text(os.path.join(folder, MODEL_CARD_FILE), model_card(model, architecture(model)))
     dataclasses.replace(model.assets, config=None).save(folder)
 
 
@@ -56,6 +52,8 @@ def _config(model: Model) -> dict[str, Any]:
         config["id2label"] = dict(enumerate(model.task.labels))
         config["label2id"] = {label: index for index, label in enumerate(model.task.labels)}
         config |= {"problem_type": kind} if (kind := model.task.head.problem_type) else {}
+    if model.task and "threshold" in model.task.settings:
+        config["threshold"] = model.task.settings["threshold"]
     return config
 
 
@@ -75,6 +73,19 @@ def _tokenizer_config(model: Model) -> dict[str, Any]:
     }
 
 
+def _truncation(model: Model) -> dict[str, Any] | None:
+    """Tagging and answering read a long text in windows, and cut nothing."""
+    if not (model.task and model.task.head.is_pooled):
+        return None
+    direction = "Left" if model.truncation == "tail" else "Right"
+    return {
+        "direction": direction,
+        "max_length": model.max_seq_length,
+        "strategy": "LongestFirst",
+        "stride": 0,
+    }
+
+
 def _tokenizer(model: Model) -> dict[str, Any]:
     """The one file that the `tokenizers` library, and servers built on it, read."""
     ids = model.vocabulary.ids
@@ -82,7 +93,7 @@ def _tokenizer(model: Model) -> dict[str, Any]:
     specials = sorted(set(_special_tokens(model).values()), key=ids.__getitem__)
     return {
         "version": "1.0",
-        "truncation": None,
+        "truncation": _truncation(model),
         "padding": None,
         "added_tokens": [
             {"id": ids[each], "content": each, "special": True, **matching} for each in specials
@@ -105,46 +116,3 @@ def _tokenizer(model: Model) -> dict[str, Any]:
             "vocab": ids,
         },
     }
-
-
-def _model_card(model: Model) -> str:
-    config, class_name = model.config, architecture(model)
-    facts = {
-        "layers": config.num_hidden_layers,
-        "hidden size": config.hidden_size,
-        "attention heads": config.num_attention_heads,
-        "parameters": f"{sum(value.size for value in model.weights.values()):,}",
-        "vocabulary": f"{len(model.vocabulary):,} pieces",
-        "lower-cased": model.casing.do_lower_case,
-        "longest sequence": config.max_position_embeddings,
-    }
-    if model.task is not None and model.task.labels:
-        facts["labels"] = ", ".join(model.task.labels)
-    facts |= model.facts
-    rows = "".join(f"| {_as_text(name)} | {_as_text(value)} |\n" for name, value in facts.items())
-    pipeline = model.task.head.pipeline_tag if model.task else "fill-mask"
-    return f"""---
-library_name: transformers
-pipeline_tag: {"feature-extraction" if class_name.endswith("Model") else pipeline}
-tags: [{config.MODEL_TYPE}, bertsmith]
----
-
-# A BERT exported by bertsmith
-
-```python
-from transformers import AutoTokenizer, {class_name}
-
-tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
-model = {class_name}.from_pretrained("path/to/this/folder")
-```
-
-| fact | value |
-| --- | --- |
-{rows}"""
-
-
-def _as_text(value: object) -> str:
-    """A table cell that Markdown shows as it is. An underscore inside a word needs no escape."""
-    text = " ".join((f"{value:.6g}" if isinstance(value, float) else str(value)).split())
-    text = _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
-    return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", text)

@@ -6,6 +6,7 @@ import logging
 import math
 import time
 
+from bertsmith import outputs
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator, InputFn, Training
 from bertsmith.estimator.timing import time_steps
@@ -37,7 +38,7 @@ def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> d
     """
     with stopping.at_once(options.output_dir), devices.connect(options).in_this_process():
         if options.export_dir:
-            check_export_dir(options.export_dir)
+            check_export_dir(options.export_dir, [options.output_dir, *outputs.inputs_of(options)])
         run = Run("pretrain", options, PretrainPlan)
         if options.do_train:
             options = with_defaults(options, run)

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.formats import upgrades
 from bertsmith.model.architecture import EMBEDDINGS, Architecture, layer_scope
 from bertsmith.options import Options
-from bertsmith.runs import upgrades
 
 PLAN_FILE, RANDOM = "run.json", "random"
 _FORMAT_VERSION = 2

@@ -18,13 +18,13 @@ from bertsmith.estimator.loop import Validation
 from bertsmith.estimator.model_dir import BEST_LOSS
 from bertsmith.estimator.schedules import SCHEDULES, Schedule
 from bertsmith.formats import checkpoint, hub
-from bertsmith.formats.assets import Assets
+from bertsmith.formats.assets import NOTES_FILE, Assets
 from bertsmith.formats.checkpoint import BEST_FOLDER, STEP
 from bertsmith.formats.sources import Source, open_model
 from bertsmith.progress import Progress, quietly
 from bertsmith.runs.options import RunOptions, spelled
-from bertsmith.runs.plan import RANDOM, Plan, read_settings
-from bertsmith.runs.summary import RESULTS_FILE, write_eval_results
+from bertsmith.runs.plan import PLAN_FILE, RANDOM, Plan, read_settings
+from bertsmith.runs.summary import RESULTS_FILE, holds_only_metrics, write_eval_results
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +53,12 @@ class Run(Generic[PlanT]):
         self._command, self._options, self.folder = command, options, options.output_dir
         outputs.check_folder("--output_dir", self.folder, may_hold_run=True)
         self.step = checkpoint.last_step(self.folder)
+        self._check_optimizer_state()
+        theirs = [] if holds_only_metrics(self.folder) else [RESULTS_FILE]
+        if not (self.step or read_settings(self.folder)):
+            theirs += [PLAN_FILE, provenance.STARTS_FILE, HISTORY_FILE, NOTES_FILE, "checkpoint"]
+        outputs.check_own("--output_dir", self.folder, theirs, {})
+        self._written = outputs.receipts(self.folder, PLAN_FILE)  # By a start that saved no checkpoint.
         self.assets = Assets.load(self.folder) if self.step else Assets(None, None, None)
         starts = provenance.read_starts(self.folder) if self.step else []
         self.earlier_flags = kind.own_part(starts[-1]["flags"]) if starts else {}
@@ -99,7 +105,8 @@ class Run(Generic[PlanT]):
         is_extended = any(given[name] != self.stored.get(name) for name in _LENGTHS if name in given)
         is_finished = is_over or (self._has_ended(self.stored) and not is_extended)
         self.check_model(assets, is_finished=is_finished)
-        self._check_optimizer_state()
+        if not self.step:
+            outputs.check_own("--output_dir", self.folder, assets.changed_files(self.folder), self._written)
         if changes and is_finished:
             raise BertsmithError(
                 f"{self.folder} holds a finished run, and this one differs: {provenance.describe(changes)}. "
@@ -119,10 +126,11 @@ class Run(Generic[PlanT]):
         if self.step and (differences := assets.differences_from(self.assets)):
             raise self._another(f"it has {' and '.join(differences)}")
         name, began_from = self._options.given.get("init_checkpoint"), self.stored.get("init_checkpoint")
-        # With the original, people name a run's own checkpoint to go on from it.
-        if not (self.step and name) or (os.path.realpath(name) + "/").startswith(
-            os.path.realpath(self.folder) + "/"
-        ):
+        if not (self.step and name):
+            return
+        # With the original, people name one of a run's own checkpoints to go on with it.
+        own = name if files.is_dir(name) or "model.ckpt-" not in name else os.path.dirname(name)
+        if os.path.realpath(own) == os.path.realpath(self.folder):
             return
         is_same = f"/{files.as_path(began_from or '')}".endswith(f"/{name}")
         if is_same and (hub.is_name(name) or not is_finished):  # What became of it since does not matter.
@@ -240,7 +248,9 @@ class Run(Generic[PlanT]):
             corpus=dict(job.corpus),
             hardware=hardware.describe(training.model.devices),
         )
-        job.assets.save(self.folder)
+        changed = job.assets.save(self.folder)
+        if not training.step:
+            outputs.sign(self.folder, {*changed, *self._written}, into=PLAN_FILE)
 
 
 def _schedule(settings: Mapping[str, Any]) -> Schedule:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,12 @@ def holds_run(folder: str) -> bool:
     """Whether anything was trained or evaluated there."""
     marks = (HISTORY_FILE, PLAN_FILE, RESULTS_FILE, "checkpoint")
     return any(files.exists(os.path.join(folder, name)) for name in marks)
+
+
+def holds_only_metrics(folder: str) -> bool:
+    """Whether its results file is as we and the original write it."""
+    path = os.path.join(folder, RESULTS_FILE)
+    return files.exists(path) and bool(re.fullmatch(r"([\w./-]+ = [\w.+-]+\n)*", files.read_text(path)))
 
 
 def write_eval_results(folder: str, results: Mapping[str, float]) -> None:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.formats import checkpoint, names
+from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import Model
+from bertsmith.model import architecture
 from bertsmith.model.config import BertConfig
 from bertsmith.model.task_heads import TaskInfo
 from bertsmith.text.casing import Casing
@@ -40,7 +41,7 @@ def random_model(task=None, *, vocabulary=VOCABULARY, casing=None, without=(), f
     random = np.random.default_rng(0)
     weights = {
         name: random.normal(name.endswith("gamma"), 0.4, shape).astype(np.float32)
-        for part, shapes in names.parts(config, task).items()
+        for part, shapes in config.parts(task).items()
         if part not in without
         for name, shape in shapes.items()
     }
@@ -101,8 +102,8 @@ def reference(model, tokens):
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
     segments = (np.arange(length) > tokens.index("[SEP]")).astype(int)
-    x = w[names.WORD_EMBEDDINGS][[model.vocabulary.ids[token] for token in tokens]]
-    x += w[names.POSITION_EMBEDDINGS][:length] + w["bert/embeddings/token_type_embeddings"][segments]
+    x = w[architecture.WORD_EMBEDDINGS][[model.vocabulary.ids[token] for token in tokens]]
+    x += w[architecture.POSITION_EMBEDDINGS][:length] + w["bert/embeddings/token_type_embeddings"][segments]
     x, layers, attention = norm(x, "bert/embeddings"), [], []
     for index in range(model.config.num_hidden_layers):
         layer = f"bert/encoder/layer_{index}"
@@ -119,5 +120,5 @@ def reference(model, tokens):
     logits = None
     if model.has("masked-LM head"):
         hidden = norm(gelu(dense(x, "cls/predictions/transform/dense")), "cls/predictions/transform")
-        logits = hidden @ w[names.WORD_EMBEDDINGS].T + w[names.MASKED_LM_BIAS]
+        logits = hidden @ w[architecture.WORD_EMBEDDINGS].T + w[architecture.MASKED_LM_BIAS]
     return Reference(np.array(layers), np.array(attention), pooled, logits)

@@ -124,7 +124,7 @@ def test_an_empty_folder_or_an_earlier_export_is_replaced(cli, run, tmp_path):
         ("annotated", "files that no export wrote (notes.txt)"),
         ("theirs", "files that no export wrote"),
         ("run/vocab.txt", "is a file"),
-        ("source", "holds the model itself"),
+        ("source", "which this command needs"),
         (".", "the current folder"),
         ("", "is empty"),
     ],

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from bertsmith.errors import BertsmithError
-from bertsmith.formats import checkpoint, names
+from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.sources import find_vocabulary
+from bertsmith.model import architecture
 from bertsmith.model.task_heads import TaskInfo
 from bertsmith.text.casing import Casing, guess_casing
 from bertsmith.text.vocabulary import Vocabulary
@@ -56,8 +57,9 @@ def test_a_bare_checkpoint_takes_flags(model, run, tmp_path, caplog):
         load_model(bare)
     (run / "bertsmith.json").unlink()
     flags = {"bert_config_file": run / "bert_config.json", "vocab_file": run / "vocab.txt"}
+    caplog.set_level("INFO", "bertsmith")
     assert_same_model(load_model(bare, **flags), model)
-    assert "Going by its vocabulary, --do_lower_case=True" in caplog.text
+    assert "Its vocabulary shows do_lower_case=True" in caplog.text
     caplog.clear()
     assert load_model(bare, **flags, do_lower_case=False, strip_accents=True).casing == Casing(False, True)
     assert not caplog.text
@@ -109,9 +111,15 @@ def test_a_far_smaller_vocabulary_is_suspect(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda w: w | {names.MASKED_LM_BIAS: w[names.MASKED_LM_BIAS] * np.nan}, "output_bias .* NaN"),
+        (
+            lambda w: w | {architecture.MASKED_LM_BIAS: w[architecture.MASKED_LM_BIAS] * np.nan},
+            "output_bias .* NaN",
+        ),
         (lambda w: {"conv/kernel": np.zeros(2)}, "no weight named bert/encoder/.*conv/kernel"),
-        (lambda w: {n: v for n, v in w.items() if n != names.WORD_EMBEDDINGS}, "lacks .*word_embeddings"),
+        (
+            lambda w: {n: v for n, v in w.items() if n != architecture.WORD_EMBEDDINGS},
+            "lacks .*word_embeddings",
+        ),
     ],
 )
 def test_unusable_weights_are_refused(change, message, model, run):

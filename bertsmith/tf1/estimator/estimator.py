@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.spec import ModeKeys
+from bertsmith.outputs import one_trainer
 from bertsmith.tf1.estimator import evaluations, serving
 from bertsmith.tf1.estimator.config import RunConfig
 from bertsmith.tf1.estimator.hooks import Initializing, watching, with_saving
@@ -76,7 +77,7 @@ class Estimator:
         if max_steps and checkpoint and self.get_variable_value("global_step") >= max_steps:
             v1.logging.info("%s has reached max_steps, so nothing is left to train.", checkpoint)
             return self
-        with self._new_graph():
+        with one_trainer(self.model_dir), self._new_graph():
             spec, input_hooks = self._build(input_fn, ModeKeys.TRAIN, checkpoint)
             hooks = _joined(spec.training_chief_hooks, input_hooks, hooks, spec.training_hooks)
             hooks += watching(self.config, spec.loss)

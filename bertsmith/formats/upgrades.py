@@ -3,13 +3,23 @@
 import re
 from typing import Any
 
-from bertsmith.formats.assets import Assets
+from bertsmith import files, outputs
+from bertsmith.formats.assets import NOTES_FILE, Assets, find_file
 
 _DIGESTS = {"input_file": "train_data", "training_data": "train_data", "eval_file": "eval_data"}
 _OPTIMIZERS = {"AdamWeightDecayOptimizer": "bert_adam", "AdamW": "adamw", "Lamb": "lamb", "Muon": "muon"}
 _DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
 _GONE = ("mask_block_rows", "even_pace", "decay_start", "epsilon", "replicas", "input_weights", *_DROPOUTS)
 _LEFT_OUT_IF_UNSET = ("freeze", "num_train_epochs", "train_hours", "warmup_proportion")
+_CARD = re.compile(
+    r"---\n(.*\n){3}---\n\n# A BERT exported by bertsmith\n\n```python\n(.*\n){4}```\n\n(\|.*\|\n)+"
+)
+
+
+def edited_without_receipts(export_dir: str) -> list[str]:
+    """Exports did not note their files' digests. But their card, the likeliest to be edited, had one form."""
+    card = None if outputs.receipts(export_dir, NOTES_FILE) else find_file(export_dir, "README.md")
+    return ["README.md"] if card and not _CARD.fullmatch(files.read_text(card)) else []
 
 
 def plan_from_version_1(old: dict[str, Any], folder: str) -> dict[str, Any]:
