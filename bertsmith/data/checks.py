@@ -1,6 +1,7 @@
 """Whether a corpus suits sentence pairs, and what is wrong with it, the vocabulary or the options."""
 
 import collections
+import dataclasses
 import logging
 import math
 from collections.abc import Mapping
@@ -11,7 +12,9 @@ from bertsmith.data.chinese_words import CHINESE_SHARE
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.data.token_stream import TokenStream
 from bertsmith.errors import BertsmithError
+from bertsmith.model.architecture import Architecture, has_next_sentence_head
 from bertsmith.text.casing import Casing, guess_casing, warn_of_lost_tokens
+from bertsmith.text.tokenizer import Tokenizer
 from bertsmith.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -30,6 +33,30 @@ def check_options(options: CreateDataOptions) -> None:
             f"{options.max_seq_length} tokens. For --masked_lm_prob={options.masked_lm_prob}, "
             f"pass --max_predictions_per_seq={math.ceil(wanted)}."
         )
+
+
+def for_the_model(
+    options: CreateDataOptions, config: Architecture | None, tokenizer: Tokenizer
+) -> CreateDataOptions:
+    """Settles what the model and its tokenizer leave no choice in."""
+    pair = tokenizer.frame([[], []])
+    frames_as_bert = len(pair.input_ids) == 3 and pair.has_segments
+    if options.next_sentence_prediction and not frames_as_bert:
+        raise BertsmithError(
+            f"The tokenizer of {options.vocab_file} does not frame pairs as BERT does. Pass {_WITHOUT_PAIRS}."
+        )
+    if options.next_sentence_prediction is None and not (
+        frames_as_bert and (not config or has_next_sentence_head(config))
+    ):
+        logger.info(f"{options.vocab_file} has no next-sentence task, so no pairs are made.")
+        options = dataclasses.replace(options, next_sentence_prediction=False)
+    if tokenizer.vocabulary.own_casing:  # Its pieces may be longer than a character, and span two words.
+        if options.chinese_words not in ("auto", "characters"):
+            raise BertsmithError(
+                f"--chinese_words={options.chinese_words} needs BERT's own tokenizer. Leave it out."
+            )
+        options = dataclasses.replace(options, chinese_words="characters")
+    return options
 
 
 def choose_pairs(options: CreateDataOptions, counts: Mapping[str, int], stream: TokenStream) -> bool:

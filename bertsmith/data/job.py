@@ -18,12 +18,13 @@ from bertsmith.data.options import CreateDataOptions
 from bertsmith.data.tasks import Facts, Job, JobTask, Runner, run_through, versions
 from bertsmith.data.workspace import open_job
 from bertsmith.errors import BertsmithError
-from bertsmith.formats.sources import find_vocabulary
+from bertsmith.formats.sources import find_config, find_vocabulary
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers.corpus import find_files
 from bertsmith.records.manifest import CorpusFile, Manifest, Shard, shard_paths
 from bertsmith.records.statistics import Example, read_examples
 from bertsmith.text.casing import Casing
+from bertsmith.text.tokenizer import tokenizer_for
 from bertsmith.workers import process_pool, usable_cpus
 
 logger = logging.getLogger(__name__)
@@ -60,6 +61,9 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
     outputs.check_files(options, [("--output_file", path) for path in written], inputs=paths)
     inputs = probe_inputs(options, paths)
     checks.check_options(options)
+    options = checks.for_the_model(
+        options, find_config(options.vocab_file), tokenizer_for(vocabulary, casing)
+    )
     method = chinese_words.choose_method(options, inputs.samples)
     if method != "characters":
         logger.info(f"Masking whole Chinese words, found by {method}.")

@@ -16,7 +16,7 @@ def sentence_starts(
     found = [line_starts[lengths > 0]]
     divided = [split_sentences(" ".join(lines[line].split()))[:-1] for line in long.tolist()]
     if any(divided):
-        _, sizes = tokenizer.encode_lines([sentence for sentences in divided for sentence in sentences])
+        _, sizes = tokenizer.encode_lines([f" {sentence}" for sentences in divided for sentence in sentences])
         counts = np.array(list(map(len, divided)))
         owners, before = np.repeat(long, counts), np.append(0, np.cumsum(sizes))
         offsets = before[1:] - np.repeat(before[np.cumsum(counts) - counts], counts)

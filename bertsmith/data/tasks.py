@@ -22,6 +22,7 @@ import numpy as np
 import bertsmith
 from bertsmith import files
 from bertsmith.data.options import CreateDataOptions
+from bertsmith.text.tokenizer import vocabulary_from_dict
 from bertsmith.text.vocabulary import Vocabulary
 
 Facts = dict[str, Any]
@@ -44,7 +45,7 @@ class Job:
     scratch: Path  # Its name is a digest of the inputs and options, so no other job's files are in it.
 
     def save_vocabulary(self, vocabulary: Vocabulary) -> None:
-        write_scratch(self.scratch / "vocabulary", json.dumps(vocabulary.tokens).encode())
+        write_scratch(self.scratch / "vocabulary", json.dumps(vocabulary.to_dict()).encode())
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -56,7 +57,7 @@ class Job:
 
 @functools.lru_cache(maxsize=1)
 def _load_vocabulary(scratch: Path) -> Vocabulary:
-    return Vocabulary(json.loads((scratch / "vocabulary").read_bytes()))
+    return vocabulary_from_dict(json.loads((scratch / "vocabulary").read_bytes()))
 
 
 def write_scratch(path: Path, data: bytes) -> None:

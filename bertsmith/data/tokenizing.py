@@ -13,8 +13,7 @@ from bertsmith.data.inputs import Inputs
 from bertsmith.data.tasks import Facts, Job, JobTask, Outputs
 from bertsmith.text.casing import Casing
 from bertsmith.text.characters import is_chinese
-from bertsmith.text.tokenizer import Tokenizer
-from bertsmith.text.wordpiece import Encoder
+from bertsmith.text.tokenizer import Tokenizer, tokenizer_for
 
 _BYTES_AS_COSTLY_AS_OPENING = 4096
 _LINES_SEARCHED_FOR_UNKNOWNS = 50
@@ -49,7 +48,7 @@ def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Fa
         outputs.create(token_stream.tokens_name(index)) as write_tokens,
         outputs.create(token_stream.breaks_name(index)) as write_breaks,
     ):
-        for lines in _batches(job, ranges):
+        for lines in _batches(job, ranges, spaced=tokenizer.encode(" a") != tokenizer.encode("a")):
             ids, lengths, continuing = chinese_words.encode_lines(tokenizer, lines, job.options.chinese_words)
             starts = np.cumsum(lengths) - lengths
             starts_word = job.vocabulary.word_starts.take(ids)
@@ -84,7 +83,7 @@ def _release_free_pages() -> None:
 @functools.lru_cache(maxsize=1)
 def _tokenizer(job: Job) -> Tokenizer:
     """One a process, so that its cache of words stays warm from task to task."""
-    return Encoder(job.vocabulary, Casing(bool(job.options.do_lower_case), job.options.strip_accents))
+    return tokenizer_for(job.vocabulary, Casing(bool(job.options.do_lower_case), job.options.strip_accents))
 
 
 @functools.lru_cache(maxsize=1)
@@ -92,11 +91,12 @@ def _is_chinese(job: Job) -> np.ndarray:
     return np.array([len(token) == 1 and is_chinese(token) for token in job.vocabulary.tokens])
 
 
-def _batches(job: Job, ranges: list[_Range]) -> Iterator[list[str]]:
+def _batches(job: Job, ranges: list[_Range], *, spaced: bool) -> Iterator[list[str]]:
     """Batches of lines, with a blank one for each file's end. Small files share a batch."""
     batch, characters = [], 0
     for path, start, stop in ranges:
-        for lines in job.options.read_corpus(path, start, stop):
+        found = job.options.read_corpus(path, start, stop)
+        for lines in _as_running_text(found, _follows_text(job, path, start)) if spaced else found:
             batch += lines
             characters += sum(map(len, lines)) + len(lines)
             if characters > 1 << 18:
@@ -106,6 +106,28 @@ def _batches(job: Job, ranges: list[_Range]) -> Iterator[list[str]]:
             batch.append("")
     if batch:
         yield batch
+
+
+def _as_running_text(batches: Iterator[list[str]], follows_text: bool) -> Iterator[list[str]]:
+    """For a tokenizer that keeps spaces: one stands between a document's lines, and none around them."""
+    for lines in batches:
+        stripped = [line.strip() for line in lines]
+        follows = [follows_text, *map(bool, stripped)]
+        yield [
+            f" {line}" if line and after_text else line
+            for line, after_text in zip(stripped, follows, strict=False)
+        ]
+        follows_text = follows[-1]
+
+
+def _follows_text(job: Job, path: str, start: int) -> bool:
+    """Whether the last line that begins before `start` has text. If none begins near, it is a long one."""
+    before = (
+        [line for lines in job.options.read_lines(path, max(start - 4096, 0), start) for line in lines]
+        if start
+        else [""]
+    )
+    return not before or bool(before[-1].strip())
 
 
 def _unknown_words(tokenizer: Tokenizer, text: str) -> Iterator[str]:

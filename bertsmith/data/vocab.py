@@ -2,22 +2,24 @@
 
 import dataclasses
 import os
+from typing import Literal
 
 from bertsmith import files, outputs
 from bertsmith.data.vocabulary_learning import Learned, LearningOptions, learn_vocabulary
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import sources
-from bertsmith.formats.assets import CONFIG_FILE, VOCAB_FILE, Assets
-from bertsmith.formats.huggingface_reader import TOKENIZER_CONFIG_FILE
+from bertsmith.formats.assets import CONFIG_FILE
+from bertsmith.formats.tokenizer_files import SETTINGS_FILE, VOCAB_FILE
 from bertsmith.model.architecture import Architecture
 from bertsmith.model.config import BertConfig, ModelSize
+from bertsmith.model.modernbert import ModernBertConfig
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers import corpus
 from bertsmith.text.casing import Casing, CasingOptions, guess_casing
 from bertsmith.text.vocabulary import Vocabulary
 
-FILES = (VOCAB_FILE, CONFIG_FILE, TOKENIZER_CONFIG_FILE)
+FILES = (VOCAB_FILE, CONFIG_FILE, SETTINGS_FILE)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,8 +30,12 @@ class VocabOptions(CasingOptions, LearningOptions):
     """
 
     output_dir: PathName = option(REQUIRED, f"The folder for {', '.join(FILES)}.")
+    architecture: Literal["bert", "modernbert"] | None = option(
+        None, "The kind of model in bert_config.json. By default that of the model being extended, or bert."
+    )
     model_size: ModelSize | None = option(
-        None, "The architecture in bert_config.json. By default that of the model being extended, or base."
+        None,
+        "The size of the model in bert_config.json. By default that of the model being extended, or base.",
     )
     extend: PathName | None = option(
         None, "A vocab.txt, a model's folder or a hub name to add tokens to. Its ids stay as they are."
@@ -52,29 +58,30 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
         options, [("--output_dir", path) for path in paths], inputs=corpus.find_files(options.input_file)
     )
     outputs.check_own(
-        "--output_dir", options.output_dir, FILES, outputs.receipts(options.output_dir, TOKENIZER_CONFIG_FILE)
+        "--output_dir", options.output_dir, FILES, outputs.receipts(options.output_dir, SETTINGS_FILE)
     )
     files.make_dirs(options.output_dir)
 
     learned = learn_vocabulary(
         options, Casing(True, False) if may_strip else casing, base, progress, may_strip=may_strip
     )
-    if options.model_size or config is None:
-        config = BertConfig.of_size(options.model_size or "base", vocab_size=0)
+    if options.model_size or options.architecture or config is None:
+        kind = ModernBertConfig if options.architecture == "modernbert" else BertConfig
+        config = kind.of_size(options.model_size or "base", vocab_size=0)
     config.vocab_size = len(learned.vocabulary)
     learned.vocabulary.save(vocab_file)
     files.write_text(config_file, config.to_json_string())
     files.write_json(casing_file, dataclasses.asdict(learned.casing))
-    outputs.sign(options.output_dir, FILES, into=TOKENIZER_CONFIG_FILE)
+    outputs.sign(options.output_dir, FILES, into=SETTINGS_FILE)
     return VocabSummary(**vars(learned), config=config)
 
 
 def _find_base(name: str) -> tuple[Vocabulary, Casing, Architecture | None]:
     """The vocabulary to extend, with its casing and, if it lies with one, its model's config."""
     vocabulary, casing = sources.find_vocabulary(name)
-    folder = (os.path.dirname(name) or ".") if name.endswith(".txt") else name
-    try:
-        config = sources.open_model(folder).assets.config
-    except BertsmithError:  # There are no weights.
-        config = Assets.load(folder).config
-    return vocabulary, casing or guess_casing(vocabulary), config
+    if vocabulary.own_casing:
+        raise BertsmithError(
+            f"--extend adds WordPiece tokens, and {name} has another tokenizer. Learn a new vocabulary, and "
+            "give `bertsmith pretrain` --transfer_vocabulary."
+        )
+    return vocabulary, casing or guess_casing(vocabulary), sources.find_config(name)

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 def open_job(options: CreateDataOptions, vocabulary: Vocabulary, inputs: Inputs) -> Iterator[Job]:
     """Keeps what an interrupted run of the same job finished, and clears away that of any other."""
     outputs = [files.absolute(output) for output in options.outputs]
-    identity = [versions(), options.recipe(), vocabulary.sha256, list(map(os.path.normpath, outputs))]
+    identity = [versions(), options.recipe(), vocabulary.to_dict(), list(map(os.path.normpath, outputs))]
     key = _digest([identity, [(os.path.normpath(path), *(stamp or ())) for path, stamp in inputs.stamps]])
     job = Job(options, _scratch_root(options, outputs[0]) / key)
     folders = [str(job.scratch), *(staging_folder(job, output) for output in outputs)]

@@ -36,7 +36,7 @@ class Candidate(NamedTuple):
 
 
 def _require_mask(text: str, text_pair: str | None) -> None:
-    if MASK not in text and MASK not in (text_pair or ""):
+    if not any(mask in f"{text} {text_pair or ''}" for mask in (MASK, "<mask>")):
         raise BertsmithError(f"The text has no {MASK}. Write {MASK}, in capitals, for each piece to guess.")
 
 
@@ -51,6 +51,8 @@ def fill_mask(
     require_masked_lm(model)
     vocabulary, inputs = model.vocabulary, encode_with_masks(model, text, text_pair)
     positions = np.flatnonzero(inputs.input_ids == vocabulary.mask_id)[None]
+    if not positions.size:
+        raise BertsmithError(f"{model.name} takes <mask> for text. Write {MASK}.")
 
     def compute(features: dict[str, tf.Tensor]) -> tf.Tensor:
         encoded = model.config.encode(features, output_positions=tf.constant(positions))
@@ -59,7 +61,7 @@ def fill_mask(
     # The config's vocab_size may be padded beyond the vocabulary.
     probabilities = running(model, compute)(pad([inputs]))[0][:, : len(vocabulary)]  # [masks, vocabulary]
     return [
-        [Candidate(vocabulary.tokens[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top_k]]
+        [Candidate(vocabulary.readable(i), float(row[i])) for i in np.argsort(-row, kind="stable")[:top_k]]
         for row in probabilities
     ]
 

@@ -1,6 +1,7 @@
 """What these commands share: text to a model's inputs, a check of its head, and choices of layers."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,10 +30,14 @@ def running(model: Model, function: Callable[[Any], Any]) -> Callable[[Any], lis
 
 
 def encode_with_masks(model: Model, text: str, text_pair: str | None) -> Framed:
-    """One or two texts, in which `[MASK]` is the special token."""
+    """One or two texts, in which `[MASK]` and the model's own name for it are the special token."""
     segments = []
     for segment in (text,) if text_pair is None else (text, text_pair):
-        masked = ([model.vocabulary.mask_id, *model.tokenizer.encode(part)] for part in segment.split(MASK))
+        # A mask stands for a word with the space before it.
+        parts = re.split(
+            rf"\s*(?:{re.escape(MASK)}|{re.escape(model.vocabulary.specials['mask_token'])})", segment
+        )
+        masked = ([model.vocabulary.mask_id, *model.tokenizer.encode(part)] for part in parts)
         segments.append([token_id for part in masked for token_id in part][1:])
     if not any(segments):
         raise BertsmithError("The text has no tokens. Give a sentence.")

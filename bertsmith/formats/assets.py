@@ -1,4 +1,4 @@
-"""What lies beside a model's weights: `bert_config.json`, `vocab.txt`, and `bertsmith.json` for the rest."""
+"""What lies beside a model's weights: `bert_config.json`, the tokenizer, and `bertsmith.json`."""
 
 import contextlib
 import dataclasses
@@ -9,15 +9,16 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.formats import tokenizer_files
+from bertsmith.formats.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE, VOCAB_FILE, find_file
 from bertsmith.model import read_config
 from bertsmith.model.architecture import Architecture
 from bertsmith.model.task_heads import HEADS, TaskInfo, TaskName
 from bertsmith.text.casing import Casing, casing_from_json, guess_casing
-from bertsmith.text.tokenizer import Tokenizer
-from bertsmith.text.vocabulary import Vocabulary
-from bertsmith.text.wordpiece import Encoder
+from bertsmith.text.tokenizer import Tokenizer, tokenizer_for
+from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS, Vocabulary
 
-CONFIG_FILE, VOCAB_FILE, NOTES_FILE = "bert_config.json", "vocab.txt", "bertsmith.json"
+CONFIG_FILE, NOTES_FILE = "bert_config.json", "bertsmith.json"
 _FORMAT_VERSION = 1
 _FREE_TO_CHANGE = {"hidden_dropout_prob", "attention_probs_dropout_prob", "initializer_range"}
 
@@ -35,7 +36,7 @@ class Assets:
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
         assert self.vocabulary
-        return Encoder(self.vocabulary, self.casing or guess_casing(self.vocabulary))
+        return tokenizer_for(self.vocabulary, self.casing or guess_casing(self.vocabulary))
 
     def save(self, folder: str) -> list[str]:
         """Leaves alone the files that say the same already, and returns the names of the others."""
@@ -45,11 +46,15 @@ class Assets:
             "task": self.task and dataclasses.asdict(self.task),
             "facts": self.facts,
         }
+        if self.vocabulary and self.vocabulary.longest_word != MAX_WORD_CHARACTERS:
+            notes["longest_word"] = self.vocabulary.longest_word
         changed = self.changed_files(folder)
         if self.config and CONFIG_FILE in changed:
             files.write_text(os.path.join(folder, CONFIG_FILE), self.config.to_json_string())
         if self.vocabulary and VOCAB_FILE in changed:
             self.vocabulary.save(os.path.join(folder, VOCAB_FILE))
+        if self.vocabulary and TOKENIZER_FILE in changed:
+            tokenizer_files.write(folder, self.vocabulary, self.vocabulary.own_casing, has_segments=True)
         files.write_json(os.path.join(folder, NOTES_FILE), notes)
         return changed
 
@@ -59,13 +64,18 @@ class Assets:
                 return value is None or read(os.path.join(folder, name)) == value
             return False
 
-        parts = {CONFIG_FILE: (read_config, self.config), VOCAB_FILE: (Vocabulary.load, self.vocabulary)}
-        return [name for name, (read, value) in parts.items() if not holds(name, read, value)]
+        changed = [] if holds(CONFIG_FILE, read_config, self.config) else [CONFIG_FILE]
+        if not (self.vocabulary and self.vocabulary.own_casing):
+            return changed if holds(VOCAB_FILE, Vocabulary.load, self.vocabulary) else [*changed, VOCAB_FILE]
+        is_there = holds(TOKENIZER_FILE, tokenizer_files.read_json_file, self.vocabulary)
+        return changed if is_there else [*changed, TOKENIZER_FILE, SETTINGS_FILE]
 
     def differences_from(self, saved: "Assets") -> list[str]:
         """What keeps this model from continuing the `saved` one's run, though the shapes may agree."""
         differences = []
-        if saved.config and self.config:
+        if saved.config and self.config and type(saved.config) is not type(self.config):
+            differences.append(f"the architecture {saved.config.MODEL_TYPE}")
+        elif saved.config and self.config:
             old, new = dataclasses.asdict(saved.config), dataclasses.asdict(self.config)
             changed = [name for name in old if old[name] != new.get(name) and name not in _FREE_TO_CHANGE]
             differences += [f"{name} {old[name]}, not {new.get(name)}" for name in changed]
@@ -79,9 +89,8 @@ class Assets:
     @classmethod
     def load(cls, folder: str, *, config_file: str | None = None) -> "Assets":
         """Reads whichever of the three files the folder holds. `config_file` stands in for its own."""
-        config_file, vocab_file = config_file or find_file(folder, CONFIG_FILE), find_file(folder, VOCAB_FILE)
-        config = read_config(config_file) if config_file else None
-        vocabulary = Vocabulary.load(vocab_file) if vocab_file else None
+        config_file = config_file or find_file(folder, CONFIG_FILE)
+        config, vocabulary = read_config(config_file) if config_file else None, read_vocabulary(folder)
         return dataclasses.replace(cls.load_notes(folder), config=config, vocabulary=vocabulary)
 
     @classmethod
@@ -97,9 +106,10 @@ class Assets:
             raise BertsmithError(f"{path} is damaged ({error}). Restore it, or delete it.") from None
 
 
-def find_file(folder: str, name: str) -> str | None:
-    path = os.path.join(folder, name)
-    return path if files.exists(path) else None
+def read_vocabulary(folder: str, *, name: str | None = None) -> Vocabulary | None:
+    notes = tokenizer_files.read_object(folder, NOTES_FILE)
+    longest_word = notes.get("longest_word", MAX_WORD_CHARACTERS) if notes else None
+    return tokenizer_files.read_vocabulary(folder, name=name or folder or ".", longest_word=longest_word)
 
 
 def _read_task(name: TaskName, labels: list[str], settings: dict[str, Any]) -> TaskInfo:

@@ -24,12 +24,13 @@ def encode(text):
 
 def run(first, second=None):
     ids = {single} if second is None else {pair}
-    inputs = {{"input_ids": ids, "token_type_ids": [int(at >= len(first) + 2) for at in range(len(ids))]}}
+    inputs = {{"input_ids": ids{segments}}}
     with torch.no_grad():
         outputs = model(**{{name: torch.tensor([values]) for name, values in inputs.items()}})
     return [logits[0].numpy() for logits in outputs.values()]
 
 """
+_SEGMENTS = ', "token_type_ids": [int(at >= len(first) + 2) for at in range(len(ids))]'
 _WHOLE_TEXT = """
 def cut(ids, room):
     head = {head}
@@ -57,7 +58,7 @@ _DECISIONS = {
 }
 _TAGS = """
 def predict(words, room={room}):
-    pieces = [encode(word)[0] or [{unknown}] for word in words]
+    pieces = [encode(" " + word if at else word)[0] or [{unknown}] for at, word in enumerate(words)]
     ids, stride = sum(pieces, []), room // 2
     starts = range(0, max(len(ids) - room, 0) + stride, stride)  # Of windows that overlap by half.
     logits = [run(ids[start : start + room])[0] for start in starts]
@@ -82,7 +83,7 @@ def predict(question, passage, longest_answer={max_answer_length}, threshold={nu
             for last in range(first, min(first + longest_answer, len(window))):
                 if (score := starts[offset + first] + ends[offset + last]) > best[0]:
                     best = score, passage[spans[start + first][0] : spans[start + last][1]]
-    return "" if threshold is not None and no_answer - best[0] > threshold else best[1]
+    return "" if threshold is not None and no_answer - best[0] > threshold else best[1].strip()
 
 
 print(predict("A question?", "A passage."))
@@ -117,4 +118,10 @@ def program(model: Model, class_name: str) -> str:
         str(tokenizer.frame(texts).input_ids.tolist()).replace("-1", "*first").replace("-2", "*second")
         for texts in ([[-1]], [[-1], [-2]])
     )
-    return _RUNNING.format(loading=loading, single=single, pair=pair) + body
+    reads_segments = model.config.type_vocab_size > 1 and tokenizer.frame([[], []]).has_segments
+    return (
+        _RUNNING.format(
+            loading=loading, segments=_SEGMENTS if reads_segments else "", single=single, pair=pair
+        )
+        + body
+    )

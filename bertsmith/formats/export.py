@@ -12,7 +12,16 @@ import numpy as np
 
 from bertsmith import files, outputs, provenance
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats import assets, checkpoint, hub, huggingface_reader, huggingface_writer, upgrades
+from bertsmith.formats import (
+    assets,
+    checkpoint,
+    hub,
+    huggingface_reader,
+    huggingface_writer,
+    tokenizer_files,
+    upgrades,
+)
+from bertsmith.formats.assets import Assets
 from bertsmith.formats.loading import Model, ModelOptions, load_model
 from bertsmith.formats.model_card import MODEL_CARD_FILE
 from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights, companions_folder
@@ -27,7 +36,7 @@ logger = logging.getLogger(__name__)
 ExportFormat = Literal["checkpoint", "huggingface", "saved_model"]
 
 _CHECKPOINT = "bert_model.ckpt"
-_ASSET_FILES = {assets.VOCAB_FILE, assets.NOTES_FILE}
+_ASSET_FILES = {tokenizer_files.VOCAB_FILE, assets.NOTES_FILE}
 # For each format, the entries of its folder.
 _LAYOUTS = (
     {*_ASSET_FILES, assets.CONFIG_FILE, f"{_CHECKPOINT}.index", f"{_CHECKPOINT}.data-00000-of-00001"},
@@ -36,8 +45,8 @@ _LAYOUTS = (
         *_ASSET_FILES,
         huggingface_reader.CONFIG_FILE,
         huggingface_reader.WEIGHTS_FILE,
-        huggingface_reader.TOKENIZER_FILE,
-        huggingface_reader.TOKENIZER_CONFIG_FILE,
+        tokenizer_files.TOKENIZER_FILE,
+        tokenizer_files.SETTINGS_FILE,
         MODEL_CARD_FILE,
     },
 )
@@ -51,8 +60,10 @@ class ExportOptions(ModelOptions):
     """
 
     export_dir: PathName = option(REQUIRED, "A new folder, an empty one, or an earlier export to replace.")
-    format: ExportFormat = option(
-        "checkpoint", "The layout of Google's releases, a transformers folder, or a TensorFlow SavedModel."
+    format: ExportFormat | None = option(
+        None,
+        "The layout of Google's releases, a transformers folder, or a TensorFlow SavedModel. "
+        "By default checkpoint, or huggingface for a model that only that can hold.",
     )
 
 
@@ -62,24 +73,26 @@ class ExportSummary:
     parameters: int
     size_in_bytes: int
     left_out: tuple[str, ...] = ()  # The source's weights for which the format has no place.
+    format: ExportFormat = "checkpoint"
 
 
 def export(options: ExportOptions, *, progress: Progress = no_progress) -> ExportSummary:
     """`bertsmith export`"""
     check_export_dir(options.export_dir, outputs.inputs_of(options))
     source, target = options.load_model(), _full_path(options.export_dir)
-    model = _as_exported(source, options.format)
+    format = choose_format(options.format, source.assets)
+    model = _as_exported(source, format)
     with _replacing(target) as folder:
-        if options.format == "checkpoint":
+        if format == "checkpoint":
             _write_checkpoint(model, folder)
-        elif options.format == "huggingface":
+        elif format == "huggingface":
             huggingface_writer.write(model, folder)
         else:
             from bertsmith.formats import saved_model  # The others can do without tensorflow-text.
 
             saved_model.write(model, folder)
         difference = _difference(model, load_model(folder))
-        if options.format == "saved_model" and not saved_model.computes_like(folder, model):
+        if format == "saved_model" and not saved_model.computes_like(folder, model):
             difference = "outputs"
         if difference:
             raise BertsmithError(
@@ -90,7 +103,20 @@ def export(options: ExportOptions, *, progress: Progress = no_progress) -> Expor
         outputs.sign(folder, described, into=assets.NOTES_FILE)
     kept = _all_weights(model)
     parameters, size = sum(value.size for value in kept.values()), sum(map(files.size, files.walk(target)))
-    return ExportSummary(model.name, parameters, size, tuple(sorted(_all_weights(source).keys() - kept)))
+    return ExportSummary(
+        model.name, parameters, size, tuple(sorted(_all_weights(source).keys() - kept)), format
+    )
+
+
+def choose_format(asked: ExportFormat | None, model: Assets) -> ExportFormat:
+    """Google's layout and our SavedModel hold only BERT with its own WordPiece."""
+    assert model.config and model.vocabulary
+    if model.config.MODEL_TYPE == "bert" and not model.vocabulary.own_casing:
+        return asked or "checkpoint"
+    if asked in ("checkpoint", "saved_model"):
+        what = "this tokenizer" if model.config.MODEL_TYPE == "bert" else f"a {model.config.MODEL_TYPE}"
+        raise BertsmithError(f"The format {asked} cannot hold {what}. Choose huggingface.")
+    return asked or "huggingface"
 
 
 def check_export_dir(folder: str, inputs: Iterable[str] = ()) -> None:
@@ -156,10 +182,12 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
         logger.warning(
             f"The export has the encoder of {model.name}, but not its sentence-transformers modules."
         )
-    if model.task is None and model.missing_parts:
-        logger.warning(f"{model.name} has no {' and no '.join(model.missing_parts)}, nor will the export.")
-    if format == "huggingface" and model.task is not None and not model.task.head.is_pooled:
-        # These tasks do not use the pooler, and their classes there have none.
+    if model.task is None and (heads := [part for part in model.missing_parts if part != "pooler"]):
+        logger.warning(f"{model.name} has no {' and no '.join(heads)}, nor will the export.")
+    has_pooler = huggingface_writer.architecture(model).endswith(
+        ("PreTraining", "Model", "SequenceClassification")
+    )
+    if format == "huggingface" and not has_pooler:
         weights = {name: value for name, value in weights.items() if not name.startswith("bert/pooler/")}
     if step := re.search(r"model\.ckpt-(\d+)$", model.name):
         facts = facts | {"exported_step": int(step[1])}

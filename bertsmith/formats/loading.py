@@ -160,7 +160,12 @@ def _checked_weights(name: str, stored: Weights, config: Architecture, task: Tas
         )
     if layers != config.num_hidden_layers:
         raise BertsmithError(f"{name} has {layers} layers, the config {config.num_hidden_layers}. {fix}")
-    needed = {"encoder", "task head", "pooler" if task and task.head.is_pooled else None}
+    needed = {
+        "encoder",
+        "task head",
+        "head's first layer",
+        "pooler" if task and task.head.is_pooled else None,
+    }
     weights = {}
     for part, shapes in config.parts(task).items():
         if missing := [weight for weight in shapes if weight not in stored]:

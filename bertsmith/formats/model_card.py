@@ -32,7 +32,7 @@ pipeline_tag: {"feature-extraction" if class_name.endswith("Model") else pipelin
 tags: [{config.MODEL_TYPE}, bertsmith]
 ---
 
-# A BERT exported by bertsmith
+# A {config.NAME.replace("Bert", "BERT").replace("Roberta", "RoBERTa")} exported by bertsmith
 
 ```python
 {program(model, class_name)}```

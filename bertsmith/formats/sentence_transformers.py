@@ -6,7 +6,8 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.formats.huggingface_reader import TOKENIZER_CONFIG_FILE, read_object
+from bertsmith.formats.tokenizer_files import SETTINGS_FILE as TOKENIZER_CONFIG_FILE
+from bertsmith.formats.tokenizer_files import read_object
 
 _MODULES, _ENCODER, _PROMPTS = (
     "modules.json",

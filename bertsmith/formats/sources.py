@@ -1,5 +1,6 @@
 """Finds a model by whatever the user calls it: a checkpoint, a run's folder, an export or a hub name."""
 
+import contextlib
 import dataclasses
 import difflib
 import functools
@@ -13,9 +14,11 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats import checkpoint, hub, huggingface_reader, sentence_transformers
-from bertsmith.formats.assets import NOTES_FILE, VOCAB_FILE, Assets, find_file
+from bertsmith.formats import checkpoint, hub, huggingface_reader, sentence_transformers, tokenizer_files
+from bertsmith.formats.assets import CONFIG_FILE, NOTES_FILE, Assets, read_vocabulary
+from bertsmith.formats.tokenizer_files import VOCAB_FILE, find_file
 from bertsmith.model import BertConfig, read_config
+from bertsmith.model.architecture import Architecture
 from bertsmith.model.task_heads import HEADS, TaskInfo
 from bertsmith.text.casing import Casing, guess_casing
 from bertsmith.text.vocabulary import Vocabulary
@@ -26,10 +29,7 @@ SAVED_MODEL_FILE = "saved_model.pb"
 _SMALL_HUB_FILES = (
     huggingface_reader.CONFIG_FILE,
     huggingface_reader.INDEX_FILE,
-    huggingface_reader.TOKENIZER_FILE,
-    huggingface_reader.TOKENIZER_CONFIG_FILE,
-    huggingface_reader.ADDED_TOKENS_FILE,
-    VOCAB_FILE,
+    *tokenizer_files.FILES,
     NOTES_FILE,
     *sentence_transformers.FILES,
 )
@@ -84,27 +84,45 @@ class Source:
 
 def find_vocabulary(name: str) -> tuple[Vocabulary, Casing | None]:
     """The vocabulary in a file, or that of a model, with the casing if it is recorded. Reads no weights."""
-    vocabulary: Vocabulary | None
-    if files.is_dir(name):
-        folder = companions_folder(name)
-    elif files.exists(checkpoint.SUFFIX.sub("", name) + ".index"):
-        folder = companions_folder(os.path.dirname(name))
-    elif files.exists(name):
-        return Vocabulary.load(name), _recorded_casing(os.path.dirname(name))
-    else:
-        folder = _download_small_files(name)
-    if (vocabulary := huggingface_reader.read_vocabulary(folder, name=name)) is None:
-        raise BertsmithError(f"{name} has no {VOCAB_FILE}. Give a BERT model, or the vocabulary file itself.")
+    folder = _folder_of(name)
+    if files.exists(name) and not files.is_dir(name) and not checkpoint.SUFFIX.search(name):
+        if not name.endswith(".json"):
+            return Vocabulary.load(name), _recorded_casing(folder)
+        if os.path.basename(name) != tokenizer_files.TOKENIZER_FILE:
+            return tokenizer_files.read_json_file(name), None
+    if (vocabulary := read_vocabulary(folder, name=name)) is None:
+        raise BertsmithError(
+            f"{name} has no {VOCAB_FILE} and no tokenizer.json. Give a model, or the vocabulary file itself."
+        )
     return vocabulary, _model_casing(folder, vocabulary)
 
 
+def find_config(name: str) -> Architecture | None:
+    """That of the model which a vocabulary comes with, if bertsmith can run it."""
+    folder = _folder_of(name)
+    with contextlib.suppress(BertsmithError):
+        if path := find_file(folder, CONFIG_FILE):
+            return read_config(path)
+        if find_file(folder, huggingface_reader.CONFIG_FILE):
+            return huggingface_reader.read_config(folder, name=name)[0]
+    return None
+
+
+def _folder_of(name: str) -> str:
+    if files.is_dir(name):
+        return companions_folder(name)
+    if files.exists(checkpoint.SUFFIX.sub("", name) + ".index"):
+        return companions_folder(os.path.dirname(name))
+    return os.path.dirname(name) if files.exists(name) else _download_small_files(name)
+
+
 def _recorded_casing(folder: str) -> Casing | None:
-    return huggingface_reader.read_casing(folder) or Assets.load_notes(folder).casing
+    return tokenizer_files.read_casing(folder) or Assets.load_notes(folder).casing
 
 
 def _model_casing(folder: str, vocabulary: Vocabulary | None) -> Casing | None:
     """Some models on the hub, BERT-Tiny among them, have no tokenizer settings and are meant to need none."""
-    casing = _recorded_casing(folder)
+    casing = (vocabulary and vocabulary.own_casing) or _recorded_casing(folder)
     if casing is None and vocabulary is not None and find_file(folder, huggingface_reader.CONFIG_FILE):
         return guess_casing(vocabulary)
     return casing
@@ -216,7 +234,9 @@ def _open_huggingface(folder: str, config_file: str | None, *, hub_name: str | N
         if hub_name and not all(find_file(folder, file_name) for file_name in wanted):
             logger.info(f"Downloading the weights of {hub_name}.")
             hub.download(hub_name, wanted, beside=folder)
-        return huggingface_reader.read_weights(folder, (config or BertConfig).renames(task), name=name)
+        return huggingface_reader.read_weights(
+            folder, type(config) if config else BertConfig, task, name=name
+        )
 
     notes = Assets.load_notes(folder)
     config, task = None, None
@@ -226,7 +246,7 @@ def _open_huggingface(folder: str, config_file: str | None, *, hub_name: str | N
         config = read_config(config_file)
     if task and notes.task and task.name == notes.task.name:
         task = dataclasses.replace(notes.task, labels=task.labels or notes.task.labels)
-    vocabulary = huggingface_reader.read_vocabulary(folder, name=name)
+    vocabulary = read_vocabulary(folder, name=name)
     casing, modules = _model_casing(folder, vocabulary), sentence_transformers.read_modules(folder, name=name)
     if casing and modules and modules.lowers_case:
         casing = dataclasses.replace(casing, do_lower_case=True)

@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from bertsmith import files, outputs
-from bertsmith.formats.assets import NOTES_FILE, Assets, find_file
+from bertsmith.formats.assets import NOTES_FILE, Assets
+from bertsmith.formats.tokenizer_files import find_file
 
 _DIGESTS = {"input_file": "train_data", "training_data": "train_data", "eval_file": "eval_data"}
 _OPTIMIZERS = {"AdamWeightDecayOptimizer": "bert_adam", "AdamW": "adamw", "Lamb": "lamb", "Muon": "muon"}

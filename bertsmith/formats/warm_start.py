@@ -35,6 +35,11 @@ def choose_config(
         tokens = len(vocabulary or ())
         return inherited and dataclasses.replace(inherited, vocab_size=max(inherited.vocab_size, tokens))
     config = read_config(config_file)
+    if inherited and type(inherited) is not type(config):
+        raise BertsmithError(
+            f"{config_file} is a {config.MODEL_TYPE}'s, and the checkpoint is a {inherited.MODEL_TYPE}. "
+            "Use its config."
+        )
     if inherited and inherited.hidden_size == config.hidden_size:  # No shape would show either difference.
         if inherited.num_attention_heads != config.num_attention_heads:
             raise BertsmithError(
@@ -75,7 +80,13 @@ def fit_weights(
             weights[name] = _grow_tokens(value, shape[0], old_pieces)
         elif name == POSITION_EMBEDDINGS and has_room and value.shape != shape:
             # Repeating the table keeps what the model knows of neighbours, except at the seams.
-            weights[name] = np.resize(value, shape)
+            config = source.assets.config
+            skipped = (
+                len(value) - config.max_position_embeddings if config else 0
+            )  # RoBERTa's first two rows.
+            weights[name] = np.concatenate(
+                [value[:skipped], np.resize(value[skipped:], (shape[0] - skipped, shape[1]))]
+            )
             logger.info(f"Extended {len(value):,} positions to {shape[0]:,} by repeating the learned ones.")
         elif value.shape != shape:
             raise _refuse_shape(source, name, value.shape, shape)
@@ -98,16 +109,32 @@ def with_vocabulary(source: Source, new: Vocabulary, rows: int) -> Source:
         raise BertsmithError(
             f"--transfer_vocabulary needs the tokens of {source.name}. Put its vocab.txt beside it."
         )
-    pieces, weights = list(map(source.assets.tokenizer.ids_for_token, new.tokens)), source.weights
+    same, tokenizer = _same_tokens(old, new), source.assets.tokenizer
+    pieces = [
+        [same[i]] if i in same else tokenizer.ids_for_piece(text) for i, text in enumerate(new.spellings)
+    ]
+    weights = source.weights
     del source.weights
     for name in weights.keys() & _ROW_FOR_EACH_TOKEN:
         weights[name] = _grow_tokens(np.stack([weights[name][ids].mean(axis=0) for ids in pieces]), rows, {})
-    kept = sum(token in old.ids for token in new.tokens)
+    kept = len(same)
     logger.info(
         f"{kept:,} tokens keep their embeddings from {source.name}, and {len(new) - kept:,} start from the "
         "mean of their old pieces."
     )
     return Source(source.name, dataclasses.replace(source.assets, vocabulary=new), lambda: weights)
+
+
+def _same_tokens(old: Vocabulary, new: Vocabulary) -> dict[int, int]:
+    """From new ids to old. `Ġcat`, `▁cat` and WordPiece's `cat` are one token, as are `<s>` and `[CLS]`."""
+    by_spelling = {text: index for index, text in enumerate(old.spellings) if "\ufffd" not in text}
+    same = {index: by_spelling[text] for index, text in enumerate(new.spellings) if text in by_spelling}
+    parts_of_characters = (index for index, text in enumerate(new.spellings) if "\ufffd" in text)
+    same |= {
+        index: old.ids[new.tokens[index]] for index in parts_of_characters if new.tokens[index] in old.ids
+    }
+    roles = new.specials.keys() & old.specials.keys()
+    return same | {new.ids[new.specials[role]]: old.ids[old.specials[role]] for role in roles}
 
 
 def values_from(start: str | Callable[[Shapes], Mapping[str, np.ndarray]] | None, shapes: Shapes) -> Weights:
@@ -150,6 +177,8 @@ def _old_pieces_of_new_tokens(source: Source, new: Vocabulary | None) -> dict[in
                 f"{source.name}, so the weights would stand for the wrong tokens. {fix}"
             )
     new_ids = [*changed, *range(len(old.tokens), len(new.tokens))]
+    if old.own_casing or new.own_casing:
+        return {index: source.assets.tokenizer.ids_for_piece(new.spellings[index]) for index in new_ids}
     # Splitting from `##` on gives a continuation piece its continuation pieces.
     pieces = {index: split_pieces(new.tokens[index], old.ids) or [UNK] for index in new_ids}
     return {index: [old.ids[piece] for piece in found] for index, found in pieces.items()}

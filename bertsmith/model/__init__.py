@@ -4,8 +4,14 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.model.architecture import Architecture
 from bertsmith.model.config import BertConfig
+from bertsmith.model.distilbert import DistilBertConfig
+from bertsmith.model.modernbert import ModernBertConfig
+from bertsmith.model.roberta import RobertaConfig, XlmRobertaConfig
 
-ARCHITECTURES: dict[str, type[Architecture]] = {kind.MODEL_TYPE: kind for kind in (BertConfig,)}
+ARCHITECTURES: dict[str, type[Architecture]] = {
+    kind.MODEL_TYPE: kind
+    for kind in (BertConfig, RobertaConfig, XlmRobertaConfig, DistilBertConfig, ModernBertConfig)
+}
 
 
 def read_config(path: str) -> Architecture:

@@ -20,7 +20,7 @@ EMBEDDINGS = "bert/embeddings"
 WORD_EMBEDDINGS, POSITION_EMBEDDINGS = f"{EMBEDDINGS}/word_embeddings", f"{EMBEDDINGS}/position_embeddings"
 MASKED_LM_BIAS = "cls/predictions/output_bias"
 
-Part = Literal["encoder", "pooler", "masked-LM head", "next-sentence head", "task head"]
+Part = Literal["encoder", "pooler", "masked-LM head", "head's first layer", "next-sentence head", "task head"]
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -28,9 +28,9 @@ class Encoded(NamedTuple):
     """With `output_positions`, those take the place of the sequence in the last layer."""
 
     layers: list[tf.Tensor]  # [batch, length, hidden] for each layer
-    attention: list[tf.Tensor]  # [batch, heads, length, length] for each layer
+    attention: Callable[[], list[tf.Tensor]]  # [batch, heads, length, length] for each layer
     embedding_table: tf.Tensor  # [vocabulary, hidden]
-    pooled: Callable[[int], tf.Tensor]  # count -> [batch, count, hidden], from the first positions
+    pooled: Callable[[int], tf.Tensor]  # count -> [batch, count, hidden], for the first examples of each row
 
 
 class Architecture(Protocol):
@@ -39,13 +39,14 @@ class Architecture(Protocol):
     __dataclass_fields__: ClassVar[dict[str, Any]]
     NAME: ClassVar[str]  # As its classes in transformers begin.
     MODEL_TYPE: ClassVar[str]  # As its config.json names it.
+    SCOPE: ClassVar[str]  # Of the encoder's weights there. A model without a head leaves it out.
 
     vocab_size: int
     hidden_size: int
     num_hidden_layers: int
     num_attention_heads: int
     max_position_embeddings: int  # The most tokens in a row.
-    type_vocab_size: int
+    type_vocab_size: int  # 0 if it does not read segments.
     hidden_act: str
     hidden_dropout_prob: float
     attention_probs_dropout_prob: float
@@ -70,6 +71,10 @@ class Architecture(Protocol):
     def renames(cls, task: TaskInfo | None) -> dict[str, str]:
         """Where a weight's name in transformers has other words than ours, with dots for our slashes."""
 
+    @property
+    def pools_first_token(self) -> bool:
+        """If so, a task on whole texts needs the last layer only there."""
+
     def encode(
         self,
         inputs: Mapping[str, tf.Tensor],
@@ -77,7 +82,10 @@ class Architecture(Protocol):
         output_positions: tf.Tensor | None = None,
         one_hot: bool = False,
     ) -> Encoded:
-        """`inputs` has `input_ids`, `input_mask`, `segment_ids` and perhaps `position_ids`."""
+        """`inputs` are `input_ids`, `input_mask` and `segment_ids`, each [batch, length].
+
+        Packed rows also have `position_ids`, and their mask numbers each row's examples from 1.
+        """
 
     def masked_lm_logits(self, hidden: tf.Tensor, embedding_table: tf.Tensor) -> tf.Tensor:
         """[..., hidden] -> [..., vocabulary]"""
@@ -96,6 +104,10 @@ def count_layers(names: Iterable[str]) -> int:
 
 def all_shapes(config: Architecture, task: TaskInfo | None) -> Shapes:
     return {name: shape for part in config.parts(task).values() for name, shape in part.items()}
+
+
+def has_next_sentence_head(config: Architecture) -> bool:
+    return "next-sentence head" in config.parts(None)
 
 
 def count_parameters(config: Architecture) -> int:

@@ -1,10 +1,11 @@
 """The whole encoder, with the original's interface and variable names."""
 
-import dataclasses
 import functools
+from collections.abc import Mapping
 
 import tensorflow as tf
 
+from bertsmith.model.architecture import Encoded
 from bertsmith.model.config import BertConfig
 from bertsmith.model.embeddings import embed
 from bertsmith.model.layers import Dense, get_shape_list
@@ -35,31 +36,16 @@ class BertModel:
         position_ids: tf.Tensor | None = None,
         output_positions: tf.Tensor | None = None,
     ) -> None:
-        config.validate()
-        if not is_training:
-            config = dataclasses.replace(config, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
-        input_ids = tf.convert_to_tensor(input_ids)
-        get_shape_list(input_ids, expected_rank=2, name="input_ids")
-        if token_type_ids is None:
-            token_type_ids = tf.zeros_like(input_ids)
-        attention_mask = tf.cast(tf.ones_like(input_ids) if input_mask is None else input_mask, tf.float32)
-        if attention_mask.shape.rank == 2:
-            attention_mask = attention_mask[:, None]  # [batch, 1, length]
-
-        self._layers: list[tf.Tensor] = []
-        self._attention: list[tf.Tensor] = []
         with v1.variable_scope(scope, default_name="bert"):
-            with v1.variable_scope("embeddings"):
-                hidden, self._table = embed(
-                    config, input_ids, token_type_ids, position_ids, use_one_hot_embeddings
-                )
-            self._embeddings = tf.cast(hidden, tf.float32)
-            for index in range(config.num_hidden_layers):
-                positions = output_positions if index == config.num_hidden_layers - 1 else None
-                with v1.variable_scope(f"encoder/layer_{index}"):
-                    hidden, probabilities = encoder_layer(config, hidden, attention_mask, positions)
-                self._layers.append(tf.cast(hidden, tf.float32))
-                self._attention.append(probabilities)
+            self._embeddings, self._table, self._layers, self._attention = _encode(
+                config if is_training else config.without_dropout(),
+                tf.convert_to_tensor(input_ids),
+                input_mask,
+                token_type_ids,
+                position_ids,
+                output_positions,
+                use_one_hot_embeddings,
+            )
             self._pooler = Dense.named("pooler/dense", config.hidden_size, config.hidden_size, config)
 
     def get_pooled_output(self, *, count: int | None = None) -> tf.Tensor:
@@ -93,3 +79,65 @@ class BertModel:
     all_encoder_layers = functools.cached_property(get_all_encoder_layers)
     embedding_output = functools.cached_property(get_embedding_output)
     embedding_table = functools.cached_property(get_embedding_table)
+
+
+def _encode(
+    config: BertConfig,
+    input_ids: tf.Tensor,
+    input_mask: tf.Tensor | None,
+    token_type_ids: tf.Tensor | None,
+    position_ids: tf.Tensor | None,
+    output_positions: tf.Tensor | None,
+    one_hot: bool,
+    first_position: int = 0,
+) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor], list[tf.Tensor]]:
+    """The embeddings, their table, and each layer's output and attention probabilities."""
+    config.validate()
+    get_shape_list(input_ids, expected_rank=2, name="input_ids")
+    if token_type_ids is None:
+        token_type_ids = tf.zeros_like(input_ids)
+    attention_mask = tf.cast(tf.ones_like(input_ids) if input_mask is None else input_mask, tf.float32)
+    if attention_mask.shape.rank == 2:
+        attention_mask = attention_mask[:, None]  # [batch, 1, length]
+
+    with v1.variable_scope("embeddings"):
+        hidden, table = embed(config, input_ids, token_type_ids, position_ids, one_hot, first_position)
+    embeddings, layers, attention = tf.cast(hidden, tf.float32), [], []
+    for index in range(config.num_hidden_layers):
+        positions = output_positions if index == config.num_hidden_layers - 1 else None
+        with v1.variable_scope(f"encoder/layer_{index}"):
+            hidden, probabilities = encoder_layer(config, hidden, attention_mask, positions)
+        layers.append(tf.cast(hidden, tf.float32))
+        attention.append(probabilities)
+    return embeddings, table, layers, attention
+
+
+def attention_mask_of(inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    """In a packed row each example sees only itself, so the mask is then [batch, length, length]."""
+    if "position_ids" not in inputs:
+        return inputs["input_mask"]
+    numbers = tf.cast(inputs["input_mask"], tf.float32)  # Outside XLA, a GPU would compare int32 on the host.
+    return tf.equal(numbers[:, :, None], numbers[:, None, :])
+
+
+def encode_without_pooler(
+    config: BertConfig,
+    inputs: Mapping[str, tf.Tensor],
+    is_training: bool,
+    output_positions: tf.Tensor | None,
+    one_hot: bool,
+    first_position: int = 0,
+) -> Encoded:
+    """For the architectures that share BERT's layers."""
+    with v1.variable_scope("bert"):
+        _, table, layers, attention = _encode(
+            config if is_training else config.without_dropout(),
+            tf.convert_to_tensor(inputs["input_ids"]),
+            attention_mask_of(inputs),
+            inputs["segment_ids"],
+            inputs.get("position_ids"),
+            output_positions,
+            one_hot,
+            first_position,
+        )
+    return Encoded(layers, lambda: attention, table, lambda count: layers[-1][:, :count])

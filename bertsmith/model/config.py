@@ -58,6 +58,7 @@ class BertConfig:
 
     NAME: ClassVar[str] = "Bert"
     MODEL_TYPE: ClassVar[str] = "bert"
+    SCOPE: ClassVar[str] = "bert"
 
     vocab_size: int
     hidden_size: int = 768
@@ -73,14 +74,17 @@ class BertConfig:
     layer_norm_eps: float = 1e-12
 
     @classmethod
-    def of_size(cls, size: ModelSize, *, vocab_size: int) -> "BertConfig":
+    def of_size(cls, size: ModelSize, *, vocab_size: int) -> Self:
         layers, width = _LAYERS_AND_WIDTH[size]
         return cls(vocab_size, width, layers, width // 64, 4 * width, type_vocab_size=2)
 
     @classmethod
     def from_dict(cls, json_object: Mapping[str, Any]) -> Self:
         """Keys that are not fields become attributes, as in the original, where scripts rely on that."""
-        config, values = cls(vocab_size=0), dict(json_object)
+        config, values = (
+            cls(vocab_size=0),
+            {key: x for key, x in json_object.items() if key != "architecture"},
+        )
         if values.pop("gelu_form", None) == "erf" and values.get("hidden_act", "gelu") == "gelu":
             values["hidden_act"] = "gelu_erf"
         absent = vars(config).keys() - values.keys()
@@ -103,7 +107,9 @@ class BertConfig:
         values = copy.deepcopy(vars(self))
         if self.hidden_act == "gelu_erf":  # The original refuses an unknown activation, but not a key.
             values |= {"hidden_act": "gelu", "gelu_form": "erf"}
-        if self.layer_norm_eps == BertConfig.layer_norm_eps:
+        if self.MODEL_TYPE != "bert":
+            values["architecture"] = self.MODEL_TYPE
+        elif self.layer_norm_eps == BertConfig.layer_norm_eps:
             del values["layer_norm_eps"]
         return values
 
@@ -171,6 +177,13 @@ class BertConfig:
             "cls.predictions.output_bias": "cls.predictions.bias",
         }
 
+    def without_dropout(self) -> Self:
+        return dataclasses.replace(self, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+
+    @property
+    def pools_first_token(self) -> bool:
+        return True
+
     # The forward pass needs TensorFlow, and the rest of this class does not.
     def encode(
         self,
@@ -179,14 +192,14 @@ class BertConfig:
         output_positions: Any = None,
         one_hot: bool = False,
     ) -> Encoded:
-        from bertsmith.model.bert import BertModel
+        from bertsmith.model.bert import BertModel, attention_mask_of
 
-        ids, mask, segments = (inputs[name] for name in ("input_ids", "input_mask", "segment_ids"))
+        ids, mask, segments = inputs["input_ids"], attention_mask_of(inputs), inputs["segment_ids"]
         positions = {"position_ids": inputs.get("position_ids"), "output_positions": output_positions}
         bert = BertModel(self, is_training, ids, mask, segments, one_hot, **positions)
         return Encoded(
             bert.get_all_encoder_layers(),
-            bert.get_attention_probabilities(),
+            bert.get_attention_probabilities,
             bert.get_embedding_table(),
             lambda count: bert.get_pooled_output(count=count),
         )
@@ -200,20 +213,29 @@ class BertConfig:
         from bertsmith.model import heads
         from bertsmith.model.dropout import dropout
 
-        hidden = encoded.pooled(1) if task.head.is_pooled else encoded.layers[-1]
+        hidden = self.task_inputs(encoded, task)
         if is_training and task.head.has_dropout:
             hidden = dropout(hidden, self.hidden_dropout_prob)
         return heads.task_logits(self, hidden, task.outputs, task.head.prefix)
 
+    def task_inputs(self, encoded: Encoded, task: TaskInfo) -> Any:
+        return self.pooled(encoded) if task.head.is_pooled else encoded.layers[-1]
+
+    def pooled(self, encoded: Encoded) -> Any:
+        return encoded.pooled(1)
+
     def validate(self, *, source: str = "The BERT config") -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if field.type is int and not (type(value) is int and value > 0):
+            least, most = field.metadata.get("least", 1), field.metadata.get("most", 1)
+            if field.type is int and not (type(value) is int and value >= least):
                 raise BertsmithError(
                     f"{source}: {field.name} is {value!r}. Set it to a whole number above 0."
                 )
-            if field.type is float and not (type(value) in (int, float) and 0 <= value < 1):
-                raise BertsmithError(f"{source}: {field.name} is {value!r}. Set it to a number in [0, 1).")
+            if field.type is float and not (type(value) in (int, float) and 0 <= value < most):
+                raise BertsmithError(
+                    f"{source}: {field.name} is {value!r}. Set it to a number in [0, {most:g})."
+                )
         if str(self.hidden_act or "linear").lower() not in _ACTIVATIONS and not callable(self.hidden_act):
             raise BertsmithError(
                 f"{source}: hidden_act is {self.hidden_act!r}. Choose one of {', '.join(_ACTIVATIONS)}."

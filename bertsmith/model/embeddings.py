@@ -34,6 +34,7 @@ def embed(
     token_type_ids: tf.Tensor,
     position_ids: tf.Tensor | None,
     use_one_hot_embeddings: bool,
+    first_position: int = 0,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the embeddings [batch, length, hidden] and the word table [vocabulary, hidden]."""
     check_length(input_ids, config.max_position_embeddings)
@@ -42,12 +43,13 @@ def embed(
         return get_table(name, rows, config.hidden_size, config.initializer_range)
 
     words = table("word_embeddings", config.vocab_size)
-    types = table("token_type_embeddings", config.type_vocab_size)
-    positions = table("position_embeddings", config.max_position_embeddings)
-    summed = (
-        look_up(words, input_ids, use_one_hot_embeddings)
-        + look_up(types, token_type_ids, one_hot=True)
-        + tf.gather(positions, tf.range(tf.shape(input_ids)[1]) if position_ids is None else position_ids)
-    )
+    summed = look_up(words, input_ids, use_one_hot_embeddings)
+    if config.type_vocab_size:
+        summed += look_up(
+            table("token_type_embeddings", config.type_vocab_size), token_type_ids, one_hot=True
+        )
+    places = tf.range(tf.shape(input_ids)[1]) if position_ids is None else position_ids
+    positions = table("position_embeddings", first_position + config.max_position_embeddings)
+    summed += tf.gather(positions, first_position + places)
     normalized = LayerNorm.named("LayerNorm", config.hidden_size)(summed, config.layer_norm_eps)
     return dropout(tf.cast(normalized, current_execution().dtype), config.hidden_dropout_prob), words

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from bertsmith.model.architecture import Architecture
+from bertsmith.model.architecture import MASKED_LM_BIAS, Architecture
 from bertsmith.model.config import BertConfig
 from bertsmith.model.layers import Dense, LayerNorm, activate, create_initializer, project
 
@@ -17,8 +17,17 @@ def masked_lm_logits(config: BertConfig, hidden: tf.Tensor, embedding_table: tf.
         hidden = Dense.named("transform/dense", config.hidden_size, config.hidden_size, config)(hidden)
         norm = LayerNorm.named("transform/LayerNorm", config.hidden_size)
         hidden = norm(activate(config, hidden), config.layer_norm_eps)
-        bias = v1.get_variable("output_bias", [config.vocab_size], initializer=v1.zeros_initializer())
+    return decode(config, hidden, embedding_table)
+
+
+def decode(config: Architecture, hidden: tf.Tensor, embedding_table: tf.Tensor) -> tf.Tensor:
+    bias = v1.get_variable(MASKED_LM_BIAS, [config.vocab_size], initializer=v1.zeros_initializer())
     return tf.cast(project(hidden, embedding_table, bias, transposed=True), tf.float32)
+
+
+def pool(config: BertConfig, hidden: tf.Tensor, scope: str, activation: str) -> tf.Tensor:
+    projected = Dense.named(scope, config.hidden_size, config.hidden_size, config)(hidden)
+    return getattr(tf.nn, activation)(tf.cast(projected, tf.float32))
 
 
 def task_logits(config: Architecture, hidden: tf.Tensor, outputs: int, prefix: str = "") -> tf.Tensor:

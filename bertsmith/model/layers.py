@@ -56,15 +56,17 @@ def activate(config: BertConfig, inputs: tf.Tensor) -> tf.Tensor:
     return (get_activation(config.hidden_act) or tf.identity)(inputs)
 
 
-def project(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, *, transposed: bool = False) -> tf.Tensor:
+def project(
+    inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None = None, *, transposed: bool = False
+) -> tf.Tensor:
     """inputs [..., in] x kernel [in, out] + bias, in the precision of the run."""
     dtype = current_execution().dtype
     *leading, width = get_shape_list(inputs)
     rows = tf.cast(inputs if len(leading) == 1 else tf.reshape(inputs, [-1, width]), dtype)
-    outputs = tf.nn.bias_add(
-        tf.matmul(rows, tf.cast(kernel, dtype), transpose_b=transposed), tf.cast(bias, dtype)
-    )
-    return outputs if len(leading) == 1 else tf.reshape(outputs, [*leading, bias.shape[0]])
+    outputs = tf.matmul(rows, tf.cast(kernel, dtype), transpose_b=transposed)
+    if bias is not None:
+        outputs = tf.nn.bias_add(outputs, tf.cast(bias, dtype))
+    return outputs if len(leading) == 1 else tf.reshape(outputs, [*leading, outputs.shape[-1]])
 
 
 class Dense(NamedTuple):

@@ -96,11 +96,11 @@ def encoder_layer(
         return tf.reshape(outputs, get_shape_list(asking)), probabilities
 
     if current_execution().recompute_activations:
-        return _recomputed(layer, inputs, _get_weights(config))
+        return recomputed(layer, inputs, _get_weights(config))
     return layer(inputs, _get_weights(config))
 
 
-def _recomputed(layer: Callable[..., Any], *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
+def recomputed(layer: Callable[..., Any], *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
     """Calls `layer`, keeping only its arguments for the backward pass, which runs it again."""
     execution = current_execution()
 

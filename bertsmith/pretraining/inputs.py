@@ -9,7 +9,7 @@ from bertsmith.estimator.spec import Shapes, WarmStart
 from bertsmith.formats import sources
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.warm_start import choose_config, fit_weights, with_vocabulary
-from bertsmith.model.architecture import Architecture
+from bertsmith.model.architecture import Architecture, has_next_sentence_head
 from bertsmith.pretraining.options import PretrainOptions
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.sets import RecordSet, open_records
@@ -60,7 +60,10 @@ def gather_inputs(options: PretrainOptions, run: Run) -> Inputs:
     config = choose_config(options.bert_config_file, inherited.config, vocabulary)
     if not config:
         raise BertsmithError("Give --bert_config_file. `bertsmith vocab` writes one for each model size.")
-    for record_set in record_sets:
+    if not has_next_sentence_head(config):
+        records = dataclasses.replace(records, has_next_sentence=False)
+        held_out = held_out and dataclasses.replace(held_out, has_next_sentence=False)
+    for record_set in (records, held_out or records):
         _check_records(record_set, config, vocabulary)
 
     def warm_start(shapes: Shapes) -> sources.Weights:

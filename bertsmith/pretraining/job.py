@@ -10,7 +10,6 @@ from bertsmith.errors import BertsmithError
 from bertsmith.estimator.estimator import Training
 from bertsmith.estimator.loop import Validation
 from bertsmith.estimator.schedules import Schedule
-from bertsmith.model.config import BertConfig
 from bertsmith.pretraining import fast_start
 from bertsmith.pretraining.inputs import Inputs
 from bertsmith.pretraining.model_fn import model_fn_builder
@@ -27,7 +26,7 @@ def make_job(plan: PretrainPlan, inputs: Inputs, feed: RecordFeed, *, one_hot: b
     settings = plan.optimizer_settings(config)
     if (rate := plan.dropout_prob) is not None:
         config = dataclasses.replace(config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
-    if plan.recipe == "fast" and isinstance(config, BertConfig):
+    if plan.recipe == "fast":
         first_weights = functools.partial(fast_start.first_weights, config, inputs.records, plan.random_seed)
 
     def model_fn(schedule: Schedule) -> Callable:

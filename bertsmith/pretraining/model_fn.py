@@ -14,7 +14,7 @@ from bertsmith.estimator.metrics import Metric
 from bertsmith.estimator.optimizers import create_optimizer
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, WarmStart
 from bertsmith.model import heads
-from bertsmith.model.architecture import Architecture
+from bertsmith.model.architecture import Architecture, has_next_sentence_head
 from bertsmith.pretraining.objective import gather_indexes, get_masked_lm_output, get_next_sentence_output
 from bertsmith.records.schema import PART_PREFIX, UNPAIRED_PART_PREFIX
 
@@ -26,7 +26,7 @@ class _Encoded(NamedTuple):
     sequence: tf.Tensor  # [B, E + P, H]
     embedding_table: tf.Tensor  # [V, H]
     masked_positions: tf.Tensor  # [B, P], places in `sequence`
-    pooled: tf.Tensor  # [B, E, H]
+    pooled: tf.Tensor | None  # [B, E, H], if the model has a next-sentence head
 
 
 class _Loss(NamedTuple):
@@ -70,16 +70,14 @@ def model_fn_builder(
 
 def encode(config: Architecture, features: Features, is_training: bool, one_hot: bool) -> _Encoded:
     """The losses need the last layer only at [CLS] and the masked positions, so it runs only there."""
-    input_mask, masked_positions = features["input_mask"], features["masked_lm_positions"]
+    masked_positions = features["masked_lm_positions"]
     cls_positions = features.get("cls_positions", tf.zeros_like(masked_positions[:, :1]))  # [B, E]
-    if "cls_positions" in features:  # A packed row numbers its examples, and each sees only itself.
-        numbers = tf.cast(input_mask, tf.float32)  # Outside XLA, a GPU would compare int32 on the host.
-        input_mask = tf.equal(numbers[:, :, None], numbers[:, None, :])  # [B, L, L]
     output_positions = tf.concat([cls_positions, masked_positions], 1)
-    encoded = config.encode({**features, "input_mask": input_mask}, is_training, output_positions, one_hot)
+    encoded = config.encode(features, is_training, output_positions, one_hot)
     examples, shape = cls_positions.shape[1], tf.shape(masked_positions)
     positions = tf.broadcast_to(examples + tf.range(shape[1]), shape)
-    return _Encoded(encoded.layers[-1], encoded.embedding_table, positions, encoded.pooled(examples))
+    pooled = encoded.pooled(examples) if has_next_sentence_head(config) else None
+    return _Encoded(encoded.layers[-1], encoded.embedding_table, positions, pooled)
 
 
 def task_losses(
@@ -93,6 +91,8 @@ def task_losses(
     )
     tasks = {"masked_lm": _Loss(*output, ids, weights)}
 
+    if pooled is None:
+        return tasks
     if "next_sentence_labels" not in features:
         heads.next_sentence_logits(config, pooled)  # So that the checkpoint still has every weight of a BERT.
         return tasks
@@ -109,11 +109,13 @@ def _predictions(config: Architecture, encoded: _Encoded) -> dict[str, tf.Tensor
     sequence, table, positions, pooled = encoded
     logits = config.masked_lm_logits(gather_indexes(sequence, positions), table)
     shape = tf.shape(positions)
-    return {
+    found = {
         "masked_lm_ids": tf.reshape(tf.argmax(logits, -1, tf.int32), shape),
         "masked_lm_log_probs": tf.reshape(tf.reduce_max(tf.nn.log_softmax(logits), -1), shape),
-        "next_sentence_log_probs": tf.nn.log_softmax(heads.next_sentence_logits(config, pooled[:, 0])),
     }
+    if pooled is not None:
+        found["next_sentence_log_probs"] = tf.nn.log_softmax(heads.next_sentence_logits(config, pooled[:, 0]))
+    return found
 
 
 def _metrics(tasks: dict[str, _Loss], mode: str) -> dict[str, Metric]:

@@ -114,7 +114,9 @@ class PretrainOptions(CasingOptions, RunOptions):
     )
 
     export_dir: PathName | None = option(None, "Export the model to this folder at the end.")
-    export_format: ExportFormat = option("checkpoint", "The format of --export_dir.")
+    export_format: ExportFormat | None = option(
+        None, "The format of --export_dir, as for `bertsmith export`."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,7 +11,7 @@ from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator, InputFn, Training
 from bertsmith.estimator.timing import time_steps
 from bertsmith.formats import checkpoint
-from bertsmith.formats.export import ExportOptions, check_export_dir, export
+from bertsmith.formats.export import ExportOptions, check_export_dir, choose_format, export
 from bertsmith.pretraining import forecast
 from bertsmith.pretraining.inputs import Inputs, gather_inputs
 from bertsmith.pretraining.job import make_job, training_feed
@@ -43,6 +43,8 @@ def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> d
         if options.do_train:
             options = with_defaults(options, run)
         inputs = gather_inputs(options, run)
+        if options.export_dir:
+            choose_format(options.export_format, inputs.assets)
         with naming_bad_records([inputs.records, inputs.evaluated], inputs.config.vocab_size):
             results = (_train if options.do_train else _evaluate)(options, run, inputs, progress)
         if options.export_dir and not options.dry_run and devices.connect(options).is_chief:

@@ -10,10 +10,11 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.records.masking import MaskingOptions
 from bertsmith.text.casing import Casing
+from bertsmith.text.tokenizer import vocabulary_from_dict
 from bertsmith.text.vocabulary import Vocabulary
 
 SUFFIX = ".manifest.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Only a manifest with a tokenizer.json needs it, so earlier releases read the others.
 _MASKING = tuple(field.name for field in dataclasses.fields(MaskingOptions))
 _REQUIRED_OPTIONS = ("max_seq_length", "next_sentence_prediction", *_MASKING)
 
@@ -54,7 +55,7 @@ class Manifest:
 
     def save(self, path: str) -> None:
         content = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if self.vocabulary.own_casing else 1,
             "state": "complete" if self.is_complete else "renaming",
             "versions": self.versions,
             "options": self.options,
@@ -63,7 +64,7 @@ class Manifest:
             "has_word_starts": self.has_word_starts,
             "shards": [vars(shard) | {"path": os.path.basename(shard.path)} for shard in self.shards],
             "obsolete": [os.path.basename(path) for path in self.obsolete],
-            "vocabulary": {"sha256": self.vocabulary.sha256, "tokens": self.vocabulary.tokens},
+            "vocabulary": {"sha256": self.vocabulary.sha256, **self.vocabulary.to_dict()},
         }
         files.write_json(path, content)
 
@@ -77,8 +78,8 @@ class Manifest:
 
         content = files.read_versioned_json(path, newest_version=FORMAT_VERSION)
         try:
-            vocabulary = Vocabulary(content["vocabulary"]["tokens"])
-            if vocabulary.sha256 != content["vocabulary"]["sha256"]:
+            sha256 = content["vocabulary"].pop("sha256")
+            if (vocabulary := vocabulary_from_dict(content["vocabulary"])).sha256 != sha256:
                 raise ValueError("the vocabulary does not match its hash")
             lengths = [content["options"][name] for name in ("max_seq_length", "max_predictions_per_seq")]
             for number in (
@@ -98,7 +99,7 @@ class Manifest:
                 is_complete=content["state"] == "complete",
                 obsolete=tuple(map(beside, content["obsolete"])),
             )
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise BertsmithError(
                 f"{path} is damaged ({type(error).__name__}: {error}). "
                 "Restore it, or remove it: records work without a manifest."

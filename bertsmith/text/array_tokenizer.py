@@ -12,7 +12,7 @@ import numpy as np
 
 from bertsmith.text import characters
 from bertsmith.text.casing import Casing
-from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, Vocabulary
+from bertsmith.text.vocabulary import CONTINUATION, Vocabulary
 
 BLOCK_CHARACTERS = 1 << 17  # So that a block's arrays stay in the processor's cache.
 
@@ -24,7 +24,7 @@ _CONTINUATION_KEY = np.uint64(0xD6E8FEB86659FD93)
 
 class ArrayTokenizer:
     def __init__(self, vocabulary: Vocabulary, casing: Casing) -> None:
-        self._casing, self._unk_id = casing, vocabulary.unk_id
+        self._casing, self._unk_id, self._longest_word = casing, vocabulary.unk_id, vocabulary.longest_word
         self._table = np.zeros(0x110000, np.uint32)  # By code point: normal form << 8 | kind.
         self._learn(np.arange(128))
         common_chinese = np.arange(0x4E00, 0xA000)
@@ -71,7 +71,7 @@ class ArrayTokenizer:
         id_at[starts] = whole_ids = self._find(keys(starts, ends))
         several = np.flatnonzero(whole_ids < 0)
         starts, ends = starts[several], ends[several]
-        unknown = ends - starts > MAX_WORD_CHARACTERS
+        unknown = ends - starts > self._longest_word
 
         # Each round takes one more piece from every unfinished word, trying all lengths at once.
         words = np.flatnonzero(~unknown)
@@ -96,7 +96,7 @@ class ArrayTokenizer:
         """Sorts the pieces' keys, and notes where those with the same leading bits begin."""
         texts = [token.removeprefix(CONTINUATION) for token in vocabulary.ids]
         sizes = np.fromiter(map(len, texts), np.int64)
-        usable = (sizes > 0) & (sizes <= MAX_WORD_CHARACTERS)
+        usable = (sizes > 0) & (sizes <= self._longest_word)
         terms = _code_points("".join(texts)) * self._powers.take(_ranges(0 * sizes, sizes), mode="clip")
         sums = np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])
         keys = np.diff(sums[np.concatenate([[0], sizes.cumsum()])])

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from typing import Any
 
+from bertsmith.errors import BertsmithError
 from bertsmith.options import Options, option
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -38,6 +39,11 @@ class CasingOptions(Options):
 
     def choose_casing(self, known: Casing | None, vocabulary: Vocabulary | None, source: str) -> Casing:
         """These options, else the casing that `source` is `known` to have, else what `vocabulary` shows."""
+        if own := vocabulary and vocabulary.own_casing:
+            for name, value in vars(own).items():
+                if getattr(self, name) not in (None, value):
+                    raise BertsmithError(f"--{name} cannot change the tokenizer of {source}. Leave it out.")
+            return own
         casing = known or (guess_casing(vocabulary) if vocabulary else Casing())
         if self.do_lower_case not in (None, casing.do_lower_case):
             casing = Casing(not casing.do_lower_case)
@@ -56,6 +62,8 @@ def casing_from_json(settings: dict[str, Any]) -> Casing:
 
 def guess_casing(vocabulary: Vocabulary) -> Casing:
     """A vocabulary that was learned from lower-cased or stripped text has no capitals or no accents."""
+    if vocabulary.own_casing:
+        return vocabulary.own_casing
     if _with_capitals(vocabulary):
         return Casing(False)
     return Casing(True, strip_accents=not _with_accents(vocabulary))
@@ -63,6 +71,8 @@ def guess_casing(vocabulary: Vocabulary) -> Casing:
 
 def warn_of_lost_tokens(vocabulary: Vocabulary, casing: Casing) -> None:
     """For a casing that a flag or a model's own files have set against its vocabulary."""
+    if vocabulary.own_casing:
+        return
     if casing.do_lower_case and (lost := _with_capitals(vocabulary)):
         cause, fix = "The vocabulary is cased, but the text is being lower-cased", "--do_lower_case=false"
     elif casing.strip_accents and (lost := _with_accents(vocabulary)):

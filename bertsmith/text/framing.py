@@ -14,6 +14,7 @@ Truncation = Literal["head", "tail", "head_tail"]
 class Framed(NamedTuple):
     input_ids: np.ndarray
     second_start: int  # Where segment B begins, or the length if there is none.
+    has_segments: bool = True  # Whether B's segment id is 1.
 
 
 def truncate(texts: list[list[int]], room: int, truncation: Truncation = "head") -> list[list[int]]:
@@ -29,8 +30,8 @@ def truncate(texts: list[list[int]], room: int, truncation: Truncation = "head")
 def pad(rows: Sequence[Framed], length: int | None = None) -> dict[str, np.ndarray]:
     """Each [batch, length], by default of the longest row. Only the mask says what is padding."""
     inputs = np.zeros((3, len(rows), length or max(len(row.input_ids) for row in rows)), np.int32)
-    for index, (ids, second_start) in enumerate(rows):
+    for index, (ids, second_start, has_segments) in enumerate(rows):
         inputs[0, index, : len(ids)] = ids
         inputs[1, index, : len(ids)] = 1
-        inputs[2, index, second_start : len(ids)] = 1
+        inputs[2, index, second_start : len(ids)] = has_segments
     return dict(zip(("input_ids", "input_mask", "segment_ids"), inputs, strict=True))

@@ -15,7 +15,7 @@ import tensorflow_text
 
 from bertsmith.text import characters
 from bertsmith.text.casing import Casing
-from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, UNK, Vocabulary
+from bertsmith.text.vocabulary import CONTINUATION, UNK, Vocabulary
 
 _KERNEL_MAX_PIECE_BYTES = 255
 
@@ -25,7 +25,7 @@ class GraphTokenizer(tf.Module):
 
     def __init__(self, vocabulary: Vocabulary, casing: Casing) -> None:
         super().__init__()
-        self._casing = casing
+        self._casing, self._longest_word = casing, vocabulary.longest_word
         # No word has a space, so none matches the stand-ins for repeated and refused pieces.
         pieces = [
             token if vocabulary.ids[token] == index and _suits_the_kernel(token) else f" {index}"
@@ -33,7 +33,7 @@ class GraphTokenizer(tf.Module):
         ]
         self._wordpiece = tensorflow_text.FastWordpieceTokenizer(
             pieces,
-            max_bytes_per_word=4 * MAX_WORD_CHARACTERS + 1,
+            max_bytes_per_word=4 * self._longest_word + 1,
             token_out_type=tf.int32,
             unknown_token=UNK,
             no_pretokenization=True,
@@ -44,7 +44,7 @@ class GraphTokenizer(tf.Module):
     def tokenize(self, strings: tf.Tensor) -> tf.RaggedTensor:
         """UTF-8 strings [batch] to int32 ids [batch, (pieces)]."""
         words = tf.strings.split(self._normalize(strings))  # [batch, (words)]
-        too_long = tf.strings.length(words.values, unit="UTF8_CHAR") > MAX_WORD_CHARACTERS
+        too_long = tf.strings.length(words.values, unit="UTF8_CHAR") > self._longest_word
         pieces = self._wordpiece.tokenize(tf.where(too_long, UNK, words.values))  # [words, (pieces)]
         row_splits = tf.gather(pieces.row_splits, words.row_splits)
         return tf.RaggedTensor.from_row_splits(pieces.values, row_splits, validate=False)

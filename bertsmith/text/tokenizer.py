@@ -1,12 +1,15 @@
-"""What the rest of the package knows of a tokenizer. `wordpiece.Encoder` is BERT's."""
+"""What the rest of the package knows of a tokenizer. `Encoder` is BERT's, and `JsonTokenizer` any other."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
+from bertsmith.text.casing import Casing
 from bertsmith.text.framing import Framed
+from bertsmith.text.json_tokenizer import JsonTokenizer, JsonVocabulary
 from bertsmith.text.vocabulary import Vocabulary
+from bertsmith.text.wordpiece import Encoder
 
 
 class Tokenizer(Protocol):
@@ -25,8 +28,18 @@ class Tokenizer(Protocol):
     def frame(self, texts: Sequence[Sequence[int]]) -> Framed:
         """The ids of one text or two, with the special tokens around them."""
 
-    def ids_for_token(self, token: str) -> list[int]:
-        """What another vocabulary's token comes to in this one."""
+    def ids_for_piece(self, spelling: str) -> list[int]:
+        """What one of another vocabulary's `spellings` comes to in this one."""
+
+
+def tokenizer_for(vocabulary: Vocabulary, casing: Casing) -> Tokenizer:
+    return (
+        JsonTokenizer(vocabulary) if isinstance(vocabulary, JsonVocabulary) else Encoder(vocabulary, casing)
+    )
+
+
+def vocabulary_from_dict(stored: Mapping[str, Any]) -> Vocabulary:
+    return JsonVocabulary(**stored) if "spec" in stored else Vocabulary(**stored)
 
 
 def room_for(tokenizer: Tokenizer, max_length: int, texts: int = 1) -> int:

@@ -1,10 +1,11 @@
-"""A WordPiece vocabulary."""
+"""A model's tokens. This class is WordPiece's, and `JsonVocabulary` extends it to any other."""
 
 import functools
 import hashlib
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError
 
 PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+BERT_SPECIALS = {"pad_token": PAD, "unk_token": UNK, "cls_token": CLS, "sep_token": SEP, "mask_token": MASK}
 CONTINUATION = "##"
-MAX_WORD_CHARACTERS = 200  # A longer word is [UNK].
+MAX_WORD_CHARACTERS = 200  # A longer word is [UNK], unless a model has another limit.
 
 _FORMAT = "A vocab.txt has one token a line and nothing else."
 _MAX_FILE_BYTES = 64 << 20
@@ -22,27 +24,70 @@ _MAX_FILE_BYTES = 64 << 20
 class Vocabulary:
     """Tokens in the order of their ids. A token that is repeated has the id of its last line."""
 
-    def __init__(self, tokens: Iterable[str]) -> None:
-        self.tokens = tuple(tokens)
+    own_casing: Any = None  # The `Casing` of a tokenizer that leaves no choice.
+
+    def __init__(
+        self,
+        tokens: Iterable[str],
+        longest_word: int = MAX_WORD_CHARACTERS,
+        *,
+        specials: Mapping[str, str] = BERT_SPECIALS,
+    ) -> None:
+        self.tokens, self.longest_word = tuple(tokens), longest_word
         self.ids = {token: index for index, token in enumerate(self.tokens)}
-        if missing := [token for token in (UNK, CLS, SEP, MASK) if token not in self.ids]:
+        self.specials = {role: token for role, token in specials.items() if token in self.ids}
+        needed = ("unk_token", "cls_token", "sep_token", "mask_token")[
+            0 if specials is BERT_SPECIALS else 1 :
+        ]
+        if missing := [BERT_SPECIALS[role] for role in needed if role not in self.specials]:
             raise BertsmithError(
                 f"The vocabulary lacks {', '.join(missing)}. Add each on a line of its own at the end, "
                 "or make a vocabulary with `bertsmith vocab`."
             )
-        self.pad_id = self.ids.get(PAD, 0)
-        self.unk_id, self.cls_id = self.ids[UNK], self.ids[CLS]
-        self.sep_id, self.mask_id = self.ids[SEP], self.ids[MASK]
+        ids = {role.removesuffix("_token"): self.ids[token] for role, token in self.specials.items()}
+        self.cls_id, self.sep_id, self.mask_id, self.pad_id = (
+            ids["cls"],
+            ids["sep"],
+            ids["mask"],
+            ids.get("pad", 0),
+        )
+        self.unk_id = ids.get("unk", self.mask_id)  # Byte-level tokenizers need none.
+
+    @staticmethod
+    def numbered(tokens: Mapping[int, str]) -> tuple[str, ...]:
+        """In the order of their ids. A line that vocab.txt repeated leaves a gap in tokenizer.json's."""
+        if max(tokens) >= 2 * len(tokens):
+            raise BertsmithError(
+                f"The tokenizer has {len(tokens):,} tokens, but an id of {max(tokens):,}. Mend it."
+            )
+        return tuple(tokens.get(index, f"[unused_id{index}]") for index in range(max(tokens) + 1))
+
+    @functools.cached_property
+    def spellings(self) -> list[str]:
+        """By id, the token's text, after a space if it begins a word."""
+        return [
+            token[len(CONTINUATION) :] if token.startswith(CONTINUATION) else f" {token}"
+            for token in self.tokens
+        ]
 
     @functools.cached_property
     def word_starts(self) -> np.ndarray:
         """By id, whether the token begins a word."""
-        return np.array([not token.startswith(CONTINUATION) for token in self.tokens])
+        return np.array([text.startswith(" ") for text in self.spellings])
 
     @functools.cached_property
     def text_ids(self) -> np.ndarray:
         """Those that a text can have: all but the special tokens, though with [UNK]."""
-        return np.flatnonzero([token not in (PAD, CLS, SEP, MASK) for token in self.tokens])
+        others = {token for role, token in self.specials.items() if role != "unk_token"}
+        return np.flatnonzero([token not in others for token in self.tokens])
+
+    def readable(self, index: int) -> str:
+        return self.tokens[index]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The arguments that make it again. See `vocabulary_from_dict`."""
+        limit = {} if self.longest_word == MAX_WORD_CHARACTERS else {"longest_word": self.longest_word}
+        return {"tokens": self.tokens, **limit}
 
     @classmethod
     def load(cls, path: str) -> "Vocabulary":
@@ -72,8 +117,8 @@ class Vocabulary:
     def __hash__(self) -> int:
         return hash(self.tokens)
 
-    def __reduce__(self) -> tuple[type["Vocabulary"], tuple[tuple[str, ...]]]:
-        return Vocabulary, (self.tokens,)
+    def __reduce__(self) -> tuple[type["Vocabulary"], tuple]:
+        return type(self), tuple(self.to_dict().values())
 
 
 def read_tokens(path: str) -> list[str]:

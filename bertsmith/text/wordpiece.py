@@ -103,14 +103,15 @@ class Encoder:
         ids = [self.vocabulary.cls_id, *(i for text in texts for i in (*text, self.vocabulary.sep_id))]
         return Framed(np.array(ids, np.int32), len(texts[0]) + 2)
 
-    def ids_for_token(self, token: str) -> list[int]:
-        """What another vocabulary's token comes to in this one. To an uncased one, "Gene" is "gene"."""
-        known, stem = self.vocabulary.ids, token.removeprefix(CONTINUATION)
-        if token in known:
-            return [known[token]]
-        words = characters.split_words(stem, self.casing) or [""]
-        words[0] = token.removesuffix(stem) + words[0]
-        return [known[piece] for word in words for piece in split_pieces(word, known) or [UNK]]
+    def ids_for_piece(self, spelling: str) -> list[int]:
+        """To an uncased vocabulary, "Gene" is "gene"."""
+        known, words = self.vocabulary.ids, characters.split_words(spelling, self.casing) or [""]
+        if not spelling.startswith(" "):
+            words[0] = CONTINUATION + words[0]
+        return [known[piece] for word in words for piece in self._pieces(word)]
+
+    def _pieces(self, word: str) -> list[str]:
+        return split_pieces(word, self.vocabulary.ids, self.vocabulary.longest_word) or [UNK]
 
     def _encode_block(self, lines: Sequence[str], sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ids, lengths, left_out = self._arrays.encode(lines, sizes)
@@ -123,14 +124,14 @@ class Encoder:
 
     def _ids_of(self, chunk: str) -> tuple[int, ...]:
         known, words = self.vocabulary.ids, characters.split_words(chunk, self.casing)
-        return tuple([known[piece] for word in words for piece in split_pieces(word, known) or [UNK]])
+        return tuple([known[piece] for word in words for piece in self._pieces(word)])
 
     def _locate_ids(self, chunk: str) -> list[tuple[int, int, int]]:
         # Context can change which characters a character is normalised to, but never how many.
         origins = [index for index, character in enumerate(chunk) for _ in self._normal_forms[character]]
         known, located, position = self.vocabulary.ids, [], 0
         for word in characters.split_words(chunk, self.casing):
-            for piece in split_pieces(word, known) or [UNK]:
+            for piece in self._pieces(word):
                 start = origins[position]
                 position += len(word if piece == UNK else piece.removeprefix(CONTINUATION))
                 end = origins[position - 1] + 1

@@ -20,7 +20,8 @@ from bertsmith.errors import BertsmithError
 from bertsmith.formats import hub, names
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.sources import find_vocabulary, open_model
-from bertsmith.model.config import BertConfig
+from bertsmith.model import ARCHITECTURES
+from bertsmith.model.architecture import all_shapes
 from bertsmith.text.casing import Casing
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, edit_json
 
@@ -46,10 +47,12 @@ def shard(folder):
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
 
 
-@given(layers=st.integers(1, 30), task=st.sampled_from([None, *TASKS.values()]))
-def test_names_convert_there_and_back(layers, task):
-    for shapes in names.parts(BertConfig(9, num_hidden_layers=layers), task).values():
-        assert [names.from_transformers(names.to_transformers(name)) for name in shapes] == list(shapes)
+@given(
+    st.sampled_from([*ARCHITECTURES.values()]), st.integers(1, 30), st.sampled_from([None, *TASKS.values()])
+)
+def test_names_convert_there_and_back(kind, layers, task):
+    ours, renames = list(all_shapes(kind(9, num_hidden_layers=layers), task)), kind.renames(task)
+    assert [names.from_transformers(names.to_transformers(name, renames), renames) for name in ours] == ours
 
 
 @pytest.mark.parametrize(
@@ -93,10 +96,9 @@ def test_either_tokenizer_file_is_enough(absent, model, folder):
     assert_same_model(load_model(folder), model)
 
 
-def test_added_tokens_are_appended(folder, caplog):
+def test_added_tokens_are_appended(folder):
     (folder / "added_tokens.json").write_text(json.dumps({"covid": len(VOCABULARY)}))
     assert find_vocabulary(str(folder))[0].tokens == (*VOCABULARY.tokens, "covid")
-    assert "added tokens" in caplog.text
 
 
 def test_the_config_tells_the_tasks_of_one_class_apart(folder, caplog):
@@ -118,15 +120,15 @@ def test_gelu_keeps_its_meaning(theirs, ours, folder):
 @pytest.mark.parametrize(
     ("file", "changes", "message"),
     [
-        ("config.json", {"model_type": "roberta"}, "not a plain BERT.*model_type=roberta"),
+        ("config.json", {"model_type": "albert"}, "model_type=albert.*roberta.*modernbert"),
         ("config.json", {"position_embedding_type": "relative_key"}, "relative_key"),
         ("config.json", {"is_decoder": True}, "is_decoder=True"),
         ("config.json", {"hidden_act": "silu"}, "hidden_act=silu"),
         ("config.json", {"hidden_size": "16"}, "hidden_size is '16'"),
         ("config.json", {"architectures": ["BertForTokenClassification"], "id2label": {"1": "a"}}, "from 0"),
-        ("tokenizer.json", {"model": {"vocab": [["a", -1.0]]}}, "not BERT's WordPiece"),
-        ("tokenizer.json", {"added_tokens": [{"content": "a", "id": 10**12}]}, "an id of 1,000,000,000,000"),
-        ("tokenizer_config.json", {"do_lower_case": "false"}, "without quotes"),
+        ("tokenizer.json", {"model": {"vocab": [["a", -1.0]]}}, "not as transformers writes it"),
+        ("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "MeCab"),
+        ("tokenizer_config.json", {"tokenizer_class": None, "do_lower_case": "false"}, "without quotes"),
     ],
 )
 def test_other_architectures_and_odd_settings_are_refused(file, changes, message, folder):

@@ -1,0 +1,192 @@
+"""ModernBERT's config and weights. `rotary_encoder.py` computes it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from bertsmith.errors import BertsmithError
+from bertsmith.model.architecture import (
+    EMBEDDINGS,
+    MASKED_LM_BIAS,
+    WORD_EMBEDDINGS,
+    Encoded,
+    Part,
+    Shapes,
+    head_shapes,
+    layer_scope,
+)
+from bertsmith.model.config import BertConfig, ModelSize
+from bertsmith.model.task_heads import TaskInfo
+
+FINAL_NORM, TRANSFORM = "bert/encoder/final/LayerNorm", "cls/predictions/transform"
+_PUBLISHED_SIZES = {"base": (22, 1152), "large": (28, 2624)}  # Layers, and the feed-forward width.
+_ONLY_VALUES = {
+    **dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), False),
+    "decoder_bias": True,
+    "rope_scaling": None,
+}
+_THEIR_KEYS = {
+    "hidden_act": "hidden_activation",
+    "layer_norm_eps": "norm_eps",
+    "hidden_dropout_prob": "mlp_dropout",
+    "attention_probs_dropout_prob": "attention_dropout",
+}
+_THETAS = {"full_attention": "global_rope_theta", "sliding_attention": "local_rope_theta"}
+_ANY_SIZE = {"most": 1e12}
+
+
+@dataclasses.dataclass
+class ModernBertConfig(BertConfig):
+    """A local layer sees half of `local_attention` tokens to each side."""
+
+    NAME: ClassVar[str] = "ModernBert"
+    MODEL_TYPE: ClassVar[str] = "modernbert"
+    SCOPE: ClassVar[str] = "model"
+
+    num_hidden_layers: int = 22
+    intermediate_size: int = 1152
+    hidden_act: str = "gelu_erf"
+    hidden_dropout_prob: float = 0.0
+    attention_probs_dropout_prob: float = 0.0
+    max_position_embeddings: int = 8192
+    type_vocab_size: int = dataclasses.field(default=0, metadata={"least": 0})
+    layer_norm_eps: float = 1e-5
+    global_attn_every_n_layers: int = 3
+    local_attention: int = 128
+    global_rope_theta: float = dataclasses.field(default=160_000.0, metadata=_ANY_SIZE)
+    local_rope_theta: float = dataclasses.field(default=10_000.0, metadata=_ANY_SIZE)
+    classifier_pooling: str = "mean"
+    classifier_activation: str = "gelu"  # By transformers' name.
+
+    @classmethod
+    def of_size(cls, size: ModelSize, *, vocab_size: int) -> Self:
+        bert = BertConfig.of_size(size, vocab_size=vocab_size)
+        layers, inner = _PUBLISHED_SIZES.get(size, (bert.num_hidden_layers, 3 * bert.hidden_size // 2))
+        return cls(vocab_size, bert.hidden_size, layers, bert.num_attention_heads, inner)
+
+    @classmethod
+    def from_transformers(cls, config: Mapping[str, Any]) -> Self:
+        theirs = {"vocab_size": 50368, "classifier_pooling": "cls", **config, "type_vocab_size": 0}
+        theirs |= {"hidden_act": "gelu", "layer_norm_eps": 1e-5, "position_embedding_type": None}
+        theirs |= {name: config[key] for name, key in _THEIR_KEYS.items() if key in config}
+        for kind, rope in (config.get("rope_parameters") or {}).items():
+            theirs[_THETAS[kind]] = rope["rope_theta"]
+            if rope.get("rope_type", "default") != "default":
+                theirs["rope_scaling"] = rope["rope_type"]
+        if theirs.get("local_rope_theta", True) is None:  # It then stands for the other.
+            theirs["local_rope_theta"] = theirs.get("global_rope_theta", cls.global_rope_theta)
+        for key, expected in _ONLY_VALUES.items():
+            if theirs.get(key, expected) != expected:
+                raise BertsmithError(f"it has {key}={theirs[key]}. Choose a model with {key}={expected}.")
+        if kinds := config.get("layer_types"):
+            theirs["global_attn_every_n_layers"] = [*kinds, "full_attention"].index("full_attention", 1)
+        ours = super().from_transformers(theirs)
+        if kinds and kinds != ours.to_transformers()["layer_types"]:
+            raise BertsmithError(
+                "its layer_types follow no period. Choose a model whose every nth layer is global."
+            )
+        return ours
+
+    def to_transformers(self) -> dict[str, Any]:
+        ours = {_THEIR_KEYS.get(name, name): value for name, value in super().to_transformers().items()}
+        del ours["type_vocab_size"]
+        kinds = [
+            "sliding_attention" if self.is_local(i) else "full_attention"
+            for i in range(self.num_hidden_layers)
+        ]
+        dropouts = dict.fromkeys(("embedding_dropout", "classifier_dropout"), self.hidden_dropout_prob)
+        return ours | dropouts | {"layer_types": kinds}
+
+    def validate(self, *, source: str = "The config") -> None:
+        super().validate(source=source)
+        choices = {"classifier_pooling": ("cls", "mean"), "classifier_activation": ("gelu", "silu", "relu")}
+        for name, values in choices.items():
+            if getattr(self, name) not in values:
+                raise BertsmithError(
+                    f"{source}: {name} is {getattr(self, name)!r}. Choose one of {', '.join(values)}."
+                )
+        if self.hidden_size // self.num_attention_heads % 2 or self.local_attention < 2:
+            raise BertsmithError(f"{source}: a head's size must be even, and local_attention at least 2.")
+
+    def is_local(self, layer: int) -> bool:
+        return layer % self.global_attn_every_n_layers > 0
+
+    def parts(self, task: TaskInfo | None) -> dict[Part, Shapes]:
+        width, inner = self.hidden_size, self.intermediate_size
+        encoder: Shapes = {
+            WORD_EMBEDDINGS: (self.vocab_size, width),
+            f"{EMBEDDINGS}/LayerNorm/gamma": (width,),
+        }
+        for index in range(self.num_hidden_layers):
+            layer = {
+                "attention/LayerNorm/gamma": (width,),
+                "attention/qkv/kernel": (width, 3 * width),
+                "attention/output/kernel": (width, width),
+                "intermediate/LayerNorm/gamma": (width,),
+                "intermediate/dense/kernel": (width, 2 * inner),
+                "output/dense/kernel": (inner, width),
+            }
+            if not index:  # The embeddings have just been normalised.
+                del layer["attention/LayerNorm/gamma"]
+            encoder |= {f"{layer_scope(index)}/{name}": shape for name, shape in layer.items()}
+        encoder[f"{FINAL_NORM}/gamma"] = (width,)
+        # Every head begins with this, so fine-tuning starts from the masked-LM head's.
+        transform: Shapes = {
+            f"{TRANSFORM}/dense/kernel": (width, width),
+            f"{TRANSFORM}/LayerNorm/gamma": (width,),
+        }
+        if task:
+            head = head_shapes(task.head.prefix, task.outputs, width)
+            return {"encoder": encoder, "head's first layer": transform, "task head": head}
+        return {"encoder": encoder, "masked-LM head": transform | {MASKED_LM_BIAS: (self.vocab_size,)}}
+
+    @classmethod
+    def renames(cls, task: TaskInfo | None) -> dict[str, str]:
+        head = task.head.prefix.replace("/", ".") if task else ""
+        return {
+            f"{head}output_weights": "classifier.weight",
+            f"{head}output_bias": "classifier.bias",
+            "cls.predictions.output_bias": "decoder.bias",
+            "cls.predictions.decoder.weight": "decoder.weight",
+            "cls.predictions.transform.dense": "head.dense",
+            "cls.predictions.transform.LayerNorm": "head.norm",
+            "bert.embeddings.word_embeddings": "model.embeddings.tok_embeddings",
+            "bert.embeddings.LayerNorm": "model.embeddings.norm",
+            "bert.encoder.final.LayerNorm": "model.final_norm",
+            "bert.encoder.layer.": "model.layers.",
+            ".attention.LayerNorm": ".attn_norm",
+            ".attention.qkv": ".attn.Wqkv",
+            ".attention.output": ".attn.Wo",
+            ".intermediate.LayerNorm": ".mlp_norm",
+            ".intermediate.dense": ".mlp.Wi",
+            ".output.dense": ".mlp.Wo",
+        }
+
+    @property
+    def pools_first_token(self) -> bool:
+        return self.classifier_pooling == "cls"
+
+    def encode(
+        self,
+        inputs: Mapping[str, Any],
+        is_training: bool = False,
+        output_positions: Any = None,
+        one_hot: bool = False,
+    ) -> Encoded:
+        from bertsmith.model import rotary_encoder
+
+        return rotary_encoder.encode(
+            self if is_training else self.without_dropout(), inputs, output_positions, one_hot
+        )
+
+    def masked_lm_logits(self, hidden: Any, embedding_table: Any) -> Any:
+        from bertsmith.model import heads, rotary_encoder
+
+        return heads.decode(self, rotary_encoder.transform(self, hidden), embedding_table)
+
+    def task_inputs(self, encoded: Encoded, task: TaskInfo) -> Any:
+        from bertsmith.model import rotary_encoder
+
+        return rotary_encoder.transform(
+            self, encoded.pooled(1) if task.head.is_pooled else encoded.layers[-1]
+        )
