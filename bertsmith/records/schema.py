@@ -52,6 +52,11 @@ def decode_records(records: Iterable[bytes], path: str) -> dict[str, np.ndarray]
     """
     parsed = (_parse(record, path) for record in records)
     rows = [{ours: row[stored] for ours, stored in _names(row).items()} for row in parsed]
+    if any(map(_is_packed, rows)):
+        raise BertsmithError(
+            f"{path} holds packed records, with several sequences in each, and unpacked ones are needed. "
+            "Give the records that they were packed from, or make new ones with `bertsmith create-data`."
+        )
     needed = list(SEQUENCE_FEATURES)
     for optional in (PREDICTION_FEATURES, ("next_sentence_labels",)):
         needed += optional if any(name in row for row in rows for name in optional) else ()
@@ -81,6 +86,12 @@ def decode_records(records: Iterable[bytes], path: str) -> dict[str, np.ndarray]
             f"places in a record of {length} tokens. Make the records again."
         )
     return features
+
+
+def _is_packed(row: dict[str, Any]) -> bool:
+    """Such a record numbers its sequences in the mask, or has a next-sentence label for each."""
+    has_several = len(row.get("next_sentence_labels", ())) > 1 or max(row.get("input_mask", [0])) > 1
+    return has_several or "packed_input_ids" in row
 
 
 def _names(row: dict[str, Any]) -> dict[str, str]:
