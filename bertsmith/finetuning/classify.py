@@ -1,8 +1,10 @@
 """Gives a text, or a pair of texts, one label."""
 
+import collections
 import logging
 import math
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,86 +12,91 @@ import numpy as np
 from bertsmith.finetuning.task import Evaluation, Prediction, Use, f1_score
 from bertsmith.finetuning.text_task import TextTask
 from bertsmith.readers.data_file import DataFile
-from bertsmith.readers.labelled import Text
+from bertsmith.readers.labels import INTEGER
+from bertsmith.readers.rows import Text
 from bertsmith.text.batches import Row
 
 logger = logging.getLogger(__name__)
 
-_NO_LABEL = {"-", "-1", "-100", "?", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "unlabeled"}
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _MOST_LABELS_IN_A_GRID, _CONFUSIONS_LISTED = 10, 20
 
 
 class Classify(TextTask):
     NAME, MAIN_METRIC = "classify", "eval_accuracy"
 
-    def take_labels(self, file: DataFile, examples: list[Text], use: Use) -> list[Text]:
+    def take_labels(
+        self, file: DataFile, examples: list[Text], use: Use, naming: Mapping[str, str]
+    ) -> list[Text]:
         seen = ((example.line, example.label) for example in examples)
-        (self.learn_labels if use == "train" else self.check_labels)(file, seen)
-        if use == "train":
-            self._warn_of_markers(file, examples)
-            if advice := self._other_task(len(examples)):
-                logger.warning(f"{file} has {len(self.labels):,} classes in {len(examples):,} rows. {advice}")
+        if use != "train":
+            self.check_labels(file, seen)
+            return examples
+        known = self.labels
+        self.learn_labels(file, seen, naming)
+        if not (naming or self.labels == known or self.settings.get("labels_as_written")):
+            self._refuse_other_tasks(file, examples)
         return examples
 
-    def _warn_of_markers(self, file: DataFile, examples: list[Text]) -> None:
-        for label in self.labels:
-            if label.lower() in _NO_LABEL and (label != "-1" or len(self.labels) > 2):
-                lines = [example.line for example in examples if example.label == label]
-                problem = (
-                    f"{label!r} often marks a row that has no label, but here it is a class. "
-                    f"To leave out its rows ({len(lines):,}), give --ignore_labels={label}."
-                )
-                logger.warning(file.about(lines[0], problem))
+    def _refuse_other_tasks(self, file: DataFile, examples: list[Text]) -> None:
+        def refuse(label: str, kind: str, fix: str) -> None:
+            line = next(example.line for example in examples if example.label == label)
+            problem = f"labels such as {label[:40]!r} look like {kind}. {fix}."
+            raise file.error(line, f"{problem} If each is a class, give --labels_as_written.")
 
-    def _other_task(self, rows: int) -> str | None:
-        """What the labels look like, if not like classes."""
-        known, too_many = set(self.labels), len(self.labels) > max(rows / 2, _MOST_LABELS_IN_A_GRID)
-        numbers = [label for label in self.labels if re.fullmatch(r"-?\d*\.?\d+(e-?\d+)?", label)]
-        if len(numbers) > 0.9 * len(known) and (too_many or any("." in number for number in numbers)):
-            return "They are numbers. To predict a number, give --task=regress."
-        for label in self.labels:
-            parts = re.split(r"\s*[,;|]\s*|(?<=\d) (?=\d)", label)
-            if label.startswith("[") or (len(parts) > 1 and known.issuperset(parts)):
-                return (
-                    f"Some, such as {label!r}, are lists. For several labels a row, give --task=multilabel."
-                )
-        return "Check --label_column." if too_many else None
+        are_many = len(self.labels) > max(len(examples) / 2, _MOST_LABELS_IN_A_GRID)
+        bracketed = next(
+            (label for label in self.labels if re.fullmatch(r"\[.*,.*\]|\[['\"].*", label)), None
+        )
+        if label := bracketed or self.find_list(r"\s*[,;|]\s*|(?<=\d) (?=\d)"):
+            refuse(label, "lists", "For several labels a row, give --task=multilabel")
+        numbers = list(filter(_NUMBER.fullmatch, self.labels))
+        if len(numbers) > 0.9 * len(self.labels):
+            fraction = next((number for number in numbers if not INTEGER.fullmatch(number.lstrip("+"))), None)
+            # Classes are numbered without gaps.
+            if fraction or (are_many and np.ptp(list(map(int, numbers))) >= len(numbers)):
+                refuse(fraction or numbers[0], "scores", "To predict a number, give --task=regress")
+        if are_many:
+            logger.warning(
+                f"{file} has {len(self.labels):,} classes in {len(examples):,} rows. Check --label_column."
+            )
 
     def targets(self, label: Any) -> list[int]:
-        return [self.labels.index(label)]
+        return [self.label_ids[label]]
 
     def decode(self, example: Text, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
+        return example.naming() | {"label": self.labels[logits[0][0].argmax()]}
+
+    def details(self, logits: list[np.ndarray]) -> Prediction:
         scores = logits[0][0].astype(float)
-        probabilities = np.exp(scores - np.logaddexp.reduce(scores))
-        return self.naming(example) | {
-            "label": self.labels[scores.argmax()],
-            "probabilities": dict(zip(self.labels, probabilities.round(6).tolist(), strict=True)),
-        }
+        return self.by_label(np.exp(scores - np.logaddexp.reduce(scores)))
 
     def score(self, examples: list[Text], predictions: list[Prediction]) -> Evaluation:
-        label_ids: dict[Any, int] = {label: index for index, label in enumerate(self.labels)}
-        confusion = np.zeros((len(self.labels), len(self.labels)), int)  # [actual, predicted]
-        for example, prediction in zip(examples, predictions, strict=True):
-            confusion[label_ids[example.label], label_ids[prediction["label"]]] += 1
-        return Evaluation(confusion_metrics(confusion), self._table(confusion))
+        actual = [self.label_ids[example.label] for example in examples]
+        predicted = [self.label_ids[prediction["label"]] for prediction in predictions]
+        confusion = collections.Counter(zip(actual, predicted, strict=True))
+        return Evaluation(score_classes(actual, predicted), self._table(confusion))
 
-    def _table(self, confusion: np.ndarray) -> list[list[Any]]:
+    def _table(self, confusion: collections.Counter[tuple[int, int]]) -> list[list[Any]]:
         if len(self.labels) <= _MOST_LABELS_IN_A_GRID:
-            rows = [[label, *counts] for label, counts in zip(self.labels, confusion.tolist(), strict=True)]
+            ids = range(len(self.labels))
+            rows = [[self.labels[a], *(confusion[a, p] for p in ids)] for a in ids]
             return [["actual \\ predicted", *self.labels], *rows]
-        mistakes = [(a, p) for a, p in np.argwhere(confusion) if a != p]
-        mistakes = sorted(mistakes, key=lambda cell: -confusion[cell])[:_CONFUSIONS_LISTED]
-        rows = [[self.labels[a], self.labels[p], int(confusion[a, p])] for a, p in mistakes]
+        mistakes = sorted((-count, a, p) for (a, p), count in confusion.items() if a != p)
+        rows = [[self.labels[a], self.labels[p], -count] for count, a, p in mistakes[:_CONFUSIONS_LISTED]]
         return [["actual", "most often mistaken for", "rows"], *rows]
 
 
-def confusion_metrics(confusion: np.ndarray) -> dict[str, float]:
+def score_classes(actual: Sequence[int], predicted: Sequence[int]) -> dict[str, float]:
     """Macro F1 is over the labels that occur or are predicted. Matthews' is in its multi-class form."""
-    counts = confusion.astype(float)
-    total, right, actual, predicted = counts.sum(), counts.diagonal(), counts.sum(1), counts.sum(0)
-    spread = math.sqrt((total**2 - predicted @ predicted) * (total**2 - actual @ actual))
+    total, classes = len(actual), max(*actual, *predicted) + 1
+    agreed = np.compress(np.equal(actual, predicted), actual)
+    right, real, found = (
+        np.bincount(ids, minlength=classes).astype(float) for ids in (agreed, actual, predicted)
+    )
+    spread = math.sqrt((total**2 - found @ found) * (total**2 - real @ real))
     return {
         "eval_accuracy": right.sum() / total,
-        "eval_macro_f1": f1_score(right, predicted, actual)[actual + predicted > 0].mean(),
-        "eval_matthews_correlation": (right.sum() * total - actual @ predicted) / spread if spread else 0.0,
+        "eval_macro_f1": f1_score(right, found, real)[real + found > 0].mean(),
+        "eval_matthews_correlation": (right.sum() * total - real @ found) / spread if spread else 0.0,
     }

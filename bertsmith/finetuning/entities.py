@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith.finetuning.task import Evaluation, f1_score
+from bertsmith.readers.conll import TAG
 
 _IN_IOBES = {"M": "I", "L": "E", "U": "S"}  # From BMES and BILOU.
 
@@ -22,7 +23,8 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
     entities: list[Entity] = []
     open_type = None
     for index, tag in enumerate(tags):
-        part, kind = _IN_IOBES.get(tag[0], tag[0]), tag[2:]
+        # Where tags have no prefix, a run of one tag is an entity.
+        part, kind = (_IN_IOBES.get(tag[0], tag[0]), tag[2:]) if TAG.fullmatch(tag) else ("I", tag)
         if part in "IE" and kind == open_type:
             entities[-1] = entities[-1]._replace(end=index + 1)
         elif part != "O":

@@ -14,6 +14,8 @@ from bertsmith.readers.data_file import DataFile
 from bertsmith.records.feed import without_autograph
 from bertsmith.text.batches import BATCHES_SORTED_TOGETHER, Batching
 
+_SHORTEST_NAMED = 128
+
 Compute = Callable[[Any], list[Any]]  # `Task.outputs` for a batch, row by row.
 
 
@@ -29,12 +31,17 @@ class Examples:
     def digest(self) -> str:
         found = hashlib.sha256()
         for row in self.rows:
-            labels = [-1 if label is None else label for label in row.labels]
-            found.update(row.inputs.input_ids.tobytes() + np.array(labels, self._task.LABEL_TYPE).tobytes())
+            labels = np.array(row.labels, float)  # None becomes NaN.
+            labels[np.isnan(labels)] = -1
+            found.update(row.inputs.input_ids.tobytes() + labels.astype(self._task.LABEL_TYPE).tobytes())
         return found.hexdigest()[:12]
 
     def __str__(self) -> str:
-        return f"{len(self.rows)} rows of up to {self._task.max_length} tokens ({self.digest})"
+        """`compare` names its folders after this, so it must not change for data that is read the same."""
+        task, length = self._task, self._task.max_length
+        if not (task.DEFAULTS["max_seq_length"] or "max_seq_length" in task.options.given):
+            length = min(length, max(self._lengths.max(), _SHORTEST_NAMED))
+        return f"{len(self.rows)} rows of up to {length} tokens ({self.digest})"
 
     def _batching(self, size: int) -> Batching:
         length = int(self._lengths.max()) if self._task.options.get("use_tpu") else None
@@ -68,7 +75,7 @@ class Examples:
         return tf.data.Dataset.range(params["start_step"], steps).map(features).prefetch(2)
 
     def predictions(
-        self, compute: Compute, batch_size: int, progress: Progress
+        self, compute: Compute, batch_size: int, progress: Progress, *, with_details: bool = False
     ) -> Iterator[tuple[Prediction, float]]:
         """Each example's prediction and loss, in the order of the file."""
         done = 0
@@ -80,17 +87,18 @@ class Examples:
             return outputs
 
         for index, outputs in self._batching(batch_size).run(reporting, enumerate(self._groups)):
-            prediction = self._task.decode(
-                self.examples[index], self._groups[index], [o["logits"] for o in outputs]
-            )
+            logits = [output["logits"] for output in outputs]
+            prediction = self._task.decode(self.examples[index], self._groups[index], logits)
+            if with_details:
+                prediction |= self._task.details(logits)
             yield prediction, sum(float(output["loss"]) for output in outputs)
 
     def score(self, compute: Compute, batch_size: int, progress: Progress) -> Evaluation:
         predictions, losses = zip(*self.predictions(compute, batch_size, progress), strict=True)
         scores = self._task.score(self.examples, list(predictions))
-        labelled = sum(label is not None for row in self.rows for label in row.labels)
+        labelled = sum(np.count_nonzero(np.isfinite(np.array(row.labels, float))) for row in self.rows)
         metrics = {name: float(value) for name, value in scores.metrics.items()}
-        return Evaluation(metrics | {"eval_loss": sum(losses) / max(labelled, 1)}, scores.table)
+        return Evaluation(metrics | {"eval_loss": sum(losses) / max(int(labelled), 1)}, scores.table)
 
 
 def _parts(indices: np.ndarray, size: int) -> list[np.ndarray]:

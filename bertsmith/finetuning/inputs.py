@@ -20,6 +20,7 @@ from bertsmith.text.casing import warn_of_lost_tokens
 
 logger = logging.getLogger(__name__)
 
+_BY_LABEL = ("output_weights", "output_bias")
 TASKS: dict[TaskName, type[Task]] = {
     task.NAME: task for task in (Classify, Regress, Multilabel, Tag, AnswerQuestions)
 }
@@ -34,7 +35,8 @@ class Inputs:
         # A head for the same task may be trained further, but with settings of this run's own.
         old = assets.task
         self._old_head = TaskInfo(old.name, old.labels) if old and old.name == options.task else None
-        self.task = TASKS[options.task](dataclasses.replace(assets, task=self._old_head), options)
+        begun = self._old_head if self.start else old
+        self.task = TASKS[options.task](dataclasses.replace(assets, task=begun), options)
         if self.start and assets.vocabulary and assets.casing:
             warn_of_lost_tokens(assets.vocabulary, assets.casing)
 
@@ -52,5 +54,10 @@ class Inputs:
         shapes = all_shapes(task.config, task.info)
         if self._old_head and self._old_head.labels == task.labels:
             return fit_weights(self.start, shapes, vocabulary=vocabulary)
+        if self._old_head and sorted(self._old_head.labels) == sorted(task.labels):
+            weights = fit_weights(self.start, shapes, vocabulary=vocabulary)
+            old_ids = {label: index for index, label in enumerate(self._old_head.labels)}
+            order = [old_ids[label] for label in task.labels]
+            return weights | {name: weights[name][order] for name in _BY_LABEL if name in weights}
         head = task.config.parts(task.info)["task head"]
         return fit_weights(self.start, shapes, vocabulary=vocabulary, fresh=head) | task.new_head(seed)

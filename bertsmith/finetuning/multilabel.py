@@ -1,7 +1,11 @@
 """Gives a text, or a pair of texts, any number of labels."""
 
+import collections
 import dataclasses
+import itertools
 import logging
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,14 +18,36 @@ from bertsmith.formats.sources import Weights
 from bertsmith.model.task_heads import THRESHOLD
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile
-from bertsmith.readers.labelled import Text
+from bertsmith.readers.labels import USUAL_SEPARATORS
+from bertsmith.readers.rows import Text
 from bertsmith.text.batches import Row
 
 logger = logging.getLogger(__name__)
 
+_LABELS_LISTED = 100
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Indicators(Sequence[Any]):
+    """A 0 or a 1 for each label. Only the places of the ones are kept."""
+
+    ones: list[int]
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.asarray(self)[index]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        values = np.zeros(self.length, dtype)
+        values[self.ones] = 1
+        return values
+
 
 class Multilabel(TextTask):
-    DEFAULTS: ClassVar = TextTask.DEFAULTS | {"threshold": THRESHOLD, "label_separator": ",;|"}
+    DEFAULTS: ClassVar = TextTask.DEFAULTS | {"threshold": THRESHOLD, "label_separator": USUAL_SEPARATORS}
     NAME, MAIN_METRIC, LABEL_TYPE = "multilabel", "eval_micro_f1", np.float32
     LEARNING_RATE = 1e-3
 
@@ -35,12 +61,18 @@ class Multilabel(TextTask):
         usual = [*columns.usual_labels, "tags", "categories", "topics", "emotions"]
         return dataclasses.replace(columns, usual_labels=usual, separators=self.settings["label_separator"])
 
-    def take_labels(self, file: DataFile, examples: list[Text], use: Use) -> list[Text]:
+    def take_labels(
+        self, file: DataFile, examples: list[Text], use: Use, naming: Mapping[str, str]
+    ) -> list[Text]:
         seen = ((example.line, label) for example in examples for label in example.label)
-        (self.learn_labels if use == "train" else self.check_labels)(file, seen)
         if use != "train":
+            self.check_labels(file, seen)
             return examples
-        self._shares = np.mean([self.targets(example.label) for example in examples], 0).clip(1e-4, 1 - 1e-4)
+        self.learn_labels(file, seen, naming)
+        counts = _count((example.label for example in examples), self.labels)
+        self._shares = (counts / len(examples)).clip(1e-4, 1 - 1e-4)
+        if self.is_new and not (naming or self.settings.get("labels_as_written")):
+            self._refuse_misread_cells(file, examples)
         if all(len(example.label) == 1 for example in examples):
             logger.warning(
                 f"Every row of {file} has just one label. If a cell holds several, name what stands between "
@@ -48,12 +80,23 @@ class Multilabel(TextTask):
             )
         return examples
 
+    def _refuse_misread_cells(self, file: DataFile, examples: list[Text]) -> None:
+        is_unsplit = all(len(example.label) <= 1 for example in examples)
+        if is_unsplit and (label := self.find_list(r"\W+")):
+            problem = "looks like several labels. Name what stands between them with --label_separator"
+        elif label := next((each for each in self.labels if re.fullmatch(r"0?\.\d+|.*: ?[01]", each)), None):
+            problem = "looks like a label's weight. List the labels that apply, or give each a 0 or a 1"
+        else:
+            return
+        line = next(example.line for example in examples if label in example.label)
+        raise file.error(line, f"{label[:40]!r} {problem}. If it is one label, give --labels_as_written.")
+
     def new_head(self, seed: int) -> Weights:
         """Most labels are rare. Left to learn that, a small model learns to give all texts one output."""
         return {"output_bias": np.log(self._shares / (1 - self._shares)).astype(np.float32)}
 
-    def targets(self, label: Any) -> list[int]:
-        return [int(each in label) for each in self.labels]
+    def targets(self, label: Any) -> Sequence[Any]:
+        return _Indicators([self.label_ids[each] for each in label], len(self.labels))
 
     def logits(self, features: Features, is_training: bool) -> tf.Tensor:
         """[batch, labels]"""
@@ -66,24 +109,36 @@ class Multilabel(TextTask):
         return {}
 
     def decode(self, example: Text, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
-        probabilities = np.exp(-np.logaddexp(0, -logits[0].astype(float)))
-        return self.naming(example) | {
-            "labels": [self.labels[i] for i in np.flatnonzero(probabilities > self.settings["threshold"])],
-            "probabilities": dict(zip(self.labels, probabilities.round(6).tolist(), strict=True)),
-        }
+        applying = np.flatnonzero(_sigmoid(logits[0]) > self.settings["threshold"])
+        return example.naming() | {"labels": [self.labels[index] for index in applying]}
+
+    def details(self, logits: list[np.ndarray]) -> Prediction:
+        return self.by_label(_sigmoid(logits[0]))
 
     def score(self, examples: list[Text], predictions: list[Prediction]) -> Evaluation:
-        actual = np.array([self.targets(example.label) for example in examples])
-        predicted = np.array([self.targets(prediction["labels"]) for prediction in predictions])
-        return score_indicators(actual, predicted, self.labels)
+        actual, predicted = [each.label for each in examples], [each["labels"] for each in predictions]
+        return score_label_sets(actual, predicted, self.labels)
 
 
-def score_indicators(actual: np.ndarray, predicted: np.ndarray, labels: tuple[str, ...]) -> Evaluation:
-    """Both are [rows, labels] of 0 and 1. Macro F1 is over all labels, with 0 for one that never occurs."""
-    right, found, real = (actual * predicted).sum(0), predicted.sum(0), actual.sum(0)
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits.astype(float)))
+
+
+def _count(rows: Iterable[Iterable[str]], labels: Sequence[str]) -> np.ndarray:
+    counts = collections.Counter(itertools.chain.from_iterable(rows))
+    return np.array([counts[label] for label in labels])
+
+
+def score_label_sets(
+    actual: Sequence[Collection[str]], predicted: Sequence[Collection[str]], labels: Sequence[str]
+) -> Evaluation:
+    """Macro F1 is over all labels, with 0 for one that never occurs. The table has the most frequent."""
+    agreed = ({*one} & {*other} for one, other in zip(actual, predicted, strict=True))
+    right, found, real = (_count(rows, labels) for rows in (agreed, predicted, actual))
     f1 = f1_score(right, found, real)
     columns = (right / np.maximum(found, 1), right / np.maximum(real, 1), f1, real)
-    rows = map(list, zip(labels, *(column.tolist() for column in columns), strict=True))
+    listed = np.sort(np.argsort(-real, kind="stable")[:_LABELS_LISTED])
+    rows = [[labels[index], *(column[index].item() for column in columns)] for index in listed]
     return Evaluation(
         {"eval_micro_f1": f1_score(right.sum(), found.sum(), real.sum()), "eval_macro_f1": f1.mean()},
         [["label", "precision", "recall", "F1", "rows"], *rows],

@@ -3,13 +3,14 @@
 import dataclasses
 import logging
 import math
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import MAX_BATCH_SIZE
 from bertsmith.formats.loading import AssetOptions, ModelOptions
 from bertsmith.model.task_heads import TaskName
 from bertsmith.options import REQUIRED, CommaList, Options, PathList, PathName, option
+from bertsmith.readers.columns import ColumnOptions
 from bertsmith.runs.options import RunOptions
 from bertsmith.text.framing import Truncation
 
@@ -20,8 +21,10 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 _TEXT_TASKS = ("classify", "regress", "multilabel")
 _TASKS_OF_FLAG = {
     **dict.fromkeys(("text_column", "label_column", "column_names", "plain_text"), (*_TEXT_TASKS, "tag")),
-    **dict.fromkeys(("text_pair_column", "truncation", "ignore_labels"), _TEXT_TASKS),
-    "label_names": ("classify", "multilabel", "tag"),
+    **dict.fromkeys(("text_pair_column", "truncation", "ignore_labels", "skip_bad_lines"), _TEXT_TASKS),
+    **dict.fromkeys(("label_names", "label_numbers"), ("classify", "multilabel", "tag")),
+    "labels_as_written": ("classify", "multilabel"),
+    "decimal_mark": ("regress",),
     "label_separator": ("multilabel",),
     "threshold": ("multilabel",),
     "doc_stride": ("qa",),
@@ -32,17 +35,15 @@ _TASKS_OF_FLAG = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TaskOptions(Options):
+class TaskOptions(ColumnOptions):
     """How files become a model's inputs. `predict` takes what is left out from the fine-tuned model."""
 
     input_encoding: str | None = option(None, "The files' encoding, if not UTF-8 or UTF-16.")
-    text_column: str | None = option(
-        None, "The name of the column of texts or words; in CoNLL-style files its number, from 1."
-    )
-    text_pair_column: str | None = option(None, "The name of the column of second texts.")
-    column_names: CommaList | None = option(None, "A comma list of names, if the table has no header.")
     max_seq_length: int | None = option(
-        None, "The most tokens that the model reads at once. 128 in a new run, or 384 for qa.", minimum=8
+        None,
+        "The most tokens that the model reads at once. In a new run all that it can, "
+        "but windows of 128 for tag and 384 for qa.",
+        minimum=8,
     )
     truncation: Truncation | None = option(
         None, "What a long text keeps: its start (in a new run), its end, or some of both. Not for tag or qa."
@@ -77,8 +78,6 @@ class TaskOptions(Options):
                 raise BertsmithError(f"--{flag} is for {', '.join(tasks)}, not {task}. Leave it out.")
         if self.get("plain_text") and (self.text_column or self.column_names):
             logger.warning("--plain_text reads whole lines, so the flags that name columns have no effect.")
-        if self.text_pair_column and not self.text_column:
-            raise BertsmithError("--text_pair_column names the second text. Give --text_column as well.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -86,9 +85,22 @@ class LabelOptions(TaskOptions):
     """For files with labels. `evaluate` takes what is left out from the fine-tuned model."""
 
     label_column: str | None = option(
-        None, "The name of the column of labels or tags; in CoNLL-style files its number, from 1."
+        None,
+        "The name of the column of labels or tags; in CoNLL-style files its number, from 1. "
+        "For multilabel also a comma list of columns of 0 and 1.",
     )
-    label_names: CommaList | None = option(None, "A comma list of names for the labels 0, 1, 2 and so on.")
+    label_names: CommaList | None = option(
+        None, "A comma list of the model's labels, in order. They name the file's numbers, from 0 or from 1."
+    )
+    label_numbers: CommaList | None = option(
+        None, "A comma list of the numbers that --label_names name, where the file does not show which."
+    )
+    labels_as_written: bool | None = option(
+        None, 'Learns even the labels that look like scores, lists or marks for "no label".'
+    )
+    decimal_mark: Literal["point", "comma"] | None = option(
+        None, "regress: what stands before a score's decimals. The other may then group thousands."
+    )
     ignore_labels: CommaList | None = option(
         None, "A comma list of labels, such as - or -1, whose rows are left out. Not for tag or qa."
     )
@@ -96,6 +108,11 @@ class LabelOptions(TaskOptions):
         None, "multilabel: the characters that may stand between a cell's labels. In a new run, , ; and |."
     )
     eval_batch_size: int = option(32, "Texts or windows in one batch of evaluation.", minimum=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.label_numbers and not self.label_names:
+            raise BertsmithError("--label_numbers are the numbers of --label_names. Give those as well.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

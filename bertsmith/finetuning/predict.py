@@ -1,7 +1,5 @@
 """Runs a fine-tuned model over a file: `predict` writes what it finds, and `evaluate` scores that."""
 
-import json
-
 from bertsmith import files, outputs
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.inference import local_function
@@ -10,6 +8,7 @@ from bertsmith.finetuning.inputs import TASKS
 from bertsmith.finetuning.options import EvaluateOptions, PredictOptions
 from bertsmith.finetuning.task import Evaluation, Task
 from bertsmith.progress import Progress, no_progress
+from bertsmith.readers.json_objects import json_line
 from bertsmith.runs.summary import write_metrics
 
 
@@ -19,10 +18,10 @@ def predict(options: PredictOptions, *, progress: Progress = no_progress) -> int
     task, compute = _load(options)
     data = Examples(task, options.input_file, "predict")
     with files.atomic_write(options.output_file) as output:
-        for prediction, _ in data.predictions(compute, options.predict_batch_size, progress):
-            # An id may be a date. JSON can spell half of a surrogate pair, and UTF-8 cannot.
-            line = json.dumps(prediction, ensure_ascii=False, default=str)
-            output.write(line.encode(errors="backslashreplace") + b"\n")
+        for prediction, _ in data.predictions(
+            compute, options.predict_batch_size, progress, with_details=True
+        ):
+            output.write(json_line(prediction))
     return len(data.examples)
 
 

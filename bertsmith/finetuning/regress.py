@@ -3,6 +3,8 @@
 import dataclasses
 import logging
 import math
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from bertsmith.finetuning.text_task import TextTask
 from bertsmith.formats.sources import Weights
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile
-from bertsmith.readers.labelled import Text
+from bertsmith.readers.rows import Text
 from bertsmith.text.batches import Row
 
 logger = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ _USUAL_SCORES = (
 )
 _LARGEST_SCORE = 1e12  # The squares of the gradients must fit into float32.
 _SMALLEST_REACH = 0.05
+_IN_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_OTHER_MARK = str.maketrans(",.", ".,")
 
 
 class Regress(TextTask):
@@ -40,10 +44,18 @@ class Regress(TextTask):
     LEARNING_RATE = 2e-4
 
     def columns(self, use: Use) -> Columns:
-        return dataclasses.replace(super().columns(use), usual_labels=_USUAL_SCORES)
+        # -1 is a score like any other.
+        return dataclasses.replace(super().columns(use), usual_labels=_USUAL_SCORES, as_written=True)
 
-    def take_labels(self, file: DataFile, examples: list[Text], use: Use) -> list[Text]:
-        examples = [example._replace(label=_as_number(file, example)) for example in examples]
+    def take_labels(
+        self, file: DataFile, examples: list[Text], use: Use, naming: Mapping[str, str]
+    ) -> list[Text]:
+        given = self.settings.get("decimal_mark")
+        has_comma = given == "comma" if given else _has_decimal_comma(file, examples)
+        examples = [
+            example._replace(label=_as_number(file, example, has_comma=has_comma, may_group=bool(given)))
+            for example in examples
+        ]
         if use == "train":
             scores = np.array([example.label for example in examples])
             if scores.min() == scores.max():
@@ -86,7 +98,7 @@ class Regress(TextTask):
             if len(scores) == 1
             else {"scores": dict(zip(self.labels, scores, strict=True))}
         )
-        return self.naming(example) | found
+        return example.naming() | found
 
     def score(self, examples: list[Text], predictions: list[Prediction]) -> Evaluation:
         return score_numbers(
@@ -94,16 +106,34 @@ class Regress(TextTask):
         )
 
 
-def _as_number(file: DataFile, example: Text) -> float:
+def _has_decimal_comma(file: DataFile, examples: list[Text]) -> bool:
+    with_comma = [example for example in examples if "," in example.label]
+    if not with_comma or any("." in example.label for example in examples):
+        return False
+    if all(_IN_THOUSANDS.fullmatch(example.label) for example in with_comma):
+        raise file.error(
+            with_comma[0].line,
+            f"the comma in {with_comma[0].label!r} could mark decimals or thousands. "
+            "Give --decimal_mark=comma for the first, or --decimal_mark=point for the second.",
+        )
+    logger.info(f"{file}: the scores have a decimal comma.")
+    return True
+
+
+def _as_number(file: DataFile, example: Text, *, has_comma: bool, may_group: bool) -> float:
+    spelled = example.label.translate(_OTHER_MARK) if has_comma else example.label
+    if may_group and _IN_THOUSANDS.fullmatch(spelled):
+        spelled = spelled.replace(",", "")
     try:
-        number = float(example.label.replace("−", "-"))
+        number = float(spelled.replace("−", "-"))
     except ValueError:
         number = math.nan
     if not abs(number) <= _LARGEST_SCORE:
         raise file.error(
             example.line,
-            f"the score {example.label!r} is not a number such as 3.5, of at most {_LARGEST_SCORE:g}. "
-            "Correct it, or leave out its rows with --ignore_labels.",
+            f"the score {example.label!r} is not a number such as {'3,5' if has_comma else '3.5'}, "
+            f"of at most {_LARGEST_SCORE:g}. Correct it, give --decimal_mark if it has both marks, "
+            "or leave out its rows with --ignore_labels.",
         )
     return number
 

@@ -23,16 +23,19 @@ class Tag(Task[Sentence]):
     def read(self, file: DataFile, use: Use) -> list[Sentence]:
         if self.options.get("plain_text"):
             return self.require_some(file, read_plain_sentences(file))
-        sentences = self.require_some(file, read_tagged(file, self.columns(use)))
+        sentences, naming = read_tagged(file, self.columns(use))
+        self.require_some(file, sentences)
         by_line = (pair for each in sentences for pair in zip(each.word_lines, each.tags or (), strict=False))
-        (self.learn_labels if use == "train" else self.check_labels)(file, by_line)
+        if use == "train":
+            self.learn_labels(file, by_line, naming)
+        else:
+            self.check_labels(file, by_line)
         return sentences
 
     def rows(self, file: DataFile, examples: list[Sentence]) -> list[list[Row]]:
-        label_ids = {label: index for index, label in enumerate(self.labels)}
         return [
             # Without tags, any label serves to mark where the words begin.
-            self._windows(words, [label_ids[tag] for tag in tags] if tags else [0] * len(words))
+            self._windows(words, [self.label_ids[tag] for tag in tags] if tags else [0] * len(words))
             for _, words, tags, *_ in examples
         ]
 

@@ -3,9 +3,10 @@
 import abc
 import collections
 import dataclasses
+import functools
 import logging
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
@@ -17,14 +18,19 @@ from bertsmith.finetuning.options import TaskOptions
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sources import Weights
 from bertsmith.model.task_heads import TaskInfo, TaskName
-from bertsmith.readers.columns import Columns
+from bertsmith.readers.columns import Columns, listed
 from bertsmith.readers.data_file import DataFile
+from bertsmith.readers.labels import as_label
 from bertsmith.text.batches import Row
 
 logger = logging.getLogger(__name__)
 
 _MANY_UNKNOWN = 0.05
-_STORED_IF_GIVEN = ("label_column", "label_names", "ignore_labels")
+MAX_LABELS = 50_000  # Each has an output for every row of a batch.
+_STORED_IF_GIVEN = (
+    *("label_column", "label_names", "label_numbers", "ignore_labels"),
+    *("labels_as_written", "decimal_mark", "skip_bad_lines"),
+)
 
 Example = TypeVar("Example")
 Use = Literal["train", "evaluate", "predict"]
@@ -59,10 +65,12 @@ class Task(abc.ABC, Generic[Example]):
         self.config, self.tokenizer = assets.config, assets.tokenizer
         self.labels = assets.task.labels if assets.task else ()
         self.options = options
+        stored = assets.task.settings if assets.task else {}
+        self.is_new = not stored  # A new run's task has at most the labels of the model that it starts from.
         limit = self.config.max_position_embeddings
         self.settings = (
-            {**self.DEFAULTS, "max_seq_length": min(self.DEFAULTS["max_seq_length"], limit)}
-            | (assets.task.settings if assets.task else {})
+            {**self.DEFAULTS, "max_seq_length": min(self.DEFAULTS["max_seq_length"] or limit, limit)}
+            | _with_label_numbers(stored, options.get("label_names"))
             | {
                 name: value
                 for name in (*self.DEFAULTS, *_STORED_IF_GIVEN)
@@ -85,7 +93,11 @@ class Task(abc.ABC, Generic[Example]):
 
     @abc.abstractmethod
     def decode(self, example: Example, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
-        """One line of `bertsmith predict`'s output."""
+        """One line of `bertsmith predict`'s output, but for `details`."""
+
+    def details(self, logits: list[np.ndarray]) -> Prediction:
+        """What `score` does without."""
+        return {}
 
     @abc.abstractmethod
     def score(self, examples: list[Example], predictions: list[Prediction]) -> Evaluation: ...
@@ -93,6 +105,10 @@ class Task(abc.ABC, Generic[Example]):
     @property
     def choices(self) -> int | None:
         return self.CHOICES
+
+    @functools.cached_property
+    def label_ids(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.labels)}
 
     def logits(self, features: Features, is_training: bool) -> tf.Tensor:
         """[batch, choices, classes], unless `losses` takes another shape."""
@@ -135,19 +151,18 @@ class Task(abc.ABC, Generic[Example]):
         return rows
 
     def columns(self, use: Use) -> Columns:
-        options = self.options
-
-        def listed(value: str | None) -> list[str]:
-            return [] if value is None else [each.strip() for each in value.split(",")]
-
-        return Columns(
+        settings = self.settings
+        return dataclasses.replace(
+            self.options.columns(),
             labelled=use != "predict",
-            texts=list(filter(None, (options.text_column, options.text_pair_column))),
-            label=self.settings.get("label_column"),
-            header=listed(options.column_names or None),
-            remembered=self.settings.get("text_columns", ()),
-            class_names=listed(self.settings.get("label_names")),
-            ignored=listed(self.settings.get("ignore_labels")),
+            label=settings.get("label_column"),
+            remembered=settings.get("text_columns", ()),
+            are_texts_settled=use != "train" or not self.is_new,
+            class_names=list(map(as_label, listed(settings.get("label_names") or None))),
+            class_numbers=listed(settings.get("label_numbers") or None),
+            known=frozenset(self.labels),
+            as_written=bool(settings.get("labels_as_written")),
+            ignored=listed(settings.get("ignore_labels")),
         )
 
     def row(self, labels: Sequence[Any], *texts: Sequence[int]) -> Row:
@@ -155,19 +170,28 @@ class Task(abc.ABC, Generic[Example]):
             raise BertsmithError("The model has type_vocab_size 1, so it cannot read pairs. Use another.")
         return Row(self.tokenizer.frame(texts), labels)
 
-    def learn_labels(self, file: DataFile, seen: Iterable[tuple[int, str]]) -> None:
-        """`seen` has the line of each label. A head that has just these labels keeps its order."""
+    def learn_labels(
+        self, file: DataFile, seen: Iterable[tuple[int, str]], naming: Mapping[str, str]
+    ) -> None:
+        """`seen` has the line of each label, and `naming` the names that were given, if any."""
         first_lines: dict[str, int] = {}
         counts = collections.Counter[str]()
         for line, label in seen:
             first_lines.setdefault(label, line)
             counts[label] += 1
         if len(counts) < 2:
+            found = f"Every label in {file} is {next(iter(counts))!r}" if counts else f"{file} has no labels"
+            raise BertsmithError(f"{found}. Give examples of two or more.")
+        if self.is_new or not counts.keys() <= set(self.labels):
+            self.labels = self._order(file, first_lines, naming)
+        if len(self.labels) > MAX_LABELS:
             raise BertsmithError(
-                f"Every label in {file} is {next(iter(counts))!r}. Give examples of two or more."
+                f"{file} has {len(self.labels):,} labels, and the limit is {MAX_LABELS:,}. "
+                "Check --label_column, or keep the most frequent labels."
             )
-        if set(self.labels) != set(counts):
-            self.labels = tuple(sorted(counts, key=lambda label: (label.isdecimal() and len(label), label)))
+        if self.settings.get("label_names"):  # Another file may lack the labels that show the numbering.
+            are_numbered = any(number != name for number, name in naming.items())
+            self.settings.setdefault("label_numbers", ",".join(naming) if are_numbered else None)
         logger.info(f"Labels: {listing([f'{label} ({counts[label]:,})' for label in self.labels], 20)}.")
         spellings: dict[str, str] = {}
         for label, _ in counts.most_common():
@@ -175,6 +199,24 @@ class Task(abc.ABC, Generic[Example]):
             if usual != label:
                 problem = f"{label!r} and {usual!r} count as two labels. If they are one, spell them alike."
                 logger.warning(file.about(first_lines[label], problem))
+
+    def _order(
+        self, file: DataFile, first_lines: dict[str, int], naming: Mapping[str, str]
+    ) -> tuple[str, ...]:
+        """That of the names. Without any, a head that has just these labels keeps its own."""
+        if not naming:
+            if set(self.labels) == first_lines.keys():
+                return self.labels
+            return tuple(sorted(first_lines, key=lambda label: (label.isdecimal() and len(label), label)))
+        ignored = listed(self.settings.get("ignore_labels"))
+        names = dict.fromkeys(
+            name for key, name in naming.items() if key not in ignored and name not in ignored
+        )
+        for label, line in first_lines.items():
+            if label not in names:
+                problem = f"the label {label!r} is not among {listing(list(names), 20)}."
+                raise file.error(line, f"{problem} Correct it, or add it to --label_names.")
+        return tuple(names)
 
     def check_labels(self, file: DataFile, seen: Iterable[tuple[int, str]]) -> None:
         known = set(self.labels)
@@ -192,6 +234,15 @@ class Task(abc.ABC, Generic[Example]):
         if not examples:
             raise file.error(1, f"the file is empty, or has no {self.UNIT}. Check that it was saved in full.")
         return examples
+
+
+def _with_label_numbers(stored: dict[str, Any], given_names: str | None) -> dict[str, Any]:
+    """Stored numbers belong to the stored names. A model from before they were stored counted from 0."""
+    if not (names := stored.get("label_names")):
+        return stored
+    if given_names not in (None, names):
+        return {name: value for name, value in stored.items() if name != "label_numbers"}
+    return {"label_numbers": ",".join(map(str, range(len(listed(names)))))} | stored
 
 
 def windows(length: int, size: int, stride: int) -> list[range]:

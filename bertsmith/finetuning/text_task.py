@@ -1,42 +1,58 @@
 """What the tasks that judge a whole text, or a pair of texts, have in common."""
 
 import abc
+import dataclasses
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from bertsmith.finetuning.task import Prediction, Task, Use
+from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile, read_lines
-from bertsmith.readers.labelled import Text, read_table
+from bertsmith.readers.labelled import read_table
+from bertsmith.readers.rows import Text
 from bertsmith.text.batches import Row
 from bertsmith.text.framing import truncate
 from bertsmith.text.tokenizer import room_for
 
 logger = logging.getLogger(__name__)
 
+_MOST_PROBABILITIES = 1000
+
 
 class TextTask(Task[Text]):
-    DEFAULTS: ClassVar[dict[str, Any]] = {"max_seq_length": 128, "truncation": "head"}
+    # A batch is only as long as its longest text, so the model's full length costs short texts nothing.
+    DEFAULTS: ClassVar[dict[str, Any]] = {"max_seq_length": None, "truncation": "head"}
     CHOICES, UNIT = 1, "rows"
 
     @abc.abstractmethod
-    def take_labels(self, file: DataFile, examples: list[Text], use: Use) -> list[Text]:
+    def take_labels(
+        self, file: DataFile, examples: list[Text], use: Use, naming: Mapping[str, str]
+    ) -> list[Text]:
         """Checks the labels that were read, and in training learns from them."""
 
     @abc.abstractmethod
     def targets(self, label: Any) -> Sequence[Any]:
         """A row's labels, for an example's."""
 
+    def columns(self, use: Use) -> Columns:
+        return dataclasses.replace(super().columns(use), skip_bad_lines=bool(self.options.skip_bad_lines))
+
     def read(self, file: DataFile, use: Use) -> list[Text]:
         columns = self.columns(use)
         if self.options.get("plain_text"):
             examples = [Text(number, (line,)) for number, line in enumerate(read_lines(file), 1)]
+            naming: dict[str, str] = {}
         else:
-            examples = read_table(file, columns)
+            examples, naming = read_table(file, columns)
         self._check_texts(file, self.require_some(file, examples))
         if use == "train":
-            self.settings |= {"text_columns": columns.texts, "texts_a_row": len(examples[0].texts)}
-        return examples if use == "predict" else self.take_labels(file, examples, use)
+            texts = list(columns.texts or columns.remembered)
+            self.settings |= {"text_columns": texts, "texts_a_row": len(examples[0].texts)}
+        return examples if use == "predict" else self.take_labels(file, examples, use, naming)
 
     def _check_texts(self, file: DataFile, examples: list[Text]) -> None:
         first, kinds = examples[0], {1: "single texts", 2: "pairs of texts"}
@@ -55,15 +71,29 @@ class TextTask(Task[Text]):
         for example in examples:
             whole = [self.tokenizer.encode(text) for text in example.texts]
             kept = truncate(whole, room, truncation)
-            cut += kept != whole
+            if kept != whole:
+                cut += 1
             rows.append([self.row([] if example.label is None else self.targets(example.label), *kept)])
         if cut:
+            limit = self.config.max_position_embeddings
+            fix = f"--max_seq_length can be up to {limit}" if self.max_length < limit else "That is the most"
             logger.warning(
                 f"{file}: cut {cut:,} of {len(examples):,} rows to {self.max_length} tokens, with "
-                f"--truncation={truncation}. "
-                f"--max_seq_length can be up to {self.config.max_position_embeddings} for this model."
+                f"--truncation={truncation}. {fix} for this model."
             )
+        else:
+            longest = max(len(row.inputs.input_ids) for (row,) in rows)
+            logger.info(f"{file}: no text is cut. The longest has {longest:,} tokens.")
         return rows
 
-    def naming(self, example: Text) -> Prediction:
-        return {"line": example.line, **({} if example.id is None else {"id": example.id})}
+    def by_label(self, probabilities: np.ndarray) -> Prediction:
+        """Of very many labels, only the likeliest are listed."""
+        kept = np.sort(np.argsort(-probabilities)[:_MOST_PROBABILITIES])
+        labels = map(self.labels.__getitem__, kept.tolist())
+        return {"probabilities": dict(zip(labels, probabilities[kept].round(6).tolist(), strict=True))}
+
+    def find_list(self, between: str) -> str | None:
+        """A label that is just other labels, with that pattern between them."""
+        known = set(self.labels)
+        parts = ((label, re.split(between, label)) for label in self.labels)
+        return next((label for label, each in parts if len(each) > 1 and known.issuperset(each)), None)

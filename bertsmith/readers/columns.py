@@ -1,9 +1,10 @@
 """Which of a table's columns hold the texts, the label and the id."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from bertsmith.errors import listing
+from bertsmith.errors import BertsmithError, listing
+from bertsmith.options import CommaList, Options, option
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.tables import Table, name_key
 
@@ -31,11 +32,21 @@ class Columns:
     label: str | None = None
     header: Sequence[str] = ()
     remembered: Sequence[str] = ()
+    are_texts_settled: bool = False  # If not, a second column of prose stops the run.
     class_names: Sequence[str] = ()  # What numbers in the label's column stand for.
+    class_numbers: Sequence[str] = ()  # Those numbers, unless the file is to show them.
+    known: Collection[str] = ()  # The labels that the model has.
+    as_written: bool = False  # Whether a label that looks like something else is a label still.
+    skip_bad_lines: bool | None = None  # None where there is no such flag.
     ignored: Sequence[str] = ()  # Labels whose rows are left out.
     separators: str | None = None  # Between a cell's labels, if it may have several.
     usual_texts: Sequence[str] = _USUAL_TEXTS
     usual_labels: Sequence[str] = _USUAL_LABELS
+
+    @property
+    def label_list(self) -> list[str]:
+        """Where a row may have several labels, each may have a column."""
+        return listed(self.label) if self.separators else []
 
     def _candidates(self, header: Sequence[str]) -> tuple[list[Sequence[str]], list[Sequence[str]]]:
         """The columns that could be the texts, and those that could be the label."""
@@ -46,7 +57,10 @@ class Columns:
             return [names for names in found if not any(set(names) < set(pair) for pair in found)]
 
         texts = present(self.remembered) or present(*map(str.split, self.usual_texts))
-        labels = present([self.label]) if self.label else present(*map(str.split, self.usual_labels))
+        if self.label:
+            labels = present([self.label]) or present(self.label_list)
+        else:
+            labels = present(*map(str.split, self.usual_labels))
         return present(self.texts) if self.texts else texts, labels
 
     def known_names(self, header: Sequence[str]) -> int:
@@ -56,15 +70,17 @@ class Columns:
         others = [name for name in (labels, find_id(header)) if name]
         return len(texts[0]) + len(others)
 
-    def locate(self, file: DataFile, table: Table) -> list[str]:
-        """The names of the texts' columns, and then that of the label's if one is needed."""
+    def locate(self, file: DataFile, table: Table) -> tuple[list[str], list[str]]:
+        """The names of the texts' columns, and of the labels' if any are needed."""
         texts, labels = self._candidates(table.names)
         wanted = [
             ("text", texts, " and ".join(self.texts), "--text_column (and --text_pair_column for pairs)")
         ]
         if self.labelled:
-            wanted.append(("label", labels, self.label or "", "--label_column"))
-        keys, located = list(map(name_key, table.names)), []
+            each = " (a comma list, if each label has a column)" if self.separators else ""
+            wanted.append(("label", labels, self.label or "", f"--label_column{each}"))
+        keys = list(map(name_key, table.names))
+        located: dict[str, list[str]] = {"text": [], "label": []}
         for kind, found, given, flags in wanted:
             if len(found) > 1:
                 choices = " or ".join(" with ".join(names) for names in found)
@@ -80,8 +96,34 @@ class Columns:
             for name in found[0]:
                 if keys.count(name_key(name)) > 1:
                     raise file.error(table.line, f"several columns are named {name}. Rename all but one.")
-                located.append(table.names[keys.index(name_key(name))])
-        return located
+                located[kind].append(table.names[keys.index(name_key(name))])
+        return located["text"], located["label"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ColumnOptions(Options):
+    text_column: str | None = option(
+        None, "The name of the column of texts or words; in CoNLL-style files its number, from 1."
+    )
+    text_pair_column: str | None = option(None, "The name of the column of second texts.")
+    column_names: CommaList | None = option(None, "A comma list of names, if the table has no header.")
+    skip_bad_lines: bool | None = option(None, "Leaves out a table's broken rows, and counts them.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.text_pair_column and not self.text_column:
+            raise BertsmithError("--text_pair_column names the second text. Give --text_column as well.")
+
+    def columns(self) -> Columns:
+        return Columns(
+            labelled=False,
+            texts=list(filter(None, (self.text_column, self.text_pair_column))),
+            header=listed(self.column_names or None),
+        )
+
+
+def listed(value: str | None) -> list[str]:
+    return [] if value is None else [each.strip() for each in value.split(",")]
 
 
 def find_id(header: Sequence[str]) -> str | None:

@@ -73,6 +73,11 @@ def read_conll(
     word_place, tag_place = (
         _choose_columns(file, first_lines[0], sample, words, tags, hint) if sample else (0, None)
     )
+    if width > (1 if tags else 2):
+        also = "" if tag_place is None else f" The tags are in column {tag_place + 1}."
+        logger.info(
+            f"{file}: the words are in column {word_place + 1}, from {sample[0][word_place]!r} on.{also}"
+        )
     is_numbered = word_place > 0 and any(cells[0].isdecimal() for cells in sample)
     for block in _blocks(file, itertools.chain(top, lines), has_tabs):
         columns = columns_of(block)
@@ -135,14 +140,13 @@ def _choose_columns(
         return [place for place, count in enumerate(counts) if count > share * len(sample)]
 
     tagged, numbered = holding(TAG, 0.5), holding(_NUMBER, 0.9)
+    tagged = tagged or holding(re.compile("O"), 0.1)  # Tags without B- and I- are known by that one.
     word_place = words.place(file, len(columns))
     if word_place is None:
         if len(columns) > 1 and not (tags or tagged or numbered):
             raise file.error(line, f"cannot tell which column has the words. Give {words.flag}.{hint}")
         last_tags = tagged[-1:]  # Single capitals look like tags, so only the last such column is ruled out.
         word_place = next((place for place in range(len(columns)) if place not in numbered + last_tags), 0)
-    if len(columns) > 2:
-        logger.info(f"{file}: the words are in column {word_place + 1}, from {columns[word_place][0]!r} on.")
     if not tags:
         return word_place, None
     if (tag_place := tags.place(file, len(columns))) is not None:

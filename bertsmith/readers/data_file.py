@@ -53,8 +53,12 @@ def read_lines(file: DataFile, numbered: NumberedLines | None = None) -> list[st
         texts.append(text)
         characters += len(text)
         if number > MAX_LINES or characters > MAX_CHARACTERS:
-            raise BertsmithError(
-                f"{file} is over the limit of {MAX_LINES:,} lines or {MAX_CHARACTERS:,} characters for a "
-                "file that is held in memory. Split it, or take a sample."
-            )
+            raise too_large(file)
     return texts
+
+
+def too_large(file: DataFile) -> BertsmithError:
+    return BertsmithError(
+        f"{file} is over the limit of {MAX_LINES:,} lines or {MAX_CHARACTERS:,} characters for a "
+        "file that is held in memory. Split it, or take a sample."
+    )

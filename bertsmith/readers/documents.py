@@ -135,12 +135,12 @@ class DocumentReader:
             return kind
         if extension in ("conll", "conllu", "iob", "iob2", "bio"):
             return "conll"
-        _, cells = tables.split_header(top[0], self.fields.known_names)
-        has_header = self.fields.known_names(cells)
         if extension in ("csv", "tsv"):  # One column without a header is plain text.
-            is_table = has_header or re.search("\t" if extension == "tsv" else "[\t,;|]", "".join(top))
-        else:  # Prose may have the word "text" between commas.
-            is_table = has_header and len(cells) > 1 and not any(" " in cell for cell in cells)
+            _, cells = tables.split_header(top[0], self.fields.known_names)
+            separators = "\t" if extension == "tsv" else "[\t,;|]"
+            is_table = bool(self.fields.known_names(cells) or re.search(separators, "".join(top)))
+        else:
+            is_table = tables.is_header(top[0], self.fields.known_names)
         return "csv" if is_table or self._options.column_names else "text"
 
     def _lines(self, file: DataFile, kind: str, lines: NumberedLines) -> Lines:

@@ -1,6 +1,7 @@
 """The text that `--text_column` names, in each row of a table."""
 
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.readers import tables, wikipedia
 from bertsmith.readers.data_file import DataFile, NumberedLines
+
+logger = logging.getLogger(__name__)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -22,6 +25,7 @@ class FieldReader:
         self._skip_bad_lines = skip_bad_lines
         self.skipped_lines = 0
         self.first_skipped_line = ""
+        self._has_named_columns = False
 
     def read(self, file: DataFile, kind: str, lines: NumberedLines, header: Sequence[str]) -> Texts:
         def skip_row(error: BertsmithError) -> None:
@@ -29,9 +33,21 @@ class FieldReader:
                 f"{error} For plain text, pass --input_format=text." if kind == "jsonl" else str(error)
             )
 
-        table = tables.open_table(file, kind, lines, self.known_names, header=header, on_bad_row=skip_row)
+        surplus_after = "\t" if header else ""
+        table = tables.open_table(
+            file,
+            kind,
+            lines,
+            self.known_names,
+            header=header,
+            surplus_after=surplus_after,
+            on_bad_row=skip_row,
+        )
         if not table:
             return
+        if not self._has_named_columns:  # Once, since a corpus may have thousands of files.
+            logger.info(f"{file}: reading the text from {listing(self._fields)}.")
+            self._has_named_columns = True
         for number, record in table.read([]) if kind == "jsonl" else self._rows(file, table):
             fields = [self._name] if self._name in record else self._fields
             try:

@@ -17,6 +17,11 @@ class JsonObject(dict[str, Any]):
     line: int
 
 
+def json_line(fields: dict[str, Any]) -> bytes:
+    # An id may be a date. JSON can spell half of a surrogate pair, and UTF-8 cannot.
+    return json.dumps(fields, ensure_ascii=False, default=str).encode(errors="backslashreplace") + b"\n"
+
+
 def read_objects(
     file: DataFile, lines: NumberedLines, on_bad_line: Callable[[BertsmithError], None]
 ) -> Iterator[JsonObject]:

@@ -58,7 +58,7 @@ def read_squad(file: DataFile, use: Answers) -> list[Question]:
 def _questions(file: DataFile) -> Iterator[tuple[JsonObject, str]]:
     """From SQuAD's nested lists, or from the flat records that the `datasets` library writes."""
     if file.is_parquet:
-        table = tables.open_table(file, "parquet", iter(()), max_rows=data_file.MAX_LINES)
+        table = tables.open_table(file, "parquet", iter(()), is_held=True)
     else:
         table = tables.open_table(file, "jsonl", enumerate(data_file.read_lines(file), 1))
     for line, record in table.read(table.names) if table else ():

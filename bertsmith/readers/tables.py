@@ -1,19 +1,16 @@
 """The one reader of tables. It streams the rows of CSV, TSV, JSON and Parquet."""
 
 import collections
-import contextlib
 import csv
 import itertools
-import json
 import logging
-import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from bertsmith import files
-from bertsmith.errors import BertsmithError, import_extra, listing
+from bertsmith.errors import BertsmithError, counted, listing
+from bertsmith.readers import parquet
 from bertsmith.readers.data_file import DataFile, NumberedLines
 from bertsmith.readers.json_objects import read_objects
 from bertsmith.readers.lines import MAX_LINE_CHARACTERS
@@ -21,8 +18,8 @@ from bertsmith.readers.lines import MAX_LINE_CHARACTERS
 logger = logging.getLogger(__name__)
 
 SEPARATORS = "\t,;|"
+SURPLUS = "\n"  # A record's key for the cells beyond the last column. No header has such a name.
 _HEADER_WITHIN_LINES = 20
-_PARQUET_BATCH_ROWS = 128
 
 Record = tuple[int, dict[str, Any]]  # A row's first line, and its values by column.
 # How many names of a header the reader knows, or 0 if one that it needs is missing.
@@ -34,6 +31,18 @@ class Table(NamedTuple):
     names: list[str]  # Empty for JSON, where each row names its own.
     read: Callable[[list[str]], Iterable[Record]]  # Takes the columns that are wanted.
     class_names: dict[str, list[str]] | None = None  # By column, what its numbers stand for.
+    without_text: Sequence[str] = ()  # The columns whose type rules it out.
+    separator: str = ""
+
+    def misfit(self, cells: int) -> str:
+        """What is wrong with a row of that many cells."""
+        width = len(self.names)
+        problem = (
+            f"this row has {counted(cells, 'column')}, and the header has {width} ({listing(self.names)})."
+        )
+        if cells < width:
+            return f"{problem} Add what is missing."
+        return f"{problem} Put quotes around a text that holds {self.separator!r}."
 
 
 def name_key(name: str) -> str:
@@ -51,6 +60,12 @@ def split_header(line: str, known_names: KnownNames) -> tuple[str, list[str]]:
     return next((reading for reading in readings if known_names(reading[1])), readings[0])
 
 
+def is_header(line: str, known_names: KnownNames) -> bool:
+    """For a file that may be prose, which can have the word "text" between commas."""
+    _, cells = split_header(line, known_names)
+    return bool(known_names(cells)) and len(cells) > 1 and not any(" " in cell for cell in cells)
+
+
 def refuse(error: BertsmithError) -> NoReturn:
     raise error
 
@@ -63,15 +78,18 @@ def open_table(
     *,
     header: Sequence[str] = (),
     keep_every_row: bool = False,
+    surplus_after: str = "",
     on_bad_row: Callable[[BertsmithError], None] = refuse,
-    max_rows: float = math.inf,
+    is_held: bool = False,
 ) -> Table | None:
     """`kind` is parquet, jsonl, csv or tsv. A `header` stands in for one that the last two lack.
 
-    `max_rows` is for Parquet, which has no `lines`. An empty file gives None.
+    Rows may have too many cells if the separator is among `surplus_after`. `is_held` applies the limits of
+    a file in memory to Parquet, which has no `lines`. An empty file gives None.
     """
     if kind == "parquet":
-        return _open_parquet(file, max_rows)
+        found = parquet.Reader(file, is_held=is_held)
+        return Table(1, found.names, found.read, found.class_names, found.without_text)
     if not (first := next((numbered for numbered in lines if numbered[1].strip()), None)):
         return None
     lines = itertools.chain([first], lines)
@@ -79,7 +97,7 @@ def open_table(
         return Table(
             first[0], [], lambda _: ((row.line, row) for row in read_objects(file, lines, on_bad_row))
         )
-    return _open_separated(file, lines, known_names, header, keep_every_row, on_bad_row)
+    return _open_separated(file, lines, known_names, header, keep_every_row, surplus_after, on_bad_row)
 
 
 def _open_separated(
@@ -88,6 +106,7 @@ def _open_separated(
     known_names: KnownNames,
     header: Sequence[str],
     keep_every_row: bool,
+    surplus_after: str,
     on_bad_row: Callable[[BertsmithError], None],
 ) -> Table:
     top = list(itertools.islice(lines, _HEADER_WITHIN_LINES))
@@ -103,15 +122,18 @@ def _open_separated(
         by_key, order = {name_key(name): name for name in names}, names
         keys, longest = sorted(map(name_key, names)), 2 * max(map(len, names)) + 2
         body = itertools.chain(top[place + 1 :], lines)
-        for line, cells in _rows(file, body, separator, names, on_bad_row):
+        for line, row in _rows(file, body, table, separator in surplus_after, on_bad_row):
+            cells, surplus = row[: len(names)], row[len(names) :]
             if max(map(len, cells)) <= longest and sorted(map(name_key, cells)) == keys:
                 if not keep_every_row:  # Files were joined, perhaps with their columns in another order.
                     order = [by_key[name_key(cell)] for cell in cells]
                     continue
                 logger.warning(file.about(line, "this row repeats the header. It is read like any other."))
-            yield line, dict(zip(order, cells, strict=True))
+            record: dict[str, Any] = dict(zip(order, cells, strict=True))
+            yield line, record | {SURPLUS: surplus} if surplus else record
 
-    return Table(top[max(place, 0)][0], names, records)
+    table = Table(top[max(place, 0)][0], names, records, separator=separator)
+    return table
 
 
 def _find_header(
@@ -137,12 +159,13 @@ def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[l
 def _rows(
     file: DataFile,
     lines: NumberedLines,
-    separator: str,
-    names: list[str],
+    table: Table,
+    may_be_longer: bool,
     on_bad_row: Callable[[BertsmithError], None],
 ) -> Iterator[tuple[int, list[str]]]:
     """Spreadsheets quote their cells. Scripts join them with tabs, and then a quotation mark is text."""
-    width, taken, again = len(names), [], collections.deque[tuple[int, str]]()
+    separator, width = table.separator, len(table.names)
+    taken, again = [], collections.deque[tuple[int, str]]()
 
     def feed() -> Iterator[str]:
         while numbered := again.popleft() if again else next(lines, None):
@@ -163,7 +186,8 @@ def _rows(
             logger.warning(
                 file.about(line, f"{fault}. The lines are read as rows. If that is wrong, save as CSV.")
             )
-        if fault or (separator == "\t" and not fits(cells)):
+        is_longer = may_be_longer and len(cells) > width and not others
+        if fault or (separator == "\t" and not (fits(cells) or is_longer)):
             again.extendleft(reversed(others))
             if separator == "\t":
                 cells, fault = text.split("\t"), ""
@@ -174,15 +198,10 @@ def _rows(
             continue
         elif fits(cells):
             yield line, cells[:width]
+        elif may_be_longer and len(cells) > width:
+            yield line, cells
         else:
-            fix = (
-                f"Put quotes around a text that holds {separator!r}"
-                if len(cells) > width
-                else "Add what is missing"
-            )
-            count = "1 column" if len(cells) == 1 else f"{len(cells)} columns"
-            problem = f"this row has {count}, and the header has {width} ({listing(names)}). {fix}."
-            on_bad_row(file.error(line, problem))
+            on_bad_row(file.error(line, table.misfit(len(cells))))
 
 
 def _is_each_a_row(lines: list[tuple[int, str]], width: int) -> bool:
@@ -200,44 +219,3 @@ def _next_cells(lines: Iterator[str], separator: str) -> tuple[list[str], str]:
         return [], str(error)
     finally:
         csv.field_size_limit(usual_limit)
-
-
-def _open_parquet(file: DataFile, max_rows: float) -> Table:
-    parquet = import_extra("pyarrow.parquet", extra="parquet", purpose=f"Reading {file}")
-    from pyarrow import ArrowException
-
-    @contextlib.contextmanager
-    def opened() -> Iterator[Any]:
-        with files.open_binary(file.path) as binary:
-            try:
-                # Without these two, a whole row group is held at once, and one may be gigabytes.
-                yield parquet.ParquetFile(binary, pre_buffer=False, buffer_size=1 << 20)
-            except (ArrowException, OSError, UnicodeDecodeError) as error:
-                if getattr(error, "errno", None):
-                    raise
-                problem = f"{file} is damaged or cut off ({str(error).strip()}). Copy or download it again."
-                raise BertsmithError(problem) from None
-
-    def rows(columns: list[str]) -> Iterator[dict[str, Any]]:
-        with opened() as table:
-            for group in range(table.num_row_groups):
-                for batch in table.iter_batches(_PARQUET_BATCH_ROWS, [group], columns, use_threads=False):
-                    yield from batch.to_pylist()
-
-    with opened() as table:
-        schema, count = table.schema_arrow, table.metadata.num_rows
-    if count > max_rows:
-        raise BertsmithError(f"{file} has {count:,} rows, and the limit is {max_rows:,}. Split it.")
-    class_names = _class_names((schema.metadata or {}).get(b"huggingface", b""))
-    return Table(1, schema.names, lambda columns: enumerate(rows(columns), 1), class_names)
-
-
-def _class_names(metadata: bytes) -> dict[str, list[str]]:
-    """The `datasets` library stores a class as a number, and the names in the file's metadata."""
-    try:
-        features = json.loads(metadata)["info"]["features"]
-        kinds = {name: kind[0] if isinstance(kind, list) else kind for name, kind in features.items()}
-        names = {name: kind.get("feature", kind).get("names") for name, kind in kinds.items()}
-        return {name: list(map(str, each)) for name, each in names.items() if isinstance(each, list)}
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return {}

@@ -44,7 +44,7 @@ def test_classify(cli, flags, predict, tmp_path):
     np.testing.assert_allclose(tf.nn.softmax(logits), ours, atol=1e-5)
 
     refusal = cli("finetune", status=1, **asked | {"learning_rate": 0.5}).err
-    assert "holds a finished run with learning_rate 0.02, not 0.5" in refusal
+    assert "holds a finished run" in refusal and "learning_rate was 0.02 and is 0.5" in refusal
     files = {"input_file": tmp_path / "new", "output_file": tmp_path / "out"}
     refusal = cli("predict", status=1, checkpoint=tmp_path / "run", plain_text=True, **files).err
     assert "has single texts, and the training file had pairs" in refusal
@@ -147,14 +147,42 @@ def test_it_starts_as_pretraining_does_with_fewer_layers_or_more_tokens(flags, t
     assert_same_weights(*({name: model.weights[name] for name in encoder} for model in (ended, start)))
 
 
-def test_a_vocabulary_that_replaces_the_models_own_leaves_its_embeddings(cli, flags, tmp_path):
-    start = small_model()
-    Vocabulary(["The", *start.vocabulary.tokens[1:]]).save(tmp_path / "vocab.txt")
-    asked = flags("classify", learning_rate=0, num_train_epochs=0.1, vocab_file=tmp_path / "vocab.txt")
-    assert "comes with another vocabulary" in cli("finetune", **asked).err
-    np.testing.assert_array_equal(
-        load_model(tmp_path / "run").weights[WORD_EMBEDDINGS], start.weights[WORD_EMBEDDINGS]
+def test_a_vocabulary_that_is_not_the_models_is_refused(cli, flags, tmp_path):
+    Vocabulary(["The", *small_model().vocabulary.tokens[1:]]).save(tmp_path / "vocab.txt")
+    assert "vocab" in cli("finetune", status=1, **flags("classify", vocab_file=tmp_path / "vocab.txt")).err
+    assert not (tmp_path / "run").exists()
+
+
+def test_long_texts_are_read_whole_by_every_command_and_by_an_export(cli, flags, predict, tmp_path):
+    asked = flags("classify", model=small_model(max_position_embeddings=200), num_train_epochs=1)
+    assert "no text is cut" in cli("finetune", **asked).err
+    pairs = [("on " * 150 + key, ".") for key in ("cat", "dog")]
+    content = "text,text_pair\n" + "\n".join(map(",".join, pairs))
+    whole, cut = (
+        [list(each["probabilities"].values()) for each in predict(content, **length)]
+        for length in ({}, {"max_seq_length": 128})
     )
+    assert whole[0] != whole[1] and cut[0] == cut[1]
+    np.testing.assert_allclose(tf.nn.softmax(serve(cli, tmp_path, pairs)["logits"]), whole, atol=1e-6)
+
+
+def test_a_head_follows_its_labels_into_the_order_of_their_names(flags, tmp_path):
+    start = small_model(TaskInfo("classify", ("canine", "feline", "城市")))
+    asked = flags("classify", model=start, learning_rate=0, num_train_epochs=0.1, eval_file=None)
+    finetune(FinetuneOptions(**asked, label_names="feline,城市,canine"))
+    ended = load_model(tmp_path / "run")
+    assert ended.task.labels == ("feline", "城市", "canine")
+    for name in ("output_weights", "output_bias"):
+        np.testing.assert_array_equal(ended.weights[name], start.weights[name][[1, 2, 0]])
+
+
+def test_a_rerun_reads_its_file_as_the_run_did(cli, flags, tmp_path):
+    asked = flags("classify", num_train_epochs=1, eval_file="")
+    (tmp_path / "train").write_text("body,note,label\ncat,x,1\ndog,x,2\nbroken\n")
+    reading = {"text_column": "note", "label_names": "b,a", "skip_bad_lines": True}
+    cli("finetune", **asked, **reading)
+    assert "Nothing is left to train" in cli("finetune", **asked).err
+    assert "Nothing is left to train" in cli("finetune", **asked, **reading).err
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,27 @@
 """From examples to rows and back. Logits that favour the right labels must decode to those labels."""
 
+import dataclasses
 import itertools
 import json
-import re
 
 import numpy as np
 import pytest
-from bertsmith.finetuning.batches import Batches
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith.finetuning.classify import Classify
+from bertsmith.finetuning.examples import Examples
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions, TaskOptions
 from bertsmith.finetuning.predict import TASKS
 from bertsmith.finetuning.qa import AnswerQuestions, best_span
 from bertsmith.finetuning.tag import Tag
 from bertsmith.formats import assets
 from bertsmith.model.task_heads import TaskInfo
+from bertsmith.progress import no_progress
 from bertsmith.readers.conll import Sentence
 from bertsmith.readers.data_file import DataFile
-from bertsmith.readers.labelled import Text
+from bertsmith.readers.rows import Text
 from bertsmith.readers.squad import Question
-from bertsmith.text.batches import Row
-from bertsmith.text.framing import Framed
 from tests.formats.models import CONFIG, VOCABULARY, Casing
 
 FILE, TAGS = DataFile("file"), ("O", "B-X", "I-X")
@@ -44,8 +43,8 @@ def test_cut_texts_and_unknown_tokens_are_counted(caplog):
 def test_labels_are_sorted_unless_the_head_already_has_them(caplog):
     seen = list(enumerate(["10", "9", "9", "yes", "yes", "Yes."], 1))
     new, old = make(Classify, ("9", "10")), make(Classify, ("yes", "10", "Yes.", "9"))
-    new.learn_labels(FILE, seen)
-    old.learn_labels(FILE, seen)
+    new.learn_labels(FILE, seen, {})
+    old.learn_labels(FILE, seen, {})
     assert (new.labels, old.labels) == (("Yes.", "yes", "9", "10"), ("yes", "10", "Yes.", "9"))
     assert "file, line 6: 'Yes.' and 'yes' count as two labels" in caplog.text
 
@@ -65,7 +64,7 @@ def test_every_word_is_labelled_once_on_its_first_piece(pairs, limit):
     labelled = [
         row.inputs.input_ids[at] for row in rows for at, label in enumerate(row.labels) if label is not None
     ]
-    assert labelled == [[*task.encoder.encode(word), VOCABULARY.unk_id][0] for word in sentence.words]
+    assert labelled == [[*task.tokenizer.encode(word), VOCABULARY.unk_id][0] for word in sentence.words]
     assert (
         task.decode(sentence, rows, [np.eye(3)[[label or 0 for label in row.labels]] for row in rows])["tags"]
         == sentence.tags
@@ -114,20 +113,34 @@ def test_the_best_span_is_that_of_a_full_search(length, longest, seed):
 
 
 LENGTHS = np.random.default_rng(0).integers(3, 100, 403)
-ROWS = [Row(Framed(np.ones(length, np.int32), 2), [index]) for index, length in enumerate(LENGTHS)]
 
 
-def training_batches(*, seed=1, start_step=0, one_shape=False):
-    params = {"batch_size": 8, "num_train_steps": 102, "seed": seed, "start_step": start_step}
-    return list(Batches(ROWS, 1, one_shape=one_shape).for_training(params).as_numpy_iterator())
+@pytest.fixture
+def examples(tmp_path):
+    """Each row's label is its index."""
+
+    def read(**flags):
+        rows = (f"{'cat ' * (length - 2)},{index}\n" for index, length in enumerate(LENGTHS))
+        (tmp_path / "train").write_text("text,label\n" + "".join(rows))
+        paths = dict.fromkeys(("output_dir", "init_checkpoint", "train_file"), "unused")
+        model = assets.Assets(dataclasses.replace(CONFIG, max_position_embeddings=512), VOCABULARY, Casing())
+        task = Classify(model, FinetuneOptions(task="classify", **paths, **flags))
+        return Examples(task, str(tmp_path / "train"), "train")
+
+    return read
+
+
+def training_batches(examples, *, seed=1, start_step=0):
+    params = {"batch_size": 8, "seed": seed, "start_step": start_step}
+    return list(examples.for_training(102, params).as_numpy_iterator())
 
 
 def rows_in(batches):
     return [int(index) for batch in batches for index in batch["labels"][batch["label_weights"] > 0]]
 
 
-def test_an_epoch_has_each_row_once_and_little_padding():
-    batches = training_batches()
+def test_an_epoch_has_each_row_once_and_little_padding(examples):
+    batches = training_batches(examples())
     first, second = rows_in(batches[:51]), rows_in(batches[51:])
     assert sorted(first) == sorted(second) == list(range(403)) and first != second
     assert {len(batch["input_ids"]) for batch in batches} == {8}
@@ -135,16 +148,27 @@ def test_an_epoch_has_each_row_once_and_little_padding():
     assert sum(batch["input_mask"].size for batch in batches) < 1.1 * 2 * LENGTHS.sum()
 
 
-def test_batches_depend_only_on_the_seed_and_the_step():
-    batches = training_batches()
-    assert rows_in(training_batches(start_step=60)) == rows_in(batches[60:])
-    assert rows_in(training_batches(seed=2)) != rows_in(batches)
+def test_batches_depend_only_on_the_seed_and_the_step(examples):
+    batches = training_batches(examples())
+    assert rows_in(training_batches(examples(), start_step=60)) == rows_in(batches[60:])
+    assert rows_in(training_batches(examples(), seed=2)) != rows_in(batches)
 
 
-def test_a_tpu_gets_one_shape():
-    assert {batch["input_ids"].shape for batch in training_batches(one_shape=True)} == {(8, 99)}
-    dataset = Batches(ROWS, 1, one_shape=True).for_prediction({"batch_size": 8})
-    assert dataset.element_spec["input_ids"].shape == (8, 99)
+def test_a_tpu_gets_one_shape(examples):
+    data, shapes = examples(use_tpu=True, tpu_name="unused"), set()
+    assert {batch["input_ids"].shape for batch in training_batches(data)} == {(8, 99)}
+
+    def compute(features):
+        shapes.add(features["input_ids"].shape)
+        return [{"logits": np.zeros((1, 403)), "loss": 0}] * 8
+
+    assert len(list(data.predictions(compute, 8, no_progress))) == 403
+    assert shapes == {(8, 99)}
+
+
+def test_short_texts_keep_the_name_that_comparisons_know_them_by(examples):
+    assert str(examples()).startswith("403 rows of up to 128 tokens (")
+    assert str(examples(max_seq_length=256)).startswith("403 rows of up to 256 tokens (")
 
 
 CELLS = st.lists(st.sampled_from(["text", "content", "label", "id", "tokens", "O", "a", ",", " ", "#", "é"]))
@@ -173,32 +197,6 @@ def test_each_row_of_input_gets_one_prediction(tmp_path_factory, name, plain_tex
     assert lines == list(range(lines[0], lines[0] + len(texts)))
 
 
-def test_a_marker_for_no_label_is_named(tmp_path, caplog):
-    (tmp_path / "train").write_text("text,label\na,yes\nb,no\nc,-\n")
-    make(Classify).read(DataFile(str(tmp_path / "train")), "train")
-    assert "line 4: '-' often marks a row that has no label" in caplog.text
-    paths = dict.fromkeys(("output_dir", "init_checkpoint", "train_file"), "unused")
-    task = Classify(
-        assets.Assets(CONFIG, VOCABULARY, Casing()),
-        FinetuneOptions(task="classify", ignore_labels="-", **paths),
-    )
-    assert (len(task.read(DataFile(str(tmp_path / "train")), "train")), task.labels) == (2, ("no", "yes"))
-
-
-@pytest.mark.parametrize(
-    ("labels", "advice"),
-    [
-        (["0.5", "3", "4.25"], "--task=regress"),
-        (["4", "27", "4,27"], "--task=multilabel"),
-        (["1", "2", "a, b"], ""),
-    ],
-)
-def test_classify_says_which_task_a_file_is_for(tmp_path, caplog, labels, advice):
-    (tmp_path / "train").write_text("text\tlabel\n" + "".join(f"a\t{label}\n" for label in labels))
-    make(Classify).read(DataFile(str(tmp_path / "train")), "train")
-    assert "".join(re.findall(r"--task=\w+", caplog.text)) == advice
-
-
 @pytest.mark.parametrize(
     "cells",
     [
@@ -209,11 +207,14 @@ def test_classify_says_which_task_a_file_is_for(tmp_path, caplog, labels, advice
         ["['0', '2']", "[]", "[1]"],
         [[1, 0, 1], [0, 0, 0], [0, 1, 0]],
         ["[1. 0. 1.]", "[0. 0. 0.]", "[0. 1. 0.]"],
+        [[True, False, True], [False, False, False], [False, True, False]],
+        ["1,0,1", "", "0,1,0"],
+        ["[True, False, True]", "[]", "[False  True False]"],
     ],
 )
 def test_several_labels_may_be_written_in_many_ways(tmp_path, cells):
     (tmp_path / "train").write_text(json.dumps([{"text": "a", "labels": cell} for cell in cells]))
     task = make(TASKS["multilabel"])
     examples = task.read(DataFile(str(tmp_path / "train")), "train")
-    assert [task.targets(each.label) for each in examples] == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
+    assert [list(task.targets(each.label)) for each in examples] == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
     np.testing.assert_allclose(task.new_head(seed=0)["output_bias"], [np.log(1 / 2)] * 3, rtol=1e-6)

@@ -23,7 +23,9 @@ BY_NUMBER = [each | {"ner_tags": list(map(NAMES.index, each["ner_tags"]))} for e
 
 
 def read(file, labelled=True, **columns):
-    return [("".join(each.words), each.tags) for each in read_tagged(file, Columns(labelled, **columns))]
+    return [
+        ("".join(each.words), each.tags) for each in read_tagged(file, Columns(labelled, **columns)).examples
+    ]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_prediction_needs_no_tags(saved, content):
 
 
 def test_a_word_may_be_a_space_or_hold_one(saved):
-    (sentence,) = read_tagged(saved("New York\tB-LOC\n \tO\n\u3000\tO\n"), Columns(True))
+    (sentence,) = read_tagged(saved("New York\tB-LOC\n \tO\n\u3000\tO\n"), Columns(True)).examples
     assert ([word.strip() for word in sentence.words], sentence.tags) == (
         ["New York", "", ""],
         ["B-LOC", "O", "O"],
@@ -88,6 +90,9 @@ def test_tags_that_are_numbers_need_their_names(saved):
     [
         (CLEAN + "word\n", True, "line 8: this line has 1 column, and most have 2"),
         (CLEAN + "word\t0\n", True, "line 8: '0' is not a tag"),
+        (CLEAN + "word\tperson\n", True, "line 8: 'person' is not a tag"),
+        ("in\tO\nRome\tB_LOC\n", True, "line 2: 'B_LOC' is not a tag"),
+        ("word\ttag\nin\tO\nRome\tplace\n", True, "line 1: 'tag' is not a tag"),
         ("a\tDET\ncat\tNOUN\n", True, "line 1: no column holds tags"),
         ("text\tlabel\nin Rome\tO B-LOC\nin Oslo\tO\n", True, "line 3: this row has 2 words and 1 tags"),
         ("Rome B-ORG B-LOC\n", True, "line 1: the tags could be in column 2 or 3"),
@@ -98,6 +103,20 @@ def test_tags_that_are_numbers_need_their_names(saved):
 def test_bad_columns_are_named_with_their_line(saved, content, labelled, message):
     with pytest.raises(BertsmithError, match=message):
         read(saved(content), labelled)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Ada\tperson\nKing\tperson\nin\tO\nRome\tplace-town\nItaly\tISO\n",
+        '{"tokens": ["Ada", "King", "in", "Rome", "Italy"], "tags": "person person O place-town ISO"}',
+    ],
+)
+def test_a_run_of_a_tag_without_a_prefix_is_one_entity(saved, content):
+    ((text, tags),) = read(saved(content))
+    assert (text, tags) == ("Ada King in Rome Italy", ["person", "person", "O", "place-town", "ISO"])
+    assert find_entities(tags) == [("person", 0, 2), ("place-town", 3, 4), ("ISO", 4, 5)]
+    assert read(saved(content), labelled=False) == [(text, None)]
 
 
 def test_plain_sentences_are_split_as_bert_splits_them(saved):

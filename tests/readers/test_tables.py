@@ -1,4 +1,5 @@
 import csv
+import gc
 import gzip
 import io
 import json
@@ -6,12 +7,13 @@ import math
 import re
 import tracemalloc
 
+import pyarrow.parquet
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from bertsmith.errors import BertsmithError
-from bertsmith.readers import data_file
+from bertsmith.readers import data_file, lines
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.labelled import read_table
 from tests.text.saving import parquet, zstd
@@ -23,7 +25,7 @@ reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 
 
 def read(file, columns=LABELLED):
-    return [(row.texts, row.label) for row in read_table(file, columns)]
+    return [(row.texts, row.label) for row in read_table(file, columns).examples]
 
 
 @pytest.mark.parametrize(
@@ -108,21 +110,21 @@ def test_labels_can_be_named_or_ignored(saved):
 
 
 @pytest.mark.parametrize(
-    ("content", "lines"),
+    ("content", "numbers"),
     [
         ('\n{"text": "a", "x": {}}\n\n{"text": "b"}{"text": "c"}', [2, 4, 4]),
         ('\n[{"text": "}", "x":\n{}},\n{"text": "b"}]', [2, 4]),
         ('{\n"text": "a"\n}\n{\n"text": "b"\n}', [1, 4]),
     ],
 )
-def test_a_json_row_is_on_the_line_where_it_opens(saved, content, lines):
-    assert [row.line for row in read_table(saved(content), Columns(False))] == lines
+def test_a_json_row_is_on_the_line_where_it_opens(saved, content, numbers):
+    assert [row.line for row in read_table(saved(content), Columns(False)).examples] == numbers
 
 
 def test_a_new_key_in_each_row_costs_little_memory(saved):
     file = saved("".join(f'{{"text": "a", "label": 1, "k{n}": 0, "id": NaN}}\n' for n in range(3000)))
     tracemalloc.start()
-    rows = read_table(file, LABELLED)
+    rows, _ = read_table(file, LABELLED)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert ([row.id for row in rows], peak < 10e6) == ([None] * 3000, True)
@@ -135,8 +137,92 @@ def test_too_many_lines_are_refused(saved, monkeypatch, content):
         read(saved(content))
 
 
+@pytest.mark.parametrize("text", ["é" * 101, ["é" * 60, "é" * 41], {"inner": "é" * 101}])
+def test_parquet_has_the_limit_of_a_line(saved, monkeypatch, text):
+    monkeypatch.setattr(lines, "MAX_LINE_CHARACTERS", 100)
+    assert len(read(saved(parquet([{"text": "é" * 100}] * 3)), Columns(False))) == 3
+    with pytest.raises(BertsmithError, match="row 3: this row is longer than the limit of 100 characters"):
+        read(saved(parquet([{"text": None}, {"text": None}, {"text": text}])), Columns(False))
+
+
+def test_parquet_has_the_limit_of_a_file(saved, monkeypatch):
+    monkeypatch.setattr(data_file, "MAX_CHARACTERS", 100)
+    with pytest.raises(BertsmithError, match=r"over the limit of .* 100 characters"):
+        read(saved(parquet([{"text": "a" * 20}] * 6)), Columns(False))
+
+
+def test_a_long_text_that_parquets_rows_share_is_not_copied_for_each(saved):
+    shared = pyarrow.DictionaryArray.from_arrays([0] * 128, ["a" * 17_000_000])
+    content = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table({"text": shared}), content, store_schema=False)
+    usual = pyarrow.default_memory_pool()
+    pyarrow.set_memory_pool(pool := pyarrow.proxy_memory_pool(usual))
+    try:
+        with pytest.raises(BertsmithError, match="row 1: this row is longer than the limit of 16,000,000"):
+            read(saved(content.getvalue()), Columns(False))
+    finally:
+        pyarrow.set_memory_pool(usual)
+        gc.collect()  # Nothing may outlive the pool.
+    assert 17e6 < pool.max_memory() < 500e6
+
+
+def test_the_columns_that_are_read_are_named(saved, caplog):
+    caplog.set_level("INFO")
+    read(saved("idx,premise,hypothesis,genre,label\n1,a,b,c,d\n"))
+    said = "the text from premise, hypothesis, the label from label, the id from idx. Not read: genre."
+    assert said in caplog.text
+
+
+@pytest.mark.parametrize("save", [json.dumps, parquet])
+@pytest.mark.parametrize("other", ["The ferry runs on working days only.", "渡轮只在工作日运行。"])
+def test_a_second_text_is_not_dropped_in_silence(saved, save, other):
+    file = saved(save([{"question": "is it sunday", "passage": other, "label": True}]))
+    with pytest.raises(BertsmithError, match=r"both question and passage hold text.*--text_pair_column"):
+        read(file)
+    assert read(file, Columns(True, texts=["question"])) == [(("is it sunday",), "true")]
+    assert read(file, Columns(True, texts=["question", "passage"])) == [(("is it sunday", other), "true")]
+
+
+def test_names_dates_and_addresses_are_no_second_text(saved):
+    header = "text,label,label_text,date,user,url\n"
+    row = "a,1,my card is not working,Mon Apr 06 22:19:45 PDT 2009,Ada King,http://a.example/b/c/d/e\n"
+    assert read(saved(header + row)) == [(("a",), "1")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN + "dull\t0\tsource\tpage\n",
+        CLEAN + '"dull"\t0\tsource\n',
+        "label\ttext\n1\ta fine film\n0\tdull, très dull\n0\tdull\tsource\n",
+        'text,label\na fine film,1\n"dull, très dull",0\ndull,0,source\n',
+    ],
+)
+def test_further_cells_at_the_end_of_a_row_are_not_read(saved, content):
+    assert read(saved(content)) == [*ROWS, (("dull",), "0")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN + "a tab\tin the text\t0\n",
+        CLEAN + "no label\n",
+        CLEAN + "no label\t\n",
+        'label,text\n1,a fine film\n0,"dull, très dull"\n0,dull, and cut\n',
+        'text,label\na fine film,1\n"dull, très dull",0\n"not closed,1\n',
+        '{"text": "a fine film", "label": 1}\n{"text": "dull, très dull", "label": 0}\n\n{"text": ',
+        '{"text": "a fine film", "label": 1}\n{"text": "dull, très dull", "label": 0}\n\n{"label": 0}',
+    ],
+)
+def test_a_broken_row_is_refused_or_counted(saved, caplog, content):
+    with pytest.raises(BertsmithError, match=r"line 4: .*--skip_bad_lines"):
+        read(saved(content), Columns(True, skip_bad_lines=False))
+    assert read(saved(content), Columns(True, skip_bad_lines=True)) == ROWS
+    assert re.search(r"--skip_bad_lines leaves out 1 row, first .*line 4", caplog.text)
+
+
 def test_rows_keep_their_line_and_id(saved):
-    rows = read_table(saved('id,text\n7,"two\nlines"\n\n8,' + "long " * 40_000), Columns(False))
+    rows, _ = read_table(saved('id,text\n7,"two\nlines"\n\n8,' + "long " * 40_000), Columns(False))
     assert [(row.line, row.id, len(row.texts[0])) for row in rows] == [(2, "7", 9), (5, "8", 200_000)]
     assert csv.field_size_limit() == 131_072
 
