@@ -200,7 +200,7 @@ def fill_mask(options: bertsmith.FillMaskOptions, masks: list[list[Candidate]]) 
 
 
 def embed(options: bertsmith.EmbedOptions, count: int) -> None:
-    terminal.print_facts({"lines": f"{count:,}", "output": options.output_file})
+    terminal.print_facts({"texts": f"{count:,}", "output": options.output_file})
 
 
 def attention(options: bertsmith.AttentionOptions, found: Attention) -> None:

@@ -1,7 +1,7 @@
 """Sentences to vectors, as a stream."""
 
 import dataclasses
-import json
+import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple, cast, get_args
@@ -13,8 +13,10 @@ from bertsmith.downstream.inputs import choose, running
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, ModelOptions, as_model
 from bertsmith.options import REQUIRED, CommaList, PathName, option
-from bertsmith.progress import Progress, no_progress
+from bertsmith.progress import Progress, no_progress, quietly
 from bertsmith.readers import corpus
+from bertsmith.readers.json_objects import json_line
+from bertsmith.readers.texts import TextsOptions
 from bertsmith.text.batches import Batching, Row
 from bertsmith.text.framing import truncate
 from bertsmith.text.tokenizer import room_for
@@ -26,17 +28,19 @@ logger = logging.getLogger(__name__)
 Pooling = Literal["mean", "cls", "max", "tokens"]
 
 _PAIR_SEPARATOR = " ||| "
-_USUAL_LENGTH = 128
+_NARROWEST_ARRAY = 128  # Of tokens, so that files of short texts give arrays of one shape.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EmbedOptions(ModelOptions, corpus.CorpusOptions):
+class EmbedOptions(ModelOptions, TextsOptions):
     """Turn sentences into vectors.
 
     bertsmith embed --checkpoint=run --input_file=heldout.txt --output_file=vectors.npy
     """
 
-    output_file: PathName = option(REQUIRED, "A .npy or .jsonl file, with a row for each input line.")
+    output_file: PathName = option(
+        REQUIRED, "A .npy or .jsonl file, with a row for each text. Only .jsonl has the ids."
+    )
     layers: CommaList = option(
         "-1", "Layers whose outputs are joined end to end: all, or a list such as -1,-2."
     )
@@ -50,7 +54,8 @@ class EmbedOptions(ModelOptions, corpus.CorpusOptions):
     )
     max_seq_length: int | None = option(
         None,
-        "Longer lines are cut to this many tokens. By default as a sentence-transformers model does, or 128.",
+        "Longer texts are cut to this many tokens. "
+        "By default as a sentence-transformers model does, or else to all that the model reads.",
         minimum=3,
     )
     batch_size: int = option(32, "Lines computed at once.", minimum=1)
@@ -75,7 +80,7 @@ def embed(model: Model | str, texts: Iterable[str], **settings: Any) -> np.ndarr
 
 def embed_stream(
     model: Model | str,
-    texts: Iterable[str],
+    texts: Iterable[str | tuple[str, ...]],
     *,
     layers: str | Sequence[int] = (-1,),
     pooling: Pooling | None = None,
@@ -83,7 +88,7 @@ def embed_stream(
     max_seq_length: int | None = None,
     batch_size: int = 32,
 ) -> Iterator[Embedding]:
-    """One embedding for each text, in order, holding only a few batches at a time. `A ||| B` is a pair.
+    """One embedding for each text, in order, holding only a few batches. A pair is a tuple, or `A ||| B`.
 
     A sentence-transformers model has its own defaults for `pooling`, `normalize` and `max_seq_length`.
     """
@@ -104,14 +109,18 @@ def embed_stream(
             )
     pooling, tokenizer, cut, blank = pooling or "mean", model.tokenizer, 0, 0
 
-    def rows_of(text: str) -> tuple[list[str], list[Row]]:
+    def rows_of(text: str | tuple[str, ...]) -> tuple[list[str], list[Row]]:
         nonlocal cut, blank
-        whole = [tokenizer.encode(part) for part in text.rsplit(_PAIR_SEPARATOR, 1)]
+        parts = text.rsplit(_PAIR_SEPARATOR, 1) if isinstance(text, str) else text
+        whole = list(map(tokenizer.encode, parts))
         kept = truncate(whole, room_for(tokenizer, max_seq_length, len(whole)))
-        cut, blank, inputs = cut + (kept != whole), blank + (not any(kept)), tokenizer.frame(kept)
-        return [tokenizer.vocabulary.tokens[token_id] for token_id in inputs.input_ids.tolist()], [
-            Row(inputs)
-        ]
+        if kept != whole:
+            cut += 1
+        if not any(kept):
+            blank += 1
+        inputs = tokenizer.frame(kept)
+        tokens = [tokenizer.vocabulary.tokens[token_id] for token_id in inputs.input_ids.tolist()]
+        return tokens, [Row(inputs)]
 
     def compute(features: dict[str, tf.Tensor]) -> tf.Tensor:
         outputs = model.config.encode(features).layers
@@ -130,15 +139,21 @@ def embed_stream(
     if blank:
         logger.warning(f"Blank texts: {blank:,}. Each keeps its row, with the vector of [CLS] [SEP] alone.")
     if cut:
-        logger.warning(
-            f"Texts cut to {max_seq_length} tokens: {cut:,}. "
-            f"--max_seq_length can be up to {model.config.max_position_embeddings} for this model."
-        )
+        limit = model.config.max_position_embeddings
+        fix = f"--max_seq_length can be up to {limit}" if max_seq_length < limit else "That is the most"
+        logger.warning(f"Texts cut to {max_seq_length} tokens: {cut:,}. {fix} for this model.")
 
 
 def _length(model: Model, asked: int | None) -> int:
     most, modules = model.config.max_position_embeddings, model.sentence_modules
-    return min(asked or ((modules.max_seq_length or most) if modules else _USUAL_LENGTH), most)
+    return min(asked or (modules and modules.max_seq_length) or most, most)
+
+
+def _longest(model: Model, options: EmbedOptions, paths: list[str]) -> int:
+    tokenizer = model.tokenizer
+    with quietly("readers"):
+        encoded = (list(map(tokenizer.encode, row.texts)) for row in options.texts(paths, _PAIR_SEPARATOR))
+        return max(len(tokenizer.frame(ids).input_ids) for ids in encoded)
 
 
 def _pad_tokens(values: np.ndarray, length: int) -> np.ndarray:
@@ -146,17 +161,21 @@ def _pad_tokens(values: np.ndarray, length: int) -> np.ndarray:
 
 
 def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> int:
-    """`bertsmith embed`: writes a row for each line, blank ones included, and returns how many."""
+    """`bertsmith embed`: writes a row for each text, blank ones included, and returns how many."""
     paths, output_file = corpus.find_files(options.input_file), options.output_file
     outputs.check_files([("--output_file", output_file)], inputs=paths)
-    total, is_npy = options.count_lines(paths), output_file.endswith(".npy")
+    total, is_npy = options.count_texts(paths), output_file.endswith(".npy")
     if is_npy and files.is_remote(output_file) and total is None:
         raise BertsmithError(f"{output_file} must start with its length, and a pipe has none. Use .jsonl.")
     model, count = options.load_model(), 0
     length = _length(model, options.max_seq_length)
+    is_padded = is_npy and options.pooling == "tokens"
+    if is_padded and total and not (options.max_seq_length or model.sentence_modules):
+        length = min(length, max(_longest(model, options, paths), _NARROWEST_ARRAY))
+    sources, copies = itertools.tee(options.texts(paths, _PAIR_SEPARATOR))
     embeddings = embed_stream(
         model,
-        options.all_lines(paths),
+        (source.texts for source in copies),
         layers=options.layers,
         pooling=options.pooling,
         normalize=options.normalize,
@@ -164,14 +183,14 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
         batch_size=options.batch_size,
     )
     with files.atomic_write(output_file) as file:
-        for count, embedding in enumerate(embeddings, 1):
+        for count, (embedding, source) in enumerate(zip(embeddings, sources, strict=True), 1):
             if is_npy:
                 row = _pad_tokens(embedding.values, length)
                 if count == 1:
                     _write_npy_header(file, (total or 0, *row.shape))
                 file.write(row.astype("<f4", copy=False).tobytes())
             else:
-                file.write(_json_line(count, embedding, with_tokens=options.pooling == "tokens"))
+                file.write(json_line(source.naming() | _fields(embedding)))
             progress("lines", count, total)
         if not count:
             raise BertsmithError(f"{options.input_file} is empty. Give a file with one sentence a line.")
@@ -185,7 +204,8 @@ def _write_npy_header(file: BinaryIO, shape: tuple[int, ...]) -> None:
     np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
 
 
-def _json_line(line: int, embedding: Embedding, *, with_tokens: bool) -> bytes:
+def _fields(embedding: Embedding) -> dict[str, Any]:
     values = embedding.values.astype(np.float64).round(6).tolist()
-    fields = {"tokens": embedding.tokens, "embeddings": values} if with_tokens else {"embedding": values}
-    return (json.dumps({"line": line, **fields}, ensure_ascii=False) + "\n").encode()
+    if embedding.values.ndim == 1:
+        return {"embedding": values}
+    return {"tokens": embedding.tokens, "embeddings": values}

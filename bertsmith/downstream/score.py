@@ -1,7 +1,6 @@
 """How likely a model finds each line: the sum of its tokens' log-probabilities, each masked in turn."""
 
 import dataclasses
-import json
 import logging
 import math
 from collections.abc import Iterator
@@ -16,6 +15,9 @@ from bertsmith.formats.loading import Model, ModelOptions
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers import corpus
+from bertsmith.readers.json_objects import json_line
+from bertsmith.readers.rows import Text
+from bertsmith.readers.texts import TextsOptions
 from bertsmith.text.batches import Batching, Row
 from bertsmith.text.tokenizer import room_for
 
@@ -25,13 +27,13 @@ _MOST_ROWS = 128  # Each has logits for the whole vocabulary.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ScoreOptions(ModelOptions, corpus.CorpusOptions):
+class ScoreOptions(ModelOptions, TextsOptions):
     """Say how likely a model finds each line, with no labels.
 
     bertsmith score --checkpoint=run --input_file=heldout.txt --output_file=scores.jsonl
     """
 
-    output_file: PathName = option(REQUIRED, "The JSON Lines file to write, with a line for each input line.")
+    output_file: PathName = option(REQUIRED, "The JSON Lines file to write, with a line for each text.")
     max_seq_length: int | None = option(
         None, "A longer line is scored in parts of this length. By default, the model's longest.", minimum=3
     )
@@ -53,23 +55,25 @@ def score(options: ScoreOptions, *, progress: Progress = no_progress) -> Likelih
     """`bertsmith score`: writes each line's likelihood, and returns that of them all."""
     paths = corpus.find_files(options.input_file)
     outputs.check_files([("--output_file", options.output_file)], inputs=paths)
-    count = options.count_lines(paths)
+    count = options.count_texts(paths)
     model, total = options.load_model(), Likelihood(0.0, 0)
     require_masked_lm(model)
     with files.atomic_write(options.output_file) as file:
-        for line, found in enumerate(_likelihoods(model, options.all_lines(paths), options), 1):
-            fields = {"line": line, **found._asdict(), "pseudo_perplexity": found.pseudo_perplexity}
-            file.write(json.dumps(fields).encode() + b"\n")
+        for done, (source, found) in enumerate(_likelihoods(model, options.texts(paths), options), 1):
+            perplexity = {"pseudo_perplexity": found.pseudo_perplexity}
+            file.write(json_line(source.naming() | found._asdict() | perplexity))
             total = Likelihood(
                 total.pseudo_log_likelihood + found.pseudo_log_likelihood, total.tokens + found.tokens
             )
-            progress("lines", line, count)
+            progress("lines", done, count)
         if not total.tokens:
             raise BertsmithError(f"{options.input_file} has no text. Give a file with one sentence a line.")
     return total
 
 
-def _likelihoods(model: Model, lines: Iterator[str], options: ScoreOptions) -> Iterator[Likelihood]:
+def _likelihoods(
+    model: Model, texts: Iterator[Text], options: ScoreOptions
+) -> Iterator[tuple[Text, Likelihood]]:
     import tensorflow as tf
 
     from bertsmith.model.heads import cross_entropy
@@ -77,12 +81,16 @@ def _likelihoods(model: Model, lines: Iterator[str], options: ScoreOptions) -> I
     tokenizer, most = model.tokenizer, model.config.max_position_embeddings
     room, split = room_for(tokenizer, min(options.max_seq_length or most, most)), 0
 
-    def rows_of(line: str) -> tuple[None, list[Row]]:
+    def rows_of(source: Text) -> tuple[Text, list[Row]]:
         """A row for each token, whose label is that token's position."""
-        ids = tokenizer.encode(line)
+        if len(source.texts) > 1:
+            raise BertsmithError(
+                f"{options.input_file} has pairs, and score takes single texts. Give only --text_column."
+            )
+        ids = tokenizer.encode(source.texts[0])
         parts = np.array_split(ids, math.ceil(len(ids) / room)) if ids else []
         framed = [tokenizer.frame([part.tolist()]) for part in parts]
-        return None, [Row(each, [at]) for each in framed for at in range(1, len(each.input_ids) - 1)]
+        return source, [Row(each, [at]) for each in framed for at in range(1, len(each.input_ids) - 1)]
 
     def log_probability(features: dict[str, tf.Tensor]) -> tf.Tensor:
         ids, positions = features["input_ids"], features["labels"]  # [batch, length], [batch, 1]
@@ -92,8 +100,9 @@ def _likelihoods(model: Model, lines: Iterator[str], options: ScoreOptions) -> I
         return -cross_entropy(logits, tf.gather(ids, positions[:, 0], batch_dims=1))
 
     batching = Batching(_MOST_ROWS, choices=1, tokens=options.batch_tokens)
-    for _, found in batching.run(running(model, log_probability), map(rows_of, lines)):
-        split += len(found) > room
-        yield Likelihood(round(float(np.sum(found, dtype=float)), 6), len(found))
+    for source, found in batching.run(running(model, log_probability), map(rows_of, texts)):
+        if len(found) > room:
+            split += 1
+        yield source, Likelihood(round(float(np.sum(found, dtype=float)), 6), len(found))
     if split:
         logger.warning(f"Lines of over {room} tokens: {split:,}. Each is scored in separate parts.")

@@ -42,13 +42,6 @@ class CorpusOptions(Options):
                 )
             yield lines
 
-    def all_lines(self, paths: list[str]) -> Iterator[str]:
-        return (line for path in paths for lines in self.read_lines(path) for line in lines)
-
-    def count_lines(self, paths: list[str]) -> int | None:
-        """A first pass, which finds bad bytes before long work does. None for a pipe: it has no second."""
-        return sum(1 for _ in self.all_lines(paths)) if all(map(files.is_rereadable, paths)) else None
-
 
 def find_files(input_file: str) -> list[str]:
     """The files in a comma list of names, globs and folders. Folders give all but their hidden files."""

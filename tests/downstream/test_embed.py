@@ -10,7 +10,9 @@ import pytest
 
 from bertsmith.downstream.embed import embed, embed_stream
 from bertsmith.errors import BertsmithError
-from tests.formats.models import reference
+from bertsmith.readers.texts import TextsOptions
+from tests.formats.models import random_model, reference, save_run
+from tests.text.saving import parquet
 
 close = functools.partial(np.testing.assert_allclose, atol=1e-4)
 
@@ -89,6 +91,61 @@ def test_files_saved_in_other_ways_give_the_same_rows(command, means, tmp_path):
         (tmp_path / f"saved{number}").write_bytes(data)
     command(input_file="saved*")
     close(np.load("out.npy"), means * 3)
+
+
+ROWS = [
+    {"id": "a", "text": "The cat sat\non the mat.", "label": "x"},
+    {"id": "b", "text": "dogs", "label": "y"},
+]
+TABLE = 'id,text,label\na,"The cat sat\non the mat.",x\nb,dogs,y\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "lines"),
+    [
+        ("in.csv", TABLE.encode(), {}, [2, 4]),
+        ("in", gzip.compress(TABLE.encode()), {}, [2, 4]),
+        ("in.txt", TABLE.replace("text", "words").encode(), {"text_column": "words"}, [2, 4]),
+        ("in.csv", TABLE.partition("\n")[2].encode(), {"column_names": "id,text,label"}, [1, 3]),
+        ("in", "\n".join(map(json.dumps, ROWS)).encode(), {}, [1, 2]),
+        ("in.parquet", parquet(ROWS), {}, [1, 2]),
+    ],
+    ids=range(6),
+)
+def test_a_table_gives_a_vector_for_each_row(command, means, tmp_path, name, content, flags, lines):
+    (tmp_path / name).write_bytes(content)
+    assert command(input_file=name, output_file="out.jsonl", **flags).err.count("reading the text from") == 1
+    rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert [(row["line"], row["id"]) for row in rows] == list(zip(lines, "ab", strict=True))
+    close([row["embedding"] for row in rows], [means[0], means[4]])
+
+
+def test_a_table_has_pairs_in_columns_and_can_be_read_as_lines(command, means, tmp_path):
+    for name in ("in.csv", "in.txt"):
+        (tmp_path / name).write_text("text,text_pair\nthe dog,ran\n")
+    command(input_file="in.csv")
+    close(np.load("out.npy"), [means[3]])
+    for flags in ({"input_file": "in.csv", "plain_text": True}, {"input_file": "in.txt"}):
+        command(**flags)
+        assert len(np.load("out.npy")) == 2
+
+
+@pytest.mark.parametrize(("header", "row"), [(b"id,text\n", b"1,cat\n"), (b"", b'{"text": "cat"}\n')])
+def test_a_table_is_streamed(monkeypatch, header, row):
+    source = io.BytesIO(header + row * 1_000_000)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(source)))
+    texts = TextsOptions(input_file="-").texts(["-"])
+    assert next(texts).texts == ("cat",) and source.tell() < 1e6
+
+
+def test_the_length_follows_the_texts(cli, tmp_path):
+    model = random_model(max_position_embeddings=200)
+    assert len(next(embed_stream(model, ["cat " * 150])).tokens) == 152
+    paths = {"input_file": tmp_path / "in.txt", "output_file": tmp_path / "out.npy"}
+    for words, length in ((5, 128), (150, 152), (300, 200)):
+        (tmp_path / "in.txt").write_text("cat " * words)
+        cli("embed", checkpoint=save_run(model, tmp_path / "long"), pooling="tokens", **paths)
+        assert np.load(tmp_path / "out.npy").shape == (1, length, 16)
 
 
 def test_standard_input_of_unknown_length(command, means, monkeypatch):

@@ -37,9 +37,23 @@ def test_each_token_is_masked_in_turn_and_a_long_line_is_scored_in_parts(cli, tm
     assert "Lines of over 4 tokens: 1" in outcome.err
 
 
+def test_a_table_is_scored_by_its_text_column(cli, tmp_path):
+    model = random_model()
+    (tmp_path / "rows.tsv").write_text("id\tsentence\tlabel\n7\tthe cat\tdog\n")
+    paths = {"input_file": tmp_path / "rows.tsv", "output_file": tmp_path / "out"}
+    cli("score", checkpoint=save_run(model, tmp_path / "run"), **paths)
+    (row,) = read_predictions(tmp_path / "out")
+    assert (row["line"], row["id"], row["tokens"]) == (2, "7", 2)
+    assert row["pseudo_log_likelihood"] == pytest.approx(by_fill_mask(model, ["the", "cat"]), abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("task", "text", "message"),
-    [(TaskInfo("qa"), "cat", "has no masked-LM head"), (None, "\n \n", "has no text")],
+    [
+        (TaskInfo("qa"), "cat", "has no masked-LM head"),
+        (None, "\n \n", "has no text"),
+        (None, "text1,text2\na,b\n", "has pairs"),
+    ],
 )
 def test_what_cannot_be_scored_is_refused(cli, tmp_path, task, text, message):
     (tmp_path / "lines").write_text(text)
