@@ -51,8 +51,8 @@ def write_case(folder, config, rows, length, precision):
 
     @tf.function(jit_compile=True, autograph=False)
     def whole_step(*columns):
-        gradients, metrics = step._compute_gradients(dict(zip(batch, columns, strict=True)), 0, {})
-        step._apply_gradients(gradients)
+        gradients, metrics = step.compute_gradients(dict(zip(batch, columns, strict=True)), 0, {})
+        step.apply_gradients(gradients)
         return metrics["loss"][0]
 
     columns, name = list(map(tf.constant, batch.values())), f"{length}-{precision}"

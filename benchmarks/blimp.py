@@ -10,7 +10,6 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
-from tests.finetuning.samples import read_predictions
 
 
 def main(pairs_file, model):
@@ -21,7 +20,7 @@ def main(pairs_file, model):
         for copies in (10, 1):
             lines.write_text(text * copies, encoding="utf-8")
             cost = measure(*BERTSMITH, "score", checkpoint=model, input_file=lines, output_file=output)
-            scores = [line["pseudo_log_likelihood"] for line in read_predictions(output)]
+            scores = [json.loads(line)["pseudo_log_likelihood"] for line in output.read_bytes().splitlines()]
             print(f"{len(scores):7,} lines{cost.seconds:6.1f} s{cost.peak_megabytes:6.0f} MB at the peak")
     right = statistics.fmean(good > bad for good, bad in zip(scores[::2], scores[1::2], strict=True))
     print(f"accuracy {right:.1%} on {len(scores) // 2:,} pairs")

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
-from tests.peers.environments import PEERS
+from benchmarks.peers import PEERS
 
 LAYOUTS = ("one file", "50,000 files", "one document")
 COMPARED = (

@@ -13,9 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measuring import BERTSMITH, measure
-from tests.finetuning.samples import read_results
-from tests.peers.environments import PEERS, ROOT
+from benchmarks.measuring import BERTSMITH, measure, read_results
+from benchmarks.peers import PEERS, ROOT
 
 TINY, SEEDS = "google/bert_uncased_L-2_H-128_A-2", (1, 2, 3)
 SIDES = {

@@ -8,9 +8,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.finetune import TINY, find_files
-from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.measuring import BERTSMITH, measure, read_results
 from bertsmith.runs.plan import read_settings
-from tests.finetuning.samples import read_results
 
 # The flags, and the main metric.
 CASES = {

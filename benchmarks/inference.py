@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.finetune import TINY
 from benchmarks.measuring import BERTSMITH, measure
-from tests.peers.environments import PEERS, ROOT
+from benchmarks.peers import PEERS, ROOT
 
 PEER = (PEERS / "transformers/bin/python", ROOT / "benchmarks/inference_transformers.py")
 FIELDS = {"predict": "probabilities", "score": "pseudo_log_likelihood"}

@@ -29,3 +29,8 @@ def measure(*command, **flags) -> Cost:
     if process.returncode:
         sys.exit(output[-4000:])
     return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime, output)
+
+
+def read_results(folder):
+    lines = (folder / "eval_results.txt").read_text().splitlines()
+    return {name: float(value) for name, value in (line.split(" = ") for line in lines)}

@@ -13,9 +13,9 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.peers import PEERS, copy_original
 from benchmarks.training import make_inputs
 from bertsmith.records.sets import open_records
-from tests.peers.environments import PEERS, copy_original
 
 BATCH_AND_STEPS = {"tiny": (32, 40), "mini": (32, 12), "base": (8, 5)}
 RUNNERS = {"TensorFlow 1.15": [PEERS / "original/bin/python"], "bertsmith run": [*BERTSMITH, "run"]}

@@ -20,11 +20,11 @@ from pathlib import Path
 from xopen import xopen
 
 from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.peers import run_peer
 from bertsmith.readers import corpus
 from bertsmith.readers.documents import DocumentOptions, DocumentReader
 from bertsmith.text.sentences import split_sentences
 from bertsmith.tokenization import Casing, Encoder, FullTokenizer, Vocabulary
-from tests.peers.environments import run_peer
 
 ORIGINAL_TOKENIZER = """
 import sys, time

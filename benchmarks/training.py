@@ -22,12 +22,12 @@ from statistics import median
 import numpy as np
 
 from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.peers import PEERS, ROOT
 from bertsmith.estimator.history import read_history
 from bertsmith.model.config import BertConfig
 from bertsmith.records import tfrecord
 from bertsmith.records.schema import decode_records
 from bertsmith.records.sets import open_records
-from tests.peers.environments import PEERS, ROOT
 
 BATCH_AND_STEPS = {"tiny": (32, 25), "mini": (32, 10), "base": (8, 6)}
 LONG_BATCH_AND_STEPS = {"mini": (8, 8), "base": (2, 6)}

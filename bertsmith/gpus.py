@@ -13,10 +13,10 @@ from bertsmith.errors import BertsmithError
 
 logger = logging.getLogger(__name__)
 
-_DEVICE_FILES = "/dev/nvidia[0-9]*"
+DEVICE_FILES = "/dev/nvidia[0-9]*"
 # The last is a count, and the only one that Slurm sets however its GPUs are configured.
 _GRANTS = ("CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
-_PROBE = "import sys, tensorflow as tf; sys.exit(not tf.config.list_physical_devices('GPU'))"
+PROBE = "import sys, tensorflow as tf; sys.exit(not tf.config.list_physical_devices('GPU'))"
 
 
 def _are_hidden() -> bool:
@@ -27,7 +27,7 @@ def has_nvidia_gpu() -> bool:
     """One that is not hidden on purpose. A cgroup leaves the device's file there, but refuses to open it."""
     if _are_hidden():
         return False
-    for path in glob.glob(_DEVICE_FILES):
+    for path in glob.glob(DEVICE_FILES):
         with contextlib.suppress(OSError), open(path, "rb"):
             return True
     return False
@@ -50,7 +50,7 @@ def check_gpus(*, before_a_script: bool = False) -> None:
             return
     # TensorFlow gives its reasons once, while starting, and names the libraries only if asked beforehand.
     verbose = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
-    probe = subprocess.run([sys.executable, "-c", _PROBE], env=verbose, capture_output=True, text=True)
+    probe = subprocess.run([sys.executable, "-c", PROBE], env=verbose, capture_output=True, text=True)
     if before_a_script and probe.returncode == 0:
         return
     reasons = re.findall(

@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 
 from bertsmith.errors import BertsmithError
 
-_OWN_CGROUPS = Path("/proc/self/cgroup")
-_CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,13 +39,13 @@ def usable_cpus() -> int:
 
 def _cgroup_quotas() -> Iterator[int]:
     """A quota on any ancestor of our group binds us too. Version 1 writes "none" as -1, version 2 as max."""
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
         _, controllers, group = line.split(":", 2)
         names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
         own = Path(group.lstrip("/"))
         for ancestor in (own, *own.parents):
             with contextlib.suppress(OSError, ValueError):
-                folder = _CGROUP_ROOT / controllers / ancestor
+                folder = CGROUP_ROOT / controllers / ancestor
                 quota, period = " ".join((folder / name).read_text() for name in names).split()
                 yield math.ceil(int(quota) / int(period))
 

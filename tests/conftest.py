@@ -24,6 +24,12 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+@pytest.fixture(autouse=True)
+def frozen_heap():
+    """`gc.collect()`, which `compare` calls, would take minutes to walk the graphs of earlier tests."""
+    gc.freeze()
+
+
 @dataclasses.dataclass
 class Outcome:
     status: int

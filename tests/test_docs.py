@@ -1,5 +1,7 @@
 import doctest
 import importlib
+import inspect
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import bertsmith
 from bertsmith.cli import flags
 from bertsmith.cli.commands import COMMANDS
 
@@ -70,3 +73,14 @@ def test_the_walk_through_runs_and_shows_what_it_says(monkeypatch):
     test = doctest.DocTestParser().get_doctest(page, {}, "walkthrough", None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(test)
     assert not failed and attempted > 20
+
+
+def test_no_module_shadows_a_documented_name():
+    """Importing a module makes it an attribute of its package, in the place of a name that loads lazily."""
+    for module in pkgutil.walk_packages(bertsmith.__path__, "bertsmith."):
+        package, _, name = module.name.rpartition(".")
+        assert name not in getattr(sys.modules[package], "__all__", ()), module.name
+    rows = re.findall(r"^\| `(bertsmith[\w.]*)` \| (.*?) \|", PAGES[ROOT / "docs/api.md"], re.MULTILINE)
+    for module, names in [*rows, ("bertsmith", " ".join(f"`{name}`" for name in bertsmith.__all__))]:
+        for name in re.findall(r"`(\w+)`", names):
+            assert not inspect.ismodule(getattr(importlib.import_module(module), name)), (module, name)

@@ -21,8 +21,8 @@ def test_the_tightest_limit_counts(tmp_path, monkeypatch, groups, files, slurm, 
     for name, content in (files | ({"own": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content + "\n")
-    monkeypatch.setattr(workers, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(workers, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(workers, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(workers, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
     monkeypatch.setattr(os, "environ", {"SLURM_CPUS_PER_TASK": slurm} if slurm else {})
     assert workers.usable_cpus() == expected

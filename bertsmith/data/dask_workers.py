@@ -17,7 +17,7 @@ from bertsmith.workers import WorkerError
 
 logger = logging.getLogger(__name__)
 
-_CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10
 _AGAIN = "Run the same command again to continue."
 
 
@@ -29,7 +29,7 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
     # Made in two steps, because a client that fails to connect and is left open hangs the process at exit.
     client = distributed.Client.__new__(distributed.Client)
     try:
-        client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client.__init__(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         with contextlib.suppress(AttributeError):
             client.close()

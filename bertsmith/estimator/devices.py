@@ -21,7 +21,7 @@ from bertsmith.gpus import check_gpus
 logger = logging.getLogger(__name__)
 resolvers = tf.distribute.cluster_resolver
 _Collective = tf.distribute.experimental.CommunicationImplementation
-_COLLECTIVES = {"GPU": _Collective.NCCL, "CPU": _Collective.AUTO}
+COLLECTIVES = {"GPU": _Collective.NCCL, "CPU": _Collective.AUTO}
 _LOST_CONTACT = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -104,12 +104,12 @@ def connect(options: EngineOptions) -> Devices:
     """With several processes or a TPU, call this before any other TensorFlow operation."""
     if options.use_tpu:
         address = options.tpu_name or options.master or os.environ.get("TPU_NAME") or "local"
-        return _tpu(address, options.tpu_zone, options.gcp_project, options.num_tpu_cores)
-    return _cpus_or_gpus()
+        return connect_tpu(address, options.tpu_zone, options.gcp_project, options.num_tpu_cores)
+    return connect_cpus_or_gpus()
 
 
 @functools.cache  # Initialising a TPU again would wipe its memory.
-def _tpu(address: str, zone: str | None, project: str | None, cores: int | None) -> Devices:
+def connect_tpu(address: str, zone: str | None, project: str | None, cores: int | None) -> Devices:
     if address != "local" and not address.startswith("grpc://"):
         import_extra("oauth2client", extra="tpu", purpose="Finding a TPU by its name")
     try:
@@ -147,7 +147,7 @@ def _set_up_gpus() -> list[Any]:
 
 
 @functools.cache  # A process can join a cluster only once.
-def _cpus_or_gpus() -> Devices:
+def connect_cpus_or_gpus() -> Devices:
     gpus = _set_up_gpus()
     kind = "GPU" if gpus else "CPU"
     if resolver := _cluster_from_environment(len(gpus)):
@@ -156,7 +156,7 @@ def _cpus_or_gpus() -> Devices:
         index = resolver.task_id + (len(cluster.get("chief", ())) if resolver.task_type == "worker" else 0)
         logger.info(f"This is process {index}, waiting for all {processes}.")
         # Left to choose, TensorFlow would pass the gradients round a ring over gRPC.
-        communication = tf.distribute.experimental.CommunicationOptions(implementation=_COLLECTIVES[kind])
+        communication = tf.distribute.experimental.CommunicationOptions(implementation=COLLECTIVES[kind])
         return Devices(
             tf.distribute.MultiWorkerMirroredStrategy(resolver, communication_options=communication),
             kind,

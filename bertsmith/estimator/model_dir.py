@@ -20,7 +20,7 @@ from bertsmith.outputs import one_trainer
 logger = logging.getLogger(__name__)
 
 BEST_LOSS = "optimizer/held_out_loss"
-_SECONDS_BETWEEN_UPLOADS = 60
+SECONDS_BETWEEN_UPLOADS = 60
 
 
 class ModelDir:
@@ -90,7 +90,7 @@ class ModelDir:
             # An object store cannot append, and uploads the whole file again.
             if (
                 not files.is_remote(self.path)
-                or time.monotonic() - self._flushed_at > _SECONDS_BETWEEN_UPLOADS
+                or time.monotonic() - self._flushed_at > SECONDS_BETWEEN_UPLOADS
             ):
                 self._flush()
 

@@ -70,9 +70,9 @@ class TrainStep:
         with model.devices.in_this_process():
             self._batches = iter(dataset)
         self._names = [*model.outline.training_metrics, "loss", "gradient_norm", *COUNTS]
-        self._gradients = traced(self._compute_gradients, jit_compile=model.config.jit_compile)
-        self._apply = traced(self._apply_gradients, jit_compile=True)  # Its shapes never change.
-        self._steps = traced(self._take_steps)
+        self._gradients = traced(self.compute_gradients, jit_compile=model.config.jit_compile)
+        self._apply = traced(self.apply_gradients, jit_compile=True)  # Its shapes never change.
+        self._steps = traced(self.take_steps)
 
     def __call__(self, count: int) -> dict[str, Any]:
         """Takes fewer steps if the data ends. Reports none after one whose loss or gradient is not finite."""
@@ -104,7 +104,7 @@ class TrainStep:
         with tf.device(self._devices.remote_host):
             return iter(tf.data.Dataset.from_tensor_slices(stacked))
 
-    def _take_steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
+    def take_steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
         def step(left: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             asked_at = tf.timestamp()
             with tf.control_dependencies([asked_at]):
@@ -174,7 +174,7 @@ class TrainStep:
         gradients, metrics = sums
         return metrics | self._apply(gradients)
 
-    def _compute_gradients(self, batch: Any, part: tf.Tensor, weight_totals: Tensors) -> tuple[Tensors, dict]:
+    def compute_gradients(self, batch: Any, part: tf.Tensor, weight_totals: Tensors) -> tuple[Tensors, dict]:
         """This part's share of the batch's gradients. Weights that the loss does not use have none."""
         weights = {name: tf.convert_to_tensor(self._state[name]) for name in (*self._model.weights, STEP)}
         trainable = {
@@ -195,7 +195,7 @@ class TrainStep:
             {name: [tf.cast(half, tf.float32) for half in pair[:2]] for name, pair in metrics.items()},
         )
 
-    def _apply_gradients(self, gradients: Tensors) -> dict[str, Any]:
+    def apply_gradients(self, gradients: Tensors) -> dict[str, Any]:
         state, step = self._state, tf.convert_to_tensor(self._state[STEP])
         unscale = 1 / state.get(LOSS_SCALE, 1.0)
         norm = tf.linalg.global_norm(list(gradients.values())) * unscale

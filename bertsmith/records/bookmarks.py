@@ -13,7 +13,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.records.order import GroupStart
 
 BOOKMARKS_FILE = "bookmarks.json"
-_FORMAT_VERSION, _MOST_KEPT, _SECONDS_APART = 1, 1000, 10
+_FORMAT_VERSION, _MOST_KEPT, SECONDS_APART = 1, 1000, 10
 
 
 def numbered(path: str, entry: int) -> str:
@@ -38,7 +38,7 @@ class Bookmarks:
 
     def note(self, group: int, row: int) -> None:
         """Leaves out a group that follows within seconds, since skipping to it takes no longer."""
-        if time.monotonic() - self._written_at >= _SECONDS_APART:
+        if time.monotonic() - self._written_at >= SECONDS_APART:
             self._starts = sorted({*self._starts, GroupStart(int(group), int(row))})[-_MOST_KEPT:]
             content = {"format_version": _FORMAT_VERSION, "order": self._order, "starts": self._starts}
             with contextlib.suppress(OSError):

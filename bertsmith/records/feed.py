@@ -28,7 +28,7 @@ from bertsmith.workers import usable_cpus
 
 logger = logging.getLogger(__name__)
 
-_SHUFFLED_TOKENS, _MOST_THREADS = 2**22, 8
+SHUFFLED_TOKENS, _MOST_THREADS = 2**22, 8
 _SAMPLED_SOURCES, _SAMPLED_RECORDS = 16, 256
 # tf.data would rewrite the source of each function that it maps. That takes seconds, and none needs it.
 without_autograph = tf.autograph.experimental.do_not_convert
@@ -148,7 +148,7 @@ class RecordFeed:
     ) -> tf.data.Dataset:
         """In chunks. The `streams` of a mixture share the memory for shuffling."""
         counts = [shard.count for shard in self.records.shards]
-        buffer_rows = max(_SHUFFLED_TOKENS // self.records.max_seq_length // streams, 1)
+        buffer_rows = max(SHUFFLED_TOKENS // self.records.max_seq_length // streams, 1)
         order = RowOrder(counts, seed, buffer_rows)
         if not self.pack:
             return order.chunks(self._read_shard, order.locate(first_row, counts), first_row)
@@ -158,7 +158,7 @@ class RecordFeed:
         start = (bookmarks and bookmarks.before(first_row)) if first_row else GroupStart(0, 0)
         note = bookmarks.note if bookmarks and is_first_host else None
         return order.chunks(
-            self._read_shard, start or order.locate(first_row, self._count_rows()), first_row, note
+            self._read_shard, start or order.locate(first_row, self.count_rows()), first_row, note
         )
 
     @without_autograph
@@ -201,7 +201,7 @@ class RecordFeed:
             records = records.map(lambda record: record + mark)
         return records.batch(WINDOW).map(self._maker.group_into_rows).unbatch() if self.pack else records
 
-    def _count_rows(self) -> list[int]:
+    def count_rows(self) -> list[int]:
         """Windows are the same in every epoch, so one pass finds any step's place."""
         logger.info("Counting packed rows to find this step's place in the data.")
         counts = tf.data.Dataset.range(len(self.records.shards)).map(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-_SHARDS_PER_GROUP = 16
+SHARDS_PER_GROUP = 16
 _LONGEST_TURN = 32  # Rows that the largest shard gives before the next one is read.
 _LEAST_EVEN = 0.9  # Turns of whole rows will do if no shard then ends before this share of its group.
 CHUNK_ROWS = 256  # Rows travel between threads in chunks, since each hand-over takes microseconds.
@@ -33,7 +33,7 @@ class RowOrder:
     def _edges(self) -> np.ndarray:
         """Of an epoch's groups. They are equal, because a last group of one shard would not be mixed."""
         shards = len(self.record_counts)
-        return np.linspace(0, shards, -(-shards // _SHARDS_PER_GROUP) + 1).astype(np.int64)
+        return np.linspace(0, shards, -(-shards // SHARDS_PER_GROUP) + 1).astype(np.int64)
 
     def _draw(self, epoch: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
         """The epoch's order of shards, and a seed for each group."""
@@ -66,13 +66,13 @@ class RowOrder:
             if is_uneven:
                 count = -(-tf.reduce_max(tf.gather(sizes, indices)) // CHUNK_ROWS)
                 offers = members.interleave(
-                    lambda i: _spread(read_shard(i), tf.gather(sizes, i), count), _SHARDS_PER_GROUP
+                    lambda i: _spread(read_shard(i), tf.gather(sizes, i), count), SHARDS_PER_GROUP
                 )
                 return offers.filter(lambda _, is_new: is_new).map(lambda batch, _: batch).unbatch()
             if turns.min() == _LONGEST_TURN:  # Equal shards are usual, and need not pass through batches.
-                return members.interleave(read_shard, _SHARDS_PER_GROUP, _LONGEST_TURN)
+                return members.interleave(read_shard, SHARDS_PER_GROUP, _LONGEST_TURN)
             in_turns = members.interleave(
-                lambda i: read_shard(i).batch(tf.gather(turns, i)), _SHARDS_PER_GROUP
+                lambda i: read_shard(i).batch(tf.gather(turns, i)), SHARDS_PER_GROUP
             )
             return in_turns.unbatch()
 

@@ -55,7 +55,7 @@ def killing(process):
 
 
 def test_an_unreachable_scheduler(create, tmp_path, monkeypatch):
-    monkeypatch.setattr("bertsmith.data.dask_workers._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("bertsmith.data.dask_workers.CONNECT_SECONDS", 0.5)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
@@ -95,7 +95,7 @@ def test_a_killed_worker_changes_no_byte(corpus, own_cluster, small_tasks, tmp_p
 def test_after_the_scheduler_dies_a_local_run_continues(
     corpus, own_cluster, small_tasks, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("bertsmith.data.dask_workers._CONNECT_SECONDS", 2)
+    monkeypatch.setattr("bertsmith.data.dask_workers.CONNECT_SECONDS", 2)
     flags = {"dupe_factor": 10}
     with pytest.raises(BertsmithError, match="Lost the Dask scheduler"):
         corpus.create(

@@ -102,7 +102,7 @@ def test_paths_that_only_gfile_knows(create, cli, tmp_path, compression):
         ("num_workers", 10**9, 1024),
         ("num_shards", 10**9, 99_999),
         ("max_seq_length", 10**9, 32_768),
-        ("max_predictions_per_seq", 30_000, 512),
+        ("max_predictions_per_seq", 10**9, 32_768),
     ],
 )
 def test_a_huge_number_is_refused_with_its_limit(create, tmp_path, flag, value, limit):

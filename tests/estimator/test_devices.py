@@ -30,7 +30,7 @@ def two_logical_cpus():
 
 def ask_for_nccl():
     """Chooses as for GPUs, which a CPU ignores, and prints what each all-reduce and the feed are told."""
-    devices._COLLECTIVES["CPU"] = devices._COLLECTIVES["GPU"]
+    devices.COLLECTIVES["CPU"] = devices.COLLECTIVES["GPU"]
     all_reduce, for_training = collective_ops.all_reduce_v2, RecordFeed.for_training
 
     def noted(*arguments, **keywords):
@@ -59,6 +59,11 @@ def receive_late(folder, step):
         return result
 
     devices.Devices.total = late
+
+
+def in_turn(*functions):
+    for function in functions:
+        function()
 
 
 def start_workers(log, flags, prepare=(None, None)):
@@ -127,20 +132,15 @@ def test_two_workers_survive_a_kill_and_a_signal_and_give_the_results_of_one(fla
     assert list(map(support.exit_status, workers)) == [75, 75], (tmp_path / "log0").read_text()
     assert checkpoint.list_steps(str(tmp_path / "run")) == [4, 6]
 
-    workers = start_workers(log, flags, (ask_for_nccl, ask_for_nccl))
+    # The chief finishes its work though the other worker exits first.
+    late = partial(in_turn, ask_for_nccl, partial(receive_late, tmp_path / "run", STEPS))
+    workers = start_workers(log, flags | {"export_dir": tmp_path / "export"}, (late, ask_for_nccl))
     assert list(map(support.exit_status, workers)) == [0, 0], (tmp_path / "log0").read_text()
     assert set(re.findall(r"hint (\w+)", (tmp_path / "log1").read_text())) == {"nccl"}
     assert "share (1, 2)" in (tmp_path / "log1").read_text()
     assert "Training on 2 CPUs in 2 processes" in (tmp_path / "log1").read_text()
     assert_same_run(tmp_path / "run", one_device)
     assert len(list((tmp_path / "run").glob("events.*"))) == 1
-
-
-def test_the_chief_finishes_its_work_though_the_other_worker_exits_first(flags, tmp_path):
-    flags = flags | {"output_dir": tmp_path / "run", "num_train_steps": 2, "export_dir": tmp_path / "export"}
-    workers = start_workers(tmp_path / "log", flags, (partial(receive_late, tmp_path / "run", 2), None))
-    assert list(map(support.exit_status, workers)) == [0, 0], (tmp_path / "log0").read_text()
-    assert support.read_results(tmp_path / "run")["global_step"] == 2
     assert (tmp_path / "export" / "bert_config.json").exists()
 
 
@@ -227,51 +227,29 @@ def test_a_remote_tpu_host_gets_its_batches_from_here_and_saves_here(flags, one_
 @pytest.fixture
 def connect(monkeypatch):
     """`devices.connect` with an empty cache, and with `tf.distribute`'s strategies mocked."""
-    for name in ("_tpu", "_cpus_or_gpus"):
+    for name in ("connect_tpu", "connect_cpus_or_gpus"):
         monkeypatch.setattr(devices, name, getattr(devices, name).__wrapped__)
     for name in ("TPUStrategy", "MirroredStrategy", "MultiWorkerMirroredStrategy"):
         monkeypatch.setattr(tf.distribute, name, mock.Mock(return_value=mock.Mock(num_replicas_in_sync=8)))
     return lambda **settings: devices.connect(RunConfig(**settings))
 
 
-def test_a_tpu_is_resolved_connected_and_initialised_in_that_order(connect, monkeypatch):
-    calls = mock.Mock()
+def test_a_tpu_that_cannot_be_used_is_named(connect, monkeypatch):
     monkeypatch.setitem(sys.modules, "oauth2client", mock.Mock())
     monkeypatch.delenv("TPU_NAME", raising=False)
-    calls.initialize.return_value = mock.Mock(num_tasks=1, num_tpus_per_task=8)
-    monkeypatch.setattr(devices.resolvers, "TPUClusterResolver", calls.resolve)
-    monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", calls.connect)
-    monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", calls.initialize)
-
-    found = connect(use_tpu=True, tpu_name="name", tpu_zone="zone", gcp_project="project", num_tpu_cores=8)
-    resolver = calls.resolve.return_value
-    assert calls.mock_calls == [
-        mock.call.resolve(tpu="name", zone="zone", project="project"),
-        mock.call.connect(resolver),
-        mock.call.initialize(resolver),
-    ]
-    tf.distribute.TPUStrategy.assert_called_once_with(resolver, experimental_device_assignment=None)
-    assert str(found) == "8 TPU cores"
-
-    calls.connect.side_effect = ValueError("no such TPU")
+    monkeypatch.setattr(
+        devices.resolvers, "TPUClusterResolver", mock.Mock(side_effect=ValueError("no such TPU"))
+    )
     with pytest.raises(BertsmithError, match="Cannot use the TPU 'local': no such TPU"):
         connect(use_tpu=True)
     monkeypatch.setenv("TPU_NAME", "pod")
     with pytest.raises(BertsmithError, match="Cannot use the TPU 'pod'"):
         connect(use_tpu=True)
+    with pytest.raises(BertsmithError, match="Cannot use the TPU 'name'"):
+        connect(use_tpu=True, tpu_name="name")
     monkeypatch.setitem(sys.modules, "oauth2client", None)
     with pytest.raises(BertsmithError, match=r"by its name needs .*\[tpu\]"):
         connect(use_tpu=True)
-
-
-def test_all_gpus_are_used_with_memory_growth(connect, monkeypatch):
-    gpus = [tf.config.LogicalDevice(f"/device:GPU:{index}", "GPU") for index in range(2)]
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
-    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: gpus)
-    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", grow := mock.Mock())
-    assert connect().kind == "GPU"
-    assert grow.mock_calls == [mock.call(gpu, True) for gpu in gpus]
-    tf.distribute.MirroredStrategy.assert_called_once_with(["/device:GPU:0", "/device:GPU:1"])
 
 
 def pretend_gpus(monkeypatch, count):

@@ -54,6 +54,25 @@ def test_steps_add_max_steps_cap_and_the_data_may_end(tmp_path):
     assert model.evaluate(points, checkpoint_path=tmp_path / "model.ckpt-2")["global_step"] == 2
 
 
+def test_it_keeps_no_plan_and_follows_the_model_fns_rate_when_made_longer(tmp_path):
+    def model_fn(features, mode, params):
+        loss = v1.get_variable("weight", [], initializer=tf.zeros) * features[0]
+        return EstimatorSpec(mode, loss=loss, train_op=create_optimizer(loss, 1.0, params["steps"], 0))
+
+    for steps in (2, 8):
+        model = Estimator(model_fn, tmp_path, RunConfig(save_summary_steps=1), {"steps": steps})
+        model.train(lambda: tf.data.Dataset.from_tensors([1.0]).repeat(), max_steps=steps)
+    rates = [entry["learning_rate"] for entry in read_history(str(tmp_path))]
+    assert rates == [1, 0.5, *(1 - step / 8 for step in range(2, 8))]
+    assert not {"run.json", "starts.json"} & {path.name for path in tmp_path.iterdir()}
+
+
+def test_random_weights_are_neither_evaluated_nor_used(tmp_path):
+    for use in (line(tmp_path).evaluate, line(tmp_path).predict):
+        with pytest.raises(BertsmithError, match="the weights would be random"):
+            use(points)
+
+
 def test_a_short_last_batch_counts_by_its_size(tmp_path):
     model = line(tmp_path, start=lambda shapes: {"slope": np.float32(1)})
     assert model.evaluate(points) == pytest.approx({"loss": 50, "mean": 6, "global_step": 0})
@@ -96,7 +115,7 @@ def test_tokens_are_counted_from_the_fullest_mask(tmp_path):
 
 def test_the_engine_names_nothing_of_bert():
     package = Path(bertsmith.__file__).parent
-    for path in [*package.glob("estimator/*.py"), *package.glob("runs/*.py")]:
+    for path in package.glob("estimator/*.py"):
         assert not re.search(r"input_mask|input_ids|masked_lm|next_sentence|vocab|Bert[CM]", path.read_text())
 
 

@@ -5,19 +5,23 @@ import subprocess
 import sys
 from unittest import mock
 
+import numpy as np
 import pytest
 import tensorflow as tf
-from bertsmith.finetuning.batches import Batches
 from tensorflow.python.framework import kernels
 
 from bertsmith import gpus
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig
 from bertsmith.estimator.state import BoundModel
-from bertsmith.estimator.step import TrainStep
+from bertsmith.estimator.step import TrainStep, traced
+from bertsmith.finetuning.inputs import TASKS
 from bertsmith.finetuning.options import TaskOptions
-from bertsmith.finetuning.predict import TASKS
+from bertsmith.model.heads import weighted_mean
+from bertsmith.optimization import create_optimizer
 from bertsmith.pretraining import model_fn_builder
+from bertsmith.text.batches import Batching, Row
+from bertsmith.text.framing import Framed
 from tests.estimator.test_estimator import line_fn, points
 from tests.formats import models
 from tests.pretraining import support
@@ -49,16 +53,23 @@ def runs_on_the_host(op):
 
 
 def step_of(kind, **settings):
-    params = {"batch_size": ROWS, "num_train_steps": 9, "learning_rate": 1, "warmup_proportion": 0}
+    params = {"batch_size": ROWS}
     if kind == "pretrain":
-        model_fn, data = model_fn_builder(support.CONFIG, None, 1, 9, 0), support.feed(pack=True)
+        model_fn = model_fn_builder(support.CONFIG, None, 1, 9, 0)
+        dataset = support.feed(pack=True).for_training(params)
     else:
-        task = TASKS[kind](
-            models.random_model(models.TASKS[kind], max_position_embeddings=LENGTH).assets, TaskOptions()
-        )
-        rows = [task.row([0], [1] * (LENGTH - 2))]
-        model_fn, data = task.model_fn, Batches(rows, task.choices, task.LABEL_TYPE, one_shape=True)
-    dataset = data.for_training(params | {"seed": 0, "start_step": 0})
+        assets = models.random_model(models.TASKS[kind], max_position_embeddings=LENGTH).assets
+        task, row = TASKS[kind](assets, TaskOptions()), Row(Framed(np.ones(LENGTH, np.int32), 3))
+        batch = Batching(ROWS, task.choices, task.LABEL_TYPE).features([row] * ROWS)
+        dataset = tf.data.Dataset.from_tensors(batch)
+
+        def model_fn(features, mode):
+            logits = task.logits(features, is_training=True)
+            labels, weights = features["labels"], features["label_weights"]
+            loss = weighted_mean(task.losses(logits, labels), weights)
+            metrics = task.training_metrics(logits, labels, weights)
+            return EstimatorSpec(mode, None, loss, create_optimizer(loss, 1, 9, 0), training_metrics=metrics)
+
     model = BoundModel(
         model_fn, "train", params, RunConfig(jit_compile=False, **settings), dataset.element_spec
     )
@@ -71,7 +82,9 @@ def step_of(kind, **settings):
 )
 def test_no_activation_crosses_to_the_host(kind, settings):
     step, dataset = step_of(kind, **settings)
-    graph = step._gradients.get_concrete_function(dataset.element_spec, tf.constant(0), {}).graph
+    graph = (
+        traced(step.compute_gradients).get_concrete_function(dataset.element_spec, tf.constant(0), {}).graph
+    )
     assert {op.type for op in graph.get_operations() if runs_on_the_host(op)} == set()
 
 
@@ -82,20 +95,25 @@ def test_that_check_would_notice_int32():
 
 
 def test_the_host_does_not_wait_for_a_step_to_decide_on_the_next():
-    step, _ = step_of("classify")
-    graph = step._steps.get_concrete_function(step._batches, tf.constant(1)).graph.as_graph_def()
+    step, dataset = step_of("classify")
+    graph = traced(step.take_steps).get_concrete_function(iter(dataset), tf.constant(1)).graph.as_graph_def()
     (loop,) = (node for node in graph.node if node.op == "While")
     (condition,) = (f for f in graph.library.function if f.signature.name == loop.attr["cond"].func.name)
     assert {node.op for node in condition.node_def} == {"Const", "Greater", "Identity"}
 
 
 @pytest.mark.parametrize(
-    ("parts", "advice"), [(1, "steps=2,"), (4, "steps=12,"), (12, "--recompute_activations")]
+    ("parts", "advice"), [(1, "steps`=2,"), (4, "steps`=12,"), (12, "`recompute_activations`")]
 )
 def test_running_out_of_memory_names_what_to_try(tmp_path, parts, advice):
     def model_fn(features, mode):
         rows = tf.cast(features[0], tf.int32) * 2**30
-        return line_fn(tf.reduce_sum(tf.random.uniform([rows, 2**20])), 1.0, mode, {})
+        return line_fn(
+            tf.reduce_sum(tf.random.uniform([rows, 2**20])),
+            1.0,
+            mode,
+            {"start": lambda _: {"slope": np.float32(1)}},
+        )
 
     def batches():
         return tf.data.Dataset.from_tensors(tf.ones(12))
@@ -103,13 +121,14 @@ def test_running_out_of_memory_names_what_to_try(tmp_path, parts, advice):
     model = Estimator(model_fn, tmp_path, RunConfig(jit_compile=False, gradient_accumulation_steps=parts))
     with pytest.raises(BertsmithError, match=f"ran out of memory. Try .*{advice}"):
         model.train(batches)
-    with pytest.raises(BertsmithError, match="--eval_batch_size or --predict_batch_size a value below 12"):
+    with pytest.raises(BertsmithError, match="Try a batch of fewer than 12 rows"):
         model.evaluate(batches)
 
 
 def test_weights_that_exceed_the_machines_memory_are_refused(tmp_path):
     def model_fn(features, mode):
-        return EstimatorSpec(mode, loss=tf.reduce_sum(tf.compat.v1.get_variable("huge", [10**6, 10**6])))
+        loss = tf.reduce_sum(tf.compat.v1.get_variable("huge", [10**6, 10**6]))
+        return EstimatorSpec(mode, loss=loss, init_checkpoint=lambda _: {})
 
     with pytest.raises(BertsmithError, match="alone take 4,000 GB"):
         Estimator(model_fn, tmp_path).evaluate(points)
@@ -118,7 +137,7 @@ def test_weights_that_exceed_the_machines_memory_are_refused(tmp_path):
 @pytest.fixture
 def no_gpu_is_found(tmp_path, monkeypatch):
     (tmp_path / "nvidia0").touch()
-    monkeypatch.setattr(gpus, "_DEVICE_FILES", f"{tmp_path}/nvidia[0-9]*")
+    monkeypatch.setattr(gpus, "DEVICE_FILES", f"{tmp_path}/nvidia[0-9]*")
     monkeypatch.setattr(tf.config, "list_physical_devices", mock.Mock(return_value=[]))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     gpus.check_gpus.cache_clear()
@@ -138,7 +157,7 @@ def test_a_gpu_that_tensorflow_passes_over_is_reported(no_gpu_is_found, monkeypa
 @pytest.mark.parametrize("variable", ["CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS"])
 def test_a_job_that_was_given_gpus_and_finds_none_stops(no_gpu_is_found, monkeypatch, cli, variable):
     monkeypatch.setenv(variable, "0,1")
-    monkeypatch.setattr(gpus, "_PROBE", "import sys; sys.exit('W0 x.cc:1] Could not load libcudnn.so.9')")
+    monkeypatch.setattr(gpus, "PROBE", "import sys; sys.exit('W0 x.cc:1] Could not load libcudnn.so.9')")
     with pytest.raises(BertsmithError, match=rf"(?s)given GPUs \({variable}=0,1\).*libcudnn.so.9"):
         gpus.check_gpus()
     assert "given GPUs" in cli("run", "script.py", status=1).err

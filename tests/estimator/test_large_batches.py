@@ -32,7 +32,7 @@ def test_accumulation_gives_the_same_update(plain, tmp_path):
 
 
 def test_a_batch_that_cannot_be_split_is_refused(tmp_path):
-    with pytest.raises(BertsmithError, match=r"is 8.*multiple of 3"):
+    with pytest.raises(BertsmithError, match=r"`train_batch_size` is 8.*multiple of 3"):
         train(tmp_path, gradient_accumulation_steps=3)
 
 

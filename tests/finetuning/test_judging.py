@@ -1,17 +1,19 @@
 """Scores after each epoch, the best model, `evaluate` and `compare`."""
 
+import dataclasses
 import gc
+import itertools
 import json
 import statistics
+from pathlib import Path
 
 import pytest
 
 import bertsmith
 from bertsmith.errors import TrainingStopped
 from bertsmith.estimator.history import read_history
-from bertsmith.finetuning import plan, trials
+from bertsmith.finetuning import trials
 from bertsmith.finetuning.intervals import margin_of_difference
-from bertsmith.finetuning.run import Run
 from bertsmith.formats import checkpoint
 from tests.finetuning import samples
 from tests.finetuning.samples import read_results, small_model
@@ -67,16 +69,6 @@ def test_the_best_epoch_is_kept_and_training_stops_early_even_across_a_restart(c
     assert "is part of a model" in refusal and contents(run) == before
 
 
-def test_a_resumed_run_keeps_the_defaults_that_it_began_with(flags, monkeypatch):
-    options = bertsmith.FinetuneOptions(**flags("classify", learning_rate=None, save_checkpoints_steps=1))
-    began = Run(options).plan
-    with pytest.raises(TrainingStopped):
-        bertsmith.finetune(options, progress=stopping_after(1))
-    monkeypatch.setattr(plan, "usual_rate", lambda *_: 0.5)
-    monkeypatch.setattr(plan, "_MOST_EPOCHS", 3)
-    assert Run(options).plan == began
-
-
 @pytest.fixture
 def comparison(flags, tmp_path):
     asked, other = flags("classify", num_train_epochs=3), small_model(num_hidden_layers=2)
@@ -113,19 +105,22 @@ def test_compare_resumes_and_keeps_only_each_models_best_weights(cli, comparison
         ([0.5] * 3, "is worse"),
     ],
 )
-def test_compare_chooses_on_the_eval_file_and_reports_the_test_file(
-    cli, comparison, monkeypatch, second, verdict
-):
+def test_compare_chooses_on_the_eval_file_and_reports_the_test_file(cli, comparison, second, verdict):
     first = [0.70, 0.71, 0.72]
 
-    def train(self, rate, seed, *_):
+    def trial(name, rate, seed):
         if (rate, seed) == (0.3, 1):  # It would be the best rate, had one run not diverged.
             return trials.Trial(rate, seed)
-        test = (second if self.name.endswith("other") else first)[seed] if rate == 0.2 else 0.99
+        test = (second if name.endswith("other") else first)[seed] if rate == 0.2 else 0.99
         return trials.Trial(rate, seed, 2, {"eval_accuracy": rate}, {"eval_accuracy": test})
 
-    monkeypatch.setattr(trials.Candidate, "_train", train)
     comparison |= {"learning_rates": "0.1,0.2,0.3", "num_seeds": 3, "random_seed": 0}
+    for name in comparison["checkpoints"].split(","):
+        folder = Path(trials.Candidate(bertsmith.CompareOptions(**comparison), name).folder)
+        for rate, seed in itertools.product((0.1, 0.2, 0.3), range(3)):
+            (run := folder / f"rate-{rate}-seed-{seed}").mkdir(parents=True)
+            result = {"format_version": 1, **dataclasses.asdict(trial(name, rate, seed))}
+            (run / "result.json").write_text(json.dumps(result))
     assert verdict in cli("compare", **comparison).out
     one, other = bertsmith.compare(bertsmith.CompareOptions(**comparison))["models"]
     assert (one["learning_rate"], one["scores"], one["difference"]) == (0.2, first, None)

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from bertsmith.errors import BertsmithError
+from bertsmith.model.architecture import count_parameters
 from bertsmith.modeling import BertConfig
 
 ROOT = Path(__file__).parents[2]
@@ -27,7 +28,7 @@ def test_the_shipped_configs(size, millions):
         ROOT / ("bert_config.json" if size == "base" else f"configs/{size}.json")
     )
     assert config == BertConfig.of_size(size, vocab_size=30522)
-    assert round(config.count_parameters() / 1e6, 1) == millions
+    assert round(count_parameters(config) / 1e6, 1) == millions
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -7,6 +7,7 @@ import tensorflow as tf
 from bertsmith import modeling, pretraining
 from bertsmith.formats import checkpoint
 from bertsmith.model import heads
+from bertsmith.model.architecture import count_parameters
 from bertsmith.model.dropout import fold_in
 from bertsmith.model.execution import Execution, executing
 from bertsmith.model.weights import discover, using_weights
@@ -28,7 +29,7 @@ def model(ids=IDS, **arguments):
 def test_bert_base_has_110m_parameters():
     config = BertConfig.of_size("base", vocab_size=30522)
     weights = discover(lambda: BertModel(config, False, IDS))
-    assert sum(math.prod(w.shape) for w in weights.values()) == config.count_parameters() == 109_482_240
+    assert sum(math.prod(w.shape) for w in weights.values()) == count_parameters(config) == 109_482_240
 
 
 def test_the_originals_way_in_a_plain_session_gives_its_losses():

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from bertsmith.data import CreateDataOptions, create_data
@@ -38,11 +40,11 @@ def common_flags(inputs):
 
 @pytest.fixture
 def pretrain(cli, common_flags, tmp_path):
-    """Runs the command without XLA, by default into `tmp_path / "run"`. A flag set to None is left out."""
+    """Runs the command, by default without XLA and into `tmp_path / "run"`. A flag of None is left out."""
 
-    def run(**flags):
+    def run(*, xla=False, **flags):
         flags = common_flags | {"output_dir": tmp_path / "run"} | flags
-        return cli("pretrain", **{name: value for name, value in flags.items() if value is not None})
+        with contextlib.nullcontext() if xla else support.without_xla():
+            return cli("pretrain", **{name: value for name, value in flags.items() if value is not None})
 
-    with support.without_xla():
-        yield run
+    return run

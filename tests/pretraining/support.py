@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import gc
 import multiprocessing
 import os
@@ -14,14 +13,18 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.cli import main, terminal
+import bertsmith
+from bertsmith.cli import main
 from bertsmith.estimator import Estimator, RunConfig
 from bertsmith.estimator.config import EngineOptions
 from bertsmith.formats import checkpoint
 from bertsmith.modeling import BertConfig
-from bertsmith.pretraining import model_fn_builder
+from bertsmith.pretraining import job, model_fn_builder, plan
+from bertsmith.pretraining.inputs import gather_inputs
+from bertsmith.pretraining.run import pretrain
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.sets import open_records
+from bertsmith.runs.run import Run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CORPUS, VOCAB, RECORDS = (FIXTURES / "data" / n for n in ("corpus.txt", "vocab.txt", "original.tfrecord"))
@@ -30,11 +33,19 @@ NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 
 # Children that are forked from a server with TensorFlow imported start seconds sooner.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload([__name__, "bertsmith.pretraining.run"])
+processes.set_forkserver_preload([__name__])
 
 
 def feed(**fields):
     return RecordFeed(open_records(str(RECORDS)), **fields)
+
+
+def training_feed(**flags):
+    """What `pretrain` would train on."""
+    options = bertsmith.PretrainOptions(**flags)
+    run = Run("pretrain", options, plan.PretrainPlan)
+    inputs = gather_inputs(options := plan.with_defaults(options, run), run)
+    return job.training_feed(plan.draft_plan(options, run, inputs), inputs, run.folder)
 
 
 def estimator(folder, config=CONFIG, *, dropout=False, learning_rate=3e-3, steps=6, **settings):
@@ -51,7 +62,10 @@ def estimator(folder, config=CONFIG, *, dropout=False, learning_rate=3e-3, steps
 @contextlib.contextmanager
 def without_xla(*, rewriting=False):
     """Nor does TensorFlow then rewrite the graphs, which is a quarter of the time of such short runs."""
-    uncompiled = functools.partialmethod(EngineOptions.run_config, jit_compile=False)
+
+    def uncompiled(self, *, real=EngineOptions.run_config, **changes):
+        return real(self, **changes | {"jit_compile": False})
+
     with mock.patch.object(EngineOptions, "run_config", uncompiled):
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not rewriting})
         try:
@@ -83,11 +97,11 @@ def write_config(folder, **changes):
 def raise_signal_at(step, number):
     """Makes this process send itself a signal as soon as it reports that step, or a later one."""
 
-    def progress(self, stage, done, total, detail=""):
+    def signalling(stage, done, total, detail=""):
         if stage == "training" and done >= step:
             signal.raise_signal(number)
 
-    terminal._Lines.__call__ = progress
+    bertsmith.pretrain = lambda options, progress: pretrain(options, progress=signalling)
 
 
 def start_pretraining(log, flags, *, environment=None, prepare=None, xla=False):

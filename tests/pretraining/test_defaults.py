@@ -1,6 +1,5 @@
 """What `pretrain` does for someone who gives only the required flags."""
 
-import dataclasses
 import itertools
 import shutil
 from unittest import mock
@@ -23,7 +22,7 @@ from bertsmith.modeling import BertConfig
 from bertsmith.pretraining import forecast
 from bertsmith.pretraining.novelty import divergence
 from bertsmith.pretraining.options import OriginalOptions
-from bertsmith.pretraining.recipes import Recipe
+from bertsmith.pretraining.recipes import usual_warmup_steps
 from bertsmith.runs.plan import read_settings
 from tests.data.support import write_vocabulary
 from tests.pretraining import support
@@ -64,7 +63,6 @@ def test_from_scratch_it_takes_ten_passes_of_the_fast_recipe_and_learns(world):
     assert losses(world / "run")[-1] < 0.2 * np.log(WORDS)
 
 
-@support.without_xla()
 def test_a_model_gains_on_new_text_and_is_not_harmed_by_familiar_text(world, cli, tmp_path):
     for name, kind in (("old", "familiar"), ("new", "new")):
         flags = {"input_file": world / name, "eval_file": world / f"{name}-held", "eval_batch_size": 600}
@@ -93,7 +91,7 @@ def test_novelty_is_the_divergence_of_the_frequencies_without_that_of_chance():
 
 @given(st.sampled_from(["original", "fast", "adapt"]), st.sampled_from([*SCHEDULES]), st.integers(1, 10**6))
 def test_a_default_warm_up_never_outlasts_the_run(name, schedule, steps):
-    warmup = Recipe(name, schedule=schedule).warmup_steps(steps)
+    warmup = usual_warmup_steps(name, schedule, steps)
     assert warmup < steps and (warmup == 10_000 or name != "original" or steps <= 10_000)
 
 
@@ -121,7 +119,6 @@ def test_a_run_whose_settings_are_damaged_keeps_what_it_chose(world, cli, tmp_pa
     assert "Recipe: fast" in log and "rate of 0.0042" in log and "at step 235 of 235" in log
 
 
-@support.without_xla()
 def test_records_without_a_manifest_train_with_their_own_masks(cli, inputs, tmp_path):
     flags = {"input_file": support.RECORDS, "bert_config_file": inputs / "config.json", "num_train_steps": 2}
     assert "warning" not in cli("pretrain", output_dir=tmp_path, **flags).err
@@ -151,9 +148,9 @@ def test_no_lengthening_makes_the_rate_jump(kind, additions, share_done):
     schedule = kind(1.0, additions[0] + 20, 5)
     for more in additions[1:]:
         step = round(share_done * schedule.num_train_steps)
-        longer = kind(1.0, schedule.num_train_steps + more, 5).continuing(dataclasses.asdict(schedule), step)
+        longer = kind(1.0, schedule.num_train_steps + more, 5).continuing(schedule, step)
         assert longer(tf.constant(step, tf.int64)) <= 1.1001 * schedule(tf.constant(step - 1, tf.int64))
-        assert kind(1.0, longer.num_train_steps, 5).continuing(dataclasses.asdict(longer), step + 1) == longer
+        assert kind(1.0, longer.num_train_steps, 5).continuing(longer, step + 1) == longer
         schedule = longer
 
 
@@ -226,7 +223,6 @@ def test_no_metric_comes_from_weights_that_were_not_loaded(cli, inputs, tmp_path
 
 
 @pytest.mark.parametrize("pack", [False, True])
-@support.without_xla()
 def test_sets_with_and_without_pairs_mix(cli, inputs, tmp_path, pack):
     flags = {"vocab_file": support.VOCAB, "max_seq_length": 32, "max_predictions_per_seq": 5}
     cli(

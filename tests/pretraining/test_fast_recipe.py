@@ -49,7 +49,7 @@ def test_it_leaves_an_ordinary_bert_and_flags_win_over_it(pretrain, tmp_path):
     pretrain(recipe="fast", learning_rate=0, dynamic_masking=False)
     settings, model = read_settings(str(tmp_path / "run")), load_model(tmp_path / "run")
     assert (settings["optimizer"], settings["learning_rate"], settings["dynamic_masking"]) == (
-        "AdamW",
+        "adamw",
         0,
         False,
     )
@@ -81,5 +81,5 @@ def test_it_learns_to_read_context_while_the_original_recipe_is_on_its_plateau(p
         pretrain(bert_config_file=tmp_path / "config", output_dir=run, learning_rate=rate, **flags)
         return read_history(str(run))[-1]["masked_lm_loss"]
 
-    losses = [held_out_loss("fast", None), *(held_out_loss("original", rate) for rate in (2e-3, 6e-3))]
+    losses = [held_out_loss("fast", 6e-3), *(held_out_loss("original", rate) for rate in (2e-3, 6e-3))]
     assert losses[0] < min(losses[1:]) / 2

@@ -41,7 +41,7 @@ def losses_by_example(features):
 def test_each_example_has_the_losses_that_it_has_alone(inputs):
     records = open_records(str(inputs / "train"))
     feed = RecordFeed(records, pack=True)
-    rows = sum(feed._count_rows())
+    rows = sum(feed.count_rows())
     assert rows < 0.9 * records.count
     packed = losses_by_example(next(iter(feed.for_training({"batch_size": rows}))))
     alone = losses_by_example(next(iter(feed.for_evaluation({"batch_size": records.count}))))

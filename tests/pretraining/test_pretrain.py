@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,11 +11,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from bertsmith import pretraining
 from bertsmith.data import CreateDataOptions, create_data
-from bertsmith.estimator import Estimator
 from bertsmith.estimator.history import read_history
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
-from bertsmith.pretraining import model_fn, objective
+from bertsmith.model.weights import using_weights
+from bertsmith.modeling import BertConfig, BertModel
 from tests.data.support import CLS, SEP, is_masked, read, unmasked
 from tests.pretraining import support
 
@@ -32,7 +31,12 @@ def make_records(path, **flags):
 def test_a_run_reports_evaluates_and_exports(pretrain, cli, inputs, tmp_path):
     run, events = tmp_path / "run", {"save_summary_steps": 10, "eval_every_steps": 20, "profile_steps": 2}
     log = pretrain(
-        num_train_steps=60, eval_file=inputs / "held", do_eval=True, export_dir=tmp_path / "export", **events
+        xla=True,
+        num_train_steps=60,
+        eval_file=inputs / "held",
+        do_eval=True,
+        export_dir=tmp_path / "export",
+        **events,
     ).err
     assert (
         "epochs" in log and "training 60/60  mlm loss" in log and "\x1b" not in log and "warning" not in log
@@ -62,31 +66,31 @@ def test_a_run_reports_evaluates_and_exports(pretrain, cli, inputs, tmp_path):
 
     # Training's last evaluation served --do_eval, and says what one from the checkpoint says.
     assert "evaluating" not in log
-    assert "evaluating" in pretrain(num_train_steps=60, eval_file=inputs / "held", do_eval=True).err
+    assert "evaluating" in pretrain(xla=True, num_train_steps=60, eval_file=inputs / "held", do_eval=True).err
     assert support.read_results(run) == results
 
 
 def test_fewer_records_than_a_batch_and_doubtful_settings(pretrain):
-    log = pretrain(input_file=support.RECORDS, train_batch_size=64, num_warmup_steps=None, do_eval=True).err
+    log = pretrain(input_file=support.RECORDS, train_batch_size=64, num_warmup_steps=10_000, do_eval=True).err
     assert "(10,000) is more than --num_train_steps (6)" in log and "not held out" in log
 
 
 def test_gzip_records_without_pairs_under_a_glob_that_has_the_manifest(pretrain, tmp_path):
     make_records(tmp_path / "in/train", next_sentence_prediction=False, compression="gzip", num_shards=2)
-    pretrain(input_file=tmp_path / "in/*", do_eval=True)
+    pretrain(xla=True, input_file=tmp_path / "in/*", do_eval=True)
     results = support.read_results(tmp_path / "run")
     assert results["loss"] == results["masked_lm_loss"] and "next_sentence_loss" not in results
 
 
-def test_the_originals_records_can_be_masked_anew_given_a_vocabulary(pretrain):
+def test_the_originals_records_can_be_masked_anew_given_a_vocabulary(pretrain, common_flags, tmp_path):
     flags = {"input_file": support.RECORDS, "dynamic_masking": True}
     assert "Give --vocab_file" in pretrain(status=1, **flags).err
-    with mock.patch.object(Estimator, "train", autospec=True, side_effect=Estimator.train) as train:
-        log = pretrain(vocab_file=support.VOCAB, do_whole_word_mask=True, masked_lm_prob=0.3, **flags).err
-    assert "training 6/6" in log
+    flags |= {"vocab_file": support.VOCAB, "do_whole_word_mask": True, "masked_lm_prob": 0.3}
+    assert "training 6/6" in pretrain(xla=True, **flags).err
+    feed = support.training_feed(**common_flags | flags, output_dir=tmp_path / "run")
 
     stored = read(support.RECORDS)
-    drawn = next(train.call_args.args[1]({"batch_size": 31}).as_numpy_iterator())
+    drawn = next(feed.for_training({"batch_size": 31}).as_numpy_iterator())
     text, masked, lengths = unmasked(drawn), is_masked(drawn), drawn["input_mask"].sum(1)
     assert sorted(text.tolist()) == sorted(unmasked(stored).tolist())
     assert not {*map(tuple, drawn["input_ids"])} & {*map(tuple, stored["input_ids"])}
@@ -97,21 +101,20 @@ def test_the_originals_records_can_be_masked_anew_given_a_vocabulary(pretrain):
     np.testing.assert_array_equal(masked[:, 1:][continues], masked[:, :-1][continues])
 
 
-def test_the_public_losses_are_the_ones_that_train(pretrain, monkeypatch, tmp_path):
-    def constant(name, value):
-        def replaced(*arguments, **keywords):
-            loss, *rest = getattr(pretraining, name)(*arguments, **keywords)
-            return 0 * loss + value, *rest
-
-        assert getattr(model_fn, name) is getattr(pretraining, name)
-        monkeypatch.setattr(model_fn, name, replaced)
-
-    constant("get_masked_lm_output", 3)
-    constant("get_next_sentence_output", 4)
-    monkeypatch.setattr(objective, "gather_indexes", gather := mock.Mock(wraps=pretraining.gather_indexes))
-    pretrain()
-    (entry,) = read_history(str(tmp_path / "run"))
-    assert (entry["loss"], entry["gradient_norm"]) == (7, 0) and gather.called
+def test_the_public_losses_are_the_ones_that_train():
+    config = BertConfig.from_json_file(ORIGINAL / "bert_config.json")
+    batch = next(iter(support.feed().for_evaluation({"batch_size": 8})))
+    with using_weights(tf.nest.map_structure(tf.constant, checkpoint.read(str(ORIGINAL / "start")))):
+        model = BertModel(config, False, batch["input_ids"], batch["input_mask"], batch["segment_ids"])
+        masked = (batch[f"masked_lm_{name}"] for name in ("positions", "ids", "weights"))
+        of_tokens, *_ = pretraining.get_masked_lm_output(
+            config, model.get_sequence_output(), model.get_embedding_table(), *masked
+        )
+        of_pairs, *_ = pretraining.get_next_sentence_output(
+            config, model.get_pooled_output(), batch["next_sentence_labels"]
+        )
+        spec = pretraining.model_fn_builder(config, None, 0, 1, 0)(batch, None, "eval", {})
+    assert float(spec.loss) == pytest.approx(float(of_tokens + of_pairs), abs=1e-5)
 
 
 def test_longer_records_continue_a_run(pretrain, tmp_path):
@@ -132,6 +135,7 @@ def test_longer_records_continue_a_run(pretrain, tmp_path):
         ({"init_checkpoint": "./no/such"}, "no/such"),
         ({"init_checkpoint": ORIGINAL / "start"}, "has shape [86, 16]"),
         ({"train_batch_size": 10**9}, "must be at most 262144"),
+        ({"gradient_accumulation_steps": 3}, "--train_batch_size is 8"),
         ({"eval_every_steps": 5}, "Give --eval_file"),
         ({"masked_lm_prob": 0.3}, "Add --dynamic_masking"),
         ({"do_lower_case": False}, "were made with True"),

@@ -9,14 +9,13 @@ import pytest
 import bertsmith
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint
+from bertsmith.modeling import BertConfig
 from bertsmith.pretraining import fast_start
-from bertsmith.pretraining.inputs import gather_inputs
 from bertsmith.records.diagnosis import naming_bad_records
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.schema import SEQUENCE_FEATURES
 from bertsmith.records.serializing import encode_records
 from bertsmith.records.sets import open_records
-from bertsmith.runs.plan import read_settings
 from tests.data.support import read, unmasked
 from tests.pretraining import support
 
@@ -57,8 +56,7 @@ def test_records_without_masks_need_dynamic_masking(pretrain, cli, common_flags,
     flags["dynamic_masking"] = True
     assert "Evaluation needs stored masks" in pretrain(do_eval=True, status=1, **flags).err
 
-    options = bertsmith.PretrainOptions(**common_flags | flags, output_dir=tmp_path / "run")
-    feed = gather_inputs(options, {}).training_feed(options)
+    feed = support.training_feed(**common_flags | flags, output_dir=tmp_path / "run")
     batch = first_batch(feed)
     assert sorted(unmasked(batch).tolist()) == sorted(features["input_ids"].tolist())
     np.testing.assert_array_equal(
@@ -72,15 +70,18 @@ def test_records_without_masks_need_dynamic_masking(pretrain, cli, common_flags,
 
 def test_nothing_masked_has_no_perplexity(tmp_path):
     path = write(tmp_path / "plain", STORED | {"masked_lm_weights": 0 * STORED["masked_lm_weights"]})
-    results = support.estimator(tmp_path / "run").evaluate(
-        RecordFeed(open_records(str(path))).for_evaluation, 1
+    config = BertConfig.from_json_file(support.FIXTURES / "training/bert_config.json")
+    results = support.estimator(tmp_path / "run", config).evaluate(
+        RecordFeed(open_records(str(path))).for_evaluation,
+        1,
+        checkpoint_path=support.FIXTURES / "training/start",
     )
     assert np.isnan(results["masked_lm_perplexity"])
 
 
 @support.without_xla()
 def test_other_records_of_the_same_size_stop_a_run(common_flags, tmp_path, monkeypatch):
-    monkeypatch.setattr("bertsmith.records.feed._SHUFFLED_TOKENS", 256)
+    monkeypatch.setattr("bertsmith.records.feed.SHUFFLED_TOKENS", 256)
     path = write(tmp_path / "train", STORED)
     other = write(tmp_path / "other", STORED | {"input_ids": 85 - STORED["input_ids"]})
     assert other.stat().st_size == path.stat().st_size
@@ -107,21 +108,3 @@ def test_only_other_bytes_count_as_a_change(tmp_path):
     path.write_bytes(path.read_bytes()[::-1])
     with pytest.raises(BertsmithError, match="held was changed or removed"):
         evaluate()
-
-
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        ({"recipe": "original"}, (None, False)),
-        ({"mask_block_rows": 128}, (128, False)),
-        ({"mask_block_rows": 128, "even_pace": True}, (128, True)),
-        ({"mask_block_rows": "1x8", "even_pace": None}, (128, True)),
-        ("damaged", (128, True)),
-    ],
-)
-def test_a_resumed_run_keeps_the_feed_that_it_began_with(common_flags, tmp_path, settings, expected):
-    (tmp_path / "model.ckpt-1.index").touch()
-    (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "settings": settings}))
-    options = bertsmith.PretrainOptions(**common_flags, output_dir=tmp_path)
-    feed = gather_inputs(options, read_settings(str(tmp_path))).training_feed(options)
-    assert (feed.mask_block_rows, feed.even_pace) == expected

@@ -7,22 +7,25 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from bertsmith.pretraining.budget import Pace, fit_to_time
 from hypothesis import given
 from hypothesis import strategies as st
 
 import bertsmith
 from bertsmith.estimator.history import by_part, metrics_of, read_history
 from bertsmith.estimator.schedules import WarmupStableDecay
-from bertsmith.estimator.timing import Rehearsal
+from bertsmith.estimator.timing import Timing
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
-from bertsmith.pretraining import run as pretraining
+from bertsmith.pretraining.forecast import Pace
 from bertsmith.records.sets import open_records
 from bertsmith.runs.plan import read_settings
 from tests.pretraining import support
 
 NO_STEPS = {"num_train_steps": None, "num_warmup_steps": None}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +83,23 @@ def test_wsd_begins_alike_at_any_length_and_ends_at_zero(steps, more, warmup):
     assert (np.diff(rates[max(warmup, short.decay_start) :]) < 0).all()
 
 
+def test_a_finished_run_refuses_other_settings_and_names_them(story, cli, inputs, tmp_path):
+    run = shutil.copytree(story / "long", tmp_path / "run")
+    before = contents(run)
+
+    def refusal(**flags):
+        return cli("pretrain", output_dir=run, export_dir=tmp_path / "out", status=1, **flags).err
+
+    error = refusal(input_weights="3,1", learning_rate=0.02, num_train_steps=20)
+    assert "holds a finished run" in error and "input_weights was 1,3 and is 3,1" in error
+    assert "learning_rate was 0.01 and is 0.02" in error
+    assert "the training data changed" in refusal(input_file=inputs / "held", input_weights="")
+    assert "the held-out data changed" in refusal(eval_file=inputs / "held")
+    assert "num_train_steps was 20 and is 10" in refusal(num_train_steps=10)
+    assert "other weights" in refusal(init_checkpoint=story / "short", num_train_steps=30)
+    assert contents(run) == before and not (tmp_path / "out").exists()
+
+
 def test_each_eval_entry_has_the_metrics_that_it_would_have_alone(story, pretrain, inputs):
     parts = by_part(metrics_of(read_history(str(story / "long"))[-1]))
     assert list(parts) == ["", "train", "held"]
@@ -109,6 +129,7 @@ def test_every_start_is_on_record_and_the_card_has_no_path(story, cli, inputs, t
     cli("export", checkpoint=tmp_path / "copy/best", export_dir=tmp_path / "out", format="huggingface")
     card, notes = ((tmp_path / "out" / name).read_text() for name in ("README.md", "bertsmith.json"))
     assert f"TensorFlow {tf.__version__}" in card and "| corpus | 2 files" in card and "| short |" in card
+    assert "| from step 8 | num_train_steps was 10 and is 20 |" in card
     assert str(tmp_path.parent) not in card + notes and "fixtures" not in card + notes
 
 
@@ -142,8 +163,9 @@ def test_a_default_that_is_typed_wins_over_the_folder(story, cli, inputs, tmp_pa
         **given,
     ).err
     before, after = (read_settings(str(folder)) for folder in (story / "short", tmp_path / "run"))
+    rewarming = ("rewarm_start", "rewarm_end", "rewarm_share")
     changed = {name for name in before if before[name] != after.get(name)}
-    assert changed == {*given, "train_batch_size", "num_train_steps", "decay_start", "eval_file"}
+    assert changed == {*given, "train_batch_size", "num_train_steps", "train_data", "train_rows", *rewarming}
     assert "warms up again" in log
 
 
@@ -154,27 +176,25 @@ def test_epochs_and_a_share_of_warmup(pretrain, inputs, tmp_path):
     assert (settings["num_train_steps"], settings["num_warmup_steps"]) == (steps, int(0.4 * steps))
 
 
-def test_hours_are_turned_into_steps_once(pretrain, tmp_path, monkeypatch):
-    paces = [Rehearsal(0, 0, 600, 0, 1, 1)]  # A second measurement would fail.
-    monkeypatch.setattr(pretraining.Estimator, "rehearse", lambda *_, **__: paces.pop())
-    pretrain(**NO_STEPS | {"num_warmup_steps": 1}, train_hours=2)
-    assert checkpoint.list_steps(str(tmp_path / "run")) == [11]
-    assert "at step 11 of 11" in pretrain(**NO_STEPS, train_hours=2).err
-    assert "22 steps" in pretrain(**NO_STEPS, train_hours=4).err
+def test_hours_are_turned_into_steps_once(pretrain, tmp_path):
+    assert "measure the speed" in pretrain(**NO_STEPS, train_hours=0.0005).err
+    steps = checkpoint.last_step(str(tmp_path / "run"))
+    same, longer = (pretrain(**NO_STEPS, train_hours=hours).err for hours in (0.0005, 0.001))
+    assert f"at step {steps:,} of {steps:,}" in same and "measure the speed" not in same + longer
+    assert checkpoint.last_step(str(tmp_path / "run")) == 2 * steps
 
 
 @given(st.floats(0.5, 1000), st.floats(0.01, 10), st.floats(0, 100), st.integers(1, 1000))
 def test_the_steps_fill_the_time(hours, step, evaluation, period):
-    pace = Pace(60, step, evaluation, period)
-    steps = fit_to_time(hours, pace, 100, 0)
+    pace = Pace(Timing(60, step, evaluation, 1, 1), 1, period)
+    steps = pace.steps_in(hours, 100, 0)
     assert pace.seconds_for(steps) <= 3600 * hours - 100 + 1e-3 < pace.seconds_for(steps + 1) + 1
 
 
-def test_a_dry_run_reports_costs_and_writes_nothing(pretrain, inputs, tmp_path, monkeypatch):
-    monkeypatch.setattr(pretraining, "_SECONDS_OF_DRY_RUN", 0.1)
+def test_a_dry_run_reports_costs_and_writes_nothing(pretrain, inputs, tmp_path):
     flags = {"input_file": f"{inputs / 'train'},{inputs / 'held'}", "input_weights": "0.5,0.5"}
     flags |= {"eval_file": inputs / "held", "pack_sequences": True, "export_dir": tmp_path / "export"}
-    report = pretrain(dry_run=True, **flags).out
+    report = pretrain(xla=True, dry_run=True, num_train_steps=None, train_hours=0.02, **flags).out
     for name in ("epochs of", "sequences per second", "total time", "peak memory", "disk"):
         assert name in report
     assert not list(tmp_path.iterdir())
@@ -215,6 +235,7 @@ def test_a_new_vocabulary_with_frozen_layers(story, pretrain, cli, tmp_path):
         vocab_file=tmp_path / "vocab.txt",
         output_file=tmp_path / "new",
         max_seq_length=32,
+        max_unknown_share=1,
     )
     flags = {"input_file": tmp_path / "new", "init_checkpoint": story / "long", "bert_config_file": None}
     assert "--transfer_vocabulary" in pretrain(status=1, **flags).err

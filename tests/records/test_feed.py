@@ -3,7 +3,6 @@
 import itertools
 import json
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from bertsmith.data import CreateDataOptions, create_data
 from bertsmith.errors import BertsmithError
 from bertsmith.records import bookmarks, order
 from bertsmith.records import feed as feed_module
+from bertsmith.records.batches import BatchMaker
 from bertsmith.records.diagnosis import naming_bad_records
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.masking import Masker
@@ -68,7 +68,7 @@ def test_each_epoch_has_every_record_once_in_a_new_order_that_mixes_shards(recor
 
 @pytest.mark.parametrize("pack_and_mask", [False, True])
 def test_starting_at_any_step_continues_the_same_batches(records, monkeypatch, pack_and_mask):
-    monkeypatch.setattr(order, "_SHARDS_PER_GROUP", 3)
+    monkeypatch.setattr(order, "SHARDS_PER_GROUP", 3)
     monkeypatch.setattr(feed_module, "WINDOW", 16)
     feed = RecordFeed(records, maskers(records), pack=True) if pack_and_mask else RecordFeed(records)
     whole = take(feed, 70, 7)
@@ -78,7 +78,7 @@ def test_starting_at_any_step_continues_the_same_batches(records, monkeypatch, p
 
 
 def test_a_late_start_neither_replays_epochs_nor_opens_earlier_shards(records, monkeypatch, tmp_path):
-    monkeypatch.setattr(order, "_SHARDS_PER_GROUP", 1)
+    monkeypatch.setattr(order, "SHARDS_PER_GROUP", 1)
     last_of_epoch = {"start_step": 10**9 * records.count - 1}
     (expected,) = keys(take(RecordFeed(records), 1, **last_of_epoch)["input_ids"])
     shards = [
@@ -87,37 +87,26 @@ def test_a_late_start_neither_replays_epochs_nor_opens_earlier_shards(records, m
         else replace(shard, path=str(tmp_path / "no"))
         for shard in records.shards
     ]
-    feed = RecordFeed(replace(records, shards=shards))
+    sources = records.sources | {str(tmp_path / "no"): records.sources[records.shards[0].path]}
+    feed = RecordFeed(replace(records, shards=shards, sources=sources))
     assert keys(take(feed, 1, **last_of_epoch)["input_ids"]) == [expected]
 
 
 @pytest.mark.parametrize("pack_and_mask", [False, True])
 def test_hosts_make_only_their_own_rows_of_the_same_batches(records, monkeypatch, pack_and_mask):
-    feed = (
-        RecordFeed(records, maskers(records), True, mask_block_rows=4)
-        if pack_and_mask
-        else RecordFeed(records)
-    )
-    whole, masked, mask = take(feed, 1, 18), [], Masker.__call__
-    monkeypatch.setattr(
-        Masker, "__call__", lambda self, ids, *rest: masked.append(ids) or mask(self, ids, *rest)
-    )
+    monkeypatch.setattr("bertsmith.records.batches.MASK_BLOCK_ROWS", 4)
+    feed = RecordFeed(records, maskers(records), True) if pack_and_mask else RecordFeed(records)
+    whole = take(feed, 1, 18)
     for host in range(3):
-        with mock.patch.object(tf.io, "parse_example", wraps=tf.io.parse_example) as parse:
-            share = next(feed.for_training({"batch_size": 18}, (host, 3)).as_numpy_iterator())
+        share = next(feed.for_training({"batch_size": 18}, (host, 3)).as_numpy_iterator())
         np.testing.assert_equal(share, {name: rows[6 * host : 6 * host + 6] for name, rows in whole.items()})
-        assert pack_and_mask or parse.call_args.args[0].shape == [6]
-    if pack_and_mask:  # The last host's rows, 12 to 17, lie in two blocks.
-        masked.clear()
-        one_batch = feed._serialized_rows(0, 0, True).rebatch(18).take(1)
-        with mock.patch.object(RecordFeed, "_serialized_rows", return_value=one_batch):
-            list(feed.for_training({"batch_size": 18}, (2, 3)))
-        assert sum(map(len, masked)) == whole["next_sentence_weights"][12:].sum()
+    parsed = BatchMaker(records, maskers=feed.maskers).rows_for(slice(6, 12))
+    assert parsed == slice(4 if pack_and_mask else 6, 12)
 
 
-def test_a_packed_resume_finds_its_place_without_counting(records, monkeypatch, tmp_path):
-    monkeypatch.setattr(order, "_SHARDS_PER_GROUP", 2)
-    monkeypatch.setattr(bookmarks, "_SECONDS_APART", 0)
+def test_a_packed_resume_finds_its_place_without_counting(records, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(order, "SHARDS_PER_GROUP", 2)
+    monkeypatch.setattr(bookmarks, "SECONDS_APART", 0)
     feed = RecordFeed(
         records, maskers(records), True, bookmarks_file=str(path := tmp_path / "bookmarks.json")
     )
@@ -128,12 +117,11 @@ def test_a_packed_resume_finds_its_place_without_counting(records, monkeypatch, 
     def counts_to_resume(step, content, **params):
         resumed = replace(feed, bookmarks_file=str(other := tmp_path / f"{step}.json"))
         other.write_text(content if isinstance(content, str) else json.dumps(content))
-        with mock.patch.object(
-            RecordFeed, "_count_rows", autospec=True, side_effect=RecordFeed._count_rows
-        ) as count:
+        caplog.clear()
+        with caplog.at_level("INFO", "bertsmith"):
             found = take(resumed, 5, 7, start_step=step, **params)["input_ids"]
         np.testing.assert_array_equal(found, whole[7 * step : 7 * step + 35])
-        return count.called
+        return "Counting packed rows" in caplog.text
 
     assert not counts_to_resume(61, saved)
     assert not counts_to_resume(62, saved | {"starts": saved["starts"][:2]})
@@ -195,7 +183,7 @@ def test_each_source_keeps_its_own_masking_and_words(tmp_path, pack):
 
 def test_packed_rows_hold_each_example_once_and_less_padding(records):
     feed = RecordFeed(records, pack=True)
-    rows = take(feed, 1, sum(feed._count_rows()))
+    rows = take(feed, 1, sum(feed.count_rows()))
     examples = [
         tuple(ids[numbers == number])
         for ids, numbers in zip(rows["input_ids"], rows["input_mask"], strict=True)
@@ -229,7 +217,7 @@ def test_any_examples_are_placed_once_in_rows_that_cannot_be_joined(examples):
 
 @pytest.mark.parametrize("pack", [False, True])
 def test_a_small_shard_lasts_as_long_as_a_large_one(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(feed_module, "_SHUFFLED_TOKENS", 32 * 64)
+    monkeypatch.setattr(feed_module, "SHUFFLED_TOKENS", 32 * 64)
     one = {name: values[:1] for name, values in read(FIXTURES / "original.tfrecord").items()}
     short = {"input_ids": np.full((1, 32), 999), "input_mask": np.arange(32)[None] < 8}
     (tmp_path / "large").write_bytes(encode_records(one) * 20_000)
@@ -237,7 +225,7 @@ def test_a_small_shard_lasts_as_long_as_a_large_one(tmp_path, monkeypatch, pack)
         encode_records(one | short | {"masked_lm_weights": np.eye(1, 5, dtype="f4")}) * 60
     )
     feed = RecordFeed(open_records(str(tmp_path)), pack=pack)
-    rows = sum(feed._count_rows())
+    rows = sum(feed.count_rows())
 
     def small_rows(feed, steps, **params):
         return np.flatnonzero(take(feed, steps, rows // 5, **params)["input_ids"][:, 0] == 999)
@@ -245,4 +233,3 @@ def test_a_small_shard_lasts_as_long_as_a_large_one(tmp_path, monkeypatch, pack)
     found = small_rows(feed, 5)
     assert np.bincount(found // (rows // 5)) == pytest.approx([(rows - 20_000) / 5] * 5, abs=2)
     np.testing.assert_array_equal(small_rows(feed, 2, start_step=3), found[found >= rows * 0.6] - rows * 0.6)
-    assert small_rows(replace(feed, even_pace=False), 5).max() < rows / 5

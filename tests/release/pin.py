@@ -1,9 +1,11 @@
 """Stores what a release writes and what it accepts, for test_release.py to check in every later one.
 
 In a checkout of the release: python -m tests.release.pin tests/fixtures/releases/COMMIT
+Then delete `exports/saved_model`, which takes a megabyte, if an earlier release has it in the same format.
 """
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import json
@@ -49,13 +51,16 @@ EMBED = "embed --checkpoint=exports/{0} --input_file=corpus.txt --output_file=ve
 
 STOPPING_HALFWAY = """
 import signal, sys
-from bertsmith.cli import main, terminal
+import bertsmith
+from bertsmith.cli import main
 seen = []
-def stop(_, stage, done, *rest):
+def stop(stage, done, *rest):
     seen.append((stage, done))
     if done >= 6 and (sys.argv[1] != "compare" or ("runs", 1) in seen):
         signal.raise_signal(signal.SIGTERM)
-terminal._Lines.__call__ = stop
+def stopping(options, progress):
+    return bertsmith.__getattr__(sys.argv[1])(options, progress=stop)
+setattr(bertsmith, sys.argv[1], stopping)
 main.main(sys.argv[1:])
 """
 
@@ -103,6 +108,7 @@ def forget_this_machine():
         path.write_text(re.sub(r'"host": ".*"', '"host": "node1"', text))
 
 
+@functools.cache
 def flags_of(command):
     """Each flag's values and default, as --help gives them."""
     shown = subprocess.check_output([sys.executable, "-m", "bertsmith", command, "--help"], text=True)
@@ -112,8 +118,12 @@ def flags_of(command):
 
 def parameters_of(function):
     """As in a signature: "*" stands before those that need their keyword, and "=" before a default."""
-    found = []
+    found, fields = [], dataclasses.fields(function) if dataclasses.is_dataclass(function) else ()
+    # An option is None in the signature, and gets its default on construction.
+    defaults = {field.name: field.metadata["default"] for field in fields if "default" in field.metadata}
     for each in inspect.signature(function).parameters.values():
+        if each.name in defaults and each.default is None:
+            each = each.replace(default=defaults[each.name])
         found += ["*"] * (each.kind == each.KEYWORD_ONLY and "*" not in found)
         stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
         is_plain = isinstance(each.default, str | int | float | tuple | None)

@@ -57,7 +57,7 @@ def test_a_network_error_does_not_condemn_a_checkpoint(run, monkeypatch, words):
 
 @pytest.mark.parametrize(("seconds", "uploads"), [(60, [10, 10, 5]), (0, [1] * 25)])
 def test_the_history_is_uploaded_at_checkpoints_and_once_a_minute(run, monkeypatch, seconds, uploads):
-    monkeypatch.setattr(folder, "_SECONDS_BETWEEN_UPLOADS", seconds)
+    monkeypatch.setattr(folder, "SECONDS_BETWEEN_UPLOADS", seconds)
     monkeypatch.setattr(files, "open_binary", opened := mock.Mock(wraps=files.open_binary))
     with mock.patch.object(
         events.EventWriter, "add", autospec=True, side_effect=events.EventWriter.add

@@ -5,14 +5,16 @@ import json
 import numpy as np
 import pytest
 
+from bertsmith import PretrainOptions
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.history import read_history
-from bertsmith.estimator.model_dir import RunFolder
-from bertsmith.runs.plan import read_settings
+from bertsmith.estimator.model_dir import ModelDir
+from bertsmith.pretraining.plan import PretrainPlan
+from bertsmith.runs.run import Run
 from bertsmith.runs.summary import write_eval_results
 
 ENTRY = {"format_version": 1, "mode": "train", "step": 2, "time": 5.0, "loss": 1.5, "seconds": 3.0}
-SETTINGS = {"format_version": 1, "settings": {"rate": 1}}
+SETTINGS = {"format_version": 2, "settings": {"learning_rate": 0.5, "eval_file": "held", "optimizer": "lamb"}}
 
 
 def damaged(content):
@@ -27,10 +29,14 @@ def damaged(content):
 
 
 def resume(folder):
-    run = RunFolder(str(folder), None, is_chief=True, keep=1)
-    with run.recording(2, {"rate": 1}, {"hardware": {}}):
+    run = ModelDir(str(folder), is_chief=True, keep=1)
+    with run.recording(2):
         run.record("train", 4, {"loss": 1.0, "seconds": 1.0})
         run.save(4, {"weight": np.float32(1)})
+
+
+def stored(folder):
+    return Run("pretrain", PretrainOptions(output_dir=folder), PretrainPlan).stored
 
 
 def test_a_damaged_line_costs_only_itself(cli, tmp_path):
@@ -43,12 +49,15 @@ def test_a_damaged_line_costs_only_itself(cli, tmp_path):
         assert [entry["step"] for entry in read_history(str(tmp_path))] in ([1, 4], [1, 2, 4]), line
 
 
-def test_damaged_settings_are_written_anew(cli, tmp_path):
-    for content in damaged(SETTINGS):
+@pytest.mark.parametrize("version", [1, 2])
+def test_damaged_settings_are_left_out(cli, tmp_path, version):
+    resume(tmp_path)
+    within = (b'{"format_version": %d, "settings": %s}' % (version, x) for x in damaged(SETTINGS["settings"]))
+    for content in (*damaged(SETTINGS | {"format_version": version}), *within):
         (tmp_path / "run.json").write_bytes(content)
         assert "\x1b" not in cli("inspect", tmp_path).out, content
-        resume(tmp_path)
-        assert read_settings(str(tmp_path)) == {"rate": 1}
+        found = stored(tmp_path)
+        assert type(found.get("learning_rate", 0.5)) is float and type(found.get("optimizer", "")) is str
 
 
 def test_any_line_end_will_do(tmp_path):
@@ -64,9 +73,10 @@ def test_damage_is_reported_and_an_unfinished_line_is_not(tmp_path, caplog):
 
 @pytest.mark.parametrize(("name", "content"), [("metrics.jsonl", ENTRY), ("run.json", SETTINGS)])
 def test_a_newer_releases_log_is_not_taken_for_damage(tmp_path, name, content):
-    (tmp_path / name).write_text(json.dumps(content | {"format_version": 2}))
+    (tmp_path / name).write_text(json.dumps(content | {"format_version": content["format_version"] + 1}))
     with pytest.raises(BertsmithError, match="newer bertsmith"):
         resume(tmp_path)
+        stored(tmp_path)
 
 
 def test_a_folder_that_was_only_evaluated_is_a_run(cli, tmp_path):

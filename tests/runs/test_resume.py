@@ -10,8 +10,9 @@ import sys
 import pytest
 
 from bertsmith import files
+from bertsmith.estimator.estimator import Evaluation
 from bertsmith.estimator.history import read_history
-from bertsmith.estimator.inference import Inference
+from bertsmith.estimator.model_dir import ModelDir
 from bertsmith.formats import checkpoint
 from bertsmith.formats.assets import Assets
 from bertsmith.records.feed import RecordFeed
@@ -64,39 +65,19 @@ def die_before_renaming(name):
     files.rename = rename
 
 
-def test_kills_between_steps_and_in_the_middle_of_saves(flags, unbroken, tmp_path):
+def test_kills_between_compiled_steps_and_in_the_middle_of_saves(flags, tmp_path):
+    (whole := tmp_path / "whole").mkdir()
+    assert run_process(whole, flags, xla=True)[0] == 0
     for die in (
         functools.partial(support.raise_signal_at, 6, signal.SIGKILL),
         functools.partial(die_before_renaming, "run/model.ckpt-8.index"),
         functools.partial(die_before_renaming, "run/checkpoint"),
     ):
-        assert run_process(tmp_path, flags, die)[0] == -signal.SIGKILL
-    status, log = run_process(tmp_path, flags)
-    assert status == 0 and "Resuming at step 8" in log
-    assert_ended_like(unbroken, tmp_path / "run")
-    assert not list((tmp_path / "run").rglob("*.partial"))
-
-
-def test_a_killed_run_of_the_compiled_step(flags, tmp_path):
-    (whole := tmp_path / "whole").mkdir()
-    assert run_process(whole, flags, xla=True)[0] == 0
-    die = functools.partial(support.raise_signal_at, 6, signal.SIGKILL)
-    assert run_process(tmp_path, flags, die, xla=True)[0] == -signal.SIGKILL
+        assert run_process(tmp_path, flags, die, xla=True)[0] == -signal.SIGKILL
     status, log = run_process(tmp_path, flags, xla=True)
-    assert status == 0 and "Resuming at step 4" in log
+    assert status == 0 and "Resuming at step 8" in log
     assert_ended_like(whole / "run", tmp_path / "run")
-
-
-def test_signals_save_and_stop_with_their_status(flags, unbroken, tmp_path):
-    for step, number, expected in [
-        (2, signal.SIGTERM, 75),
-        (6, signal.SIGUSR1, 75),
-        (10, signal.SIGINT, 130),
-    ]:
-        status, log = run_process(tmp_path, flags, functools.partial(support.raise_signal_at, step, number))
-        assert status == expected and f"saved at step {step}." in log
-    assert run_process(tmp_path, flags)[0] == 0
-    assert_ended_like(unbroken, tmp_path / "run")
+    assert not list((tmp_path / "run").rglob("*.partial"))
 
 
 def signal_during(owner, name, number, call=1):
@@ -115,11 +96,11 @@ def test_a_signal_at_any_stage_exits_with_75_and_loses_no_evaluation(flags, unbr
     flags = flags | {"do_eval": True, "export_dir": tmp_path / "export"}
     for owner, name, call, saved in [
         (RecordFeed, "estimated_rows", 1, "before the first step"),
-        (Inference, "evaluate", 2, "at step 4."),  # The first is that of step 0.
-        (Inference, "evaluate", 3, "at step 12."),
-        (Assets, "save", 1, "at step 12."),  # As training starts.
-        (Assets, "save", 2, "Evaluation at step 12:"),  # In the export, after the evaluation that was owed.
-        (Inference, "evaluate", 1, "at step 12."),  # Now none is owed, so --do_eval makes its own.
+        (Evaluation, "over", 2, "at step 4."),  # The first is that of step 0.
+        (Evaluation, "over", 3, "at step 12."),
+        (ModelDir, "recording", 1, "at step 12."),  # As training starts.
+        (Assets, "save", 1, "Evaluation at step 12:"),  # In the export, after the evaluation that was owed.
+        (Evaluation, "over", 1, "at step 12."),  # Now none is owed, so --do_eval makes its own.
     ]:
         status, log = run_process(
             tmp_path, flags, functools.partial(signal_during, owner, name, signal.SIGUSR1, call)
@@ -154,9 +135,11 @@ def limit_file_size():
     resource.setrlimit(resource.RLIMIT_FSIZE, (15_000, 15_000))  # Enough for all but a checkpoint.
 
 
-def test_a_full_disk_and_a_damaged_checkpoint_cost_only_steps(flags, unbroken, tmp_path):
+def test_signals_cost_nothing_and_a_full_disk_or_a_damaged_checkpoint_only_steps(flags, unbroken, tmp_path):
     flags, folder = flags | {"keep_checkpoint_max": 2}, tmp_path / "run"
-    run_process(tmp_path, flags, functools.partial(support.raise_signal_at, 8, signal.SIGTERM))
+    for step, number, expected in [(2, signal.SIGTERM, 75), (8, signal.SIGINT, 130)]:
+        status, log = run_process(tmp_path, flags, functools.partial(support.raise_signal_at, step, number))
+        assert status == expected and f"saved at step {step}." in log
     status, log = run_process(tmp_path, flags, limit_file_size)
     assert status == 1 and "model.ckpt-12" in log and "Traceback" not in log
     assert checkpoint.list_steps(str(folder)) == [4, 8]
@@ -179,10 +162,11 @@ def test_a_rerun_says_what_it_does(pretrain, inputs, tmp_path):
     assert "Nothing is left to train" in pretrain().err
 
     changes = {"num_train_steps": 8, "train_batch_size": 4, "input_file": inputs / "held"}
-    log = pretrain(init_checkpoint=tmp_path / "gone", **changes).err
-    assert "Resuming at step 6" in log and "--init_checkpoint is not used" in log
+    assert "other weights" in pretrain(init_checkpoint=tmp_path / "gone", status=1, **changes).err
+    log = pretrain(init_checkpoint=tmp_path / "run/model.ckpt-6", **changes).err
+    assert "Resuming at step 6" in log
     assert "num_train_steps was 6 and is 8" in log and "train_batch_size was 8 and is 4" in log
-    assert "input_file was" in log
+    assert "the training data changed" in log
 
     other = support.write_config(tmp_path, num_attention_heads=4)
     assert "num_attention_heads 2, not 4" in pretrain(bert_config_file=other, status=1).err

@@ -98,7 +98,10 @@ def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(tokenizer, "_MAX_CACHED_CHUNKS", 5)
     encoder = pickle.loads(pickle.dumps(Encoder(VOCABULARY, Casing())))
     assert [encoder.encode(line) for line in LINES] == ORIGINAL_IDS["uncased"]
-    assert len(encoder._cached_ids) <= 5
+    before = sys.getallocatedblocks()
+    for number in range(5000):
+        encoder.encode(str(number))
+    assert sys.getallocatedblocks() - before < 1000
 
 
 def test_the_originals_helpers(tmp_path):

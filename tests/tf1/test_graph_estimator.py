@@ -171,9 +171,21 @@ def returning(**fields):
         (lambda at: estimator(at).train(tensors, max_steps=0), "max_steps is 0"),
         (lambda at: estimator(at, lambda features: None).train(tensors), "Return an EstimatorSpec"),
         (lambda at: estimator(at, returning(train_op=None)).train(tensors), "needs train_op"),
-        (lambda at: estimator(at, returning(eval_metric_ops={"f1": 1})).evaluate(tensors), "metric f1 is 1"),
-        (lambda at: next(estimator(at).predict(tensors, "z")), r"have the keys \['y'\]"),
-        (lambda at: next(estimator(at).predict(lambda: {"x": 1.0})), "yield_single_examples=False"),
+        (
+            lambda at: (
+                estimator(at, returning(eval_metric_ops={"f1": 1})).train(tensors, steps=1).evaluate(tensors)
+            ),
+            "metric f1 is 1",
+        ),
+        (
+            lambda at: next(estimator(at).train(tensors, steps=1).predict(tensors, "z")),
+            r"have the keys \['y'\]",
+        ),
+        (
+            lambda at: next(estimator(at).train(tensors, steps=1).predict(lambda: {"x": 1.0})),
+            "yield_single_examples=False",
+        ),
+        (lambda at: estimator(at).evaluate(tensors), "the weights would be random"),
         (lambda at: estimator(at).export_saved_model(at, RECEIVE), "has no checkpoint"),
         (lambda at: trained_and_evaluated(estimator(at, save_checkpoints_steps=None), 1), "none is saved"),
         (
