@@ -65,7 +65,10 @@ def run_command(command: str, **flags) -> tuple[float, float]:
 def tokenize(vocab_file: str, text_file: str) -> None:
     from bertsmith.text.graph_tokenizer import GraphTokenizer
 
-    vocabulary, batches = Vocabulary.load(vocab_file), list(corpus.read_lines(text_file))
+    vocabulary, batches = (
+        Vocabulary.load(vocab_file),
+        list(corpus.CorpusOptions(input_file=text_file).read_lines(text_file)),
+    )
     lines = [line for batch in batches for line in batch]
     full, encoder = FullTokenizer(vocab_file), Encoder(vocabulary, Casing())
     graph = GraphTokenizer(vocabulary, Casing())
@@ -126,7 +129,11 @@ def prepare(raw_file: str, copies: str) -> None:
 
 
 def vocab(training_files: str, heldout_files: str, vocab_size: str) -> None:
-    heldout = [batch for path in corpus.find_files(heldout_files) for batch in corpus.read_lines(path)]
+    heldout = [
+        batch
+        for path in corpus.find_files(heldout_files)
+        for batch in corpus.CorpusOptions(input_file=path).read_lines(path)
+    ]
     paths = [os.path.abspath(path) for path in corpus.find_files(training_files)]
     with tempfile.TemporaryDirectory() as folder:
 
