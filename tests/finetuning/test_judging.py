@@ -66,7 +66,7 @@ def test_the_best_epoch_is_kept_and_training_stops_early_even_across_a_restart(c
     expected = {name: best[name] for name in last}
     assert read_results(tmp_path / "scores") == pytest.approx(expected, rel=1e-4)
     refusal = cli("evaluate", status=1, checkpoint=run, output_file=run / "eval_results.txt", **columns).err
-    assert "is part of a model" in refusal and contents(run) == before
+    assert "would be lost" in refusal and contents(run) == before
 
 
 @pytest.fixture

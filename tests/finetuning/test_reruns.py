@@ -62,7 +62,7 @@ def test_a_resumed_run_keeps_its_plan_and_its_tasks_settings(cli, flags, tmp_pat
     error = cli("finetune", status=1, **required | {"train_file": tmp_path / "more"}).err
     assert "another run: the training data changed" in error
 
-    assert "warning" not in cli("finetune", **required).err
+    assert "other settings" not in cli("finetune", **required).err
     assert (read_settings(str(run)), bertsmith_json(run)["task"]) == (began, task)
     assert [entry["step"] for entry in read_history(str(run)) if entry["mode"] == "eval"] == [4, 8]
 

@@ -22,6 +22,14 @@ RELEASES = sorted(path.parent for path in pin.ROOT.glob("tests/fixtures/releases
 TOLERANCE = 1e-5
 # A default may change, if the changelog gives the step that brings the old one back.
 CHANGED = set(re.findall(r"`(?:--|Summary\.)(\w+)", (pin.ROOT / "CHANGELOG.md").read_text()))
+# These were in a release's signatures, but never in its docs.
+UNDOCUMENTED = {
+    "bertsmith.data:create_data": ("vocabulary", "casing"),
+    "bertsmith.estimator:Estimator": ("assets",),
+    "bertsmith.estimator:Estimator.train": ("scorer", "origin"),
+}
+# embed always took these from a model that has them. Only the way to write that default changed.
+LEFT_TO_THE_MODEL = {"pooling='mean'": "pooling=None", "max_seq_length=128": "max_seq_length=None"}
 WORDS = "bert/embeddings/word_embeddings"
 
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name, indirect=True)
@@ -78,7 +86,9 @@ def distance(found, expected):
 def assert_goes_on(log, release, name):
     """The stopped run keeps its past, and ends with the variables and the rates of the one that ended."""
     run, stopped, ended = Path("stopped", name), release / "stopped" / name, release / "ended" / name
-    assert "Resuming at step 6" in log and "warning" not in log, log
+    warnings = [line for line in log.splitlines() if line.startswith("warning")]
+    assert "Resuming at step 6" in log, log
+    assert len(warnings) == (name == "mixed") and all("not held out" in line for line in warnings), log
     ours, theirs = (tf.train.load_checkpoint(str(folder)) for folder in (run, ended))
     assert ours.get_variable_to_shape_map() == theirs.get_variable_to_shape_map()
     assert ours.get_tensor("global_step") == theirs.get_tensor("global_step")
@@ -102,7 +112,9 @@ def test_its_flags_are_accepted_with_the_same_values_and_defaults(release, cli):
                 re.sub(r"^(PATHS?|LIST)", "STR", text).partition(" ") for text in (described, now[name])
             )
             assert set(values.split("|")) <= set(new_values.split("|")), (command, name)
-            assert default in (new_default, "required") or name in CHANGED, (command, name)
+            if command == "embed" and f"{name}=None" in LEFT_TO_THE_MODEL.values():
+                default = ""
+            assert default in (new_default, "required", "") or name in CHANGED, (command, name)
         assert all(name in flags for name in now if now[name].endswith("required")), command
 
 
@@ -118,6 +130,9 @@ def test_its_names_take_the_same_arguments(release):
         module, name = path.split(":")
         value = functools.reduce(getattr, name.split("."), importlib.import_module(module))
         if parameters is not None:
+            parameters = [each for each in parameters if each.split("=")[0] not in UNDOCUMENTED.get(path, ())]
+            if name == "embed_stream":
+                parameters = [LEFT_TO_THE_MODEL.get(each, each) for each in parameters]
             (ordered, named), (new_ordered, new_named) = split(parameters), split(pin.parameters_of(value))
             added = {*new_ordered[len(ordered) :], *new_named}
             assert new_ordered[: len(ordered)] == ordered and named <= added, path
