@@ -35,7 +35,7 @@ def print_examples(examples: Iterable[dict[str, Any]], *, has_pairs: bool) -> No
         words = [
             terminal.plain(token, "magenta") + terminal.plain(f"→{example['labels'][position]}", "green")
             if position in example["labels"]
-            else terminal.plain(token, "cyan" if token in ("[CLS]", "[SEP]") else "")
+            else terminal.plain(token, "cyan" if token in ("[CLS]", "[SEP]", "<s>", "</s>") else "")
             for position, token in enumerate(example["tokens"])
         ]
         terminal.stdout.print(Text(" ").join(words), end="\n\n")

@@ -107,6 +107,8 @@ class AnswerQuestions(Task[Question]):
         # One window that has the answer is enough, so "no answer" is as strong as its weakest window.
         no_answer = min(float(scores[:, 0].sum()) for scores in logits)
         score, start, end = max(candidates, default=(no_answer, 0, 0))
+        span = example.passage[start:end]  # Some tokenizers count the space before a word as part of it.
+        start, end = end - len(span.lstrip()), max(start + len(span.rstrip()), end - len(span.lstrip()))
         threshold = self.settings["null_score_diff_threshold"]
         answered = bool(candidates) and (threshold is None or no_answer - score <= threshold)
         return {

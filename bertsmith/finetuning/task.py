@@ -112,7 +112,8 @@ class Task(abc.ABC, Generic[Example]):
 
     def logits(self, features: Features, is_training: bool) -> tf.Tensor:
         """[batch, choices, classes], unless `losses` takes another shape."""
-        first = tf.zeros_like(features["input_ids"][:, :1]) if self.info.head.is_pooled else None
+        needs_one = self.info.head.is_pooled and self.config.pools_first_token
+        first = tf.zeros_like(features["input_ids"][:, :1]) if needs_one else None
         return self.config.task_logits(
             self.config.encode(features, is_training, first), self.info, is_training
         )
@@ -166,9 +167,10 @@ class Task(abc.ABC, Generic[Example]):
         )
 
     def row(self, labels: Sequence[Any], *texts: Sequence[int]) -> Row:
-        if len(texts) > self.config.type_vocab_size:
+        framed = self.tokenizer.frame(texts)
+        if len(texts) > 1 and framed.has_segments and self.config.type_vocab_size == 1:
             raise BertsmithError("The model has type_vocab_size 1, so it cannot read pairs. Use another.")
-        return Row(self.tokenizer.frame(texts), labels)
+        return Row(framed, labels)
 
     def learn_labels(
         self, file: DataFile, seen: Iterable[tuple[int, str]], naming: Mapping[str, str]
