@@ -11,6 +11,7 @@ from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.labels import FLAGS, as_label, as_list, name_numbers, no_label_marks, split_labels
 from bertsmith.readers.rows import BadRows, Rows, Text, as_text, open_rows, with_plain_texts
+from bertsmith.readers.tables import name_key
 
 logger = logging.getLogger(__name__)
 
@@ -68,14 +69,16 @@ def _with_labels(
     file: DataFile, found: Rows, rows: Iterable[Text], columns: Columns, on_bad_row: BadRows
 ) -> list[Text]:
     """Each row's label becomes a list of strings."""
-    kept = []
+    given = [*columns.texts, columns.label or ""]
+    usual = " ".join([*columns.usual_texts, *columns.usual_labels]).split()
+    header_keys, kept = set(map(name_key, given + usual)), []
     for row in rows:
         try:
             labels = _labels_in(file, row, found.labels, columns)
         except BertsmithError as error:
             on_bad_row(error)
             continue
-        could_be_names = labels and labels[0].isidentifier() and max(map(len, row.texts)) < 20
+        could_be_names = labels and max(map(len, row.texts)) < 20 and name_key(labels[0]) in header_keys
         if could_be_names and columns.known_names([*row.texts, labels[0]]):
             problem = "this is the header of another table. Give both tables the same columns."
             raise file.error(row.line, problem)
