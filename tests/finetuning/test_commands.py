@@ -21,7 +21,7 @@ from tests.formats.models import assert_same_weights, random_model, save_run
 
 def test_classify(cli, flags, predict, tmp_path):
     # The start has a head of the same shape for another task, and no pooler.
-    start = small_model(TaskInfo("tag", ("O", "B-X", "I-X")), without=["pooler"])
+    start = small_model(TaskInfo("tag", ("O", "B-X", "I-X")), without=["pooler"], **samples.NO_DROPOUT)
     asked = flags("classify", model=start, max_seq_length=32, truncation="head_tail")
     outcome = cli("finetune", **asked)
     results = read_results(tmp_path / "run")
