@@ -225,6 +225,8 @@ class Evaluation:
             progress("evaluating", done, self._steps)
         if totals is None:
             raise BertsmithError("There is nothing to evaluate: input_fn gave no batch.")
+        if done != self._steps:  # Only now is the total known.
+            progress("evaluating", done, done)
         return {
             name: float(Metric(*self._described.get(name, pair)).finish(*map(tf.constant, pair)))
             for name, pair in totals.items()

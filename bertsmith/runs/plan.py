@@ -93,7 +93,7 @@ def read_settings(folder: str) -> dict[str, Any]:
     """The stored plan's fields, as far as they are known. Empty if the file is absent or damaged."""
 
     def parse(content: dict[str, Any]) -> dict[str, Any]:
-        settings = {**content["settings"]}
+        settings = {name: value for name, value in {**content["settings"]}.items() if name.isidentifier()}
         return upgrades.plan_from_version_1(settings, folder) if content["format_version"] == 1 else settings
 
     path, holds = os.path.join(folder, PLAN_FILE), "the settings that the run had"

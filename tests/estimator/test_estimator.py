@@ -68,9 +68,10 @@ def test_it_keeps_no_plan_and_follows_the_model_fns_rate_when_made_longer(tmp_pa
 
 
 def test_random_weights_are_neither_evaluated_nor_used(tmp_path):
-    for use in (line(tmp_path).evaluate, line(tmp_path).predict):
+    model = line(tmp_path)
+    for use, input_fn in ((model.evaluate, points), (model.predict, lambda: points().map(lambda x, _: x))):
         with pytest.raises(BertsmithError, match="the weights would be random"):
-            use(points)
+            use(input_fn)
 
 
 def test_a_short_last_batch_counts_by_its_size(tmp_path):

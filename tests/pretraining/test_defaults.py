@@ -1,5 +1,6 @@
 """What `pretrain` does for someone who gives only the required flags."""
 
+import contextlib
 import itertools
 import shutil
 from unittest import mock
@@ -234,13 +235,9 @@ def test_sets_with_and_without_pairs_mix(cli, inputs, tmp_path, pack):
     )
     both = f"{tmp_path}/one,{inputs}/held"
     flags = {"input_file": both, "input_weights": "1,0", "eval_file": both, "pack_sequences": pack}
-    cli(
-        "pretrain",
-        output_dir=tmp_path / "run",
-        bert_config_file=inputs / "config.json",
-        num_train_steps=2,
-        **flags,
-    )
+    flags |= {"bert_config_file": inputs / "config.json", "num_train_steps": 2}
+    with contextlib.nullcontext() if pack else support.without_xla():
+        cli("pretrain", output_dir=tmp_path / "run", **flags)
     _, trained, scored = read_history(str(tmp_path / "run"))
     assert "masked_lm_loss" in trained and "next_sentence_loss" not in trained
     assert sum(name.endswith("/masked_lm_loss") for name in scored) == 2

@@ -104,7 +104,8 @@ def test_the_originals_records_can_be_masked_anew_given_a_vocabulary(pretrain, c
 def test_the_public_losses_are_the_ones_that_train():
     config = BertConfig.from_json_file(ORIGINAL / "bert_config.json")
     batch = next(iter(support.feed().for_evaluation({"batch_size": 8})))
-    with using_weights(tf.nest.map_structure(tf.constant, checkpoint.read(str(ORIGINAL / "start")))):
+    weights = tf.nest.map_structure(tf.constant, checkpoint.read(str(ORIGINAL / "start")))
+    with using_weights(weights):
         model = BertModel(config, False, batch["input_ids"], batch["input_mask"], batch["segment_ids"])
         masked = (batch[f"masked_lm_{name}"] for name in ("positions", "ids", "weights"))
         of_tokens, *_ = pretraining.get_masked_lm_output(
@@ -113,6 +114,7 @@ def test_the_public_losses_are_the_ones_that_train():
         of_pairs, *_ = pretraining.get_next_sentence_output(
             config, model.get_pooled_output(), batch["next_sentence_labels"]
         )
+    with using_weights(weights):
         spec = pretraining.model_fn_builder(config, None, 0, 1, 0)(batch, None, "eval", {})
     assert float(spec.loss) == pytest.approx(float(of_tokens + of_pairs), abs=1e-5)
 

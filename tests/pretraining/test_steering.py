@@ -114,7 +114,7 @@ def test_every_start_is_on_record_and_the_card_has_no_path(story, cli, inputs, t
     assert (first["step"], second["step"]) == (0, 8)
     assert (
         second["command"]
-        == f"bertsmith pretrain --output_dir={story}/run --num_train_steps=20 --do_train=true"
+        == f"bertsmith pretrain --output_dir={story}/run --do_train=true --num_train_steps=20"
     )
     assert second["flags"]["input_file"] == f"{inputs}/train,{inputs}/held"
     assert first["corpus"][str(support.CORPUS)] == support.CORPUS.stat().st_size
