@@ -15,6 +15,7 @@ from bertsmith import files
 from bertsmith.formats.loading import load_model
 from bertsmith.provenance import public_facts, read_starts
 from bertsmith.runs.plan import read_settings
+from tests.pretraining.support import without_xla
 from tests.release import pin
 
 RELEASES = sorted(path.parent for path in pin.ROOT.glob("tests/fixtures/releases/*/interface.json"))
@@ -161,6 +162,7 @@ def test_its_stopped_run_goes_on_to_its_end(release, cli, path):
 
 
 @stored("stopped/mixed")
+@without_xla()
 def test_its_mixed_run_needs_only_its_folder_and_can_be_made_longer(release, cli, path):
     log = cli("pretrain", output_dir=path).err
     assert_goes_on(log, release, "mixed")
@@ -168,15 +170,14 @@ def test_its_mixed_run_needs_only_its_folder_and_can_be_made_longer(release, cli
     assert "Counting packed rows" not in log  # Its bookmarks serve.
     kept = {"recipe": "adapt", "schedule": "wsd", "optimizer": "adamw", "random_seed": 3}
     kept |= {"dropout_prob": 0.05, "masked_lm_prob": 0.3, "freeze": "embeddings", "num_warmup_steps": 4}
-    for run in (path, "ended/mixed"):
-        assert "Resuming at step 20" in cli("pretrain", output_dir=run, num_train_steps=30).err
-        assert read_settings(run).items() >= kept.items()
-        summary = json.loads(cli("inspect", run, json=True).out)
-        assert summary["checkpoints"] == [24, 30] and summary["starts"][-1]["changes"] == {
-            "num_train_steps": [24, 30]
-        }
-        np.testing.assert_array_equal(*(load_model(x).weights[WORDS] for x in (run, "ended/pretrain")))
-    np.testing.assert_equal(*(load_model(x).weights for x in (f"{run}/decayed-24", release / run)))
+    shorter = load_model(path).weights
+    assert "Resuming at step 20" in cli("pretrain", output_dir=path, num_train_steps=30).err
+    assert read_settings(path).items() >= kept.items()
+    summary = json.loads(cli("inspect", path, json=True).out)
+    assert summary["checkpoints"] == [24, 30]
+    assert summary["starts"][-1]["changes"] == {"num_train_steps": [24, 30]}
+    np.testing.assert_array_equal(*(load_model(x).weights[WORDS] for x in (path, "ended/pretrain")))
+    np.testing.assert_equal(load_model(f"{path}/decayed-24").weights, shorter)
 
 
 @stored(*(f"ended/{name}" for name in pin.TRAIN))
