@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from bertsmith.model.architecture import (
     Shapes,
     count_layers,
 )
+from bertsmith.text.characters import is_punctuation
 from bertsmith.text.vocabulary import UNK, Vocabulary
 from bertsmith.text.wordpiece import split_pieces
 
@@ -127,12 +128,16 @@ def with_vocabulary(source: Source, new: Vocabulary, rows: int) -> Source:
 
 def _same_tokens(old: Vocabulary, new: Vocabulary) -> dict[int, int]:
     """From new ids to old. `Ġcat`, `▁cat` and WordPiece's `cat` are one token, as are `<s>` and `[CLS]`."""
-    by_spelling = {text: index for index, text in enumerate(old.spellings) if "\ufffd" not in text}
-    same = {index: by_spelling[text] for index, text in enumerate(new.spellings) if text in by_spelling}
-    parts_of_characters = (index for index, text in enumerate(new.spellings) if "\ufffd" in text)
-    same |= {
-        index: old.ids[new.tokens[index]] for index in parts_of_characters if new.tokens[index] in old.ids
-    }
+    across_kinds = bool(old.own_casing or new.own_casing)
+
+    def keys(vocabulary: Vocabulary) -> Iterator[str]:
+        for token, text in zip(vocabulary.tokens, vocabulary.spellings, strict=True):
+            # WordPiece sets punctuation apart whether or not a space came before, and mostly none did.
+            is_mark = not vocabulary.own_casing and len(text.strip()) == 1 and is_punctuation(text[-1])
+            yield text if across_kinds and not is_mark and "\ufffd" not in text else token
+
+    old_ids = {key: index for index, key in enumerate(keys(old))}
+    same = {index: old_ids[key] for index, key in enumerate(keys(new)) if key in old_ids}
     roles = new.specials.keys() & old.specials.keys()
     return same | {new.ids[new.specials[role]]: old.ids[old.specials[role]] for role in roles}
 

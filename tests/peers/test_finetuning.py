@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import bertsmith
-from bertsmith.finetuning.classify import confusion_metrics
+from bertsmith.finetuning.classify import score_classes
 from bertsmith.finetuning.entities import score_tags
 from bertsmith.finetuning.intervals import margin_of_difference
-from bertsmith.finetuning.multilabel import score_indicators
+from bertsmith.finetuning.multilabel import score_label_sets
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
 from bertsmith.finetuning.regress import score_numbers
 from bertsmith.finetuning.run import finetune
@@ -194,14 +194,14 @@ def test_entity_scores_equal_seqevals(theirs):
 
 
 def test_classification_scores_equal_scikit_learns(theirs):
-    confusions = [np.histogram2d(*labelling, bins=range(6))[0] for labelling in LABELLINGS]
-    ours = [list(confusion_metrics(confusion).values()) for confusion in confusions]
+    ours = [list(score_classes(*labelling).values()) for labelling in LABELLINGS]
     np.testing.assert_allclose(ours, theirs["score_labels"], atol=1e-12)
 
 
 def test_the_other_scores_and_the_margin_equal_scipys_and_scikit_learns(theirs):
     ours = [list(score_numbers(*np.array(pair)).metrics.values()) for pair in NUMBERS]
     np.testing.assert_allclose(ours, theirs["score_numbers"], atol=1e-12)
-    ours = [list(score_indicators(*np.array(pair), tuple("abcd")).metrics.values()) for pair in INDICATORS]
+    sets = [[[np.flatnonzero(row).tolist() for row in rows] for rows in pair] for pair in INDICATORS]
+    ours = [list(score_label_sets(*pair, range(4)).metrics.values()) for pair in sets]
     np.testing.assert_allclose(ours, theirs["score_indicators"], atol=1e-12)
     np.testing.assert_allclose([margin_of_difference(*pair) for pair in SEEDS], theirs["margin"], rtol=1e-5)
