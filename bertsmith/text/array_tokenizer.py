@@ -129,9 +129,10 @@ class ArrayTokenizer:
         if normal in ("", " "):
             return _SPACE if normal else _DROPPED
         may_be_final_sigma = character == "Σ" and self._casing.do_lower_case
+        is_private = unicodedata.category(character) == "Co"  # Some models drop these.
         # Stripping accents sorts neighbouring marks, including the few that it keeps.
         can_move = self._casing.strip_accents and unicodedata.combining(normal[0])
-        if len(normal.strip()) != 1 or len(normal) == 2 or may_be_final_sigma or can_move:
+        if len(normal.strip()) != 1 or len(normal) == 2 or may_be_final_sigma or is_private or can_move:
             return _INTRICATE
         return ord(normal.strip()) << 8 | (_LETTER if len(normal) == 1 else _STANDALONE)
 

@@ -1,5 +1,6 @@
 """What BERT does with each character, and so how it cuts text into words."""
 
+import re
 import string
 import unicodedata
 from collections.abc import Callable
@@ -18,6 +19,7 @@ CHINESE_RANGES = (
 )
 # For use between the brackets of a regular expression.
 CHINESE = "".join(f"{chr(first)}-{chr(last)}" for first, last in CHINESE_RANGES)
+PRIVATE_USE = "[\ue000-\uf8ff\U000f0000-\U000ffffd\U00100000-\U0010fffd]"
 
 
 def is_whitespace(character: str) -> bool:
@@ -59,6 +61,12 @@ class _Translation(dict[int, Any]):
 _CLEAN = _Translation(lambda c: "" if is_dropped(c) else f" {c} " if is_chinese(c) else c)
 _DROP_ACCENTS = _Translation(lambda c: "" if is_accent(c) else c)
 _ISOLATE_PUNCTUATION = _Translation(lambda c: f" {c} " if is_punctuation(c) else c)
+
+
+def as_transformers_reads(text: str, casing: Casing) -> str:
+    """Unlike the original, it drops private characters, and lower-cases Σ alike at a word's end."""
+    text = re.sub(PRIVATE_USE, "", text)
+    return text.replace("Σ", "Σ".lower()) if casing.do_lower_case else text
 
 
 def split_words(text: str, casing: Casing) -> list[str]:

@@ -26,6 +26,7 @@ class GraphTokenizer(tf.Module):
     def __init__(self, vocabulary: Vocabulary, casing: Casing) -> None:
         super().__init__()
         self._casing, self._longest_word = casing, vocabulary.longest_word
+        self._follows_transformers = vocabulary.follows_transformers
         # No word has a space, so none matches the stand-ins for repeated and refused pieces.
         pieces = [
             token if vocabulary.ids[token] == index and _suits_the_kernel(token) else f" {index}"
@@ -52,7 +53,9 @@ class GraphTokenizer(tf.Module):
     def _normalize(self, strings: tf.Tensor) -> tf.Tensor:
         strings = tf.ensure_shape(tf.convert_to_tensor(strings, tf.string), [None])
         strings = tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8", errors="ignore")
-        if self._casing.do_lower_case:
+        if self._follows_transformers:
+            strings = tf.strings.regex_replace(strings, characters.PRIVATE_USE, "")
+        elif self._casing.do_lower_case:
             strings = tf.strings.regex_replace(strings, _final_sigma_pattern(), r"\1ς\2")
         code_points = tf.strings.unicode_decode(strings, "UTF-8")  # [batch, (characters)]
         distinct, indices = tf.unique(code_points.values)

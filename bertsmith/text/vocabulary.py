@@ -34,6 +34,8 @@ class Vocabulary:
         specials: Mapping[str, str] = BERT_SPECIALS,
     ) -> None:
         self.tokens, self.longest_word = tuple(tokens), longest_word
+        # Only transformers' files set another limit, so that tells whose rules a model was trained with.
+        self.follows_transformers = longest_word != MAX_WORD_CHARACTERS
         self.ids = {token: index for index, token in enumerate(self.tokens)}
         self.specials = {role: token for role, token in specials.items() if token in self.ids}
         needed = ("unk_token", "cls_token", "sep_token", "mask_token")[

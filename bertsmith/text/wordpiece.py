@@ -60,7 +60,7 @@ class Encoder:
     def __init__(self, vocabulary: Vocabulary, casing: Casing) -> None:
         self.vocabulary, self.casing = vocabulary, casing
         self._cached_ids, self._cached_spans = _Cache(self._ids_of), _Cache(self._locate_ids)
-        self._normal_forms = _Cache(lambda character: "".join(characters.split_words(character, casing)))
+        self._normal_forms = _Cache(lambda character: "".join(self._words(character)))
 
     def __reduce__(self) -> tuple[type["Encoder"], tuple[Vocabulary, Casing]]:
         return Encoder, (self.vocabulary, self.casing)
@@ -105,10 +105,15 @@ class Encoder:
 
     def ids_for_piece(self, spelling: str) -> list[int]:
         """To an uncased vocabulary, "Gene" is "gene"."""
-        known, words = self.vocabulary.ids, characters.split_words(spelling, self.casing) or [""]
+        known, words = self.vocabulary.ids, self._words(spelling) or [""]
         if not spelling.startswith(" "):
             words[0] = CONTINUATION + words[0]
         return [known[piece] for word in words for piece in self._pieces(word)]
+
+    def _words(self, text: str) -> list[str]:
+        if self.vocabulary.follows_transformers and not text.isascii():
+            text = characters.as_transformers_reads(text, self.casing)
+        return characters.split_words(text, self.casing)
 
     def _pieces(self, word: str) -> list[str]:
         return split_pieces(word, self.vocabulary.ids, self.vocabulary.longest_word) or [UNK]
@@ -123,14 +128,14 @@ class Encoder:
         return ids, lengths
 
     def _ids_of(self, chunk: str) -> tuple[int, ...]:
-        known, words = self.vocabulary.ids, characters.split_words(chunk, self.casing)
+        known, words = self.vocabulary.ids, self._words(chunk)
         return tuple([known[piece] for word in words for piece in self._pieces(word)])
 
     def _locate_ids(self, chunk: str) -> list[tuple[int, int, int]]:
         # Context can change which characters a character is normalised to, but never how many.
         origins = [index for index, character in enumerate(chunk) for _ in self._normal_forms[character]]
         known, located, position = self.vocabulary.ids, [], 0
-        for word in characters.split_words(chunk, self.casing):
+        for word in self._words(chunk):
             for piece in self._pieces(word):
                 start = origins[position]
                 position += len(word if piece == UNK else piece.removeprefix(CONTINUATION))

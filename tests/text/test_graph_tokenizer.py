@@ -1,10 +1,13 @@
 import functools
+import json
 
 import pytest
 import tensorflow as tf
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bertsmith.formats.tokenizer_files import wordpiece_spec
 from bertsmith.text.graph_tokenizer import GraphTokenizer
 from bertsmith.tokenization import Casing, Encoder, Vocabulary
 from tests.text.test_tokenizer import LINES, ORIGINAL_IDS, VOCABULARY, reference_ids
@@ -26,6 +29,18 @@ def test_it_gives_the_originals_ids(name):
 @given(st.lists(st.text("ΣΑσ .'\0\u0301İ我a\u00ad\u2028", max_size=10), max_size=4))
 def test_it_agrees_with_python_where_context_matters(lines):
     assert traced(Casing())(tf.constant(lines, tf.string)).to_list() == reference_ids(Casing(), lines)
+
+
+@pytest.mark.parametrize("casing", [Casing(), Casing(False)])
+def test_a_model_from_transformers_follows_its_rules(casing):
+    vocabulary = Vocabulary(VOCABULARY.tokens, 100)
+    lines = ["ΟΔΟΣ ΣΣ door", "do\uf0b7or \U000f0001 a", "a" * 101]
+    theirs = tokenizers.Tokenizer.from_str(json.dumps(wordpiece_spec(vocabulary, casing)))
+    expected = [each.ids for each in theirs.encode_batch(lines, add_special_tokens=False)]
+    encoder = Encoder(vocabulary, casing)
+    assert [encoder.encode_with_spans(line)[0] for line in lines] == expected
+    assert encoder.encode_lines(lines)[0].tolist() == [i for ids in expected for i in ids]
+    assert GraphTokenizer(vocabulary, casing).tokenize(lines).to_list() == expected
 
 
 def test_it_does_not_sort_the_few_marks_that_survive_stripping():
