@@ -48,6 +48,8 @@ def _keep_settings(options: CompareOptions) -> None:
         settings[name] = (path := getattr(options, name)) and files.sha256(path)
     path = os.path.join(options.output_dir, _SETTINGS_FILE)
     before = files.read_versioned_json(path, newest_version=FORMAT_VERSION) if files.exists(path) else {}
+    if not before:
+        outputs.check_own("--output_dir", options.output_dir, [_SETTINGS_FILE, RESULTS_FILE], {})
     settings["precision"] = options.precision or before.get("precision")
     if changed := [f"--{name}" for name in before if settings.get(name, before[name]) != before[name]]:
         raise BertsmithError(

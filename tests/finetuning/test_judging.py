@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import bertsmith
-from bertsmith.errors import TrainingStopped
+from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator.history import read_history
 from bertsmith.finetuning import trials
 from bertsmith.finetuning.intervals import margin_of_difference
@@ -145,6 +145,14 @@ def test_compare_checks_every_model_and_file_before_it_trains(cli, comparison, t
     (tmp_path / "test").write_text(samples.table(2, 0) + "a\tb\tbird\n")
     assert f"{tmp_path}/test, line 4: the label 'bird'" in refusal()
     assert not (tmp_path / "run").exists()
+
+
+def test_compare_keeps_a_users_file_of_its_results_name(comparison, tmp_path):
+    (folder := tmp_path / "mine").mkdir()
+    (folder / "comparison.json").write_text("my notes")
+    with pytest.raises(BertsmithError, match=r"comparison\.json is yours"):
+        bertsmith.compare(bertsmith.CompareOptions(**comparison | {"output_dir": folder}))
+    assert (folder / "comparison.json").read_text() == "my notes"
 
 
 def test_the_margin_is_students():
