@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import resource
 import signal
 import subprocess
@@ -57,12 +58,12 @@ def assert_ended_like(unbroken, folder):
 
 
 def die_before_renaming(name):
-    def rename(source, target, rename=files.rename):
-        if target.endswith(name):
+    def rename(source, target, rename=os.replace):
+        if os.fspath(target).endswith(name):
             signal.raise_signal(signal.SIGKILL)
         rename(source, target)
 
-    files.rename = rename
+    os.replace = rename
 
 
 def test_kills_between_compiled_steps_and_in_the_middle_of_saves(flags, tmp_path):
@@ -169,4 +170,7 @@ def test_a_rerun_says_what_it_does(pretrain, inputs, tmp_path):
     assert "the training data changed" in log
 
     other = support.write_config(tmp_path, num_attention_heads=4)
-    assert "num_attention_heads 2, not 4" in pretrain(bert_config_file=other, status=1).err
+    assert (
+        "has 4 attention heads, but the checkpoint was trained with 2"
+        in pretrain(bert_config_file=other, status=1).err
+    )
