@@ -4,14 +4,15 @@ import dataclasses
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, Literal, NamedTuple, cast, get_args
+from typing import Any, BinaryIO, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from bertsmith import files, outputs
 from bertsmith.downstream.inputs import choose, running
 from bertsmith.errors import BertsmithError
-from bertsmith.formats.loading import Model, ModelOptions, as_model
+from bertsmith.formats.loading import Model, SentenceOptions, as_model
+from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.options import REQUIRED, CommaList, PathName, option
 from bertsmith.progress import Progress, no_progress, quietly
 from bertsmith.readers import corpus
@@ -32,7 +33,7 @@ _NARROWEST_ARRAY = 128  # Of tokens, so that files of short texts give arrays of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EmbedOptions(ModelOptions, TextsOptions):
+class EmbedOptions(SentenceOptions, TextsOptions):
     """Turn sentences into vectors.
 
     bertsmith embed --checkpoint=run --input_file=heldout.txt --output_file=vectors.npy
@@ -57,6 +58,9 @@ class EmbedOptions(ModelOptions, TextsOptions):
         "Longer texts are cut to this many tokens. "
         "By default as a sentence-transformers model does, or else to all that the model reads.",
         minimum=3,
+    )
+    prompt: str | None = option(
+        None, "The name of a sentence-transformers model's prompt, such as query. By default its default one."
     )
     batch_size: int = option(32, "Lines computed at once.", minimum=1)
 
@@ -86,11 +90,12 @@ def embed_stream(
     pooling: Pooling | None = None,
     normalize: bool | None = None,
     max_seq_length: int | None = None,
+    prompt: str | None = None,
     batch_size: int = 32,
 ) -> Iterator[Embedding]:
     """One embedding for each text, in order, holding only a few batches. A pair is a tuple, or `A ||| B`.
 
-    A sentence-transformers model has its own defaults for `pooling`, `normalize` and `max_seq_length`.
+    A sentence-transformers model has its own defaults for all but `layers` and `batch_size`.
     """
     import tensorflow as tf
 
@@ -99,20 +104,21 @@ def embed_stream(
     model = as_model(model)
     chosen = choose(layers, model.config.num_hidden_layers, flag="--layers")
     max_seq_length = _length(model, max_seq_length)
-    if modules := model.sentence_modules:
-        pooling = pooling or cast(Pooling, modules.pooling)
-        normalize = modules.normalize and pooling != "tokens" if normalize is None else normalize
-        if modules.unsupported:
-            logger.warning(
-                f"bertsmith does not apply the {' or the '.join(modules.unsupported)} of {model.name}, "
-                "so these vectors differ from those of sentence-transformers."
-            )
-    pooling, tokenizer, cut, blank = pooling or "mean", model.tokenizer, 0, 0
+    modules, tokenizer, cut, blank = model.sentence_modules or SentenceModules(), model.tokenizer, 0, 0
+    head, prefix = modules.head.overridden(pooling, normalize), modules.prompt(prompt)
+    if not head.fits(model.config.hidden_size * len(chosen)):
+        raise BertsmithError(
+            f"With this --pooling and --layers, the vectors do not fit the modules of {model.name}. "
+            "Leave those flags out, or give --sentence_modules=false."
+        )
+    unpooled = 0
+    if prefix and not modules.pools_prompt:
+        unpooled = min(1 + len(tokenizer.encode(prefix)), max_seq_length - 1)
 
     def rows_of(text: str | tuple[str, ...]) -> tuple[list[str], list[Row]]:
         nonlocal cut, blank
         parts = text.rsplit(_PAIR_SEPARATOR, 1) if isinstance(text, str) else text
-        whole = list(map(tokenizer.encode, parts))
+        whole = list(map(tokenizer.encode, (prefix + parts[0], *parts[1:])))
         kept = truncate(whole, room_for(tokenizer, max_seq_length, len(whole)))
         if kept != whole:
             cut += 1
@@ -125,14 +131,8 @@ def embed_stream(
     def compute(features: dict[str, tf.Tensor]) -> tf.Tensor:
         outputs = model.config.encode(features).layers
         hidden = tf.concat([outputs[index] for index in chosen], -1)  # [batch, length, width]
-        weights = tf.cast(features["input_mask"], tf.float32)[..., None]
-        if pooling == "mean":
-            hidden = tf.reduce_sum(hidden * weights, 1) / tf.reduce_sum(weights, 1)
-        elif pooling == "max":
-            hidden = tf.reduce_max(tf.where(weights > 0, hidden, -np.inf), 1)
-        elif pooling == "cls":
-            hidden = hidden[:, 0]
-        return tf.math.l2_normalize(hidden, -1) if normalize else hidden
+        mask = features["input_mask"]
+        return head(hidden, tf.where(tf.range(tf.shape(mask)[1]) < unpooled, tf.zeros_like(mask), mask))
 
     for tokens, (values,) in Batching(batch_size).run(running(model, compute), map(rows_of, texts)):
         yield Embedding(tokens, values[: len(tokens)] if pooling == "tokens" else values)
@@ -180,6 +180,7 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
         pooling=options.pooling,
         normalize=options.normalize,
         max_seq_length=length,
+        prompt=options.prompt,
         batch_size=options.batch_size,
     )
     with files.atomic_write(output_file) as file:

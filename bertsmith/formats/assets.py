@@ -64,7 +64,7 @@ class Assets:
                 return value is None or read(os.path.join(folder, name)) == value
             return False
 
-        changed = [] if holds(CONFIG_FILE, read_config, self.config) else [CONFIG_FILE]
+        changed = [] if holds(CONFIG_FILE, _read_own_config, self.config) else [CONFIG_FILE]
         if not (self.vocabulary and self.vocabulary.own_casing):
             return changed if holds(VOCAB_FILE, Vocabulary.load, self.vocabulary) else [*changed, VOCAB_FILE]
         is_there = holds(TOKENIZER_FILE, tokenizer_files.read_json_file, self.vocabulary)
@@ -89,8 +89,10 @@ class Assets:
     @classmethod
     def load(cls, folder: str, *, config_file: str | None = None) -> "Assets":
         """Reads whichever of the three files the folder holds. `config_file` stands in for its own."""
-        config_file = config_file or find_file(folder, CONFIG_FILE)
-        config, vocabulary = read_config(config_file) if config_file else None, read_vocabulary(folder)
+        config = None
+        if path := config_file or find_file(folder, CONFIG_FILE):
+            config = read_config(path, stored=_stored_config(folder))
+        vocabulary = read_vocabulary(folder)
         return dataclasses.replace(cls.load_notes(folder), config=config, vocabulary=vocabulary)
 
     @classmethod
@@ -104,6 +106,16 @@ class Assets:
             return cls(None, None, casing, task, dict(notes.get("facts", {})))
         except (AttributeError, TypeError, ValueError) as error:
             raise BertsmithError(f"{path} is damaged ({error}). Restore it, or delete it.") from None
+
+
+def _stored_config(folder: str) -> dict[str, Any]:
+    with contextlib.suppress(BertsmithError):  # Another file may stand in for a damaged one.
+        return tokenizer_files.read_object(folder, CONFIG_FILE)
+    return {}
+
+
+def _read_own_config(path: str) -> Architecture:
+    return read_config(path, stored=_stored_config(os.path.dirname(path)))
 
 
 def read_vocabulary(folder: str, *, name: str | None = None) -> Vocabulary | None:

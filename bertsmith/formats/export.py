@@ -22,7 +22,7 @@ from bertsmith.formats import (
     upgrades,
 )
 from bertsmith.formats.assets import Assets
-from bertsmith.formats.loading import Model, ModelOptions, load_model
+from bertsmith.formats.loading import Model, WholeModelOptions, load_model
 from bertsmith.formats.model_card import MODEL_CARD_FILE
 from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights, companions_folder
 from bertsmith.model.config import BertConfig
@@ -53,7 +53,7 @@ _LAYOUTS = (
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ExportOptions(ModelOptions):
+class ExportOptions(WholeModelOptions):
     """Write a model as a checkpoint, a Hugging Face folder or a SavedModel.
 
     bertsmith export --checkpoint=run --export_dir=my-bert --format=huggingface
@@ -80,7 +80,8 @@ def export(options: ExportOptions, *, progress: Progress = no_progress) -> Expor
     """`bertsmith export`"""
     check_export_dir(options.export_dir, outputs.inputs_of(options))
     source, target = options.load_model(), _full_path(options.export_dir)
-    format = choose_format(options.format, source.assets)
+    asked = options.format or ("huggingface" if source.sentence_modules else None)
+    format = choose_format(asked, source.assets)
     model = _as_exported(source, format)
     with _replacing(target) as folder:
         if format == "checkpoint":
@@ -100,7 +101,8 @@ def export(options: ExportOptions, *, progress: Progress = no_progress) -> Expor
                 "Check the disk and run the command again."
             )
         described = (name for name in files.list_dir(folder) if name.endswith((".json", ".txt", ".md")))
-        outputs.sign(folder, described, into=assets.NOTES_FILE)
+        modules = model.sentence_modules.contents if model.sentence_modules else ()
+        outputs.sign(folder, [*described, *modules], into=assets.NOTES_FILE)
     kept = _all_weights(model)
     parameters, size = sum(value.size for value in kept.values()), sum(map(files.size, files.walk(target)))
     return ExportSummary(
@@ -120,8 +122,11 @@ def choose_format(asked: ExportFormat | None, model: Assets) -> ExportFormat:
 
 
 def check_export_dir(folder: str, inputs: Iterable[str] = ()) -> None:
+    # A sentence model names its modules' folders, so only the export's own receipts can vouch for those.
+    signed = outputs.receipts(folder, assets.NOTES_FILE) if files.is_dir(folder) else {}
+    layouts = [layout | {name.partition("/")[0] for name in signed} for layout in _LAYOUTS]
     outputs.check_replaced_folder(
-        "--export_dir", folder, layouts=_LAYOUTS, mark=assets.NOTES_FILE, inputs=inputs
+        "--export_dir", folder, layouts=layouts, mark=assets.NOTES_FILE, inputs=inputs
     )
     outputs.check_own("--export_dir", folder, upgrades.edited_without_receipts(folder), {})
 
@@ -178,9 +183,10 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
             f"{listing(sorted(others), 12)}. --format=checkpoint keeps them."
         )
         others = {}
-    if model.sentence_modules:
-        logger.warning(
-            f"The export has the encoder of {model.name}, but not its sentence-transformers modules."
+    if model.sentence_modules and format in ("checkpoint", "saved_model"):
+        raise BertsmithError(
+            f"The format {format} cannot hold the sentence-transformers modules of {model.name}. "
+            "Choose huggingface, or give --sentence_modules=false for the encoder alone."
         )
     if model.task is None and (heads := [part for part in model.missing_parts if part != "pooler"]):
         logger.warning(f"{model.name} has no {' and no '.join(heads)}, nor will the export.")
@@ -226,6 +232,10 @@ def _difference(model: Model, copy: Model) -> str | None:
             return field
     if model.task and not (copy.task and model.task.labels == copy.task.labels):
         return "labels"
+    if (modules := model.sentence_modules) and modules.contents != getattr(
+        copy.sentence_modules, "contents", None
+    ):
+        return "sentence-transformers modules"
     written, read = _all_weights(model), _all_weights(copy)
     for name in sorted(written.keys() | read.keys()):
         if not np.array_equal(written.get(name, ()), read.get(name, ())):

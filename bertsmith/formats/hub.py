@@ -1,9 +1,10 @@
 """Models by NAME or NAME@REVISION from the Hugging Face Hub, through its own client and cache."""
 
+import contextlib
 import functools
 import os
+import pathlib
 import re
-from collections.abc import Sequence
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
@@ -23,55 +24,107 @@ def is_name(name: str) -> bool:
     return not files.exists(owner) if owner else model.startswith("bert-")
 
 
-def download(
-    name: str, wanted: Sequence[str], *, optional: Sequence[str] = (), beside: str | None = None
-) -> str:
-    """Fetches those of the files that the model has, and returns their folder in the cache.
+class Snapshot:
+    """One revision, fetched file by file: a mirror may be unable to serve it whole."""
 
-    `beside` is the folder that an earlier call returned, and keeps this one to the same revision.
-    """
-    import huggingface_hub
+    def __init__(self, name: str) -> None:
+        import huggingface_hub.constants
 
-    repository, _, named = name.partition("@")
-    revision = os.path.basename(beside) if beside else named or None
-    try:
-        folder = _fetch(repository, revision, wanted, optional) or beside
-    except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
-        if isinstance(error, OSError) and error.filename:
-            raise
-        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
-        if status in (401, 403, 404) or isinstance(error, huggingface_hub.errors.RepositoryNotFoundError):
+        self._name, self.folder = name, ""  # The folder in the cache is known once it has a file.
+        self._repository, _, revision = name.partition("@")
+        self._revision = revision or None
+        self._failure: Exception | None = None
+        try:
+            timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+            info = huggingface_hub.model_info(self._repository, revision=self._revision, timeout=timeout)
+            self._listed = {file.rfilename for file in info.siblings or ()}
+        except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
+            self._failure = error
+        self._absent: set[str] = set()
+
+    def fetch(self, name: str, *, needed: bool = True) -> bool:
+        """Whether the model has this file, which is then in `folder`.
+
+        Without the hub, the cache must know of a file that is `needed`, if only that there is none.
+        """
+        try:
+            path = self._from_cache(name, needed) if self._failure else self._download(name)
+        except Exception as error:
+            if isinstance(error, OSError) and error.filename:
+                raise
+            snapshot.cache_clear()  # So that a program which tries again asks the hub again.
+            raise BertsmithError(self._explain(error, name)) from error
+        if path:
+            self.folder = path.removesuffix(f"/{name}")
+            self._revision = os.path.basename(self.folder)  # The commit, since a branch may move.
+        self._mark_absent()
+        return bool(path)
+
+    def _download(self, name: str) -> str | None:
+        import huggingface_hub
+
+        if name not in self._listed:
+            self._absent.add(name)
+            return None
+        return huggingface_hub.hf_hub_download(self._repository, name, revision=self._revision)
+
+    def _from_cache(self, name: str, needed: bool) -> str | None:
+        import huggingface_hub
+
+        found = huggingface_hub.try_to_load_from_cache(self._repository, name, revision=self._revision)
+        if found is None and needed and self._failure:
+            raise self._failure
+        return found if isinstance(found, str) else None
+
+    def _mark_absent(self) -> None:
+        """As the client does after asking for a file in vain, which would take a request for each."""
+        while self.folder and self._absent:
+            folder = pathlib.Path(self.folder)
+            mark = folder.parents[1] / ".no_exist" / folder.name / self._absent.pop()
+            with contextlib.suppress(OSError):  # A shared cache may be read-only.
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
+
+    def _explain(self, error: Exception, file: str) -> str:
+        from huggingface_hub import errors
+
+        repository, _, revision = self._name.partition("@")
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+        if isinstance(cause, errors.GatedRepoError):
+            return (
+                f"{repository} is a gated model. Accept its terms on its page of the Hugging Face Hub, "
+                "and run `hf auth login` or set HF_TOKEN."
+            )
+        if isinstance(cause, errors.RevisionNotFoundError):
+            return f"{repository} has no revision {revision or 'main'}. Give a branch, tag or commit after @."
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        failure = f"could not be fetched from the Hugging Face Hub ({type(error).__name__})"
+        if self.folder:
+            return (
+                f"{file} of {self._name} is not in the cache and {failure}, and the result may depend on it. "
+                "Run the command once with a network, or download the model elsewhere and give its folder."
+            )
+        if status in (401, 403, 404):
             reason = "the Hugging Face Hub has no such model, or it is private. Check the path or the name"
         else:
             reason = (
-                f"it could not be fetched from the Hugging Face Hub ({type(error).__name__}). Check the path "
-                "or the name; without a network, download the model elsewhere and give its folder"
+                f"it {failure}. Check the path or the name; "
+                "without a network, download the model elsewhere and give its folder"
             )
-        raise BertsmithError(f"There is no file or folder {name}, and {reason}.") from error
-    if not folder:
-        raise BertsmithError(
-            f"{name} on the Hugging Face Hub has no config or vocabulary. Name a BERT model."
-        )
-    return folder
+        return f"There is no file or folder {self._name}, and {reason}."
 
 
-def _fetch(
-    repository: str, revision: str | None, wanted: Sequence[str], optional: Sequence[str]
-) -> str | None:
-    """File by file, as transformers does: a mirror may be unable to serve a whole snapshot."""
+def datasets_on_card(path: str) -> set[str]:
     import huggingface_hub
 
-    names, folder = dict.fromkeys([*wanted, *optional]), None
-    try:
-        listed = huggingface_hub.list_repo_files(repository, revision=revision)
-    except Exception:  # Without a network the cache will do, if it has what is wanted.
-        look_up = functools.partial(huggingface_hub.try_to_load_from_cache, repository, revision=revision)
-        cached = {name: path for name in names if isinstance(path := look_up(name), str)}
-        if not cached or not all(name in cached for name in wanted):
-            raise
-        name, path = cached.popitem()
-        return path.removesuffix(f"/{name}")
-    for name in filter(listed.__contains__, names):
-        folder = huggingface_hub.hf_hub_download(repository, name, revision=revision).removesuffix(f"/{name}")
-        revision = os.path.basename(folder)  # The commit, since a branch may move between two files.
-    return folder
+    with contextlib.suppress(Exception):  # A README may hold anything, and YAML has errors of its own.
+        card = huggingface_hub.RepoCard(files.read_text(path), ignore_metadata_errors=True)
+        named = card.data.to_dict()["datasets"]
+        return {named} if isinstance(named, str) else set(named)
+    return set()
+
+
+@functools.cache
+def snapshot(name: str) -> Snapshot:
+    """A process asks the hub about a model once, and keeps to that revision."""
+    return Snapshot(name)

@@ -11,27 +11,19 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import names
 from bertsmith.formats.tokenizer_files import find_file, read_object, reading
-from bertsmith.model import ARCHITECTURES
+from bertsmith.model import config_from_transformers
 from bertsmith.model.architecture import MASKED_LM_BIAS, WORD_EMBEDDINGS, Architecture
 from bertsmith.model.task_heads import HEADS, TaskInfo
 
 CONFIG_FILE, WEIGHTS_FILE, INDEX_FILE = "config.json", "model.safetensors", "model.safetensors.index.json"
+NOTES_KEY = "settings_file"  # In the config of a fine-tuned export, which is not whole without its notes.
 
 _FLOAT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 
 
 def read_config(folder: str, *, name: str) -> tuple[Architecture, TaskInfo | None]:
     theirs, source = read_object(folder, CONFIG_FILE), os.path.join(name, CONFIG_FILE)
-    try:
-        if (model_type := theirs.get("model_type") or "bert") not in list(ARCHITECTURES):
-            raise BertsmithError(
-                f"it has model_type={model_type}. Choose one of: {', '.join(ARCHITECTURES)}."
-            )
-        with reading(source):
-            config = ARCHITECTURES[model_type].from_transformers(theirs)
-    except BertsmithError as error:
-        raise BertsmithError(f"{source} is not of a model that bertsmith can run: {error}") from None
-    config.validate(source=source)
+    config = config_from_transformers(theirs, source=source)
     with reading(source):
         return config, _read_task(theirs, config.NAME, name)
 
@@ -42,12 +34,19 @@ def _read_task(config: dict[str, Any], prefix: str, name: str) -> TaskInfo | Non
         if is_its_class and head.problem_type in (None, config.get("problem_type")):
             if head.outputs:
                 return TaskInfo(task)
-            count = config.get("num_labels", 2)
-            labels = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(count)}
-            if set(labels) != set(map(str, range(len(labels)))):
-                raise BertsmithError(f"{name}: id2label in {CONFIG_FILE} must number the labels from 0.")
-            return TaskInfo(task, tuple(str(labels[str(index)]) for index in range(len(labels))))
+            return TaskInfo(task, read_labels(config, name) or unnamed_labels(config.get("num_labels", 2)))
     return None
+
+
+def read_labels(config: dict[str, Any], name: str) -> tuple[str, ...]:
+    labels = config.get("id2label") or {}
+    if set(labels) != set(map(str, range(len(labels)))):
+        raise BertsmithError(f"{name}: id2label in {CONFIG_FILE} must number the labels from 0.")
+    return tuple(str(labels[str(index)]) for index in range(len(labels)))
+
+
+def unnamed_labels(count: int) -> tuple[str, ...]:
+    return tuple(f"LABEL_{index}" for index in range(count))
 
 
 def weight_files(folder: str) -> list[str]:
@@ -78,7 +77,7 @@ def read_weights(
         raise BertsmithError(f"{name} lacks {listing(absent, 3)}. Copy or download the whole model.")
     weights = {}
     for file_name in file_names:
-        tensors = _read_safetensors(os.path.join(folder, file_name))
+        tensors = read_safetensors(os.path.join(folder, file_name))
         for theirs, value in tensors.items():
             is_bare = re.match(r"(embeddings|encoder|transformer|layers|final_norm|pooler)\.", theirs)
             ours = names.from_transformers(
@@ -96,7 +95,7 @@ def read_weights(
     return weights
 
 
-def _read_safetensors(path: str) -> dict[str, np.ndarray]:
+def read_safetensors(path: str) -> dict[str, np.ndarray]:
     with files.open_binary(path) as file:
         try:
             tensors = safetensors.deserialize(file.read())

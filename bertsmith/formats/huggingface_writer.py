@@ -10,6 +10,7 @@ import safetensors.numpy
 from bertsmith import files
 from bertsmith.formats import huggingface_reader as layout
 from bertsmith.formats import names, tokenizer_files
+from bertsmith.formats.assets import NOTES_FILE
 from bertsmith.formats.loading import Model
 from bertsmith.formats.model_card import MODEL_CARD_FILE, model_card
 
@@ -34,13 +35,17 @@ def write(model: Model, folder: str) -> None:
     with files.atomic_write(os.path.join(folder, layout.WEIGHTS_FILE)) as file:
         file.write(safetensors.numpy.save(tensors, metadata={"format": "pt"}))
     files.write_json(os.path.join(folder, layout.CONFIG_FILE), _config(model))
+    length = model.max_seq_length
+    if modules := model.sentence_modules:
+        modules.write(folder)
+        length = min(length, modules.max_seq_length or length)  # Newer folders have it nowhere else.
     tokenizer_files.write(
         folder,
         model.vocabulary,
         model.casing,
         has_segments=model.config.type_vocab_size > 1,
         truncation=_truncation(model),
-        model_max_length=model.max_seq_length,
+        model_max_length=length,
         truncation_side="left" if model.truncation == "tail" else "right",
     )
     files.write_text(os.path.join(folder, MODEL_CARD_FILE), model_card(model, architecture(model)))
@@ -61,6 +66,8 @@ def _config(model: Model) -> dict[str, Any]:
         config["id2label"] = dict(enumerate(model.task.labels))
         config["label2id"] = {label: index for index, label in enumerate(model.task.labels)}
         config |= {"problem_type": kind} if (kind := model.task.head.problem_type) else {}
+    if model.task:
+        config[layout.NOTES_KEY] = NOTES_FILE
     if model.task and "threshold" in model.task.settings:
         config["threshold"] = model.task.settings["threshold"]
     return config

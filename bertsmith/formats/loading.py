@@ -10,10 +10,10 @@ import numpy as np
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sentence_transformers import SentenceModules
-from bertsmith.formats.sources import Source, Weights, find_vocabulary, open_model
-from bertsmith.formats.warm_start import choose_config
+from bertsmith.formats.sources import ReadModules, Source, Weights, find_vocabulary, open_model
+from bertsmith.formats.warm_start import choose_config, refuse_shared_layers
 from bertsmith.model.architecture import Architecture, Part, count_layers
-from bertsmith.model.task_heads import TaskInfo
+from bertsmith.model.task_heads import HEADS, TaskInfo, TaskName
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.text.casing import Casing, CasingOptions, guess_casing
 from bertsmith.text.tokenizer import Tokenizer
@@ -41,7 +41,12 @@ class Model:
     facts: dict[str, Any]
     weights: Weights = dataclasses.field(repr=False)
     other_weights: Weights = dataclasses.field(default_factory=dict, repr=False)
-    sentence_modules: SentenceModules | None = None
+    read_sentence_modules: ReadModules = dataclasses.field(default=lambda: None, repr=False)
+
+    @property
+    def sentence_modules(self) -> SentenceModules | None:
+        """Those of a sentence-transformers model. They are read, or refused, on first use."""
+        return self.read_sentence_modules()
 
     @property
     def assets(self) -> Assets:
@@ -108,7 +113,12 @@ class AssetOptions(CasingOptions):
             logger.info(f"{source.name} records no casing. Its vocabulary shows do_lower_case={lower}.")
         config = dataclasses.replace(config, hidden_act=(config.hidden_act or "linear").lower())
         casing = self.choose_casing(casing, vocabulary, source.name)
-        return Assets(config, vocabulary, casing, source.find_task(), source.assets.facts)
+        return Assets(config, vocabulary, casing, self.find_task(source), source.assets.facts)
+
+    def find_task(self, source: Source) -> TaskInfo | None:
+        """A head of unknown kind is left aside."""
+        tasks = source.possible_tasks()
+        return tasks[0] if len(tasks) == 1 else None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -127,20 +137,83 @@ class ModelOptions(AssetOptions):
             **assets,
             weights=weights,
             other_weights=others,
-            sentence_modules=source.sentence_modules,
+            read_sentence_modules=source.read_sentence_modules,
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HeadOptions(ModelOptions):
+    """For the commands that run or write a fine-tuned head."""
+
+    task: TaskName | None = option(None, "What another trainer's model is for, where its files do not say.")
+
+    def find_task(self, source: Source) -> TaskInfo | None:
+        tasks = source.possible_tasks()
+        if self.task:
+            tasks = [self._as_asked(source.name, tasks)]
+        if len(tasks) > 1:
+            raise BertsmithError(
+                f"{source.name} has a head with {tasks[0].outputs:,} outputs, and its weights do not tell "
+                f"what for. Give --task: one of {', '.join(task.name for task in tasks)}."
+            )
+        task = tasks[0] if tasks else None
+        if task and task.name == "qa" and not task.settings:
+            return TaskInfo("qa", settings={"null_score_diff_threshold": self._no_answer_threshold(source)})
+        return task
+
+    def _no_answer_threshold(self, source: Source) -> float | None:
+        """A model of SQuAD 1 has a score for "no answer" too, but was never meant to give it."""
+        if (given := getattr(self, "null_score_diff_threshold", None)) is not None:
+            return given
+        if (datasets := source.read_datasets()) and datasets <= {"squad", "rajpurkar/squad"}:
+            logger.info(f"{source.name} always answers, since its card says that it learned from SQuAD 1.")
+            return None
+        logger.info(f'{source.name} may say "no answer". With --null_score_diff_threshold=inf it never does.')
+        return 0.0
+
+    def _as_asked(self, name: str, tasks: list[TaskInfo]) -> TaskInfo:
+        assert self.task
+        for task in tasks:
+            if task.name == self.task:
+                return task
+        # transformers has one class for the tasks on whole texts, and older configs do not say which.
+        if tasks and not tasks[0].settings and tasks[0].head.is_pooled and HEADS[self.task].is_pooled:
+            return TaskInfo(self.task, tasks[0].labels)
+        has = f"a head for {' or '.join(task.name for task in tasks)}" if tasks else "no fine-tuned head"
+        raise BertsmithError(f"--task is {self.task}, but {name} has {has}. Leave it out.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SentenceOptions(ModelOptions):
+    """For the commands that apply or write the modules of a sentence-transformers model."""
+
+    sentence_modules: bool = option(
+        True, "Keep the pooling, further layers and prompts of a sentence-transformers model."
+    )
+
+    def load_model(self) -> Model:
+        model = super().load_model()
+        return (
+            model if self.sentence_modules else dataclasses.replace(model, read_sentence_modules=lambda: None)
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WholeModelOptions(HeadOptions, SentenceOptions):
+    pass
 
 
 def load_model(name: str, **overrides: Any) -> Model:
     """Reads a checkpoint, a run's folder, an export, a transformers folder or a model on the hub.
 
-    `bert_config_file`, `vocab_file`, `do_lower_case` and `strip_accents` override its own files.
+    `bert_config_file`, `vocab_file`, `do_lower_case` and `strip_accents` override its own files. `task` says
+    what another trainer's head is for, and `sentence_modules=False` gives an encoder alone.
     """
-    return ModelOptions(checkpoint=name, **overrides).load_model()
+    return WholeModelOptions(checkpoint=name, **overrides).load_model()
 
 
 def as_model(model: Model | str) -> Model:
-    return model if isinstance(model, Model) else load_model(model)
+    return model if isinstance(model, Model) else ModelOptions(checkpoint=model).load_model()
 
 
 def _check_vocabulary_size(name: str, tokens: int, vocab_size: int) -> None:
@@ -153,9 +226,10 @@ def _check_vocabulary_size(name: str, tokens: int, vocab_size: int) -> None:
 
 def _checked_weights(name: str, stored: Weights, config: Architecture, task: TaskInfo | None) -> Weights:
     fix = "Give the --bert_config_file that it was trained with."
+    refuse_shared_layers(name, stored)
     if not (layers := count_layers(stored)):
         raise BertsmithError(
-            f"{name} has no weight named bert/encoder/..., only {listing(list(stored), 3)}. "
+            f"{name} has no weight named bert/encoder/layer_0/..., only {listing(list(stored), 3)}. "
             "Give a BERT as bertsmith, google-research/bert or transformers saves it."
         )
     if layers != config.num_hidden_layers:

@@ -2,68 +2,158 @@
 
 import dataclasses
 import os
-from typing import Any
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
+
+import numpy as np
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
-from bertsmith.formats.tokenizer_files import SETTINGS_FILE as TOKENIZER_CONFIG_FILE
-from bertsmith.formats.tokenizer_files import read_object
-
-_MODULES, _ENCODER, _PROMPTS = (
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
+from bertsmith.errors import BertsmithError, listing
+from bertsmith.formats.huggingface_reader import CONFIG_FILE, WEIGHTS_FILE, read_safetensors
+from bertsmith.formats.tokenizer_files import SETTINGS_FILE, read_object, reading
+from bertsmith.model.sentence_head import (
+    Activation,
+    Dense,
+    LayerNorm,
+    Normalize,
+    PoolingMode,
+    SentenceHead,
+    Step,
+    Truncate,
 )
-FILES = (_MODULES, _ENCODER, _PROMPTS, "1_Pooling/config.json")
 
-# Older folders have a switch for each pooling, and newer ones name it.
-_SWITCHES = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
+MODULES_FILE, ENCODER_FILE = "modules.json", "sentence_bert_config.json"
+_PROMPTS_FILE = "config_sentence_transformers.json"
+
+# Older folders have a switch for each pooling, and join them in this order. Newer ones name them.
+_SWITCHES = {
+    "cls_token": "cls",
+    "max_tokens": "max",
+    "mean_tokens": "mean",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "weightedmean_tokens": "weightedmean",
+    "lasttoken": "lasttoken",
+}
+_ONLY_VALUES = {
+    "module_input_name": "sentence_embedding",
+    "module_output_name": "sentence_embedding",
+    "use_residual": False,
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class SentenceModules:
-    pooling: str
-    normalize: bool
-    max_seq_length: int | None  # None stands for all the model's positions.
-    lowers_case: bool
-    unsupported: tuple[str, ...]
+    head: SentenceHead = dataclasses.field(default_factory=SentenceHead)
+    max_seq_length: int | None = None  # None stands for all the model's positions.
+    prompts: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    default_prompt: str = ""
+    pools_prompt: bool = True
+    contents: Mapping[str, bytes] = dataclasses.field(default_factory=dict, repr=False)  # Of its files.
+
+    def prompt(self, name: str | None) -> str:
+        """What goes before each text."""
+        if name and name not in self.prompts:
+            known = listing(list(self.prompts)) if self.prompts else "none"
+            raise BertsmithError(f"--prompt is {name}, but the model's prompts are: {known}.")
+        return self.default_prompt if name is None else self.prompts.get(name, "")
+
+    def write(self, folder: str) -> None:
+        for name, content in self.contents.items():
+            files.make_dirs(os.path.dirname(path := os.path.join(folder, name)))
+            with files.atomic_write(path) as file:
+                file.write(content)
 
 
-def read_modules(folder: str, *, name: str) -> SentenceModules | None:
-    if not files.exists(path := os.path.join(folder, _MODULES)):
-        return None
+def lowers_case(folder: str) -> bool:
+    is_used = files.exists(os.path.join(folder, MODULES_FILE))
+    return is_used and bool(read_object(folder, ENCODER_FILE).get("do_lower_case"))
+
+
+def read_modules(folder: str, fetch: Callable[..., bool], *, name: str, width: int) -> SentenceModules | None:
+    """`fetch(file)` says whether the model has a file, and puts it into `folder`."""
+    contents = {}
+
+    def keep(file: str, needed: bool = True) -> bool:
+        if found := fetch(file, needed=needed):
+            with files.open_binary(os.path.join(folder, file)) as opened:
+                contents[file] = opened.read()
+        return found
+
     try:
-        return _read(folder, files.read_json(path))
-    except (AttributeError, KeyError, OverflowError, TypeError) as error:
+        with reading("A module's file"):
+            modules = _read(folder, keep) if keep(MODULES_FILE) else None
+        if modules and not modules.head.fits(width):
+            raise BertsmithError("Their weights have the wrong shapes.")
+    except BertsmithError as error:
         raise BertsmithError(
-            f"The modules of {name} are not as sentence-transformers writes them ({error!r}). "
-            f"Save the model again, or remove its {_MODULES} to use the encoder alone."
+            f"The sentence-transformers modules of {name} cannot be applied. {error} "
+            "--sentence_modules=false uses the encoder alone."
         ) from error
+    return modules and dataclasses.replace(modules, contents=contents)
 
 
-def _read(folder: str, modules: list[dict[str, Any]]) -> SentenceModules:
-    paths = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
-    unsupported = [f"{kind} module" for kind in paths if kind not in ("Transformer", "Pooling", "Normalize")]
-    settings = read_object(folder, os.path.join(paths.get("Pooling", "1_Pooling"), "config.json"))
-    if (pooling := "+".join(_poolings(settings))) not in _SWITCHES.values():
-        unsupported.append(f"{pooling} pooling" if pooling else "pooling (its config.json is missing)")
-        pooling = "mean"
-    if prompt := read_object(folder, _PROMPTS).get("default_prompt_name"):
-        unsupported.append(f"default prompt '{prompt}'")
-    encoder = read_object(folder, _ENCODER)
-    length = encoder.get("max_seq_length") or read_object(folder, TOKENIZER_CONFIG_FILE).get(
-        "model_max_length"
-    )
-    lowers_case = bool(encoder.get("do_lower_case"))
+def _read(folder: str, keep: Callable[..., bool]) -> SentenceModules | None:
+    listed = files.read_json(os.path.join(folder, MODULES_FILE))
+    # A class of another package may have any meaning, whatever its name.
+    kinds = [re.sub(r"^sentence_transformers\.(.*\.)?", "", module["type"]) for module in listed]
+    if kinds == ["Transformer"]:  # A cross-encoder, which is an ordinary classifier.
+        return None
+    paths = [module["path"] for module in listed]
+    if kinds[:2] != ["Transformer", "Pooling"] or not {*kinds[2:]} <= {"Dense", "LayerNorm", "Normalize"}:
+        raise BertsmithError(
+            f"They are {', '.join(kinds)}, and bertsmith has Transformer and Pooling, followed by any of "
+            "Dense, LayerNorm and Normalize."
+        )
+    if paths[0] or not all(re.fullmatch(r"[\w-]+", path) for path in paths[1:]):
+        raise BertsmithError("Each must have a folder beside the encoder's files.")
+    if not keep(pooling_file := f"{paths[1]}/{CONFIG_FILE}"):
+        raise BertsmithError(f"{pooling_file} is missing.")
+    keep(ENCODER_FILE)
+    keep(_PROMPTS_FILE)
+    pooling, encoder, usage = (read_object(folder, f) for f in (pooling_file, ENCODER_FILE, _PROMPTS_FILE))
+    steps = [_step(kind, folder, path, keep) for kind, path in zip(kinds[2:], paths[2:], strict=True)]
+    if usage.get("truncate_dim"):
+        steps.append(Truncate(int(usage["truncate_dim"])))
+    length = encoder.get("max_seq_length") or read_object(folder, SETTINGS_FILE).get("model_max_length")
+    prompts = {name: str(text or "") for name, text in (usage.get("prompts") or {}).items()}
     return SentenceModules(
-        pooling, "Normalize" in paths, length and int(max(length, 3)), lowers_case, tuple(unsupported)
+        SentenceHead(_poolings(pooling), tuple(steps)),
+        int(max(length, 3)) if length else None,
+        prompts,
+        prompts[usage["default_prompt_name"]] if usage.get("default_prompt_name") else "",
+        bool(pooling.get("include_prompt", True)),
     )
 
 
-def _poolings(settings: dict[str, Any]) -> list[str]:
-    if named := settings.get("pooling_mode"):
-        return [named] if isinstance(named, str) else named
-    chosen = [
-        key.removeprefix("pooling_mode_") for key in settings if settings[key] and "pooling_mode_" in key
-    ]
-    return [_SWITCHES.get(switch, switch) for switch in chosen] or (["mean"] if settings else [])
+def _poolings(settings: dict[str, Any]) -> tuple[PoolingMode, ...]:
+    switched = [mode for switch, mode in _SWITCHES.items() if settings.get(f"pooling_mode_{switch}")]
+    named = settings.get("pooling_mode") or switched or "mean"
+    modes: Any = (named,) if isinstance(named, str) else tuple(named)
+    if unknown := [mode for mode in modes if mode not in get_args(PoolingMode)]:
+        raise BertsmithError(f"bertsmith has no {unknown[0]} pooling.")
+    return modes
+
+
+def _step(kind: str, folder: str, path: str, keep: Callable[..., bool]) -> Step:
+    keep(f"{path}/{CONFIG_FILE}", needed=kind == "Dense")
+    settings = read_object(folder, f"{path}/{CONFIG_FILE}")
+    for key, expected in _ONLY_VALUES.items():
+        if settings.get(key) not in (None, expected):
+            raise BertsmithError(f"{path} has {key}={settings[key]}, and bertsmith only {expected}.")
+    if kind == "Normalize":
+        return Normalize()
+    if not keep(f"{path}/{WEIGHTS_FILE}"):
+        raise BertsmithError(
+            f"{path} has no {WEIGHTS_FILE}, and a pytorch_model.bin is a pickle, which can run any code. "
+            "If you trust the model, load it in sentence-transformers, save it, and give that folder."
+        )
+    weights = read_safetensors(os.path.join(folder, path, WEIGHTS_FILE))
+    if kind == "LayerNorm":
+        return LayerNorm(weights["norm.weight"], weights["norm.bias"])
+    function = settings["activation_function"]
+    activation: Any = re.sub(r"^torch\.nn\.(.*\.)?", "", function).lower().replace("identity", "linear")
+    if activation not in get_args(Activation):
+        raise BertsmithError(f"{path} has the activation {function}, which bertsmith lacks.")
+    kernel = weights["linear.weight"].T
+    return Dense(kernel, weights.get("linear.bias", np.zeros(kernel.shape[1:], np.float32)), activation)

@@ -17,28 +17,29 @@ from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import checkpoint, hub, huggingface_reader, sentence_transformers, tokenizer_files
 from bertsmith.formats.assets import CONFIG_FILE, NOTES_FILE, Assets, read_vocabulary
 from bertsmith.formats.tokenizer_files import VOCAB_FILE, find_file
-from bertsmith.model import BertConfig, read_config
+from bertsmith.model import BertConfig, read_config, refuse_variant
 from bertsmith.model.architecture import Architecture
-from bertsmith.model.task_heads import HEADS, TaskInfo
+from bertsmith.model.task_heads import HEADS, TaskInfo, TaskName
 from bertsmith.text.casing import Casing, guess_casing
+from bertsmith.text.json_tokenizer import JsonVocabulary
 from bertsmith.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 SAVED_MODEL_FILE = "saved_model.pb"
-_SMALL_HUB_FILES = (
-    huggingface_reader.CONFIG_FILE,
-    huggingface_reader.INDEX_FILE,
-    *tokenizer_files.FILES,
-    NOTES_FILE,
-    *sentence_transformers.FILES,
-)
 # Given one of these, the user means the model that it belongs to.
 _MODEL_FILE = re.compile(
     r"checkpoint|saved_model\.pb|(bert_)?config\.json|model(-\d+-of-\d+)?\.safetensors.*"
 )
 
+_READ_WHOLE_TEXTS = (
+    "bert/pooler/dense/kernel",
+    "cls/task/dense/kernel",
+    "cls/predictions/transform/dense/kernel",
+)
+
 Weights = dict[str, np.ndarray]
+ReadModules = Callable[[], sentence_transformers.SentenceModules | None]
 
 
 @dataclasses.dataclass
@@ -48,7 +49,9 @@ class Source:
     name: str
     assets: Assets
     _read_weights: Callable[[], Weights]
-    sentence_modules: sentence_transformers.SentenceModules | None = None
+    read_sentence_modules: ReadModules = lambda: None
+    read_datasets: Callable[[], set[str]] = set  # Those that its model card names.
+    labels: tuple[str, ...] = ()  # Those in the config of a class that is not transformers' own.
 
     @functools.cached_property
     def weights(self) -> Weights:
@@ -66,20 +69,21 @@ class Source:
             found.update(name.encode() + value.tobytes())
         return found.hexdigest()[:16]
 
-    def find_task(self) -> TaskInfo | None:
-        """What the original's run_squad.py and run_classifier.py save is recognised by its head."""
-        if self.assets.task:
-            return self.assets.task
-        for task, head in HEADS.items():
-            if (bias := self.weights.get(f"{head.prefix}output_bias")) is not None:
-                labels = () if head.outputs else tuple(f"LABEL_{index}" for index in range(len(bias)))
-                found = TaskInfo(task, labels)
-                if labels:
-                    logger.warning(
-                        f"{self.name} has a head but no label names. Taking it for --task={found.name}."
-                    )
-                return found
-        return None
+    def possible_tasks(self) -> list[TaskInfo]:
+        """What its head may be for. Forks of run_classifier.py give every kind of head the same names."""
+        if task := self.assets.task:
+            return [task]
+        if f"{HEADS['qa'].prefix}output_bias" in self.weights:
+            return [TaskInfo("qa")]
+        if (bias := self.weights.get("output_bias")) is None:
+            return []
+        labels = (
+            self.labels if len(self.labels) == bias.size else huggingface_reader.unnamed_labels(bias.size)
+        )
+        if self.weights.keys().isdisjoint(_READ_WHOLE_TEXTS):
+            return [TaskInfo("tag", labels)]
+        names: list[TaskName] = ["classify", "multilabel", "tag", "regress"] if bias.size > 1 else ["regress"]
+        return [TaskInfo(name, labels) for name in names]
 
 
 def find_vocabulary(name: str) -> tuple[Vocabulary, Casing | None]:
@@ -113,7 +117,7 @@ def _folder_of(name: str) -> str:
         return companions_folder(name)
     if files.exists(checkpoint.SUFFIX.sub("", name) + ".index"):
         return companions_folder(os.path.dirname(name))
-    return os.path.dirname(name) if files.exists(name) else _download_small_files(name)
+    return os.path.dirname(name) if files.exists(name) else _on_the_hub(name).folder
 
 
 def _recorded_casing(folder: str) -> Casing | None:
@@ -137,9 +141,19 @@ def companions_folder(folder: str) -> str:
     return folder
 
 
-def _download_small_files(name: str, *wanted: str) -> str:
+def _on_the_hub(name: str) -> hub.Snapshot:
+    """With its config and tokenizer fetched."""
     if hub.is_name(name):
-        return hub.download(name, wanted, optional=_SMALL_HUB_FILES)
+        snapshot = hub.snapshot(name)
+        snapshot.fetch(huggingface_reader.CONFIG_FILE)
+        tokenizer_files.fetch_files(snapshot.fetch)
+        if not snapshot.folder:
+            raise BertsmithError(
+                f"{name} on the Hugging Face Hub has no config or vocabulary. Name a BERT model."
+            )
+        config = tokenizer_files.read_object(snapshot.folder, huggingface_reader.CONFIG_FILE)
+        snapshot.fetch(NOTES_FILE, needed=huggingface_reader.NOTES_KEY in config)
+        return snapshot
     folder, base_name = os.path.split(name.rstrip("/"))
     candidates = {checkpoint.SUFFIX.sub("", entry) for entry in files.list_dir(folder)} - {base_name}
     close = difflib.get_close_matches(base_name, sorted(candidates), n=1)
@@ -149,6 +163,15 @@ def _download_small_files(name: str, *wanted: str) -> str:
 
 def open_model(name: str, config_file: str | None = None) -> Source:
     """Finds a model and reads all but its weights. `config_file` stands in for its own config."""
+    source = find_model(name, config_file)
+    # Earlier releases trained a plain BERT whatever other keys its config had, and stored those.
+    if source.assets.config and not find_file(companions_folder(_folder_of(name)), NOTES_FILE):
+        refuse_variant(vars(source.assets.config), source=config_file or f"The config of {source.name}")
+    return source
+
+
+def find_model(name: str, config_file: str | None = None) -> Source:
+    """For a program that builds its own model, which may be any variant of BERT."""
     prefix = checkpoint.SUFFIX.sub("", name)
     if files.exists(prefix + ".index"):
         return _open_checkpoint(prefix, config_file)
@@ -157,8 +180,8 @@ def open_model(name: str, config_file: str | None = None) -> Source:
     if files.exists(prefix + ".data-00000-of-00001"):
         raise BertsmithError(f"{prefix}.index is missing. Copy it beside the checkpoint's .data file.")
     if not files.exists(name):
-        folder = _download_small_files(name, huggingface_reader.CONFIG_FILE)
-        return _open_huggingface(folder, config_file, hub_name=name)
+        snapshot = _on_the_hub(name)
+        return _open_huggingface(snapshot.folder, config_file, name, snapshot.fetch)
     folder, base_name = os.path.split(name)
     if _MODEL_FILE.fullmatch(base_name):
         return _open_folder(folder or ".", config_file)
@@ -172,7 +195,7 @@ def _open_folder(folder: str, config_file: str | None) -> Source:
     if steps := checkpoint.list_steps(folder):
         return _open_checkpoint(checkpoint.prefix_at(folder, steps[-1]), config_file)
     if huggingface_reader.WEIGHTS_FILE in entries or huggingface_reader.INDEX_FILE in entries:
-        return _open_huggingface(folder, config_file)
+        return _open_huggingface(folder, config_file, folder, lambda file, **_: bool(find_file(folder, file)))
     prefixes = [os.path.join(folder, e.removesuffix(".index")) for e in entries if e.endswith(".index")]
     if len(prefixes) > 1:
         raise BertsmithError(f"{folder} holds several checkpoints. Give one: {listing(prefixes)}.")
@@ -226,28 +249,53 @@ def _read_saved_model(folder: str) -> Weights:
     return {keys[key]: value for key, value in checkpoint.read(prefix, keys).items()}
 
 
-def _open_huggingface(folder: str, config_file: str | None, *, hub_name: str | None = None) -> Source:
-    name = hub_name or folder
-
+def _open_huggingface(folder: str, config_file: str | None, name: str, fetch: Callable[..., bool]) -> Source:
     def read_weights() -> Weights:
-        wanted = huggingface_reader.weight_files(folder)
-        if hub_name and not all(find_file(folder, file_name) for file_name in wanted):
-            logger.info(f"Downloading the weights of {hub_name}.")
-            hub.download(hub_name, wanted, beside=folder)
+        fetch(huggingface_reader.INDEX_FILE, needed=False)
+        absent = [file for file in huggingface_reader.weight_files(folder) if not find_file(folder, file)]
+        if absent and name != folder:
+            logger.info(f"Downloading the weights of {name}.")
+        for file in absent:
+            fetch(file)
         return huggingface_reader.read_weights(
             folder, type(config) if config else BertConfig, task, name=name
         )
 
+    @functools.cache
+    def read_modules() -> sentence_transformers.SentenceModules | None:
+        """Only for a command that applies them or writes them, so that no other stops over them."""
+        width = (config or BertConfig).hidden_size
+        return sentence_transformers.read_modules(folder, fetch, name=name, width=width)
+
+    def read_datasets() -> set[str]:
+        try:
+            return hub.datasets_on_card(os.path.join(folder, "README.md")) if fetch("README.md") else set()
+        except BertsmithError as error:
+            raise BertsmithError(
+                f"{error} For predict and evaluate, --null_score_diff_threshold settles it: "
+                '0 allows "no answer", and inf does not.'
+            ) from error
+
     notes = Assets.load_notes(folder)
     config, task = None, None
+    labels: tuple[str, ...] = ()
     if find_file(folder, huggingface_reader.CONFIG_FILE):
         config, task = huggingface_reader.read_config(folder, name=name)
+        with contextlib.suppress(BertsmithError), tokenizer_files.reading(name):  # It may have no head.
+            labels = huggingface_reader.read_labels(
+                tokenizer_files.read_object(folder, huggingface_reader.CONFIG_FILE), name
+            )
     if config_file:
         config = read_config(config_file)
     if task and notes.task and task.name == notes.task.name:
         task = dataclasses.replace(notes.task, labels=task.labels or notes.task.labels)
     vocabulary = read_vocabulary(folder, name=name)
-    casing, modules = _model_casing(folder, vocabulary), sentence_transformers.read_modules(folder, name=name)
-    if casing and modules and modules.lowers_case:
+    casing = _model_casing(folder, vocabulary)
+    for file in (sentence_transformers.MODULES_FILE, sentence_transformers.ENCODER_FILE):
+        fetch(file, needed=False)
+    if casing and sentence_transformers.lowers_case(folder):
         casing = dataclasses.replace(casing, do_lower_case=True)
-    return Source(name, Assets(config, vocabulary, casing, task, notes.facts), read_weights, modules)
+        if isinstance(vocabulary, JsonVocabulary):
+            vocabulary = tokenizer_files.lower_cased(vocabulary)
+    assets = Assets(config, vocabulary, casing, task, notes.facts)
+    return Source(name, assets, read_weights, read_modules, read_datasets, labels)

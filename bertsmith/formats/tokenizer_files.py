@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tokenizers
@@ -22,7 +22,6 @@ _ADDED_FILE, _SPECIALS_FILE, _BPE_FILES = (
     "special_tokens_map.json",
     ("vocab.json", "merges.txt"),
 )
-FILES = (VOCAB_FILE, TOKENIZER_FILE, SETTINGS_FILE, _ADDED_FILE, _SPECIALS_FILE, *_BPE_FILES)
 
 LONGEST_WORD_OF_TRANSFORMERS = 100  # Its BertTokenizer has this limit, whatever tokenizer.json says.
 ANY_TOKENIZER_CLASS = "PreTrainedTokenizerFast"  # This one follows tokenizer.json in everything.
@@ -39,6 +38,16 @@ _MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")
 def find_file(folder: str, name: str) -> str | None:
     path = os.path.join(folder, name)
     return path if files.exists(path) else None
+
+
+def fetch_files(fetch: Callable[..., bool]) -> None:
+    """Those of a model on the hub. `tokenizer.json` repeats what the older files hold."""
+    fetch(SETTINGS_FILE)
+    is_whole = fetch(TOKENIZER_FILE)
+    for name in (_ADDED_FILE, _SPECIALS_FILE):
+        fetch(name, needed=not is_whole)
+    is_bpe = not is_whole and all(fetch(name, needed=False) for name in _BPE_FILES)
+    fetch(VOCAB_FILE, needed=not (is_whole or is_bpe))
 
 
 def read_object(folder: str, name: str) -> dict[str, Any]:
@@ -124,6 +133,15 @@ def read_json_file(path: str) -> Vocabulary:
         return _from_backend(tokenizers.Tokenizer.from_str(files.read_text(path)), {}, {}, path)
 
 
+def lower_cased(vocabulary: JsonVocabulary) -> JsonVocabulary:
+    if vocabulary.own_casing.do_lower_case:
+        return vocabulary
+    spec = json.loads(vocabulary.spec)
+    steps = [{"type": "Lowercase"}, spec["normalizer"]]
+    spec["normalizer"] = {"type": "Sequence", "normalizers": [step for step in steps if step]}
+    return JsonVocabulary(vocabulary.tokens, json.dumps(spec), vocabulary.specials, vocabulary.has_segments)
+
+
 def _follows_json(settings: dict[str, Any]) -> bool:
     return settings.get("tokenizer_class") in (ANY_TOKENIZER_CLASS, "TokenizersBackend")
 
@@ -197,6 +215,8 @@ def _from_backend(
         ):
             specials[role] = found
     framed = backend.encode("").tokens
+    if backend.encode("").ids != list(map(backend.token_to_id, framed)):
+        raise ValueError(f"its post_processor and its vocabulary have different ids for {framed}")
     if len(framed) == 2:
         specials |= {"cls_token": framed[0], "sep_token": framed[1]}
     elif not framed and {"cls_token", "sep_token"} <= specials.keys():  # As after training a new tokenizer.

@@ -9,8 +9,8 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats.sources import Source, Weights, open_model
-from bertsmith.model import read_config
+from bertsmith.formats.sources import Source, Weights, find_model
+from bertsmith.model import WHAT_WORKS, read_config
 from bertsmith.model.architecture import (
     MASKED_LM_BIAS,
     POSITION_EMBEDDINGS,
@@ -25,6 +25,7 @@ from bertsmith.text.wordpiece import split_pieces
 logger = logging.getLogger(__name__)
 
 _ROW_FOR_EACH_TOKEN = (WORD_EMBEDDINGS, MASKED_LM_BIAS)
+_SHARED_LAYER = re.compile(r"/encoder/(layer_shared|transformer/group_0|albert_layer_groups)/")
 
 
 def choose_config(
@@ -34,7 +35,7 @@ def choose_config(
     if not config_file:
         tokens = len(vocabulary or ())
         return inherited and dataclasses.replace(inherited, vocab_size=max(inherited.vocab_size, tokens))
-    config = read_config(config_file)
+    config = read_config(config_file, stored=vars(inherited) if inherited else None)
     if inherited and type(inherited) is not type(config):
         raise BertsmithError(
             f"{config_file} is a {config.MODEL_TYPE}'s, and the checkpoint is a {inherited.MODEL_TYPE}. "
@@ -65,6 +66,7 @@ def fit_weights(
     old_pieces = _old_pieces_of_new_tokens(source, vocabulary)
     stored = source.weights
     del source.weights  # Or this copy would stay in memory for the whole run.
+    refuse_shared_layers(source.name, stored.keys() - shapes.keys())
     wanted = {name: tuple(shape) for name, shape in shapes.items() if name not in fresh}
     weights = {name: stored[name] for name in wanted if name in stored}
     if not weights:
@@ -101,6 +103,14 @@ def fit_weights(
         more = "layers" if count_layers(stored) > count_layers(shapes) else "weights"
         logger.warning(f"{source.name} has more {more} than this model. Left out: {listing(unused, 2)}.")
     return {name: value.astype(np.float32, copy=False) for name, value in weights.items()}
+
+
+def refuse_shared_layers(name: str, weights: Collection[str]) -> None:
+    if shared := sorted(filter(_SHARED_LAYER.search, weights)):
+        raise BertsmithError(
+            f"{name} has shared layers, as ALBERT does, and is not a plain BERT: it holds {shared[0]}. "
+            f"{WHAT_WORKS}"
+        )
 
 
 def with_vocabulary(source: Source, new: Vocabulary, rows: int) -> Source:
@@ -141,7 +151,7 @@ def values_from(start: str | Callable[[Shapes], Mapping[str, np.ndarray]] | None
     """Carries out an `EstimatorSpec.init_checkpoint`."""
     if callable(start):
         return dict(start(shapes))
-    return fit_weights(open_model(files.as_path(start)), shapes) if start else {}
+    return fit_weights(find_model(files.as_path(start)), shapes) if start else {}
 
 
 def _refuse_shape(source: Source, name: str, stored: tuple, wanted: tuple) -> BertsmithError:

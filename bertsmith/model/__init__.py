@@ -1,5 +1,9 @@
 """The encoders and their heads."""
 
+import os
+from collections.abc import Mapping
+from typing import Any
+
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.model.architecture import Architecture
@@ -12,13 +16,63 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     kind.MODEL_TYPE: kind
     for kind in (BertConfig, RobertaConfig, XlmRobertaConfig, DistilBertConfig, ModernBertConfig)
 }
+WHAT_WORKS = f"The architectures that work are {', '.join(ARCHITECTURES)}."
+# The keys by which ALBERT, NEZHA and other forks change BERT, and the value of each that does not.
+_PLAIN_VALUES = {
+    "ln_type": "postln",
+    "position_embedding_type": "absolute",
+    **dict.fromkeys(("use_relative_position", "share_parameter_across_layers", "pre_layer_norm"), False),
+    **dict.fromkeys(("num_hidden_groups", "inner_group_num"), None),
+}
 
 
-def read_config(path: str) -> Architecture:
-    """A `bert_config.json`, which is BERT's unless it names another `architecture`."""
+def read_config(path: str, *, stored: Mapping[str, Any] | None = None) -> Architecture:
+    """A `bert_config.json`, which is BERT's unless it names another `architecture`, or a `config.json`.
+
+    A key has no say if the `stored` config of a model has it too: that model was trained without it.
+    """
     content = files.read_json(path)
-    if not isinstance(content, dict) or content.get("architecture", "bert") not in list(ARCHITECTURES):
+    if not isinstance(content, dict):
         raise BertsmithError(f"{path} is not a BERT config, which is one JSON object.")
-    config = ARCHITECTURES[content.get("architecture", "bert")].from_dict(content)
+    new = {key: value for key, value in content.items() if (key, value) not in (stored or {}).items()}
+    is_originals = os.path.basename(path) == "bert_config.json" and content.get("model_type") == "bert"
+    if "model_type" in new and not is_originals:
+        return config_from_transformers(content, source=path)
+    refuse_variant(new | {"hidden_size": content.get("hidden_size")}, source=path)
+    config = _named(content, "architecture", path).from_dict(content)
     config.validate(source=path)
     return config
+
+
+def config_from_transformers(content: Mapping[str, Any], *, source: str) -> Architecture:
+    kind = _named(content, "model_type", source)
+    if kind is BertConfig:
+        refuse_variant(content, source=source)
+    try:
+        config = kind.from_transformers(content)
+    except BertsmithError as error:
+        raise BertsmithError(f"{source} is not of a model that bertsmith can run: {error}") from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise BertsmithError(f"{source} is not as transformers writes it ({error!r}). Restore it.") from error
+    config.validate(source=source)
+    return config
+
+
+def refuse_variant(content: Mapping[str, Any], *, source: str) -> None:
+    _named(content, "model_type", source)
+    plain = {"embedding_size": content.get("hidden_size") or BertConfig.hidden_size, **_PLAIN_VALUES}
+    if keys := [key for key, value in plain.items() if content.get(key) not in (None, value)]:
+        raise _refusal(content, keys, source)
+
+
+def _named(content: Mapping[str, Any], key: str, source: str) -> type[Architecture]:
+    if (name := str(content.get(key) or "bert")) not in ARCHITECTURES:
+        raise _refusal(content, [key], source)
+    return ARCHITECTURES[name]
+
+
+def _refusal(content: Mapping[str, Any], keys: list[str], source: str) -> BertsmithError:
+    found = ", ".join(f"{key}={content[key]}" for key in keys)
+    return BertsmithError(
+        f"{source} is of an architecture that bertsmith lacks: it has {found}. {WHAT_WORKS}"
+    )

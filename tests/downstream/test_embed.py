@@ -176,8 +176,11 @@ def test_a_refusal_keeps_the_earlier_output(content, flags, message, command, tm
 @pytest.fixture
 def sentence_model(transformers_folder):
     def write(*kinds, pooling=None, **encoder):
-        modules = [{"path": f"{i}_{kind}", "type": f"st.models.{kind}"} for i, kind in enumerate(kinds, 1)]
-        modules.insert(0, {"path": "", "type": "st.models.Transformer"})
+        modules = [
+            {"path": f"{i}_{kind}", "type": f"sentence_transformers.models.{kind}"}
+            for i, kind in enumerate(kinds, 1)
+        ]
+        modules.insert(0, {"path": "", "type": "sentence_transformers.models.Transformer"})
         (transformers_folder / "1_Pooling").mkdir()
         contents = {"modules": modules, "1_Pooling/config": pooling or {}, "sentence_bert_config": encoder}
         for name, content in contents.items():
@@ -206,11 +209,3 @@ def test_sentence_transformers_modules_are_the_defaults_and_flags_win(command, s
 def test_a_newer_folder_names_its_pooling(sentence_model, layers):
     folder = sentence_model("Pooling", pooling={"pooling_mode": "max"})
     close(embed(folder, LINES), [outputs[-1].max(0) for outputs in layers])
-
-
-def test_modules_that_are_not_applied_are_named(command, cli, sentence_model):
-    folder = sentence_model("Pooling", "Dense", pooling={"pooling_mode": ["cls", "mean"]})
-    assert "does not apply the Dense module or the cls+mean pooling" in command(checkpoint=folder).err
-    assert "not its sentence-transformers modules" in cli("export", checkpoint=folder, export_dir="new").err
-    (folder / "modules.json").write_text("[3]")
-    assert "remove its modules.json" in command(checkpoint=folder, status=1).err

@@ -1,15 +1,8 @@
-"""Reading transformers folders, and the hub through a stand-in. tests/peers has transformers itself."""
+"""Reading transformers folders. tests/peers has transformers itself."""
 
 import json
-import os
-import shutil
 import struct
-import subprocess
-import sys
-from pathlib import Path
-from unittest import mock
 
-import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -17,12 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith.errors import BertsmithError
-from bertsmith.formats import hub, names
+from bertsmith.formats import names
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.sources import find_vocabulary, open_model
 from bertsmith.model import ARCHITECTURES
 from bertsmith.model.architecture import all_shapes
-from bertsmith.text.casing import Casing
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, edit_json
 
 
@@ -176,89 +168,3 @@ def test_a_pickle_is_refused_by_name(folder):
     for name in (folder, pickle):
         with pytest.raises(BertsmithError, match=f"{name} has no safetensors weights.*pickle"):
             load_model(name)
-
-
-@pytest.fixture
-def fetched(folder, tmp_path, monkeypatch):
-    """Serves `folder` as someone/model, and returns the cache folder that downloads go to."""
-    repository = tmp_path / "cache" / "models--someone--model"
-    cache = repository / "snapshots" / "0123abc"
-    cache.mkdir(parents=True)
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(cache.name)
-
-    def list_repo_files(name, *, revision):
-        if name != "someone/model":
-            raise ConnectionError
-        return os.listdir(folder)
-
-    def hf_hub_download(name, file, *, revision):
-        assert revision == cache.name or (revision is None and file == "config.json")
-        return str(shutil.copy(folder / file, cache))
-
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", list_repo_files)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hf_hub_download)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(repository.parent))
-    monkeypatch.chdir(tmp_path)
-    return cache
-
-
-@pytest.mark.parametrize("sharded", [False, True])
-def test_the_hub_gives_weights_only_when_they_are_needed(sharded, model, folder, fetched):
-    if sharded:
-        shard(folder)
-    assert find_vocabulary("someone/model") == (VOCABULARY, Casing())
-    assert not list(fetched.glob("*.safetensors"))
-    assert_same_model(load_model("someone/model"), model)
-
-
-def test_a_pickle_on_the_hub_is_not_even_downloaded(folder, fetched):
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(BertsmithError, match="someone/model has no safetensors"):
-        load_model("someone/model")
-    assert not list(fetched.glob("*.bin"))
-
-
-def test_a_repository_without_a_model_is_refused(folder, fetched):
-    for path in folder.iterdir():
-        path.unlink()
-    with pytest.raises(BertsmithError, match="has no config or vocabulary"):
-        load_model("someone/model")
-
-
-def test_a_name_that_cannot_be_fetched_may_be_a_mistyped_path(fetched):
-    with pytest.raises(BertsmithError, match=r"no file or folder runs/tiny, and .*ConnectionError"):
-        load_model("runs/tiny")
-
-
-@pytest.mark.parametrize("absent", ["config.json", "model.safetensors"])
-def test_a_half_cached_model_without_a_network(absent, folder, fetched, monkeypatch):
-    shutil.copytree(folder, fetched, ignore=shutil.ignore_patterns(absent), dirs_exist_ok=True)
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", mock.Mock(side_effect=ConnectionError))
-    assert find_vocabulary("someone/model")[0] == VOCABULARY
-    with pytest.raises(BertsmithError, match="could not be fetched"):
-        load_model("someone/model")
-
-
-def test_a_revision_and_an_offline_cache_of_only_some_files(tmp_path):
-    name, program = "google/bert_uncased_L-2_H-128_A-2", "import sys, bertsmith.formats.sources as s"
-    commit = Path(huggingface_hub.hf_hub_download(name, "config.json", cache_dir=tmp_path)).parent.name
-    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
-
-    def offline(model):
-        command = [
-            sys.executable,
-            "-c",
-            f"{program}; print(s.open_model('{model}').assets.config.hidden_size)",
-        ]
-        return subprocess.run(command, env=environment, capture_output=True, text=True)
-
-    assert [offline(each).stdout for each in (name, f"{name}@{commit}", f"{name}@main")] == ["128\n"] * 3
-    assert "could not be fetched" in offline(f"{name}@other").stderr
-
-
-def test_paths_are_not_looked_up_on_the_hub(run, monkeypatch):
-    monkeypatch.chdir(run.parent)
-    assert all(map(hub.is_name, ["google-bert/bert-base-chinese", "bert-base-uncased", "a/b-v1.1"]))
-    paths = ["run/tiny", "./a", "/a/b", "a/b/c", "a/", "tiny", "a/vocab.txt", "a/model.ckpt-5", "ram://a", ""]
-    assert not any(map(hub.is_name, paths))

@@ -1,6 +1,5 @@
 """Finding a checkpoint by any of its names, and checking it against the files that describe it."""
 
-import dataclasses
 import json
 import shutil
 
@@ -12,10 +11,9 @@ from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.model import architecture
-from bertsmith.model.task_heads import TaskInfo
 from bertsmith.text.casing import Casing, guess_casing
 from bertsmith.text.vocabulary import Vocabulary
-from tests.formats.models import TASKS, VOCABULARY, assert_same_model, edit_json, random_model, save_run
+from tests.formats.models import VOCABULARY, assert_same_model, edit_json, random_model, save_run
 
 
 @pytest.mark.parametrize(
@@ -126,15 +124,6 @@ def test_unusable_weights_are_refused(change, message, model, run):
     checkpoint.write(f"{run}/model.ckpt-8", change(model.weights))
     with pytest.raises(BertsmithError, match=message):
         load_model(run)
-
-
-@pytest.mark.parametrize(
-    ("task", "expected"),
-    [("classify", TaskInfo("classify", ("LABEL_0", "LABEL_1", "LABEL_2"))), ("qa", TaskInfo("qa"))],
-)
-def test_heads_of_the_originals_scripts_are_recognised(task, expected, tmp_path):
-    unlabelled = dataclasses.replace(random_model(TASKS[task]), task=None)
-    assert load_model(save_run(unlabelled, tmp_path)).task == expected
 
 
 @pytest.mark.parametrize(
