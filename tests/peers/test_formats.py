@@ -11,10 +11,11 @@ from bertsmith.downstream.embed import embed, embed_stream
 from bertsmith.downstream.fill_mask import fill_mask
 from bertsmith.downstream.inputs import encode_with_masks
 from bertsmith.formats.export import ExportOptions, export
-from bertsmith.formats.forward import ForwardPass
 from bertsmith.formats.loading import load_model
+from bertsmith.model import heads
+from bertsmith.model.weights import using_weights
 from bertsmith.text.casing import Casing
-from bertsmith.text.framing import Framed, pad
+from bertsmith.text.framing import pad
 from tests.formats.models import TASKS, assert_same_model, random_model, reference, save_run
 from tests.peers.environments import ROOT, run_peer
 
@@ -58,16 +59,30 @@ def in_transformers(jobs, folder):
     )
 
 
+def outputs_of(model, inputs):
+    with using_weights(model.variables()):
+        encoded = model.config.encode(inputs)
+        outputs = {"sequence_output": encoded.layers[-1]}
+        if model.has("pooler"):
+            outputs["pooled_output"] = pooled = encoded.pooled(1)[:, 0]
+            if model.has("next-sentence head"):
+                outputs["next_sentence_logits"] = heads.next_sentence_logits(model.config, pooled)
+        if model.has("masked-LM head"):
+            outputs["logits"] = model.config.masked_lm_logits(encoded.layers[-1], encoded.embedding_table)
+        if model.task:
+            logits = model.config.task_logits(encoded, model.task)
+            outputs["logits"] = logits[:, 0] if model.task.head.is_pooled else logits
+    return outputs
+
+
 def assert_computes_like(theirs, model, texts=TEXTS, pairs=PAIRS, atol=1e-4):
     """Compares the ids and every output of the transformers model. Returns the largest difference."""
-    rows = [encode_with_masks(model, *pair)[:, 0] for pair in zip(texts, pairs, strict=True)]
-    inputs = pad([Framed(ids, np.sum(segment_ids == 0)) for ids, _, segment_ids in rows])
-    inputs[0][inputs[1] == 0] = model.vocabulary.pad_id
-    network = ForwardPass(model)
-    assert inputs.tolist() == [theirs[name] for name in ("input_ids", "attention_mask", "token_type_ids")]
-    outputs = network.outputs(network.encode(*inputs))
-    if model.has("masked-LM head"):
-        outputs["logits"] = network.masked_lm_logits(outputs["sequence_output"])
+    inputs = pad([encode_with_masks(model, *pair) for pair in zip(texts, pairs, strict=True)])
+    inputs["input_ids"][inputs["input_mask"] == 0] = model.vocabulary.pad_id
+    assert [inputs[name].tolist() for name in ("input_ids", "input_mask", "segment_ids")] == [
+        theirs[name] for name in ("input_ids", "attention_mask", "token_type_ids")
+    ]
+    outputs = outputs_of(model, inputs)
     ours = {
         "last_hidden_state": lambda: outputs["sequence_output"],
         "pooler_output": lambda: outputs["pooled_output"],
@@ -191,7 +206,9 @@ def test_the_originals_run_classifier_trains_on_an_export_and_its_result_is_read
     run_peer(
         "original", "-m", "bert.run_classifier", data_dir=tmp_path, output_dir=out, **settings, **release
     )
-    model = load_model(out, bert_config_file=release["bert_config_file"], vocab_file=release["vocab_file"])
+    model = load_model(
+        out, task="classify", **{flag: release[flag] for flag in ("bert_config_file", "vocab_file")}
+    )
     moved = [np.abs(model.weights[n] - w).max() for n, w in random_model().weights.items() if "bert/" in n]
     assert 0 < max(moved) < 0.01
     pooled = reference(model, "[CLS] the cat ran [SEP]").pooled
