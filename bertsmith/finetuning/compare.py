@@ -30,33 +30,35 @@ def compare(options: CompareOptions, *, progress: Progress = no_progress) -> dic
             raise BertsmithError(
                 "compare runs in one process, on all its devices. Start one task, not several."
             )
+        path = os.path.join(options.output_dir, _SETTINGS_FILE)
+        stored = files.read_versioned_json(path, newest_version=FORMAT_VERSION) if files.exists(path) else {}
+        options = options.shared_with(CompareOptions, precision=options.precision or stored.get("precision"))
         candidates = [Candidate(options, name) for name in files.split_list(options.checkpoints)]
         with outputs.one_trainer(options.output_dir):
-            _keep_settings(options)
+            _keep_settings(options, stored)
             _run_all(options, candidates, progress)
             results = _summarize(options, candidates)
             files.write_json(os.path.join(options.output_dir, RESULTS_FILE), results)
     return results
 
 
-def _keep_settings(options: CompareOptions) -> None:
+def _keep_settings(options: CompareOptions, before: dict[str, Any]) -> None:
     """Finished runs are not made again, so they must have been made as those to come will be."""
     of_one_start = {"output_dir", *(field.name for field in dataclasses.fields(EngineOptions))}
     names = [field.name for field in dataclasses.fields(TrainingOptions) if field.name not in of_one_start]
     settings = {name: getattr(options, name) for name in [*names, "precision"]}
     for name in ("train_file", "eval_file", "test_file"):
         settings[name] = (path := getattr(options, name)) and files.sha256(path)
-    path = os.path.join(options.output_dir, _SETTINGS_FILE)
-    before = files.read_versioned_json(path, newest_version=FORMAT_VERSION) if files.exists(path) else {}
     if not before:
         outputs.check_own("--output_dir", options.output_dir, [_SETTINGS_FILE, RESULTS_FILE], {})
-    settings["precision"] = options.precision or before.get("precision")
     if changed := [f"--{name}" for name in before if settings.get(name, before[name]) != before[name]]:
         raise BertsmithError(
             f"{options.output_dir} holds a comparison with another {' and '.join(changed)}. "
             "Choose another --output_dir."
         )
-    files.write_json(path, {"format_version": FORMAT_VERSION, **settings})
+    files.write_json(
+        os.path.join(options.output_dir, _SETTINGS_FILE), {"format_version": FORMAT_VERSION, **settings}
+    )
 
 
 def _run_all(options: CompareOptions, candidates: list[Candidate], progress: Progress) -> None:

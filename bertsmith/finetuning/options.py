@@ -137,7 +137,7 @@ class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
         maximum=10_000,
     )
     early_stopping_patience: int | None = option(
-        None, "Stops after this many epochs without a better score on --eval_file.", minimum=1
+        None, "Stops after this many epochs without a better score on --eval_file. 0 never does.", minimum=0
     )
     warmup_proportion: float = option(0.1, "The share of steps with a rising rate.", minimum=0, maximum=1)
     train_batch_size: int = option(

@@ -7,7 +7,7 @@ from typing import Any
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.inputs import Inputs
 from bertsmith.finetuning.options import FinetuneOptions, TrainingOptions
-from bertsmith.runs.plan import Plan
+from bertsmith.runs.plan import Plan, incidental
 
 _ENOUGH_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 2, 20
 _TINY_WIDTH, _BASE_WIDTH = 128, 768
@@ -29,6 +29,10 @@ class FinetunePlan(Plan):
     beta_2: float = 0.999
     max_gradient_norm: float = 1.0
     schedule: str = "linear"
+    # How the files are read. The digests show whether that changes anything.
+    input_encoding: str | None = incidental(None)
+    column_names: str | None = incidental(None)
+    repair_answers: bool = incidental(False)
 
     def facts(self) -> dict[str, Any]:
         """For the model card."""
@@ -37,7 +41,7 @@ class FinetunePlan(Plan):
 
 def make_plan(options: FinetuneOptions, inputs: Inputs, origin: dict[str, Any]) -> FinetunePlan:
     if options.early_stopping_patience and not inputs.held_out:
-        raise BertsmithError("--early_stopping_patience needs the scores of an --eval_file. Give one.")
+        raise BertsmithError("--early_stopping_patience needs an --eval_file. Give one, or a patience of 0.")
     epoch, epochs = _steps_per_epoch(options, inputs), _epochs(options, inputs)
     steps = math.ceil(epochs * epoch)
     return FinetunePlan.of(
@@ -53,6 +57,7 @@ def make_plan(options: FinetuneOptions, inputs: Inputs, origin: dict[str, Any]) 
         num_train_steps=steps,
         num_warmup_steps=int(steps * options.warmup_proportion),
         eval_every_steps=epoch,
+        early_stopping_patience=options.early_stopping_patience or None,
     )
 
 

@@ -17,7 +17,7 @@ from bertsmith.finetuning.inputs import Inputs
 from bertsmith.finetuning.options import FinetuneOptions
 from bertsmith.finetuning.plan import FinetunePlan, make_plan
 from bertsmith.finetuning.task import Evaluation, Features
-from bertsmith.formats.sources import Weights, open_model
+from bertsmith.formats.sources import Source, Weights, open_model
 from bertsmith.model import heads
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.run import Job, Metrics, Run
@@ -36,7 +36,7 @@ def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> E
             and run.assets.task.name == options.task
         ):
             options = options.defaulting_to(run.stored | run.assets.task.settings)
-            inputs = Inputs(options, run.assets)
+            inputs = Inputs(options, options.describe(Source(run.folder, run.assets, dict), to_train=True))
         else:
             raise BertsmithError(
                 f"{run.folder} holds a run that is not one of finetune --task={options.task}. "

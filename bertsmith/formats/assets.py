@@ -20,7 +20,8 @@ from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS, Vocabulary
 
 CONFIG_FILE, NOTES_FILE = "bert_config.json", "bertsmith.json"
 _FORMAT_VERSION = 1
-_FREE_TO_CHANGE = {"hidden_dropout_prob", "attention_probs_dropout_prob", "initializer_range"}
+_DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
+_FREE_TO_CHANGE = {*_DROPOUTS, "initializer_range"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +70,11 @@ class Assets:
             return changed if holds(VOCAB_FILE, Vocabulary.load, self.vocabulary) else [*changed, VOCAB_FILE]
         is_there = holds(TOKENIZER_FILE, tokenizer_files.read_json_file, self.vocabulary)
         return changed if is_there else [*changed, TOKENIZER_FILE, SETTINGS_FILE]
+
+    def settings(self) -> dict[str, Any]:
+        """Those that a run's result depends on, and that may change while it is unfinished."""
+        dropouts = {name: getattr(self.config, name) for name in _DROPOUTS if self.config}
+        return dropouts | (self.task.settings if self.task else {})
 
     def differences_from(self, saved: "Assets") -> list[str]:
         """What keeps this model from continuing the `saved` one's run, though the shapes may agree."""

@@ -68,14 +68,13 @@ def _masker(plan: PretrainPlan, inputs: Inputs, source: RecordSource) -> Masker:
         raise BertsmithError(
             "Dynamic masking needs the vocabulary, and these records have no manifest. Give --vocab_file."
         )
-    limit = inputs.records.max_predictions_per_seq
-    if not inputs.records.has_masks:
-        limit = plan.max_predictions_per_seq or ORIGINAL_PREDICTIONS
+    limit = plan.max_predictions_per_seq or ORIGINAL_PREDICTIONS
+    is_asked = plan.max_predictions_per_seq and not inputs.records.has_masks
     masking = source.masking or MaskingOptions(max_predictions_per_seq=limit)
     # That limit is the original's default, which was not chosen for the records' length.
     if plan.masked_lm_prob or masking.max_predictions_per_seq == ORIGINAL_PREDICTIONS:
         share = plan.masked_lm_prob or masking.masked_lm_prob
-        limit = max(math.ceil(share * plan.max_seq_length), 1)
+        limit = limit if is_asked else max(math.ceil(share * plan.max_seq_length), 1)
         masking = dataclasses.replace(masking, masked_lm_prob=share, max_predictions_per_seq=limit)
     if plan.do_whole_word_mask is not None:
         masking = dataclasses.replace(masking, do_whole_word_mask=plan.do_whole_word_mask)

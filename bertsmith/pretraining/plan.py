@@ -15,8 +15,8 @@ from bertsmith.runs.run import Run
 
 logger = logging.getLogger(__name__)
 
-# They stand in a draft, for the measurements that decide them and that do not depend on them.
-_ANY_SCHEDULE = {"learning_rate": 1e-4, "num_train_steps": 100_000, "num_warmup_steps": 100_000}
+# The schedule may depend on the speed, which is measured with a draft of the plan. Any will do for that.
+_PLACEHOLDER_SCHEDULE = {"learning_rate": 1e-4, "num_train_steps": 100_000, "num_warmup_steps": 100_000}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class PretrainPlan(Plan):
     dynamic_masking: bool
     masked_lm_prob: float | None
     do_whole_word_mask: bool | None
-    max_predictions_per_seq: int | None = incidental()
+    max_predictions_per_seq: int | None
 
     @property
     def shares(self) -> list[float]:
@@ -77,11 +77,14 @@ def draft_plan(options: PretrainOptions, run: Run, inputs: Inputs) -> PretrainPl
     return PretrainPlan.of(
         options,
         **run.origin(inputs.start),
-        **_ANY_SCHEDULE,
+        **_PLACEHOLDER_SCHEDULE,
         train_data=inputs.records.fingerprint,
         train_rows=inputs.records.count,
         max_seq_length=inputs.records.max_seq_length,
         eval_data=inputs.held_out and inputs.held_out.fingerprint,
+        max_predictions_per_seq=(
+            inputs.records if inputs.records.has_masks else options
+        ).max_predictions_per_seq,
         input_weights=options.input_weights or None,
         dynamic_masking=draws_masks,
         masked_lm_prob=options.masked_lm_prob if draws_masks else None,
@@ -96,12 +99,14 @@ def with_schedule(
     *,
     steps_per_epoch: float,
     steps_in_hours: Callable[[float], int],
-    share: Callable[[], float],
+    adaptation_scale: Callable[[], float],
 ) -> PretrainPlan:
     """Steps are fixed at the first start, so that a resume is exact. Both functions take time."""
     length, warmup = ({name: options.given.get(name) for name in names} for names in (LENGTHS, WARMUPS))
     if _is_as_stored(length, stored):
         length = {name: stored.get(name) for name in LENGTHS}
+        if length["num_train_epochs"] and draft.train_batch_size != stored.get("train_batch_size"):
+            length["num_train_steps"] = None
     if length["num_train_steps"]:
         steps = length["num_train_steps"]
     elif epochs := length["num_train_epochs"]:
@@ -111,7 +116,7 @@ def with_schedule(
     elif hours:
         steps = steps_in_hours(hours)
     else:
-        steps = recipes.usual_steps(draft.recipe, steps_per_epoch / inputs.records.passes, share())
+        steps = recipes.usual_steps(draft.recipe, steps_per_epoch / inputs.records.passes, adaptation_scale())
 
     if _is_as_stored(warmup, stored):  # So a longer run does not take the same share of its steps again.
         warmup = {name: stored.get(name) for name in WARMUPS}
@@ -129,7 +134,7 @@ def with_schedule(
 
     if (rate := options.learning_rate) is None:
         batch_tokens = draft.train_batch_size * draft.max_seq_length
-        rate = recipes.usual_rate(draft.recipe, inputs.config.hidden_size, batch_tokens, share())
+        rate = recipes.usual_rate(draft.recipe, inputs.config.hidden_size, batch_tokens, adaptation_scale())
     settled: dict[str, Any] = {
         **length,
         **warmup,

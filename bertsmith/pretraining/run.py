@@ -7,6 +7,7 @@ import math
 import time
 
 from bertsmith import outputs
+from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator, InputFn, Training
 from bertsmith.estimator.timing import time_steps
@@ -59,15 +60,15 @@ def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> d
 def _train(options: PretrainOptions, run: Run[PretrainPlan], inputs: Inputs, progress: Progress) -> Metrics:
     began, draft = time.monotonic(), draft_plan(options, run, inputs)
     feed = training_feed(draft, inputs, run.folder)
-    epochs, unmarked = forecast.Epochs(feed), dataclasses.replace(feed, bookmarks_file=None)
+    epochs, trial_feed = forecast.Epochs(feed), dataclasses.replace(feed, bookmarks_file=None)
 
     @functools.cache
-    def share() -> float:
+    def adaptation_scale() -> float:
         """Of the recipe's rate and length."""
         if draft.recipe != "adapt":
             return 1.0
         novelty = measure_novelty(
-            inputs, unmarked, options.run_config(model_dir=run.folder, jit_compile=False)
+            inputs, trial_feed, options.run_config(model_dir=run.folder, jit_compile=False)
         )
         logger.info(forecast.describe_novelty(novelty))
         return share_of_adapting(novelty)
@@ -76,9 +77,9 @@ def _train(options: PretrainOptions, run: Run[PretrainPlan], inputs: Inputs, pro
     def pace() -> forecast.Pace:
         """With `train_hours` it is timed for a hundredth of those."""
         hours = options.train_hours
-        seconds = min(max(36 * hours, 1), _MOST_SECONDS_OF_TIMING) if hours else _SECONDS_OF_DRY_RUN
+        seconds = min(max(3600 * hours / 100, 1), _MOST_SECONDS_OF_TIMING) if hours else _SECONDS_OF_DRY_RUN
         logger.info("Taking a few steps to measure the speed.")
-        job = make_job(draft, inputs, unmarked, one_hot=options.use_tpu)
+        job = make_job(draft, inputs, trial_feed, one_hot=options.use_tpu)
         timing = time_steps(
             run.estimator(draft, job), job.input_fn, inputs.evaluation() if inputs.held_out else None, seconds
         )
@@ -103,7 +104,7 @@ def _train(options: PretrainOptions, run: Run[PretrainPlan], inputs: Inputs, pro
         inputs,
         steps_per_epoch=per_epoch,
         steps_in_hours=steps_in_hours,
-        share=share,
+        adaptation_scale=adaptation_scale,
     )
     job, description = (
         make_job(plan, inputs, feed, one_hot=options.use_tpu),
@@ -118,6 +119,11 @@ def _train(options: PretrainOptions, run: Run[PretrainPlan], inputs: Inputs, pro
 
 def _evaluate(options: PretrainOptions, run: Run, inputs: Inputs, progress: Progress) -> Metrics:
     run.check_model(inputs.assets, is_finished=True)
+    if run.named_step() not in (None, run.step):
+        raise BertsmithError(
+            f"--do_eval would score the newest checkpoint in {run.folder}, of step {run.step:,}. "
+            f"To score {options.init_checkpoint}, choose another --output_dir."
+        )
     model_fn = model_fn_builder(
         inputs.config, inputs.warm_start, 0.0, 1, 0, use_one_hot_embeddings=options.use_tpu
     )

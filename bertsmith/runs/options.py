@@ -36,7 +36,7 @@ class RunOptions(EngineOptions):
         """Of a new run, on hardware that has it."""
         return "bfloat16"
 
-    def given_from_anywhere(self) -> dict[str, Any]:
+    def with_absolute_paths(self) -> dict[str, Any]:
         """`given`, with absolute paths. A model's name on the hub stays as it is."""
         found = dict(self.given)
         for field in dataclasses.fields(self):

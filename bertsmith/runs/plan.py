@@ -70,7 +70,7 @@ class Plan:
         return cls(**{name: value for name, value in (vars(options) | settled).items() if name in names})
 
     @classmethod
-    def own_part(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+    def valid_fields(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """The `values` that are fields and have their types. Any other in a stored plan is damage."""
         kinds: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(cls)}
         return {name: value for name, value in values.items() if isinstance(value, kinds.get(name, ()))}

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import math
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -54,38 +55,40 @@ class Run(Generic[PlanT]):
         outputs.check_folder("--output_dir", self.folder, may_hold_run=True)
         self.step = checkpoint.last_step(self.folder)
         self._check_optimizer_state()
-        theirs = [] if holds_only_metrics(self.folder) else [RESULTS_FILE]
+        must_not_exist = [] if holds_only_metrics(self.folder) else [RESULTS_FILE]
         if not (self.step or read_settings(self.folder)):
-            theirs += [PLAN_FILE, provenance.STARTS_FILE, HISTORY_FILE, NOTES_FILE, "checkpoint"]
-        outputs.check_own("--output_dir", self.folder, theirs, {})
+            must_not_exist += [PLAN_FILE, provenance.STARTS_FILE, HISTORY_FILE, NOTES_FILE, "checkpoint"]
+        outputs.check_own("--output_dir", self.folder, must_not_exist, {})
         self._written = outputs.receipts(self.folder, PLAN_FILE)  # By a start that saved no checkpoint.
         self.assets = Assets.load(self.folder) if self.step else Assets(None, None, None)
         starts = provenance.read_starts(self.folder) if self.step else []
-        self.earlier_flags = kind.own_part(starts[-1]["flags"]) if starts else {}
+        self.earlier_flags = kind.valid_fields(starts[-1]["flags"]) if starts else {}
         # Should `run.json` be damaged, the flags and the model card's facts still hold much of it.
         settings = read_settings(self.folder) if self.step else {}
-        self.stored = self.earlier_flags | kind.own_part(self.assets.facts) | kind.own_part(settings)
+        self.stored = self.earlier_flags | kind.valid_fields(self.assets.facts) | kind.valid_fields(settings)
 
     def origin(self, start: Source | None) -> dict[str, Any]:
         """The plan's fields for where the weights and the files are from. Only a new run has a `start`."""
         names = {
-            name: path for name, path in self._options.given_from_anywhere().items() if name.endswith("_file")
+            name: path for name, path in self._options.with_absolute_paths().items() if name.endswith("_file")
         }
         if self.step:
             return names | {name: self.stored.get(name) for name in ("init_checkpoint", "first_weights")}
-        name = self._options.given_from_anywhere().get("init_checkpoint")
+        name = self._options.with_absolute_paths().get("init_checkpoint")
         return names | {"init_checkpoint": name, "first_weights": start.digest if start else RANDOM}
 
     def train(self, plan: PlanT, job: Job, description: Sequence[str], progress: Progress) -> Metrics:
         """Takes the run to the end of `plan`, from wherever it stands. Returns the job's results, if any."""
-        plan = self.admit(plan, job.assets, description)
-        estimator, fork = self.estimator(plan, job), self._fork(plan)
+        self.admit(plan, job.assets, description)
+        if not self._has_ended(vars(plan)):
+            plan = self._rewarming(plan)
+        estimator, before_decay = self.estimator(plan, job), self._step_before_decay(plan)
         with estimator.session() as stop_requests:
-            training = estimator.restore(job.input_fn, up_to=fork or math.inf)
+            training = estimator.restore(job.input_fn, up_to=before_decay or math.inf)
             validation = job.validation(training) if job.validation else None
             estimator.devices.total(0.0)  # Every process has read the folder before the chief changes it.
             if estimator.devices.is_chief and not self._has_ended(vars(plan)):
-                if fork:
+                if before_decay:
                     self._set_decay_aside(training.step)
                 self._begin(dataclasses.replace(plan, precision=estimator.config.precision), job, training)
             kept_step = _schedule(vars(plan)).decay_start
@@ -98,51 +101,58 @@ class Run(Generic[PlanT]):
             write_eval_results(self.folder, results)
         return results
 
-    def admit(self, plan: PlanT, assets: Assets, description: Sequence[str]) -> PlanT:
+    def admit(self, plan: PlanT, assets: Assets, description: Sequence[str]) -> None:
         """Refuses a plan that this run's results would not belong to, and prints any other."""
         changes = self._changes(plan, assets)
-        given, is_over = self._options.given, self._has_ended(vars(plan))
+        given = self._options.given
         is_extended = any(given[name] != self.stored.get(name) for name in _LENGTHS if name in given)
-        is_finished = is_over or (self._has_ended(self.stored) and not is_extended)
+        is_finished = self._has_ended(vars(plan)) or (self._has_ended(self.stored) and not is_extended)
         self.check_model(assets, is_finished=is_finished)
         if not self.step:
             outputs.check_own("--output_dir", self.folder, assets.changed_files(self.folder), self._written)
         if changes and is_finished:
+            patience = " with --early_stopping_patience=0" if plan.early_stopping_patience else ""
             raise BertsmithError(
                 f"{self.folder} holds a finished run, and this one differs: {provenance.describe(changes)}. "
-                "Choose another --output_dir, or make the run longer. To score the model as it is, use "
-                "`bertsmith evaluate` or `bertsmith pretrain --do_eval`."
+                f"Choose another --output_dir, or make the run longer{patience}. To score the model as it "
+                "is, use `bertsmith evaluate` or `bertsmith pretrain --do_eval`."
             )
-        if fixed := {name: changes[name] for name in plan.FIXED if name in changes}:
-            raise self._another(provenance.describe(fixed))
+        if changes.keys() & set(plan.FIXED):
+            raise self._another(provenance.describe(changes))
         for line in description:
             logger.info(line)
         if changes:
             logger.warning(f"The run continues with other settings: {provenance.describe(changes)}.")
-        return plan if is_over else self._rewarming(plan)
 
     def check_model(self, assets: Assets, *, is_finished: bool) -> None:
         """Refuses another architecture, vocabulary or task than the run's, and other first weights."""
         if self.step and (differences := assets.differences_from(self.assets)):
             raise self._another(f"it has {' and '.join(differences)}")
         name, began_from = self._options.given.get("init_checkpoint"), self.stored.get("init_checkpoint")
-        if not (self.step and name):
+        if not (self.step and name) or self.named_step() is not None:
             return
-        # With the original, people name one of a run's own checkpoints to go on with it.
-        own = name if files.is_dir(name) or "model.ckpt-" not in name else os.path.dirname(name)
-        if os.path.realpath(own) == os.path.realpath(self.folder):
-            return
-        is_same = f"/{files.as_path(began_from or '')}".endswith(f"/{name}")
-        if is_same and (hub.is_name(name) or not is_finished):  # What became of it since does not matter.
-            return
+        is_where_it_was = self._options.with_absolute_paths()["init_checkpoint"] == began_from
+        if is_where_it_was and (hub.is_name(began_from or "") or not is_finished):
+            return  # What became of it since does not matter.
+        is_same = is_where_it_was or f"/{files.as_path(began_from or '')}".endswith(f"/{name}")
         if digest := self.stored.get("first_weights"):
             with contextlib.suppress(BertsmithError), quietly("formats"):  # It may be gone by now.
                 is_same = open_model(name).digest == digest
         if not is_same and (digest or began_from):
             raise self._another(f"it began from other weights than those now in {name}")
 
+    def named_step(self) -> int | None:
+        """To go on in the original, people give the run or one of its checkpoints as the start."""
+        name = self._options.given.get("init_checkpoint", "")
+        step = None if files.is_dir(name) else re.search(r"model\.ckpt-(\d+)[^/]*$", name)
+        if not name or os.path.realpath(os.path.dirname(name) if step else name) != os.path.realpath(
+            self.folder
+        ):
+            return None
+        return int(step[1]) if step else self.step
+
     def estimator(self, plan: PlanT, job: Job) -> Estimator:
-        lasting = {
+        engine_settings = {
             name: value for name, value in vars(plan).items() if name in vars(self._options.run_config())
         }
         is_asked = "precision" in (*self._options.given, *self.earlier_flags)
@@ -150,7 +160,9 @@ class Run(Generic[PlanT]):
         return Estimator(
             job.model_fn(_schedule(vars(plan))),
             self.folder,
-            self._options.run_config(**lasting | {"precision": precision, "jit_compile": job.jit_compile}),
+            self._options.run_config(
+                **engine_settings | {"precision": precision, "jit_compile": job.jit_compile}
+            ),
             train_batch_size=plan.train_batch_size,
             eval_batch_size=plan.eval_batch_size,
         )
@@ -159,8 +171,7 @@ class Run(Generic[PlanT]):
         return BertsmithError(f"{self.folder} holds another run: {difference}. Choose another --output_dir.")
 
     def _changes(self, plan: Plan, assets: Assets) -> provenance.Changes:
-        before = self.stored | (self.assets.task.settings if self.assets.task else {})
-        now = plan.decisive() | (assets.task.settings if assets.task else {})
+        before, now = self.stored | self.assets.settings(), plan.decisive() | assets.settings()
         return {
             name: (before[name], value) for name, value in now.items() if before.get(name, value) != value
         }
@@ -187,7 +198,7 @@ class Run(Generic[PlanT]):
         is_known = self.stored.keys() >= {"schedule", "learning_rate", "num_train_steps", "num_warmup_steps"}
         return _schedule(self.stored) if is_known else None
 
-    def _fork(self, plan: Plan) -> int:
+    def _step_before_decay(self, plan: Plan) -> int:
         """Where the decay began, if the run has gone past that step and is now to be longer. Otherwise 0."""
         before = self._stored_schedule()
         if (
@@ -201,7 +212,9 @@ class Run(Generic[PlanT]):
     def _rewarming(self, plan: PlanT) -> PlanT:
         if not (before := self._stored_schedule()):
             return plan
-        schedule = _schedule(vars(plan)).continuing(before, step := self._fork(plan) or self.step)
+        schedule = _schedule(vars(plan)).continuing(
+            before, step := self._step_before_decay(plan) or self.step
+        )
         if schedule.rewarm_start == step:
             logger.info(f"The run is longer now, so it warms up again until step {schedule.rewarm_end:,}.")
         return dataclasses.replace(plan, **vars(schedule))
@@ -231,9 +244,14 @@ class Run(Generic[PlanT]):
     def _begin(self, plan: Plan, job: Job, training: Training) -> None:
         """Stores the plan, and removes the results that do not belong to it."""
         changes, best = self._changes(plan, job.assets), os.path.join(self.folder, BEST_FOLDER)
-        is_scored_anew = "eval_data" in changes and plan.eval_data
-        if not training.step or is_scored_anew or (changes and checkpoint.last_step(best) > training.step):
+        best_step = checkpoint.last_step(best)
+        if not training.step or (changes and best_step > training.step):
             checkpoint.remove_all(best)
+        elif best_step and "eval_data" in changes and plan.eval_data:
+            files.remove(aside := f"{best}-{best_step}")
+            files.rename(best, aside)
+            self.assets.save(aside)
+            logger.info(f"The best model on the earlier held-out data is now in {aside}.")
         files.remove(os.path.join(self.folder, RESULTS_FILE))
         kept = {name: x for name, x in self.earlier_flags.items() if getattr(plan, name) == x}
         if left_out := {name: x for name, x in kept.items() if name not in self._options.given}:
@@ -243,7 +261,7 @@ class Run(Generic[PlanT]):
             self.folder,
             step=training.step,
             command=f"bertsmith {self._command} {spelled(self._options.given)}",
-            flags=kept | self._options.given_from_anywhere(),
+            flags=kept | self._options.with_absolute_paths(),
             changes=changes,
             corpus=dict(job.corpus),
             hardware=hardware.describe(training.model.devices),
