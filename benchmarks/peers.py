@@ -16,7 +16,7 @@ def peer_environment():
 
 
 def run_peer(peer, *arguments, **flags):
-    """Runs the Python of "original", "estimator" or "transformers", and returns its standard output."""
+    """Runs the Python of a peer that tests/peers lists, and returns its standard output."""
     words = [*map(str, arguments), *(f"--{name}={value}" for name, value in flags.items())]
     with tempfile.TemporaryDirectory() as elsewhere:
         done = subprocess.run(

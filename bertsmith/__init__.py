@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from bertsmith.data.vocab import VocabOptions, make_vocab
     from bertsmith.downstream.attention import AttentionOptions, draw_attention
     from bertsmith.downstream.embed import EmbedOptions, embed_file
+    from bertsmith.downstream.export import export
     from bertsmith.downstream.fill_mask import FillMaskOptions, guess_masks
     from bertsmith.downstream.score import ScoreOptions, score
     from bertsmith.finetuning.compare import compare
     from bertsmith.finetuning.options import CompareOptions, EvaluateOptions, FinetuneOptions, PredictOptions
     from bertsmith.finetuning.predict import evaluate, predict
     from bertsmith.finetuning.run import finetune
-    from bertsmith.formats.export import ExportOptions, export
+    from bertsmith.formats.export import ExportOptions
     from bertsmith.inspection import InspectOptions, inspect
     from bertsmith.pretraining.options import PretrainOptions
     from bertsmith.pretraining.run import pretrain
@@ -34,13 +35,14 @@ __all__, __getattr__, __dir__ = public_names(
         "data": "CreateDataOptions create_data",
         "downstream.attention": "AttentionOptions draw_attention",
         "downstream.embed": "EmbedOptions embed_file",
+        "downstream.export": "export",
         "downstream.fill_mask": "FillMaskOptions guess_masks",
         "downstream.score": "ScoreOptions score",
         "finetuning.compare": "compare",
         "finetuning.options": "CompareOptions EvaluateOptions FinetuneOptions PredictOptions",
         "finetuning.predict": "evaluate predict",
         "finetuning.run": "finetune",
-        "formats.export": "ExportOptions export",
+        "formats.export": "ExportOptions",
         "data.vocab": "VocabOptions make_vocab",
         "inspection": "InspectOptions inspect",
         "pretraining.options": "PretrainOptions",

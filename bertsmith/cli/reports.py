@@ -183,6 +183,7 @@ def export(options: bertsmith.ExportOptions, summary: ExportSummary) -> None:
             "export": f"{options.export_dir} ({summary.format})",
             "size": f"{summary.parameters:,} parameters, {summary.size_in_bytes / 1e6:,.1f} MB",
             "check": f"read back, and equal to the source{but}",
+            **summary.int8,
         }
     )
 

@@ -9,8 +9,8 @@ from bertsmith.errors import BertsmithError
 from bertsmith.readers import lines
 from bertsmith.records.changes import Stamp, stamp
 
-_LEAST_TASK_BYTES, _MOST_TASK_BYTES, _TASKS_WANTED = 1 << 20, 1 << 25, 256
-_SAMPLED_FILES, _SAMPLED_CHARACTERS = 32, 100_000
+LEAST_TASK_BYTES, _MOST_TASK_BYTES, _TASKS_WANTED = 1 << 20, 1 << 25, 256
+_SAMPLED_FILES, SAMPLED_CHARACTERS = 32, 100_000
 
 
 class Inputs(NamedTuple):
@@ -38,9 +38,7 @@ def probe_inputs(options: CreateDataOptions, paths: list[str]) -> Inputs:
             )
     stamps = [(path, stamp(path)) for path in map(files.absolute, paths)]
     sizes = [(files.absolute(path), files.size(path)) for path in paths]
-    task_bytes = min(
-        max(sum(size for _, size in sizes) // _TASKS_WANTED, _LEAST_TASK_BYTES), _MOST_TASK_BYTES
-    )
+    task_bytes = min(max(sum(size for _, size in sizes) // _TASKS_WANTED, LEAST_TASK_BYTES), _MOST_TASK_BYTES)
     inputs, named = Inputs(sizes, task_bytes, set(), [], stamps), set(files.split_list(options.input_file))
     for index, (path, (full_path, size)) in enumerate(zip(paths, sizes, strict=True)):
         is_sampled = options.masks_words and index % math.ceil(len(paths) / _SAMPLED_FILES) == 0
@@ -52,5 +50,5 @@ def probe_inputs(options: CreateDataOptions, paths: list[str]) -> Inputs:
             if size > task_bytes and found.can_split:
                 inputs.to_cut.add(full_path)
             if is_sampled:
-                inputs.samples.append(found.beginning[:_SAMPLED_CHARACTERS])
+                inputs.samples.append(found.beginning[:SAMPLED_CHARACTERS])
     return inputs

@@ -30,7 +30,7 @@ from bertsmith.workers import process_pool, usable_cpus
 logger = logging.getLogger(__name__)
 
 # In bytes of text times passes, where tokenizing counts as a few passes: a fifth of a second's work.
-_WORK_WORTH_A_PROCESS, _PASSES_AS_COSTLY_AS_TOKENIZING = 1 << 23, 3
+WORK_WORTH_A_PROCESS, _PASSES_AS_COSTLY_AS_TOKENIZING = 1 << 23, 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -127,7 +127,7 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
 def _workers(job: Job, inputs: list[tuple[str, int]]) -> Iterator[Runner]:
     options = job.options
     work = sum(size for _, size in inputs) * (options.dupe_factor + _PASSES_AS_COSTLY_AS_TOKENIZING)
-    count = min(options.num_workers or usable_cpus(), 1 + work // _WORK_WORTH_A_PROCESS)
+    count = min(options.num_workers or usable_cpus(), 1 + work // WORK_WORTH_A_PROCESS)
     if options.dask_scheduler:
         staging = [publishing.staging_folder(job, files.absolute(output)) for output in options.outputs]
         mounted = [path for path in (str(job.scratch), *staging, inputs[0][0]) if not files.is_remote(path)]

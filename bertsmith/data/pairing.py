@@ -18,7 +18,7 @@ from bertsmith.data.token_stream import STARTS_SENTENCE, TokenStream
 
 ROW_FACTS = ("length", "start of segment B", "is random next")
 
-_TASK_TOKENS, _MOST_PASSES_A_TASK = 1 << 22, 16
+TASK_TOKENS, _MOST_PASSES_A_TASK = 1 << 22, 16
 _PASSES_AS_COSTLY_AS_HOLDING = 4  # Fewer passes get no larger blocks, which would only take more memory.
 # The original draws one target length for a whole document. A long one counts as several of this size.
 _TOKENS_A_TARGET = 1 << 14
@@ -42,7 +42,7 @@ def plan(job: Job, tokens: int) -> list[JobTask]:
     """Cuts the work by token position, so that neither the files nor the workers can change a record."""
     passes = range(job.options.dupe_factor)
     groups = [passes[first : first + _MOST_PASSES_A_TASK] for first in passes[::_MOST_PASSES_A_TASK]]
-    blocks = -(-tokens * max(len(groups[0]), _PASSES_AS_COSTLY_AS_HOLDING) // _TASK_TOKENS)
+    blocks = -(-tokens * max(len(groups[0]), _PASSES_AS_COSTLY_AS_HOLDING) // TASK_TOKENS)
     return [
         JobTask(job, pair, index, (tokens * block // blocks, tokens * (block + 1) // blocks, group))
         for index, (group, block) in enumerate(itertools.product(groups, range(blocks)))

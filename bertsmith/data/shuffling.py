@@ -11,9 +11,9 @@ from bertsmith.data.tasks import Facts, Job, JobTask, Outputs, read_rows
 from bertsmith.records.masking import Masker
 from bertsmith.records.serializing import encode_records
 
-_LEAST_BUCKET_CELLS, _MOST_BUCKET_CELLS, _BUCKETS_WANTED = 1 << 21, 1 << 24, 256
+LEAST_BUCKET_CELLS, _MOST_BUCKET_CELLS, _BUCKETS_WANTED = 1 << 21, 1 << 24, 256
 # A bucket draws on at most about this many runs, so the number of reads grows no faster than the corpus.
-_RUNS_A_BUCKET = 256
+RUNS_A_BUCKET = 256
 _GZIP_LEVEL, _GZIP_FORMAT = 1, 31
 
 _Piece = tuple[int, int, int]  # A run, the first row to take from it, and how many.
@@ -25,7 +25,7 @@ def part_name(index: int) -> str:
 
 def buckets_a_shard(job: Job, records: int, shards: int) -> int:
     cells = records * job.options.max_seq_length
-    bucket_cells = min(max(cells // _BUCKETS_WANTED, _LEAST_BUCKET_CELLS), _MOST_BUCKET_CELLS)
+    bucket_cells = min(max(cells // _BUCKETS_WANTED, LEAST_BUCKET_CELLS), _MOST_BUCKET_CELLS)
     return -(-cells // (bucket_cells * shards))
 
 
@@ -46,7 +46,7 @@ def plan(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[JobTask]:
 
 def _deal(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[_Piece]:
     """Goes round the runs in random order again and again, taking an equal share of each."""
-    rounds, rng = min(buckets, -(-buckets * _RUNS_A_BUCKET // len(run_sizes))), job.rng("deal")
+    rounds, rng = min(buckets, -(-buckets * RUNS_A_BUCKET // len(run_sizes))), job.rng("deal")
     for turn in range(rounds):
         for run in rng.permutation(len(run_sizes)).tolist():
             first, stop = (run_sizes[run] * edge // rounds for edge in (turn, turn + 1))

@@ -1,1 +1,1 @@
-"""Using a pretrained model as it is: fill-mask, embeddings and attention."""
+"""Using a model as it is: fill-mask, scores, embeddings, attention and export."""

@@ -111,9 +111,7 @@ def embed_stream(
             f"With this --pooling and --layers, the vectors do not fit the modules of {model.name}. "
             "Leave those flags out, or give --sentence_modules=false."
         )
-    unpooled = 0
-    if prefix and not modules.pools_prompt:
-        unpooled = min(1 + len(tokenizer.encode(prefix)), max_seq_length - 1)
+    unpooled = min(model.unpooled_tokens(prompt), max_seq_length - 1)
 
     def rows_of(text: str | tuple[str, ...]) -> tuple[list[str], list[Row]]:
         nonlocal cut, blank

@@ -98,9 +98,9 @@ class Multilabel(TextTask):
     def targets(self, label: Any) -> Sequence[Any]:
         return _Indicators([self.label_ids[each] for each in label], len(self.labels))
 
-    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
+    def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
         """[batch, labels]"""
-        return super().logits(features, is_training)[:, 0]
+        return logits[:, 0]
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         return tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)

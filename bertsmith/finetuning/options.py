@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import MAX_BATCH_SIZE
-from bertsmith.formats.loading import AssetOptions, ModelOptions
+from bertsmith.formats.loading import AssetOptions, HeadOptions
 from bertsmith.model.task_heads import TaskName
 from bertsmith.options import REQUIRED, CommaList, Options, PathList, PathName, option
 from bertsmith.readers.columns import ColumnOptions
@@ -213,7 +213,7 @@ class CompareOptions(TrainingOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(ModelOptions, LabelOptions):
+class EvaluateOptions(HeadOptions, LabelOptions):
     """Score a fine-tuned model on a labelled file.
 
     bertsmith evaluate --checkpoint=classifier --eval_file=dev.tsv --output_file=scores.txt
@@ -224,7 +224,7 @@ class EvaluateOptions(ModelOptions, LabelOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PredictOptions(ModelOptions, TaskOptions):
+class PredictOptions(HeadOptions, TaskOptions):
     """Label a file with a fine-tuned model.
 
     bertsmith predict --checkpoint=classifier --input_file=heldout.txt --plain_text \\

@@ -91,9 +91,9 @@ class AnswerQuestions(Task[Question]):
             rows.append(self.row(labels, asked, ids[window.start : window.stop]))
         return rows
 
-    def logits(self, features: Features, is_training: bool) -> tf.Tensor:
+    def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
         """The two choices are the start and the end, and the classes are the positions."""
-        logits = tf.transpose(super().logits(features, is_training), [0, 2, 1])
+        logits = tf.transpose(logits, [0, 2, 1])
         return tf.where(features["input_mask"][:, None] > 0, logits, -1e4)
 
     def decode(self, example: Question, rows: list[Row], logits: list[np.ndarray]) -> Prediction:

@@ -111,12 +111,14 @@ class Task(abc.ABC, Generic[Example]):
         return {label: index for index, label in enumerate(self.labels)}
 
     def logits(self, features: Features, is_training: bool) -> tf.Tensor:
-        """[batch, choices, classes], unless `losses` takes another shape."""
         needs_one = self.info.head.is_pooled and self.config.pools_first_token
         first = tf.zeros_like(features["input_ids"][:, :1]) if needs_one else None
-        return self.config.task_logits(
-            self.config.encode(features, is_training, first), self.info, is_training
-        )
+        encoded = self.config.encode(features, is_training, first)
+        return self.arranged(self.config.task_logits(encoded, self.info, is_training), features)
+
+    def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
+        """The head's logits as [batch, choices, classes], unless `losses` takes another shape."""
+        return logits
 
     def new_head(self, seed: int) -> Weights:
         """First values for a head that is not to start as the original's do."""

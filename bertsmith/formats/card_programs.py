@@ -1,10 +1,11 @@
-"""The program on a model card. It gives what `predict` does, with the settings that no config can hold.
+"""The program on a model card. It gives what `predict` or `embed` does, which no config can tell in full.
 
 Only numbers are put into it. Labels are the user's text, so it reads them from the config.
 """
 
 from bertsmith.formats.loading import Model
 from bertsmith.model.task_heads import THRESHOLD
+from bertsmith.text.characters import CHINESE
 from bertsmith.text.tokenizer import room_for
 
 _LOADING = """from transformers import AutoTokenizer, {class_name}
@@ -12,7 +13,7 @@ _LOADING = """from transformers import AutoTokenizer, {class_name}
 tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
 model = {class_name}.from_pretrained("path/to/this/folder")
 """
-_RUNNING = """import numpy as np
+_IN_TRANSFORMERS = """import numpy as np
 import torch
 {loading}labels = model.config.id2label
 
@@ -22,15 +23,56 @@ def encode(text):
     return found["input_ids"], found["offset_mapping"]
 
 
-def run(first, second=None):
-    ids = {single} if second is None else {pair}
-    inputs = {{"input_ids": ids{segments}}}
+def compute(inputs):
     with torch.no_grad():
         outputs = model(**{{name: torch.tensor([values]) for name, values in inputs.items()}})
     return [logits[0].numpy() for logits in outputs.values()]
+"""
+_IN_ONNX_RUNTIME = """import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+folder = Path("path/to/this/folder")
+session = onnxruntime.InferenceSession(folder / "{file}")
+tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+tokenizer.no_truncation()
+tokenizer.encode_special_tokens = True  # A literal [SEP] stays text.
+{reading}
+
+
+def encode(text):
+    found = tokenizer.encode(text, add_special_tokens=False)
+    return found.ids, found.offsets
+
+
+def compute(inputs):
+    outputs = session.run(None, {{name: np.array([values], np.int64) for name, values in inputs.items()}})
+    return [values[0] for values in outputs]
+"""
+_LABELS = """names = json.loads((folder / "config.json").read_bytes()).get("id2label", {})
+labels = {int(index): name for index, name in names.items()}"""
+_PROMPT = """usage = json.loads((folder / "config_sentence_transformers.json").read_bytes())
+prompt = usage["prompts"][usage["default_prompt_name"]]"""
+_RUNNING = """
+
+def run(first, second=None):
+    ids = {single} if second is None else {pair}
+    inputs = {{"input_ids": ids, "attention_mask": [1] * len(ids)}}{segments}
+    return compute(inputs)
 
 """
-_SEGMENTS = ', "token_type_ids": [int(at >= len(first) + 2) for at in range(len(ids))]'
+_VECTOR = """
+def embed(text):
+    _, vector = run(encode(prompt + text)[0][:{room}])
+    return vector
+
+
+print(embed("A text"))
+"""
+_SEGMENTS = '\n    inputs["token_type_ids"] = [int(at >= len(first) + 2) for at in range(len(ids))]'
 _WHOLE_TEXT = """
 def cut(ids, room):
     head = {head}
@@ -57,8 +99,8 @@ _DECISIONS = {
     "multilabel": "[labels[index] for index in np.flatnonzero(1 / (1 + np.exp(-logits)) > {threshold})]",
 }
 _TAGS = """
-def predict(words, room={room}):
-    pieces = [encode(" " + word if at else word)[0] or [{unknown}] for at, word in enumerate(words)]
+def tag(words, room={room}):
+    pieces = [encode(word)[0] or [{unknown}] for word in words]
     ids, stride = sum(pieces, []), room // 2
     starts = range(0, max(len(ids) - room, 0) + stride, stride)  # Of windows that overlap by half.
     logits = [run(ids[start : start + room])[0] for start in starts]
@@ -68,7 +110,22 @@ def predict(words, room={room}):
     return [labels[logits[window][1 + at - starts[window]].argmax()] for at, window in zip(firsts, windows)]
 
 
-print(predict(["Some", "words"]))
+def predict(text):
+    marks = "".join(c for c in set(text) if c in string.punctuation or unicodedata.category(c)[0] == "P")
+    words = re.findall(rf"\\s*(?:[^\\s{{re.escape(marks)}}{chinese}]+|\\S)", text)
+    entities, open_type = [], None
+    for word, name in zip(words, tag(words)):
+        has_prefix = re.fullmatch(r"O|[BIESMLU](-\\S.*)?", name)
+        part, kind = (name[0], name[2:]) if has_prefix else ("I", name)
+        if part in "IMEL" and kind == open_type:
+            entities[-1][1] += word
+        elif part != "O":
+            entities.append([kind, word.lstrip()])
+        open_type = kind if part in "BIM" else None
+    return entities
+
+
+print(predict("A sentence."))
 """
 _ANSWERS = """
 def predict(question, passage, longest_answer={max_answer_length}, threshold={null_score_diff_threshold}):
@@ -91,37 +148,44 @@ print(predict("A question?", "A passage."))
 _QA_SETTINGS = {"max_answer_length": 30, "null_score_diff_threshold": None, "doc_stride": 128}
 
 
-def program(model: Model, class_name: str) -> str:
-    loading = _LOADING.format(class_name=class_name)
-    if not (task := model.task):
+def program(model: Model, class_name: str, onnx_file: str | None) -> str:
+    loading, modules = _LOADING.format(class_name=class_name), None if model.task else model.sentence_modules
+    if onnx_file:
+        reading = _LABELS if model.task else _PROMPT if modules and modules.default_prompt else 'prompt = ""'
+        start = _IN_ONNX_RUNTIME.format(file=onnx_file, reading=reading)
+    elif model.task:
+        start = _IN_TRANSFORMERS.format(loading=loading)
+    else:
         return loading
+    if model.task and model.task.name == "tag":
+        start = f"import re\nimport string\nimport unicodedata\n{start}"
+    single, pair = (
+        str(model.tokenizer.frame(texts).input_ids.tolist()).replace("-1", "*first").replace("-2", "*second")
+        for texts in ([[-1]], [[-1], [-2]])
+    )
+    segments = _SEGMENTS if model.reads_segments else ""
+    return start + _RUNNING.format(segments=segments, single=single, pair=pair) + _for_task(model)
+
+
+def _for_task(model: Model) -> str:
+    if not (task := model.task):
+        length = (model.sentence_modules and model.sentence_modules.max_seq_length) or model.max_seq_length
+        return _VECTOR.format(room=room_for(model.tokenizer, min(length, model.max_seq_length)))
     tokenizer, settings = model.tokenizer, task.settings
     room, pair_room = (room_for(tokenizer, model.max_seq_length, texts) for texts in (1, 2))
     if task.head.is_pooled:
-        body = _WHOLE_TEXT.format(
+        return _WHOLE_TEXT.format(
             head=_HEADS[model.truncation],
             room=room,
             pair_room=pair_room,
             decision=_DECISIONS[task.name].format(threshold=float(settings.get("threshold", THRESHOLD))),
             second_text=', "A second text"' if settings.get("texts_a_row") == 2 else "",
         )
-    elif task.name == "tag":
-        body = _TAGS.format(room=room, unknown=model.vocabulary.unk_id)
-    else:
-        numbers = {name: settings.get(name, usual) for name, usual in _QA_SETTINGS.items()}
-        numbers = {name: value if isinstance(value, int | float) else None for name, value in numbers.items()}
-        offset = tokenizer.frame([[], []]).second_start
-        body = _ANSWERS.format(
-            **numbers, pair_room=pair_room, question_room=min(64, pair_room // 2), pair_offset=offset
-        )
-    single, pair = (
-        str(tokenizer.frame(texts).input_ids.tolist()).replace("-1", "*first").replace("-2", "*second")
-        for texts in ([[-1]], [[-1], [-2]])
-    )
-    reads_segments = model.config.type_vocab_size > 1 and tokenizer.frame([[], []]).has_segments
-    return (
-        _RUNNING.format(
-            loading=loading, segments=_SEGMENTS if reads_segments else "", single=single, pair=pair
-        )
-        + body
+    if task.name == "tag":
+        return _TAGS.format(room=room, unknown=model.vocabulary.unk_id, chinese=ascii(CHINESE)[1:-1])
+    numbers = {name: settings.get(name, usual) for name, usual in _QA_SETTINGS.items()}
+    numbers = {name: value if isinstance(value, int | float) else None for name, value in numbers.items()}
+    offset = tokenizer.frame([[], []]).second_start
+    return _ANSWERS.format(
+        **numbers, pair_room=pair_room, question_room=min(64, pair_room // 2), pair_offset=offset
     )

@@ -5,13 +5,13 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 import numpy as np
 
 from bertsmith import files, outputs, provenance
-from bertsmith.errors import BertsmithError, listing
+from bertsmith.errors import BertsmithError, import_extra, listing
 from bertsmith.formats import (
     assets,
     checkpoint,
@@ -25,15 +25,19 @@ from bertsmith.formats.assets import Assets
 from bertsmith.formats.loading import Model, WholeModelOptions, load_model
 from bertsmith.formats.model_card import MODEL_CARD_FILE
 from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights, companions_folder
+from bertsmith.lazy import public_names
 from bertsmith.model.config import BertConfig
 from bertsmith.options import REQUIRED, PathName, option
-from bertsmith.progress import Progress, no_progress
 
-__all__ = ["ExportOptions", "ExportSummary", "export"]
+# The command itself scores a model on its task, which this layer knows nothing of.
+__all__, __getattr__, _ = public_names(
+    __name__, {"downstream.export": "export", "formats.export": "ExportOptions ExportSummary"}
+)
 
 logger = logging.getLogger(__name__)
 
-ExportFormat = Literal["checkpoint", "huggingface", "saved_model"]
+ExportFormat = Literal["checkpoint", "huggingface", "onnx", "saved_model"]
+Facts = dict[str, str]
 
 _CHECKPOINT = "bert_model.ckpt"
 _ASSET_FILES = {tokenizer_files.VOCAB_FILE, assets.NOTES_FILE}
@@ -54,7 +58,7 @@ _LAYOUTS = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportOptions(WholeModelOptions):
-    """Write a model as a checkpoint, a Hugging Face folder or a SavedModel.
+    """Write a model as a checkpoint, a Hugging Face folder, an ONNX file or a SavedModel.
 
     bertsmith export --checkpoint=run --export_dir=my-bert --format=huggingface
     """
@@ -62,9 +66,25 @@ class ExportOptions(WholeModelOptions):
     export_dir: PathName = option(REQUIRED, "A new folder, an empty one, or an earlier export to replace.")
     format: ExportFormat | None = option(
         None,
-        "The layout of Google's releases, a transformers folder, or a TensorFlow SavedModel. "
-        "By default checkpoint, or huggingface for a model that only that can hold.",
+        "The layout of Google's releases, a transformers folder, that with an ONNX file, or a SavedModel. "
+        "By default checkpoint, or huggingface for a model that only that can hold, or onnx with --quantize.",
     )
+    quantize: Literal["int8"] | None = option(
+        None, "onnx: adds a file of a quarter of the size, and measures it."
+    )
+    eval_file: PathName | None = option(
+        None, "What --quantize is measured on: a file like the training file or, without a task, your texts."
+    )
+    max_int8_loss: float = option(
+        1.0, "The points, of 100, that --quantize may cost.", minimum=0, maximum=100
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.quantize and self.format not in (None, "onnx"):
+            raise BertsmithError(f"--quantize is for --format=onnx, not {self.format}. Leave one out.")
+        for flag in sorted(self.given.keys() & {"eval_file", "max_int8_loss"}) if not self.quantize else ():
+            raise BertsmithError(f"--{flag} is for measuring --quantize=int8. Add that, or leave it out.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,20 +94,27 @@ class ExportSummary:
     size_in_bytes: int
     left_out: tuple[str, ...] = ()  # The source's weights for which the format has no place.
     format: ExportFormat = "checkpoint"
+    int8: Facts = dataclasses.field(default_factory=dict)  # What was measured.
 
 
-def export(options: ExportOptions, *, progress: Progress = no_progress) -> ExportSummary:
-    """`bertsmith export`"""
+def write_export(
+    options: ExportOptions, quantize: Callable[[Model, str], Facts] | None = None
+) -> ExportSummary:
+    """`quantize` gets the model and the folder that has its ONNX file."""
     check_export_dir(options.export_dir, outputs.inputs_of(options))
     source, target = options.load_model(), _full_path(options.export_dir)
-    asked = options.format or ("huggingface" if source.sentence_modules else None)
-    format = choose_format(asked, source.assets)
+    asked = options.format or ("onnx" if quantize else "huggingface" if source.sentence_modules else None)
+    format, int8 = choose_format(asked, source.assets), {}
     model = _as_exported(source, format)
     with _replacing(target) as folder:
         if format == "checkpoint":
             _write_checkpoint(model, folder)
         elif format == "huggingface":
             huggingface_writer.write(model, folder)
+        elif format == "onnx":
+            from bertsmith.formats.onnx import writer
+
+            int8 = writer.write(model, folder, quantize)
         else:
             from bertsmith.formats import saved_model  # The others can do without tensorflow-text.
 
@@ -100,19 +127,25 @@ def export(options: ExportOptions, *, progress: Progress = no_progress) -> Expor
                 f"Read back, the export differs from {model.name} in its {difference}, so it was discarded. "
                 "Check the disk and run the command again."
             )
-        described = (name for name in files.list_dir(folder) if name.endswith((".json", ".txt", ".md")))
-        modules = model.sentence_modules.contents if model.sentence_modules else ()
-        outputs.sign(folder, [*described, *modules], into=assets.NOTES_FILE)
+        names = (path.removeprefix(f"{folder}/") for path in files.walk(folder))
+        described = [
+            name
+            for name in names
+            if name.endswith((".json", ".txt", ".md")) or ("/" in name and format != "saved_model")
+        ]
+        outputs.sign(folder, described, into=assets.NOTES_FILE)
     kept = _all_weights(model)
     parameters, size = sum(value.size for value in kept.values()), sum(map(files.size, files.walk(target)))
     return ExportSummary(
-        model.name, parameters, size, tuple(sorted(_all_weights(source).keys() - kept)), format
+        model.name, parameters, size, tuple(sorted(_all_weights(source).keys() - kept)), format, int8
     )
 
 
 def choose_format(asked: ExportFormat | None, model: Assets) -> ExportFormat:
     """Google's layout and our SavedModel hold only BERT with its own WordPiece."""
     assert model.config and model.vocabulary
+    for package in ("onnx", "onnxruntime") if asked == "onnx" else ():
+        import_extra(package, extra="onnx", purpose="The format onnx")
     if model.config.MODEL_TYPE == "bert" and not model.vocabulary.own_casing:
         return asked or "checkpoint"
     if asked in ("checkpoint", "saved_model"):
@@ -122,13 +155,16 @@ def choose_format(asked: ExportFormat | None, model: Assets) -> ExportFormat:
 
 
 def check_export_dir(folder: str, inputs: Iterable[str] = ()) -> None:
-    # A sentence model names its modules' folders, so only the export's own receipts can vouch for those.
+    # Other tools add to the folders of ONNX files and of modules, so only receipts can vouch for those.
     signed = outputs.receipts(folder, assets.NOTES_FILE) if files.is_dir(folder) else {}
     layouts = [layout | {name.partition("/")[0] for name in signed} for layout in _LAYOUTS]
     outputs.check_replaced_folder(
         "--export_dir", folder, layouts=layouts, mark=assets.NOTES_FILE, inputs=inputs
     )
-    outputs.check_own("--export_dir", folder, upgrades.edited_without_receipts(folder), {})
+    inner = {os.path.join(folder, name.partition("/")[0]) for name in signed if "/" in name}
+    nested = [path.removeprefix(os.path.join(folder, "")) for each in inner for path in files.walk(each)]
+    unsigned = [name for name in nested if name not in signed and not name.endswith(".DS_Store")]
+    outputs.check_own("--export_dir", folder, [*unsigned, *upgrades.edited_without_receipts(folder)], {})
 
 
 def _full_path(path: str) -> str:
@@ -188,12 +224,15 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
             f"The format {format} cannot hold the sentence-transformers modules of {model.name}. "
             "Choose huggingface, or give --sentence_modules=false for the encoder alone."
         )
-    if model.task is None and (heads := [part for part in model.missing_parts if part != "pooler"]):
+    is_for_vectors = model.sentence_modules or format == "onnx"
+    if not (model.task or is_for_vectors) and (
+        heads := [part for part in model.missing_parts if part != "pooler"]
+    ):
         logger.warning(f"{model.name} has no {' and no '.join(heads)}, nor will the export.")
     has_pooler = huggingface_writer.architecture(model).endswith(
         ("PreTraining", "Model", "SequenceClassification")
     )
-    if format == "huggingface" and not has_pooler:
+    if format in ("huggingface", "onnx") and not has_pooler:
         weights = {name: value for name, value in weights.items() if not name.startswith("bert/pooler/")}
     if step := re.search(r"model\.ckpt-(\d+)$", model.name):
         facts = facts | {"exported_step": int(step[1])}

@@ -13,6 +13,7 @@ from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.formats.sources import ReadModules, Source, Weights, find_vocabulary, open_model
 from bertsmith.formats.warm_start import choose_config, refuse_shared_layers
 from bertsmith.model.architecture import Architecture, Part, count_layers
+from bertsmith.model.sentence_head import SentenceHead
 from bertsmith.model.task_heads import HEADS, TaskInfo, TaskName
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.text.casing import Casing, CasingOptions, guess_casing
@@ -73,6 +74,20 @@ class Model:
     def truncation(self) -> str:
         """Which part of a longer text it keeps: head, tail or head_tail."""
         return (self.task.settings if self.task else {}).get("truncation") or "head"
+
+    @property
+    def reads_segments(self) -> bool:
+        return self.config.type_vocab_size > 1 and self.tokenizer.frame([[], []]).has_segments
+
+    def unpooled_tokens(self, prompt: str | None = None) -> int:
+        """How many of a row's first tokens are a prompt that its vector leaves out."""
+        modules = self.sentence_modules or SentenceModules()
+        prefix = modules.prompt(prompt)
+        return 1 + len(self.tokenizer.encode(prefix)) if prefix and not modules.pools_prompt else 0
+
+    @property
+    def sentence_head(self) -> SentenceHead:
+        return (self.sentence_modules or SentenceModules()).head
 
     @property
     def missing_parts(self) -> list[Part]:

@@ -10,7 +10,7 @@ MODEL_CARD_FILE = "README.md"
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def model_card(model: Model, class_name: str) -> str:
+def model_card(model: Model, class_name: str, onnx_file: str | None = None) -> str:
     config = model.config
     facts = {
         "layers": config.num_hidden_layers,
@@ -25,17 +25,17 @@ def model_card(model: Model, class_name: str) -> str:
         facts["labels"] = ", ".join(model.task.labels)
     facts |= model.facts
     rows = "".join(f"| {_as_text(name)} | {_as_text(value)} |\n" for name, value in facts.items())
-    pipeline = model.task.head.pipeline_tag if model.task else "fill-mask"
+    pipeline = "feature-extraction" if onnx_file or class_name.endswith("Model") else "fill-mask"
     return f"""---
 library_name: transformers
-pipeline_tag: {"feature-extraction" if class_name.endswith("Model") else pipeline}
+pipeline_tag: {model.task.head.pipeline_tag if model.task else pipeline}
 tags: [{config.MODEL_TYPE}, bertsmith]
 ---
 
 # A {config.NAME.replace("Bert", "BERT").replace("Roberta", "RoBERTa")} exported by bertsmith
 
 ```python
-{program(model, class_name)}```
+{program(model, class_name, onnx_file)}```
 
 | fact | value |
 | --- | --- |

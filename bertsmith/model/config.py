@@ -59,6 +59,7 @@ class BertConfig:
     NAME: ClassVar[str] = "Bert"
     MODEL_TYPE: ClassVar[str] = "bert"
     SCOPE: ClassVar[str] = "bert"
+    TASK_POOLER: ClassVar[tuple[str, str]] = ("bert/pooler/dense", "tanh")  # Its scope and activation.
 
     vocab_size: int
     hidden_size: int = 768
@@ -219,10 +220,10 @@ class BertConfig:
         return heads.task_logits(self, hidden, task.outputs, task.head.prefix)
 
     def task_inputs(self, encoded: Encoded, task: TaskInfo) -> Any:
-        return self.pooled(encoded) if task.head.is_pooled else encoded.layers[-1]
+        from bertsmith.model import heads
 
-    def pooled(self, encoded: Encoded) -> Any:
-        return encoded.pooled(1)
+        hidden = encoded.layers[-1]
+        return heads.pool(self, hidden[:, :1], *self.TASK_POOLER) if task.head.is_pooled else hidden
 
     def validate(self, *, source: str = "The BERT config") -> None:
         for field in dataclasses.fields(self):

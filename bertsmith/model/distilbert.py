@@ -25,6 +25,7 @@ class DistilBertConfig(BertConfig):
     NAME: ClassVar[str] = "DistilBert"
     MODEL_TYPE: ClassVar[str] = "distilbert"
     SCOPE: ClassVar[str] = "distilbert"
+    TASK_POOLER: ClassVar[tuple[str, str]] = (TASK_DENSE, "relu")
 
     num_hidden_layers: int = 6
     type_vocab_size: int = dataclasses.field(default=0, metadata={"least": 0})
@@ -77,8 +78,3 @@ class DistilBertConfig(BertConfig):
         from bertsmith.model.bert import encode_without_pooler
 
         return encode_without_pooler(self, inputs, is_training, output_positions, one_hot)
-
-    def pooled(self, encoded: Encoded) -> Any:
-        from bertsmith.model import heads
-
-        return heads.pool(self, encoded.layers[-1][:, :1], TASK_DENSE, "relu")

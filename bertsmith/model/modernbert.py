@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from bertsmith.errors import BertsmithError
 from bertsmith.model.architecture import (
     EMBEDDINGS,
@@ -110,6 +112,14 @@ class ModernBertConfig(BertConfig):
 
     def is_local(self, layer: int) -> bool:
         return layer % self.global_attn_every_n_layers > 0
+
+    def frequencies(self, is_local: bool) -> np.ndarray:
+        """The angle by which each pair of a head's dimensions turns from one position to the next."""
+        theta, size = (
+            self.local_rope_theta if is_local else self.global_rope_theta,
+            self.hidden_size // self.num_attention_heads,
+        )
+        return 1 / np.float32(theta) ** (np.arange(0, size, 2, dtype=np.float32) / size)
 
     def parts(self, task: TaskInfo | None) -> dict[Part, Shapes]:
         width, inner = self.hidden_size, self.intermediate_size

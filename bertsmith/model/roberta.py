@@ -18,6 +18,7 @@ class RobertaConfig(BertConfig):
     NAME: ClassVar[str] = "Roberta"
     MODEL_TYPE: ClassVar[str] = "roberta"
     SCOPE: ClassVar[str] = "roberta"
+    TASK_POOLER: ClassVar[tuple[str, str]] = (TASK_DENSE, "tanh")
 
     type_vocab_size: int = 1
     first_position: int = 2
@@ -78,11 +79,6 @@ class RobertaConfig(BertConfig):
         return encode_without_pooler(
             self, inputs, is_training, output_positions, one_hot, self.first_position
         )
-
-    def pooled(self, encoded: Encoded) -> Any:
-        from bertsmith.model import heads
-
-        return heads.pool(self, encoded.layers[-1][:, :1], TASK_DENSE, "tanh")
 
 
 class XlmRobertaConfig(RobertaConfig):

@@ -43,15 +43,14 @@ def encode(
     table = get_table(WORD_EMBEDDINGS, config.vocab_size, config.hidden_size, config.initializer_range)
     hidden = _norm(config, look_up(table, ids, one_hot), _gamma(config, f"{EMBEDDINGS}/LayerNorm"))
     hidden = dropout(hidden, config.hidden_dropout_prob)
-    turns = {
-        theta: _turns(config, places, theta) for theta in (config.global_rope_theta, config.local_rope_theta)
-    }
+    turns = {is_local: _turns(places, config.frequencies(is_local)) for is_local in (False, True)}
     layers, attention = [], []
     for index in range(config.num_hidden_layers):
         positions = output_positions if index == config.num_hidden_layers - 1 else None
-        own_turns = turns[config.local_rope_theta if config.is_local(index) else config.global_rope_theta]
         with v1.variable_scope(layer_scope(index)):
-            hidden, probabilities = _layer(config, index, hidden, examples, own_turns, positions)
+            hidden, probabilities = _layer(
+                config, index, hidden, examples, turns[config.is_local(index)], positions
+            )
         layers.append(hidden)
         attention.append(probabilities)
     layers[-1] = last = _norm(config, hidden, _gamma(config, FINAL_NORM))
@@ -150,10 +149,8 @@ def _layer(
     return outputs, lambda: attend_to_all(*projected(inputs, weights))[1]
 
 
-def _turns(config: ModernBertConfig, places: tf.Tensor, theta: float) -> tuple[tf.Tensor, tf.Tensor]:
+def _turns(places: tf.Tensor, frequencies: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
     """The cosines and sines, each [B or 1, L, 1, D / 2]."""
-    size = config.hidden_size // config.num_attention_heads
-    frequencies = 1 / np.float32(theta) ** (np.arange(0, size, 2, dtype=np.float32) / size)
     angles = tf.cast(places, tf.float32)[..., None, None] * frequencies
     return tf.cos(angles), tf.sin(angles)
 

@@ -12,7 +12,7 @@ from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator, InputFn, Training
 from bertsmith.estimator.timing import time_steps
 from bertsmith.formats import checkpoint
-from bertsmith.formats.export import ExportOptions, check_export_dir, choose_format, export
+from bertsmith.formats.export import ExportOptions, check_export_dir, choose_format, write_export
 from bertsmith.pretraining import forecast
 from bertsmith.pretraining.inputs import Inputs, gather_inputs
 from bertsmith.pretraining.job import make_job, training_feed
@@ -50,7 +50,7 @@ def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> d
             results = (_train if options.do_train else _evaluate)(options, run, inputs, progress)
         if options.export_dir and not options.dry_run and devices.connect(options).is_chief:
             model = run.folder if checkpoint.last_step(run.folder) else options.given["init_checkpoint"]
-            export(
+            write_export(
                 ExportOptions(checkpoint=model, export_dir=options.export_dir, format=options.export_format)
             )
             logger.info(f"Exported to {options.export_dir}.")
@@ -93,8 +93,9 @@ def _train(options: PretrainOptions, run: Run[PretrainPlan], inputs: Inputs, pro
         )
 
     def results(training: Training, last: Metrics | None) -> Metrics:
-        input_fn, steps = _final_evaluation(options, inputs)
-        return last if last and not steps else training.evaluation(input_fn, steps)(progress)
+        if last and not options.max_eval_steps:
+            return last
+        return training.evaluation(*_final_evaluation(options, inputs))(progress)
 
     per_epoch = epochs.rows / draft.train_batch_size
     plan = with_schedule(
@@ -134,9 +135,9 @@ def _evaluate(options: PretrainOptions, run: Run, inputs: Inputs, progress: Prog
     return results
 
 
-def _final_evaluation(options: PretrainOptions, inputs: Inputs) -> tuple[InputFn, int | None]:
-    """The input of `do_eval`, and how many batches to read if not all."""
+def _final_evaluation(options: PretrainOptions, inputs: Inputs) -> tuple[InputFn, int]:
+    """The input of `do_eval`, and how many batches to read."""
     limit = options.max_eval_steps or (None if inputs.held_out else _ORIGINAL_MAX_EVAL_STEPS)
     if limit and limit * options.eval_batch_size < inputs.evaluated.count:
         return inputs.evaluation(by_entry=False), limit  # Later entries might have no rows.
-    return inputs.evaluation(), None
+    return inputs.evaluation(), math.ceil(inputs.evaluated.count / options.eval_batch_size)

@@ -107,7 +107,7 @@ class Run(Generic[PlanT]):
         given = self._options.given
         is_extended = any(given[name] != self.stored.get(name) for name in _LENGTHS if name in given)
         is_finished = self._has_ended(vars(plan)) or (self._has_ended(self.stored) and not is_extended)
-        self.check_model(assets, is_finished=is_finished)
+        self.check_model(assets, is_finished=is_finished or self._has_ended(self.stored))
         if not self.step:
             outputs.check_own("--output_dir", self.folder, assets.changed_files(self.folder), self._written)
         if changes and is_finished:

@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 
 # Ids never depend on text beyond a space or a Chinese character.
 _CHUNKS = re.compile(f"[{characters.CHINESE}]|[^ {characters.CHINESE}]+")
-_MAX_CACHED_CHUNKS, _MAX_CACHED_CHARACTERS = 200_000, 32
+MAX_CACHED_CHUNKS, _MAX_CACHED_CHARACTERS = 200_000, 32
 
 
 def split_pieces(word: str, vocab: Container[str], max_characters: int = MAX_WORD_CHARACTERS) -> list[str]:
@@ -48,7 +48,7 @@ class _Cache(dict[str, Value]):
     def __missing__(self, chunk: str) -> Value:
         value = self._compute(chunk)
         if len(chunk) <= _MAX_CACHED_CHARACTERS:
-            if len(self) >= _MAX_CACHED_CHUNKS:
+            if len(self) >= MAX_CACHED_CHUNKS:
                 self.clear()
             self[chunk] = value
         return value

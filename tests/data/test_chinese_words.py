@@ -55,7 +55,7 @@ def test_a_missing_extra_is_named_and_can_be_done_without(create_from, monkeypat
 
 
 def test_chinese_that_the_first_lines_hide_needs_a_decision(create_from, monkeypatch):
-    monkeypatch.setattr("bertsmith.data.inputs._SAMPLED_CHARACTERS", 100)
+    monkeypatch.setattr("bertsmith.data.inputs.SAMPLED_CHARACTERS", 100)
     assert "--chinese_words=jieba" in create_from("", "play\n" * 50, do_whole_word_mask=True, status=1).err
 
 

@@ -135,8 +135,8 @@ def test_without_pairs_a_record_is_whole_consecutive_sentences(corpus, tmp_path)
 def test_a_sorted_corpus_gives_mixed_shards_with_duplicates_apart(
     tmp_path, small_tasks, monkeypatch, runs_a_bucket
 ):
-    monkeypatch.setattr("bertsmith.data.pairing._TASK_TOKENS", 1 << 13)
-    monkeypatch.setattr("bertsmith.data.shuffling._RUNS_A_BUCKET", runs_a_bucket)
+    monkeypatch.setattr("bertsmith.data.pairing.TASK_TOKENS", 1 << 13)
+    monkeypatch.setattr("bertsmith.data.shuffling.RUNS_A_BUCKET", runs_a_bucket)
     corpus = numbered_corpus(tmp_path, [[10] * 2] * 1000)
     shards = corpus.create(tmp_path / "out", max_seq_length=32, num_shards=3).shards
     topics = [corpus.document_of[unmasked(read(shard.path))[:, 1]] for shard in shards]

@@ -231,10 +231,9 @@ def test_a_vocabulary_transfers_between_kinds_of_tokenizer(cli, model_of, tokeni
 
     new = load_model(tmp_path / "run")
     np.testing.assert_array_equal(rows(new, " the."), rows(old, " the."))
-    (piece,) = new.tokenizer.encode(" ferry")
-    np.testing.assert_allclose(
-        new.weights[WORD_EMBEDDINGS][piece], rows(old, " ferry")[1:].mean(0), atol=1e-6
-    )
+    words = (f" {word}" for word in CORPUS.read_text().split() if word.isalpha() and word.islower())
+    word = next(word for word in words if len(rows(new, word)) == 2 < len(rows(old, word)))
+    np.testing.assert_allclose(rows(new, word)[1], rows(old, word)[1:].mean(0), atol=1e-6)
 
 
 def test_a_new_modernbert_learns_to_read_context_with_default_flags(cli, tmp_path):

@@ -10,7 +10,7 @@ import bertsmith
 from bertsmith.formats.loading import load_model
 from bertsmith.model.weights import using_weights
 from tests.data.support import FIXTURES
-from tests.peers.environments import ROOT, run_peer
+from tests.peers.environments import run_peer
 from tests.peers.test_architectures import in_transformers, inputs_of
 
 MODELS = (
@@ -22,7 +22,7 @@ MODELS = (
 # Name the bench corpus's files in this variable, to compare the ids on those.
 CORPUS = os.environ.get("BERTSMITH_CORPUS", str(FIXTURES / "corpus.txt")).split(",")
 # Not one sentence many times: on that, transformers' own two kinds of attention differ by 5e-3 in ModernBERT.
-TEXTS = ["The ferry leaves at seven. Café 北京!", " ".join((ROOT / "LICENSE").read_text().split()[:250])]
+TEXTS = ["The ferry leaves at seven. Café 北京!", " ".join((FIXTURES / "corpus.txt").read_text().split())]
 THEIR_IDS = """
 import json, sys, transformers
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])

@@ -130,6 +130,7 @@ def test_a_run_passes_back_and_forth_and_gives_the_same_results(
         run_script(theirs, version, {"output_dir": elsewhere} | task.using)
         assert_close(task.results(run), task.results(elsewhere))
         given = {"bert_config_file": model["bert_config_file"], "vocab_file": support.VOCAB}
+        given |= {"task": "classify"} if task.script == "run_classifier" else {}
         cli("export", checkpoint=run, export_dir=tmp_path / "export", format="checkpoint", **given)
         exported = load_model(tmp_path / "export").weights
         np.testing.assert_array_equal(exported[task.head], support.weights(run)[task.head])

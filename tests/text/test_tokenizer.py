@@ -95,7 +95,7 @@ def test_special_tokens_in_text_are_ordinary_text():
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(tokenizer, "_MAX_CACHED_CHUNKS", 5)
+    monkeypatch.setattr(tokenizer, "MAX_CACHED_CHUNKS", 5)
     encoder = pickle.loads(pickle.dumps(Encoder(VOCABULARY, Casing())))
     assert [encoder.encode(line) for line in LINES] == ORIGINAL_IDS["uncased"]
     before = sys.getallocatedblocks()

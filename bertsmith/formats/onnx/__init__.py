@@ -1,0 +1,1 @@
+"""Models for ONNX Runtime. These modules need the extra `onnx`."""
