@@ -6,6 +6,9 @@ import functools
 import json
 import logging
 import os
+import socket
+import time
+import urllib.parse
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError, Diverged, TrainingStopped, counted, import_extra
-from bertsmith.estimator import slurm
+from bertsmith.estimator import slurm, stopping
 from bertsmith.estimator.config import EngineOptions
 from bertsmith.formats.checkpoint import LOCAL_CPU
 from bertsmith.gpus import check_gpus
@@ -132,7 +135,7 @@ def connect_tpu(address: str, zone: str | None, project: str | None, cores: int 
 
 
 @functools.cache  # A task takes its share of the node's GPUs only once.
-def _set_up_gpus() -> list[Any]:
+def set_up_gpus() -> list[Any]:
     check_gpus()
     visible = tf.config.get_visible_devices("GPU")
     gpus = slurm.own_gpus(visible) if slurm.describes_the_cluster() else visible
@@ -148,27 +151,44 @@ def _set_up_gpus() -> list[Any]:
 
 @functools.cache  # A process can join a cluster only once.
 def connect_cpus_or_gpus() -> Devices:
-    gpus = _set_up_gpus()
+    gpus = set_up_gpus()
     kind = "GPU" if gpus else "CPU"
     if resolver := _cluster_from_environment(len(gpus)):
         cluster = resolver.cluster_spec().as_dict()
-        processes = sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
+        addresses = [address for job in ("chief", "worker") for address in cluster.get(job, ())]
         index = resolver.task_id + (len(cluster.get("chief", ())) if resolver.task_type == "worker" else 0)
-        logger.info(f"This is process {index}, waiting for all {processes}.")
+        logger.info(f"This is process {index}, waiting for all {len(addresses)}.")
+        wait_for_peers(addresses, index)
         # Left to choose, TensorFlow would pass the gradients round a ring over gRPC.
         communication = tf.distribute.experimental.CommunicationOptions(implementation=COLLECTIVES[kind])
-        return Devices(
-            tf.distribute.MultiWorkerMirroredStrategy(resolver, communication_options=communication),
-            kind,
-            processes,
-            index,
-        )
+        with stopping.keeping_handlers():
+            strategy = tf.distribute.MultiWorkerMirroredStrategy(
+                resolver, communication_options=communication
+            )
+        return Devices(strategy, kind, len(addresses), index)
     return _local(kind)
+
+
+def wait_for_peers(addresses: list[str], index: int) -> None:
+    """Until each has opened its port. TensorFlow would wait too, but where no signal reaches Python."""
+    places = [urllib.parse.urlsplit(f"//{address}") for address in addresses]
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    with socket.create_server(
+        ("", places[index].port), family=family, backlog=2 * len(places), dualstack_ipv6=both
+    ):
+        for place in places[:index] + places[index + 1 :]:
+            while True:
+                try:
+                    socket.create_connection((place.hostname, place.port or 0), timeout=5).close()
+                    break
+                except OSError:
+                    time.sleep(0.2)
 
 
 def in_one_process() -> Devices:
     """For work that shares nothing with a job's other tasks."""
-    return _local("GPU" if _set_up_gpus() else "CPU")
+    return _local("GPU" if set_up_gpus() else "CPU")
 
 
 @functools.cache

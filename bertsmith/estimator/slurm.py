@@ -38,12 +38,23 @@ def _node_addresses() -> dict[str, str]:
     return dict(re.findall(r"NodeName=(\S+) .*?NodeAddr=(\S+)", listed))
 
 
+def _binding() -> str:
+    """How Slurm has bound GPUs to tasks. Version 23.11 moved that to the variables for any resource."""
+    if found := re.search(r"gpu:([^+]+)", os.environ.get("SLURM_TRES_BIND", "")):
+        return found[1]
+    is_per_task = "SLURM_GPUS_PER_TASK" in os.environ or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", "")
+    return os.environ.get("SLURM_GPU_BIND", "per_task" if is_per_task else "none")
+
+
 def own_gpus(visible: list) -> list:
     """Unless told to bind them, Slurm shows every task all the GPUs of its node. Then we share them out."""
     tasks, on_node = _tasks_per_node()[os.environ["SLURMD_NODENAME"]], os.environ.get("SLURM_GPUS_ON_NODE", 0)
-    binding = os.environ.get(
-        "SLURM_GPU_BIND", "none" if "SLURM_GPUS_PER_TASK" not in os.environ else "per_task"
-    )
+    binding = _binding()
+    if "closest" in binding and tasks * len(visible) > max(int(on_node), len(visible)):
+        raise BertsmithError(
+            f"With --gpu-bind=closest, the {tasks} tasks of this node may be shown the same GPUs. "
+            "Use --gpus-per-task in its place, or --ntasks-per-node=1."
+        )
     if not binding.endswith("none") or len(visible) < max(int(on_node), 2):
         return visible
     each, spare = divmod(len(visible), tasks)

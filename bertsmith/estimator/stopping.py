@@ -21,12 +21,17 @@ class _Interruption(BaseException):
 
 
 @contextlib.contextmanager
-def _handling(numbers: Sequence[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+def _handling(numbers: Sequence[int], handler: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # Only it may set handlers.
             for number in numbers:
                 stack.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
         yield
+
+
+def keeping_handlers() -> contextlib.AbstractContextManager:
+    """For joining a cluster, where TensorFlow takes SIGTERM over behind Python's back."""
+    return _handling([signal.SIGTERM], signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
 
 
 @contextlib.contextmanager

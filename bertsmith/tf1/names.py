@@ -37,7 +37,7 @@ _CORE = {
     **_from(training),
     **_from(exporters),
 }
-_RESOLVER = {"TPUClusterResolver": tpu.refuse}
+_RESOLVER = {"TPUClusterResolver": tpu.TPUClusterResolver}
 
 # A module's path below `tensorflow`, the module whose names it has too, and the names that we add.
 _MODULES: list[tuple[str, Any, dict[str, Any]]] = [

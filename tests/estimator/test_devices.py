@@ -4,6 +4,7 @@ import re
 import signal
 import socket
 import sys
+import threading
 import time
 from functools import partial
 from unittest import mock
@@ -144,6 +145,27 @@ def test_two_workers_survive_a_kill_and_a_signal_and_give_the_results_of_one(fla
     assert (tmp_path / "export" / "bert_config.json").exists()
 
 
+def signal_while_waiting():
+    threading.Timer(3, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+
+
+def test_a_signal_stops_a_worker_that_waits_for_another_or_has_just_joined_it(flags, tmp_path):
+    flags, log = flags | {"output_dir": tmp_path / "run"}, tmp_path / "log"
+    alone, _ = start_workers(log, flags, (signal_while_waiting, sys.exit))
+    assert support.exit_status(alone, 60) == 75 and "waiting for all 2" in (tmp_path / "log0").read_text()
+    joined = start_workers(log, flags, (signal_after_joining, signal_after_joining))
+    assert list(map(support.exit_status, joined)) == [75, 75]
+
+
+def signal_after_joining():
+    def connect(real=devices.connect_cpus_or_gpus):
+        real().total(0.0)
+        signal.raise_signal(signal.SIGTERM)
+        os._exit(3)
+
+    devices.connect_cpus_or_gpus = connect
+
+
 def train_on_dropped_ones(folder):
     two_logical_cpus()
 
@@ -227,10 +249,11 @@ def test_a_remote_tpu_host_gets_its_batches_from_here_and_saves_here(flags, one_
 @pytest.fixture
 def connect(monkeypatch):
     """`devices.connect` with an empty cache, and with `tf.distribute`'s strategies mocked."""
-    for name in ("connect_tpu", "connect_cpus_or_gpus"):
+    for name in ("connect_tpu", "connect_cpus_or_gpus", "set_up_gpus"):
         monkeypatch.setattr(devices, name, getattr(devices, name).__wrapped__)
     for name in ("TPUStrategy", "MirroredStrategy", "MultiWorkerMirroredStrategy"):
         monkeypatch.setattr(tf.distribute, name, mock.Mock(return_value=mock.Mock(num_replicas_in_sync=8)))
+    monkeypatch.setattr(devices, "wait_for_peers", lambda *_: None)
     return lambda **settings: devices.connect(RunConfig(**settings))
 
 
@@ -310,6 +333,10 @@ def test_a_node_is_reached_at_the_address_that_slurm_has_for_it(connect, srun, t
         (2, {}, [1]),
         (2, {"GPUS_ON_NODE": 4}, [0, 1]),
         (2, {"GPUS_PER_TASK": 2}, [0, 1]),
+        (2, {"TRES_BIND": "gres/gpu:verbose,per_task:2"}, [0, 1]),
+        (2, {"TRES_PER_TASK": "cpu=4,gres/gpu=2"}, [0, 1]),
+        (4, {"TRES_PER_TASK": "gres/gpu=2", "TRES_BIND": "gres/gpu:none+gres/nic:closest"}, [2, 3]),
+        (2, {"GPUS_ON_NODE": 4, "TRES_BIND": "gres/gpu:closest"}, [0, 1]),
         (1, {}, [0]),
     ],
 )
@@ -324,6 +351,14 @@ def test_tasks_on_one_node_share_its_gpus_out_and_use_nccl(
     (resolver,), keywords = tf.distribute.MultiWorkerMirroredStrategy.call_args
     assert resolver.num_accelerators() == {"GPU": len(own)}
     assert keywords["communication_options"].implementation.name == "NCCL"
+
+
+@pytest.mark.parametrize("variables", [{"TRES_BIND": "gres/gpu:closest"}, {"GPU_BIND": "closest"}])
+def test_a_binding_that_shows_two_tasks_the_same_gpus_is_refused(connect, srun, monkeypatch, variables):
+    pretend_gpus(monkeypatch, 4)
+    srun(GPUS_ON_NODE=4, **variables)
+    with pytest.raises(BertsmithError, match="may be shown the same GPUs"):
+        connect()
 
 
 def test_gpus_that_tasks_cannot_share_equally_are_refused(connect, srun, monkeypatch):

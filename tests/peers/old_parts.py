@@ -182,5 +182,66 @@ def estimator():
     return found, notes
 
 
+def corners():
+    found, given = {}, []
+
+    def input_fn(params):
+        return tf.data.Dataset.range(4).map(lambda x: {"x": tf.to_float(x)}).repeat().batch(1)
+
+    def model_fn(features, mode, params):
+        given.append(params.get("batch_size"))
+        y = features["x"] * tf.get_variable("weight", [], initializer=tf.ones_initializer())
+        if mode == "infer":
+            return tf.estimator.EstimatorSpec(mode, {"y": y})
+        loss, mean = tf.reduce_mean(y * y), tf.keras.metrics.Mean()
+        mean.update_state(y)
+        return tf.estimator.EstimatorSpec(
+            mode,
+            loss=loss,
+            train_op=tf.train.GradientDescentOptimizer(0.01).minimize(loss, tf.train.get_global_step()),
+            eval_metric_ops={"mean": mean} if mode == "eval" else None,
+            scaffold=tf.train.Scaffold(local_init_op=tf.local_variables_initializer())
+            if mode == "eval"
+            else None,
+        )
+
+    receive = tf.estimator.export.build_raw_serving_input_receiver_fn(
+        {"x": tf.placeholder(tf.float32, [None], "x")}
+    )
+    model = tf.estimator.Estimator(model_fn, os.path.join(FOLDER, "model"), params={"a": 1})
+    found["fraction"] = model.train(input_fn, steps=3).evaluate(input_fn, steps=2.5)
+    found["private"] = model._model_dir == model._config.model_dir == model.model_dir, model._params
+    found["cluster"] = model.config.cluster_spec.as_dict(), bool(model.config.cluster_spec)
+
+    def is_better(current_eval_result, best_eval_result):
+        return current_eval_result["loss"] < best_eval_result["loss"]
+
+    best = tf.estimator.BestExporter("best", receive, None, is_better)
+    for loss in (2, 3, 1):
+        place, results = os.path.join(FOLDER, "best"), {"loss": loss, "global_step": 3}
+        exported = best.export(model, place, model.latest_checkpoint(), results, False)
+        found[f"best {loss}"] = bool(exported), best._best_eval_result, best._compare_fn is is_better
+
+    # TensorFlow 1.15's own resolver would look for a cloud.
+    is_ours = "bertsmith" in sys.modules
+    cluster = (
+        tf.contrib.cluster_resolver.TPUClusterResolver(None, zone=None, project=None) if is_ours else None
+    )
+    config, sizes = tf.contrib.tpu.RunConfig(cluster=cluster), (2, 2, 2)
+    warm = tf.contrib.tpu.TPUEstimator(
+        model_fn,
+        os.path.join(FOLDER, "warm"),
+        config,
+        {},
+        False,
+        *sizes,
+        export_to_tpu=False,
+        warm_start_from=model.model_dir,
+    )
+    exported = warm.export_saved_model(os.path.join(FOLDER, "export"), receive)
+    found["warm"] = tf.contrib.predictor.from_saved_model(exported)({"x": [2.0]})
+    return found, given
+
+
 with open(os.path.join(FOLDER, PART + ".json"), "w") as file:
     json.dump(globals()[PART](), file, default=lambda array: array.tolist())

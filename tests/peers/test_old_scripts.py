@@ -152,7 +152,7 @@ def test_extract_features_gives_the_same_features(theirs, ours, originals, model
         assert_close(features(ours, folder), expected)
 
 
-@pytest.mark.parametrize("part", ["contrib", "modeling", "estimator"])
+@pytest.mark.parametrize("part", ["contrib", "modeling", "estimator", "corners"])
 def test_our_stand_ins_do_what_the_old_parts_did(part, theirs, ours, originals, tmp_path):
     """Only TensorFlow 1.15 finds the package bert beside the script, so we use our own `modeling`."""
     results = []

@@ -213,8 +213,8 @@ def test_no_tpu_resolver_is_the_real_one(run):
     """They are not called, since the real one would look for a cloud."""
     script = """
         import tensorflow as tf
-        from bertsmith.tf1.estimator.tpu import refuse
-        print([each.cluster_resolver.TPUClusterResolver is refuse for each in (tf.contrib, tf.distribute)])
+        from bertsmith.tf1.estimator.tpu import TPUClusterResolver as ours
+        print([each.cluster_resolver.TPUClusterResolver is ours for each in (tf.contrib, tf.distribute)])
     """
     assert "[True, True]" in run(script)
 

@@ -6,6 +6,8 @@ import json
 import os
 from typing import Any
 
+import tensorflow as tf
+
 from bertsmith.errors import BertsmithError
 
 USE_OURS = "port the script to bertsmith.estimator, as docs/porting.md shows"
@@ -33,6 +35,7 @@ class RunConfig:
 
     master = evaluation_master = ""
     is_chief, task_type, task_id, num_worker_replicas, num_ps_replicas = True, "worker", 0, 1, 0
+    cluster_spec, global_id_in_cluster, service = tf.train.ClusterSpec({}), 0, None
 
     def __post_init__(self) -> None:
         # Giving None for either turns checkpoints off, and giving neither saves every ten minutes.

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -37,19 +38,36 @@ class Estimator:
         if not folders:
             folders.add(tempfile.mkdtemp())
             v1.logging.warning("There is no model_dir, so checkpoints go to %s.", *folders)
-        self.model_dir = folders.pop()
-        self.config = config.replace(
-            model_dir=self.model_dir, session_config=config.session_config or _default_session_config()
+        # Scripts reach for these private names of TensorFlow's.
+        self._model_dir = folders.pop()
+        self._config = config.replace(
+            model_dir=self._model_dir, session_config=config.session_config or _default_session_config()
         )
-        self.params: Any = copy.deepcopy({} if params is None else params)
+        self._params: Any = copy.deepcopy({} if params is None else params)
         self._model_fn = model_fn
         self._warm_start = _as_settings(warm_start_from)
+
+    @property
+    def model_dir(self) -> str:
+        return self._model_dir
+
+    @property
+    def config(self) -> RunConfig:
+        return self._config
+
+    @property
+    def params(self) -> Any:
+        return copy.deepcopy(self._params)
 
     def model_fn(
         self, features: Any, labels: Any, mode: str, config: RunConfig | None = None
     ) -> EstimatorSpec:
-        arguments = {"labels": labels, "mode": mode, "params": self._params(mode), "config": config}
-        return checked(call(self._model_fn, features=features, **arguments), mode)
+        return self._spec(
+            features=features, labels=labels, mode=mode, params=self._params_for(mode), config=config
+        )
+
+    def _spec(self, **arguments: Any) -> EstimatorSpec:
+        return checked(call(self._model_fn, **arguments), arguments["mode"])
 
     def latest_checkpoint(self) -> str | None:
         return tf.train.latest_checkpoint(self.model_dir)
@@ -119,9 +137,14 @@ class Estimator:
             values, updates = evaluations.values_and_updates(metrics)
             at_end = v1.train.FinalOpsHook(values | {"global_step": v1.train.get_global_step()})
             hooks = _joined(input_hooks, hooks, spec.evaluation_hooks, [at_end])
+            if spec.scaffold and spec.scaffold.local_init_op is not None:  # It lacks the metrics' variables.
+                both = tf.group(spec.scaffold.local_init_op, v1.train.Scaffold.default_local_init_op())
+                spec = spec._replace(
+                    scaffold=v1.train.Scaffold(local_init_op=both, copy_from_scaffold=spec.scaffold)
+                )
             with self._session(spec, checkpoint, hooks) as session:
                 done = 0
-                while done != steps and not session.should_stop():
+                while done < (steps or math.inf) and not session.should_stop():
                     session.run(updates)
                     done += 1
             evaluations.write(self.eval_dir(name), at_end.final_ops_values)
@@ -162,17 +185,21 @@ class Estimator:
             )
         checkpoint = checkpoint_path or self.latest_checkpoint()
         checkpoint = checkpoint or (self._warm_start[0] if self._warm_start else self._required_checkpoint())
+        if tf.io.gfile.isdir(checkpoint):
+            checkpoint = tf.train.latest_checkpoint(checkpoint) or checkpoint
         with self._new_graph(), v1.Session(config=self.config.session_config) as session:
             receiver = serving_input_receiver_fn()
-            spec = self.model_fn(receiver.features, None, ModeKeys.PREDICT, self.config)
+            arguments = {"labels": None, "params": self._params_for(None), "config": self.config}
+            spec = self._spec(features=receiver.features, mode=ModeKeys.PREDICT, **arguments)
             return serving.save(session, checkpoint, receiver, spec, export_dir_base, assets_extra, as_text)
 
     def export_savedmodel(self, *arguments: Any, strip_default_attrs: bool = False, **named: Any) -> bytes:
         """The name up to TensorFlow 1.12."""
         return self.export_saved_model(*arguments[:5], **named)
 
-    def _params(self, mode: str) -> Any:
-        return copy.deepcopy(self.params)
+    def _params_for(self, mode: str | None) -> Any:
+        """An export has no mode."""
+        return self.params
 
     def _required_checkpoint(self) -> str:
         if checkpoint := self.latest_checkpoint():
@@ -191,7 +218,7 @@ class Estimator:
     ) -> tuple[EstimatorSpec, list]:
         """Returns the model on its input, and the hooks that the input needs."""
         with tf.device("/cpu:0"):
-            batch, hooks = call(input_fn, mode=mode, params=self._params(mode), config=self.config), []
+            batch, hooks = call(input_fn, mode=mode, params=self._params_for(mode), config=self.config), []
             if isinstance(batch, tf.data.Dataset):
                 iterator = v1.data.make_initializable_iterator(batch)
                 batch, hooks = iterator.get_next(), [Initializing(iterator)]

@@ -18,6 +18,10 @@ v1 = tf.compat.v1
 def values_and_updates(metrics: Mapping[str, Any]) -> tuple[dict[str, Any], list]:
     values, updates = {}, []
     for name, metric in metrics.items():
+        if getattr(metric, "updates", None):  # One of tf.keras.metrics, on which update_state was called.
+            for variable in metric.variables:
+                v1.add_to_collection(v1.GraphKeys.LOCAL_VARIABLES, variable)
+            metric = metric.result(), metric.updates[0]
         if not (isinstance(metric, tuple) and len(metric) == 2):
             raise BertsmithError(
                 f"The metric {name} is {metric!r}. Give (value, update), as tf.metrics does."

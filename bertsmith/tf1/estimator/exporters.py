@@ -71,23 +71,29 @@ class BestExporter(LatestExporter):
         name: str = "best_exporter",
         serving_input_receiver_fn: Any = None,
         event_file_pattern: str | None = "eval/*.tfevents.*",
-        compare_fn: Callable[[Results, Results], bool] = _has_lower_loss,
+        compare_fn: Callable[..., bool] = _has_lower_loss,
         assets_extra: Mapping[str, str] | None = None,
         as_text: bool = False,
         exports_to_keep: int | None = 5,
     ) -> None:
         super().__init__(name, serving_input_receiver_fn, assets_extra, as_text, exports_to_keep)
-        self._pattern, self._is_better = event_file_pattern, compare_fn
-        self._best: Results | None = None
+        # Subclasses use these private names of TensorFlow's.
+        self._event_file_pattern, self._compare_fn = event_file_pattern, compare_fn
+        self._best_eval_result: Results | None = None
 
     def _is_wanted(self, estimator: Estimator, results: Results, is_final: bool) -> bool:
-        if self._best is None and self._pattern:  # A resumed run has to beat what came before.
-            for step, earlier in evaluations.read(os.path.join(estimator.model_dir, self._pattern)).items():
+        if (
+            self._best_eval_result is None and self._event_file_pattern
+        ):  # A resumed run has to beat what came before.
+            for step, earlier in evaluations.read(
+                os.path.join(estimator.model_dir, self._event_file_pattern)
+            ).items():
                 if step < results["global_step"]:
                     self._note(earlier)
         return self._note(results)
 
     def _note(self, results: Results) -> bool:
-        if self._best is None or self._is_better(self._best, results):
-            self._best = results
-        return self._best is results
+        best = self._best_eval_result
+        if best is None or self._compare_fn(best_eval_result=best, current_eval_result=results):
+            self._best_eval_result = results
+        return self._best_eval_result is results

@@ -19,6 +19,18 @@ def refuse(*_: Any, **__: Any) -> NoReturn:
     raise BertsmithError(f"Old scripts do not run on a TPU. Set use_tpu=False, or {config.USE_OURS}.")
 
 
+class TPUClusterResolver:
+    """Some scripts make one whether or not they use a TPU. This one looks for none."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def master(self, *_: Any, **__: Any) -> str:
+        return ""
+
+    get_master, cluster_spec = master, refuse
+
+
 class InputPipelineConfig:
     PER_SHARD_V1, PER_HOST_V1, PER_HOST_V2, BROADCAST, SLICED = range(1, 6)
 
@@ -47,9 +59,7 @@ class RunConfig(config.RunConfig):
         **others: Any,
     ) -> None:
         super().__init__(**others)
-        if cluster is not None:
-            refuse()
-        self.tpu_config, self.cluster = tpu_config or TPUConfig(), None
+        self.tpu_config, self.cluster = tpu_config or TPUConfig(), cluster
         self.master, self.evaluation_master = master or "", evaluation_master or master or ""
 
 
@@ -114,6 +124,6 @@ class TPUEstimator(Estimator):
             ModeKeys.PREDICT: predict_batch_size,
         }
 
-    def _params(self, mode: str) -> dict[str, Any]:
-        size = self._batch_sizes[mode]
-        return {**super()._params(mode), "use_tpu": False, **({"batch_size": size} if size else {})}
+    def _params_for(self, mode: str | None) -> dict[str, Any]:
+        size = self._batch_sizes.get(mode or "")
+        return {**self.params, "use_tpu": False, **({"batch_size": size} if size else {})}
