@@ -34,7 +34,7 @@ def test_a_value_that_its_flag_would_refuse_is_refused(values, message):
 
 
 def test_choices_are_checked_in_every_options_class():
-    with pytest.raises(BertsmithError, match="one of checkpoint, huggingface, saved_model"):
+    with pytest.raises(BertsmithError, match="one of checkpoint, huggingface, onnx, saved_model"):
         bertsmith.ExportOptions(checkpoint="run", export_dir="out", format="hf")
     with pytest.raises(BertsmithError, match="one of float32"):
         RunConfig(precision="mixed")

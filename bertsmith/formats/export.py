@@ -30,7 +30,7 @@ from bertsmith.model.config import BertConfig
 from bertsmith.options import REQUIRED, PathName, option
 
 # The command itself scores a model on its task, which this layer knows nothing of.
-__all__, __getattr__, _ = public_names(
+__all__, __getattr__, __dir__ = public_names(
     __name__, {"downstream.export": "export", "formats.export": "ExportOptions ExportSummary"}
 )
 

@@ -96,6 +96,7 @@ def test_it_writes_a_vocabulary_its_config_and_its_casing(vocab, method):
     assert (len(set(tokens)), tokens[:5]) == (60, SPECIAL_TOKENS)
     assert BertConfig.from_json_file("out/bert_config.json") == BertConfig.of_size("mini", vocab_size=60)
     casing = json.loads(Path("out/tokenizer_config.json").read_text())
+    assert casing.pop("written_sha256").keys() == {"vocab.txt", "bert_config.json", "tokenizer_config.json"}
     assert casing == {"do_lower_case": True, "strip_accents": False}
 
     tokenizer = FullTokenizer("out/vocab.txt", **casing)

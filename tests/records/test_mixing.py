@@ -54,9 +54,7 @@ def test_a_small_entry_repeats_and_keeps_its_own_masks(records):
 
 @pytest.mark.parametrize("pack", [False, True])
 def test_a_mixture_resumes_and_is_shared_out_exactly(records, pack, tmp_path):
-    feed = RecordFeed(
-        records, maskers(records), pack, None, 4, str(tmp_path / "marks.json"), True, (0.3, 0.7)
-    )
+    feed = RecordFeed(records, maskers(records), pack, None, str(tmp_path / "marks.json"), (0.3, 0.7))
     whole = take(feed, 60, batch_size=8, seed=3)
     for resumed in (feed, replace(feed, bookmarks_file=None))[: 1 + pack]:
         rest = take(resumed, 3, batch_size=8, seed=3, start_step=57)

@@ -95,7 +95,7 @@ def test_shards_that_disagree_with_their_manifest(out, cli):
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
         ({"options": {}}, "damaged.*max_seq_length"),
         ({"shards": 3}, "damaged"),
         ({"obsolete": ["../precious"]}, "not in its folder"),

@@ -75,6 +75,7 @@ def test_verify_notices_whole_records_in_another_order(create, cli, tmp_path):
 def test_refusals(cli, tmp_path):
     features, path = read(ORIGINAL), tmp_path / "records"
     wider = {name: np.hstack([values, values]) for name, values in features.items()}
+    wider["next_sentence_labels"] = features["next_sentence_labels"]  # Several would mean packed records.
     for content, message in [
         (encode_records({"label_ids": features["input_ids"]}), "not for pretraining"),
         (encode_records(features | {"masked_lm_positions": features["masked_lm_ids"] + 32}), "32 tokens"),

@@ -26,6 +26,7 @@ CHANGED = set(re.findall(r"`(?:--|Summary\.)(\w+)", (pin.ROOT / "CHANGELOG.md").
 # These were in a release's signatures, but never in its docs.
 UNDOCUMENTED = {
     "bertsmith.data:create_data": ("vocabulary", "casing"),
+    "bertsmith.formats.loading:Model": ("sentence_modules",),
     "bertsmith.estimator:Estimator": ("assets",),
     "bertsmith.estimator:Estimator.train": ("scorer", "origin"),
 }

@@ -110,7 +110,7 @@ class _Layers:
             hidden = graph("Add", self._dense(context, f"{scope}/attention/output"), hidden)
             normalized = self._norm(hidden, f"{scope}/intermediate/LayerNorm")
             inner = self._dense(normalized, f"{scope}/intermediate/dense")
-            activated, gate = graph.several(2, "Split", inner, axis=2)
+            activated, gate = graph.several(2, "Split", inner, axis=-1)
             gated = graph("Mul", graph.activate(activated, config.hidden_act), gate)
             hidden = graph("Add", self._dense(gated, f"{scope}/output/dense"), hidden)
         return self._padded(self._norm(hidden, FINAL_NORM))
