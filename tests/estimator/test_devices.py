@@ -276,6 +276,7 @@ def test_a_tpu_that_cannot_be_used_is_named(connect, monkeypatch):
 
 
 def pretend_gpus(monkeypatch, count):
+    monkeypatch.setattr(devices, "check_gpus", lambda: None)
     gpus = [tf.config.LogicalDevice(f"/device:GPU:{index}", "GPU") for index in range(count)]
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
     monkeypatch.setattr(tf.config, "set_visible_devices", mock.Mock())
