@@ -13,7 +13,7 @@ import numpy as np
 
 import bertsmith
 from benchmarks.measuring import BERTSMITH, measure
-from bertsmith.cli import runtime
+from bertsmith import runtime
 from bertsmith.model.config import BertConfig
 from bertsmith.records.masking import Masker
 from bertsmith.records.sets import open_records

@@ -26,7 +26,7 @@ MODEL_FILE = re.compile(
 _WEIGHTS_FILE = re.compile(rf"{MODEL_FILE.pattern}|.*\.data-\d+-of-\d+")  # A checkpoint may have any name.
 _DESCRIBING_FILE = re.compile(
     r"vocab\.txt|(bert_|tokenizer_|sentence_bert_)?config\.json|checkpoint|metrics\.jsonl|README\.md"
-    r"|(bertsmith|tokenizer|added_tokens|modules|run|starts|bookmarks(-\d+)?)\.json|eval_results\.txt"
+    r"|(bertsmith|tokenizer|added_tokens|modules|run|starts|outcome|bookmarks(-\d+)?)\.json|eval_results\.txt"
 )
 
 

@@ -19,7 +19,11 @@ _FIELDS = {"step": int, "time": str, "command": str, "directory": str} | dict.fr
 )
 Start = dict[str, Any]
 Changes = dict[str, tuple[Any, Any]]  # Each setting's old and new value.
-_DATA = {"train_data": "the training data", "eval_data": "the held-out data"}
+_DATA = {
+    "train_data": "the training data",
+    "eval_data": "the held-out data",
+    "teacher_data": "the teacher or its texts",
+}
 
 
 def read_starts(folder: str) -> list[Start]:

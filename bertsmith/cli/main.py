@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import bertsmith
-from bertsmith.cli import flags, runtime, terminal
+from bertsmith import runtime
+from bertsmith.cli import flags, terminal
 from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING, RUN_EXAMPLE, RUN_SUMMARY, RUN_USAGE, TRAINING
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import stopping

@@ -16,7 +16,7 @@ from bertsmith.errors import listing
 from bertsmith.estimator.history import by_part
 from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.provenance import describe_files
-from bertsmith.runs.summary import summarize_run
+from bertsmith.runs.summary import read_outcome, summarize_run
 
 if TYPE_CHECKING:
     from bertsmith.data import Summary
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from bertsmith.downstream.score import Likelihood
     from bertsmith.finetuning.task import Evaluation
     from bertsmith.formats.export import ExportSummary
+
+_FITTED = 0.9  # The main metric on the training rows.
+_TOO_SMALL = "No practical number of seeds or examples would show so small a difference."
 
 
 def prepare(options: bertsmith.PrepareOptions, report: PrepareReport) -> None:
@@ -118,6 +121,22 @@ def finetune(options: bertsmith.FinetuneOptions, evaluation: Evaluation | None) 
             f"{os.path.join(options.output_dir, BEST_FOLDER)}, after epoch {best.get('epoch', 0):.3g}"
         )
     _print_evaluation(evaluation, folders)
+    outcome = read_outcome(options.output_dir)
+    metric, fit = outcome.get("metric", "").removeprefix("eval_"), outcome.get("training_score")
+    if "teacher" in outcome:
+        terminal.stdout.print()
+        rows = [[role, *_score_size_and_speed(**outcome[role])] for role in ("teacher", "student")]
+        terminal.print_table(["", metric, "parameters", "MB", "texts a second"], rows)
+    if fit is not None and fit < _FITTED:
+        terminal.stdout.print(
+            f"The model has not fitted its training rows: its {metric} on them is {fit:.2f}. "
+            "Unless their labels are noisy, try more --num_train_epochs or a larger model."
+        )
+
+
+def _score_size_and_speed(score: float | None, parameters: int, texts_per_second: float) -> list[object]:
+    sizes = [f"{parameters:,}", f"{4 * parameters / 1e6:,.1f}", f"{texts_per_second:,.0f}"]
+    return ["no --eval_file" if score is None else _shown(score), *sizes]
 
 
 def evaluate(options: bertsmith.EvaluateOptions, evaluation: Evaluation) -> None:
@@ -158,10 +177,16 @@ def _verdict(model: dict[str, Any], seeds: int) -> str:
     name, difference, margin = model["checkpoint"], model["difference"], model["margin"]
     if margin is None:
         return f"One seed cannot tell whether {name} differs from the first model. Raise --num_seeds."
-    amount = f"{difference:+.4f} ± {margin:.4f} at 95%, from {seeds} seeds"
-    if model["within_noise"]:
-        return f"{name} cannot be told from the first model: the difference is within the noise ({amount})."
-    return f"{name} is {'better' if difference > 0 else 'worse'} than the first model ({amount})."
+    amount = f"{difference:+.4f} ± {margin:.4f} at 95%, from {seeds} seeds and {model['examples']:,} examples"
+    if not model["within_noise"]:
+        return f"{name} is {'better' if difference > 0 else 'worse'} than the first model ({amount})."
+    needs = [f"--num_seeds={model['seeds_needed']}"] if (model["seeds_needed"] or 0) > seeds else []
+    if (model["examples_needed"] or 0) > model["examples"]:
+        needs.append(f"about {model['examples_needed']:,} examples to score")
+    advice = f"A difference of this size would show with {' and '.join(needs)}." if needs else _TOO_SMALL
+    return (
+        f"{name} cannot be told from the first model: the difference is within the noise ({amount}). {advice}"
+    )
 
 
 def score(options: bertsmith.ScoreOptions, total: Likelihood) -> None:

@@ -12,7 +12,6 @@ from bertsmith import files, outputs
 from bertsmith.downstream.inputs import choose, running
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, SentenceOptions, as_model
-from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.options import REQUIRED, CommaList, PathName, option
 from bertsmith.progress import Progress, no_progress, quietly
 from bertsmith.readers import corpus
@@ -104,7 +103,7 @@ def embed_stream(
     model = as_model(model)
     chosen = choose(layers, model.config.num_hidden_layers, flag="--layers")
     max_seq_length = _length(model, max_seq_length)
-    modules, tokenizer, cut, blank = model.sentence_modules or SentenceModules(), model.tokenizer, 0, 0
+    modules, tokenizer, cut, blank = model.modules, model.tokenizer, 0, 0
     head, prefix = modules.head.overridden(pooling, normalize), modules.prompt(prompt)
     if not head.fits(model.config.hidden_size * len(chosen)):
         raise BertsmithError(

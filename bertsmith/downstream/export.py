@@ -37,7 +37,7 @@ def _quantize(options: ExportOptions, progress: Progress, model: Model, folder: 
     from bertsmith.formats.onnx.writer import FLOAT_FILE, INT8_FILE
 
     exact = runtime.Session(os.path.join(folder, FLOAT_FILE))
-    if options.eval_file and model.task:
+    if options.eval_file and (model.task or model.search):
         measure = _task_metric(model, options.eval_file, progress)
     else:
         where = os.path.basename(options.eval_file or "sample texts")
@@ -77,17 +77,18 @@ def _texts(model: Model, path: str | None) -> list[tuple[str, ...]]:
 
 def _task_metric(model: Model, path: str, progress: Progress) -> Measure:
     from bertsmith.finetuning.examples import Examples
-    from bertsmith.finetuning.inputs import TASKS
+    from bertsmith.finetuning.predict import task_of
     from bertsmith.formats.onnx.quantizing import Measure
     from bertsmith.text.framing import pad
 
-    assert model.task
     options = EvaluateOptions(checkpoint=model.name, eval_file=path)
-    task = TASKS[model.task.name](model.assets, options)
-    data = Examples(task, path, "evaluate")
+    task = task_of(model, options)
+    data = Examples.read(task, path, "evaluate")
 
     def score(session: Session) -> float:
         def compute(features: Any) -> list[Any]:
+            if not model.task:
+                return [{"logits": row / np.linalg.norm(row)} for (row,) in session.result(features)]
             return [
                 {"logits": row, "loss": 0}
                 for row in np.asarray(task.arranged(session.result(features), features))

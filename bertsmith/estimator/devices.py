@@ -186,6 +186,11 @@ def wait_for_peers(addresses: list[str], index: int) -> None:
                     time.sleep(0.2)
 
 
+def is_one_of_several() -> bool:
+    """Whether the job has other processes. This takes no device."""
+    return bool(_cluster_from_environment(0))
+
+
 def in_one_process() -> Devices:
     """For work that shares nothing with a job's other tasks."""
     return _local("GPU" if set_up_gpus() else "CPU")

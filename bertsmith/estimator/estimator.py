@@ -40,6 +40,9 @@ class Estimator:
     also holds `batch_size`, `seed` and `start_step`; and for `model_fn`, `weight_totals`: for each feature
     named `*_weights`, the divisor that makes a weighted sum the mean over the whole batch. Tokens per second
     are counted from the [batch, length] feature named `*_mask` that has the most nonzero values.
+
+    For a loss that compares rows, `params["whole_batch"](tensors)` takes float32 tensors with this part's
+    rows, and gives those of the whole batch. Call it once. A split batch then costs a second forward pass.
     """
 
     def __init__(

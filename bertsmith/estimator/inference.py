@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from bertsmith.estimator.devices import Devices, in_one_process
 from bertsmith.estimator.step import part_of, traced
+from bertsmith.model.execution import Execution, executing, has_long_rows
 from bertsmith.model.weights import using_weights
 
 
 class Inference:
-    """`function(batch)` asks for its `weights` by name. With `any_shape`, one trace serves every batch."""
+    """`function(batch)` asks for its `weights` by name. With `any_shape`, batches share their traces."""
 
     def __init__(
         self,
@@ -25,11 +26,12 @@ class Inference:
         jit_compile: bool = False,
         any_shape: bool = False,
     ) -> None:
-        def with_weights(batch: Any) -> Any:
-            with using_weights(weights):
+        def with_weights(batch: Any, is_long: bool) -> Any:
+            with using_weights(weights), executing(Execution(in_blocks=is_long)):
                 return function(batch)
 
         self._devices, self._any_shape = devices, any_shape
+        self._traced_for: set[bool] = set()
         self._compiled = traced(with_weights, jit_compile=jit_compile, reduce_retracing=True)
         self._summed = self._on_replicas(functools.partial(devices.strategy.reduce, "SUM", axis=None))
         self._gathered = self._on_replicas(functools.partial(devices.strategy.gather, axis=0))
@@ -48,29 +50,32 @@ class Inference:
         for sums, copies in self._shared_out(self._summed, batch):
             yield tf.nest.map_structure(lambda s, copies=copies: s.numpy().astype(float) / copies, sums)
 
-    def _on_replicas(self, combine: Callable[[Any], Any]) -> Callable[[Any, int], Any]:
+    def _on_replicas(self, combine: Callable[[Any], Any]) -> Callable[[Any, int, bool], Any]:
         strategy, compiled, is_tpu = self._devices.strategy, self._compiled, self._devices.kind == "TPU core"
         if self._devices.replicas == 1 and not is_tpu and not self._devices.remote_host:
-            return lambda batch, parts: compiled(batch)
+            return lambda batch, parts, is_long: compiled(batch, is_long)
 
         @functools.partial(traced, reduce_retracing=not is_tpu)  # A TPU needs static shapes.
-        def run(batch: Any, parts: int) -> Any:
+        def run(batch: Any, parts: int, is_long: bool) -> Any:
             shares = strategy.experimental_distribute_values_from_function(
                 lambda context: part_of(batch, context.replica_id_in_sync_group, parts)
             )
             # Given a tf.function itself, MirroredStrategy would compile all replicas into one, on one device.
-            return tf.nest.map_structure(combine, strategy.run(lambda share: compiled(share), (shares,)))
+            return tf.nest.map_structure(
+                combine, strategy.run(lambda share: compiled(share, is_long), (shares,))
+            )
 
         return run
 
-    def _shared_out(self, run: Callable[[Any, int], Any], batch: Any) -> Iterator[tuple[Any, int]]:
+    def _shared_out(self, run: Callable[[Any, int, bool], Any], batch: Any) -> Iterator[tuple[Any, int]]:
         """Results, each with the number of replicas that saw the same rows."""
         replicas, rows = self._devices.replicas, len(tf.nest.flatten(batch)[0])
         batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
-        if self._any_shape and replicas == 1:
-            self._any_shape = False  # Later calls find this trace.
+        is_long = has_long_rows(batch)
+        if self._any_shape and replicas == 1 and is_long not in self._traced_for:
+            self._traced_for.add(is_long)  # Later calls find this trace.
             specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * len(x.shape), x.dtype), batch)
-            self._compiled.get_concrete_function(specs)
+            self._compiled.get_concrete_function(specs, is_long)
         even = rows - rows % replicas
         # If too few rows are left to go round, every replica computes them all.
         for start, stop, parts in ((0, even, replicas), (even, rows, 1)):
@@ -78,7 +83,7 @@ class Inference:
                 cut = operator.itemgetter(slice(start, stop))
                 part = batch if stop - start == rows else tf.nest.map_structure(cut, batch)
                 with self._devices.computing(f"Try a batch of fewer than {rows} rows."):
-                    results = run(part, parts)
+                    results = run(part, parts, is_long)
                 yield results, replicas // parts
 
 

@@ -15,7 +15,7 @@ from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, call_with_accepted
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
 from bertsmith.formats.warm_start import values_from
-from bertsmith.model.execution import Execution, executing
+from bertsmith.model.execution import Execution, executing, has_long_rows
 from bertsmith.model.weights import discover, initial_values
 
 LOSS_SCALE, STEPS_AT_SCALE = "optimizer/loss_scale", "optimizer/steps_at_scale"
@@ -44,10 +44,18 @@ class BoundModel:
         self.outline: EstimatorSpec
         self.state: dict[str, Any] = {}
 
+        self.joins_rows = False  # Whether it calls params["whole_batch"].
+
+        def noting(rows: Any) -> Any:
+            self.joins_rows = True
+            return rows
+
         def try_out() -> None:
             placeholders = tf.nest.map_structure(lambda s: tf.compat.v1.placeholder(s.dtype, s.shape), batch)
             with mistakes.naming_lost_metrics():
-                self.outline = self._call(placeholders, Execution(self._dtype, dropout_key=0), {})
+                self.outline = self._call(
+                    placeholders, Execution(self._dtype, dropout_key=0), {"whole_batch": noting}
+                )
             mistakes.check_graph(self.outline, mode == ModeKeys.TRAIN)
 
         self.weights = discover(try_out)
@@ -59,14 +67,18 @@ class BoundModel:
             raise BertsmithError(f"model_fn must give its EstimatorSpec `{needed}` in mode {mode!r}.")
         self.update: Any = self.outline.train_op if mode == ModeKeys.TRAIN else None
 
-    def __call__(self, batch: Any, dropout_key: Any = 0, totals: Any = None) -> EstimatorSpec:
+    def __call__(self, batch: Any, dropout_key: Any = 0, **params: Any) -> EstimatorSpec:
         """Call it inside `using_weights`."""
-        recompute = self.config.recompute_activations and self._mode == ModeKeys.TRAIN
-        return self._call(batch, Execution(self._dtype, recompute, dropout_key), totals)
+        is_training = self._mode == ModeKeys.TRAIN
+        recompute = self.config.recompute_activations and is_training
+        return self._call(
+            batch, Execution(self._dtype, recompute, dropout_key, is_training, has_long_rows(batch)), params
+        )
 
-    def _call(self, batch: Any, execution: Execution, weight_totals: Any) -> EstimatorSpec:
+    def _call(self, batch: Any, execution: Execution, params: Mapping[str, Any]) -> EstimatorSpec:
         features, labels = features_and_labels(batch)
-        settings = {"params": {**self._params, "weight_totals": weight_totals or {}}, "config": self.config}
+        unsplit = {"weight_totals": {}, "whole_batch": lambda rows: rows}
+        settings = {"params": {**self._params, **unsplit, **params}, "config": self.config}
         with executing(execution):
             return call_with_accepted(
                 self._model_fn, features=features, labels=labels, mode=self._mode, **settings

@@ -71,6 +71,7 @@ class TrainStep:
             self._batches = iter(dataset)
         self._names = [*model.outline.training_metrics, "loss", "gradient_norm", *COUNTS]
         self._gradients = traced(self.compute_gradients, jit_compile=model.config.jit_compile)
+        self._rows_to_join = traced(self.rows_to_join, jit_compile=model.config.jit_compile)
         self._apply = traced(self.apply_gradients, jit_compile=True)  # Its shapes never change.
         self._steps = traced(self.take_steps)
 
@@ -153,8 +154,10 @@ class TrainStep:
         batch, replica = share
         parts = self._config.gradient_accumulation_steps
 
+        whole = self._whole_batch(batch, replica) if self._model.joins_rows and self._parts > 1 else None
+
         def arguments(part: tf.Tensor) -> tuple:
-            return part_of(batch, part, parts), replica * parts + part, weight_totals
+            return part_of(batch, part, parts), replica * parts + part, weight_totals, whole
 
         if parts == 1:
             sums = self._gradients(*arguments(tf.constant(0)))
@@ -174,18 +177,61 @@ class TrainStep:
         gradients, metrics = sums
         return metrics | self._apply(gradients)
 
-    def compute_gradients(self, batch: Any, part: tf.Tensor, weight_totals: Tensors) -> tuple[Tensors, dict]:
+    def _whole_batch(self, batch: Any, replica: tf.Tensor) -> Any:
+        """What every part gives `whole_batch`, as [parts, rows, ...], from a pass without gradients."""
+        parts = self._config.gradient_accumulation_steps
+
+        def placed(part: tf.Tensor) -> Any:
+            rows = self._rows_to_join(part_of(batch, part, parts), index := replica * parts + part)
+            return tf.nest.map_structure(lambda x: tf.tensordot(tf.one_hot(index, self._parts), x, 0), rows)
+
+        _, whole = tf.while_loop(
+            lambda part, _: part < parts,
+            lambda part, whole: (part + 1, tf.nest.map_structure(tf.add, whole, placed(part))),
+            (tf.constant(1), placed(tf.constant(0))),
+            parallel_iterations=1,
+        )
+        if self._devices.replicas > 1:
+            whole = tf.distribute.get_replica_context().all_reduce("SUM", whole)
+        return whole
+
+    def rows_to_join(self, batch: Any, part: tf.Tensor) -> Any:
+        given = []
+
+        def noting(rows: Any) -> Any:
+            given.append(rows)
+            return tf.nest.map_structure(lambda x: tf.repeat(x, self._parts, 0), rows)  # For its shape alone.
+
+        with using_weights(self._state):
+            self._model(batch, self._dropout_key(part), whole_batch=noting)
+        return given[0]
+
+    def _joined(self, part: tf.Tensor, whole: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
+        """`whole`'s values, with a gradient in this part's rows. Each part has the whole batch's loss."""
+        change = tf.tensordot(tf.one_hot(part, self._parts), self._parts * (own - tf.stop_gradient(own)), 0)
+        joined = tf.reshape(whole + change, tf.concat([[-1], tf.shape(own)[1:]], 0))
+        return tf.ensure_shape(joined, [None, *own.shape[1:]])
+
+    def _dropout_key(self, part: tf.Tensor) -> tf.Tensor:
+        return fold_in(0, self._config.random_seed % 2**31, tf.convert_to_tensor(self._state[STEP]), part)
+
+    def compute_gradients(
+        self, batch: Any, part: tf.Tensor, weight_totals: Tensors, whole: Any = None
+    ) -> tuple[Tensors, dict]:
         """This part's share of the batch's gradients. Weights that the loss does not use have none."""
+        params: dict[str, Any] = {"weight_totals": weight_totals}
+        if whole is not None:
+            join = functools.partial(self._joined, part)
+            params["whole_batch"] = lambda rows: tf.nest.map_structure(join, whole, rows)
         weights = {name: tf.convert_to_tensor(self._state[name]) for name in (*self._model.weights, STEP)}
         trainable = {
             name: weights[name]
             for name, weight in self._model.weights.items()
             if weight.trainable and self._update.changes(name)
         }
-        key = fold_in(0, self._config.random_seed % 2**31, weights[STEP], part)
         with tf.GradientTape(watch_accessed_variables=False) as tape, using_weights(weights):
             tape.watch(trainable)
-            spec = self._model(batch, key, weight_totals)
+            spec = self._model(batch, self._dropout_key(part), **params)
             assert spec.train_op
             objective = spec.train_op.loss / self._parts * self._state.get(LOSS_SCALE, 1.0)
         gradients = tape.gradient(objective, trainable)

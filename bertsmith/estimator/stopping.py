@@ -12,7 +12,7 @@ from bertsmith.errors import TrainingStopped
 from bertsmith.formats import checkpoint
 
 TIME_LIMIT = "the time limit"
-_REASONS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGUSR1: "SIGUSR1"}
+REASONS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGUSR1: "SIGUSR1"}
 _unanswered: set[int] = set()  # Signals whose exception may have been swallowed by the code that it struck.
 
 
@@ -21,7 +21,7 @@ class _Interruption(BaseException):
 
 
 @contextlib.contextmanager
-def _handling(numbers: Sequence[int], handler: Any) -> Iterator[None]:
+def handling(numbers: Sequence[int], handler: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # Only it may set handlers.
             for number in numbers:
@@ -31,7 +31,7 @@ def _handling(numbers: Sequence[int], handler: Any) -> Iterator[None]:
 
 def keeping_handlers() -> contextlib.AbstractContextManager:
     """For joining a cluster, where TensorFlow takes SIGTERM over behind Python's back."""
-    return _handling([signal.SIGTERM], signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
+    return handling([signal.SIGTERM], signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
 
 
 @contextlib.contextmanager
@@ -47,7 +47,7 @@ def at_once(output_dir: str) -> Iterator[None]:
             raise _Interruption
 
     try:
-        with _handling((signal.SIGTERM, signal.SIGUSR1), interrupt):
+        with handling((signal.SIGTERM, signal.SIGUSR1), interrupt):
             yield
     except (Exception, _Interruption) as error:  # A library may have wrapped ours in an error of its own.
         if not _unanswered or isinstance(error, TrainingStopped):
@@ -66,7 +66,7 @@ class StopRequests:
         self._deadline = math.inf if max_run_minutes is None else time.monotonic() + 60 * max_run_minutes
 
     def reason(self) -> str | None:
-        wishes = {reason: number in self._received for number, reason in _REASONS.items()}
+        wishes = {reason: number in self._received for number, reason in REASONS.items()}
         wishes[TIME_LIMIT] = time.monotonic() >= self._deadline
         totals = self._total(*map(float, wishes.values()))
         return next((reason for reason, total in zip(wishes, totals, strict=True) if total), None)
@@ -77,4 +77,4 @@ class StopRequests:
                 raise KeyboardInterrupt
             self._received.add(number)
 
-        return _handling(list(_REASONS), note)
+        return handling(list(REASONS), note)

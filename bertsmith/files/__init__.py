@@ -4,7 +4,14 @@ TensorFlow is imported only for a path that needs it. Both kinds of path fail wi
 """
 
 from bertsmith.files.paths import absolute, as_path, as_path_list, hidden_beside, is_remote, split_list
-from bertsmith.files.reading import read_dispensable_json, read_json, read_text, read_versioned_json, sha256
+from bertsmith.files.reading import (
+    read_bytes,
+    read_dispensable_json,
+    read_json,
+    read_text,
+    read_versioned_json,
+    sha256,
+)
 from bertsmith.files.storage import (
     exists,
     expand,

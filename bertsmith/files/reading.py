@@ -22,10 +22,14 @@ def sha256(path: str) -> str:
     return digest.hexdigest()
 
 
+def read_bytes(path: str) -> bytes:
+    with open_binary(path) as file:
+        return file.read()
+
+
 def read_text(path: str) -> str:
     """Reads a small file in UTF-8, or in UTF-16 with a byte order mark. Line ends stay as they are."""
-    with open_binary(path) as file:
-        data = file.read()
+    data = read_bytes(path)
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         return data.decode(encoding)

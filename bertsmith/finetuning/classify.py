@@ -64,6 +64,9 @@ class Classify(TextTask):
     def targets(self, label: Any) -> list[int]:
         return [self.label_ids[label]]
 
+    def stratum(self, example: Text) -> Any:
+        return example.label
+
     def decode(self, example: Text, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
         return example.naming() | {"label": self.labels[logits[0][0].argmax()]}
 
@@ -75,7 +78,8 @@ class Classify(TextTask):
         actual = [self.label_ids[example.label] for example in examples]
         predicted = [self.label_ids[prediction["label"]] for prediction in predictions]
         confusion = collections.Counter(zip(actual, predicted, strict=True))
-        return Evaluation(score_classes(actual, predicted), self._table(confusion))
+        is_right = np.equal(actual, predicted).astype(float)
+        return Evaluation(score_classes(actual, predicted), self._table(confusion), is_right)
 
     def _table(self, confusion: collections.Counter[tuple[int, int]]) -> list[list[Any]]:
         if len(self.labels) <= _MOST_LABELS_IN_A_GRID:

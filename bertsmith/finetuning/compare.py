@@ -9,13 +9,13 @@ import time
 from typing import Any
 
 from bertsmith import files, outputs
-from bertsmith.errors import BertsmithError, TrainingStopped
+from bertsmith.errors import BertsmithError, TrainingStopped, counted
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.config import EngineOptions
-from bertsmith.finetuning.intervals import margin_of_difference
-from bertsmith.finetuning.options import CompareOptions, TrainingOptions
+from bertsmith.finetuning.intervals import Difference
+from bertsmith.finetuning.options import TEXT_TASKS, CompareOptions, TrainingOptions
 from bertsmith.finetuning.trials import FORMAT_VERSION, Candidate, Trial
-from bertsmith.progress import Progress, no_progress, quietly
+from bertsmith.progress import Progress, no_progress
 
 logger = logging.getLogger(__name__)
 
@@ -26,13 +26,16 @@ def compare(options: CompareOptions, *, progress: Progress = no_progress) -> dic
     """`bertsmith compare`: returns what it writes to comparison.json. May raise `TrainingStopped`."""
     outputs.check_folder("--output_dir", options.output_dir)
     with stopping.at_once(options.output_dir):
-        if devices.connect(options).processes > 1:
+        if devices.is_one_of_several():
             raise BertsmithError(
                 "compare runs in one process, on all its devices. Start one task, not several."
             )
         path = os.path.join(options.output_dir, _SETTINGS_FILE)
         stored = files.read_versioned_json(path, newest_version=FORMAT_VERSION) if files.exists(path) else {}
-        options = options.shared_with(CompareOptions, precision=options.precision or stored.get("precision"))
+        if stored and options.task in TEXT_TASKS:
+            stored.setdefault("head_start", "random")  # All heads once started so.
+        kept = {name: getattr(options, name) or stored.get(name) for name in ("precision", "head_start")}
+        options = options.shared_with(CompareOptions, **kept)
         candidates = [Candidate(options, name) for name in files.split_list(options.checkpoints)]
         with outputs.one_trainer(options.output_dir):
             _keep_settings(options, stored)
@@ -63,17 +66,20 @@ def _keep_settings(options: CompareOptions, before: dict[str, Any]) -> None:
 
 def _run_all(options: CompareOptions, candidates: list[Candidate], progress: Progress) -> None:
     seeds = range(options.random_seed, options.random_seed + options.num_seeds)
-    jobs = [(each, *job) for each in candidates for job in itertools.product(each.rates, seeds)]
+    jobs = [(each, rate, seed) for each in candidates for rate, seed in itertools.product(each.rates, seeds)]
+    left = [candidate.steps for candidate, rate, seed in jobs if not candidate.has_run(rate, seed)]
+    logger.info(
+        f"{counted(len(candidates), 'model')} × {counted(len(candidates[0].rates), 'rate')} × "
+        f"{counted(len(seeds), 'seed')} make {counted(len(jobs), 'run')}. "
+        f"{len(left)} are still to train, with {sum(left):,} steps in all."
+    )
     began, limit = time.monotonic(), options.max_run_minutes
     for done, (candidate, rate, seed) in enumerate(jobs):
         name = f"{candidate.name}, rate {rate:g}, seed {seed}"
         progress("runs", done, len(jobs), name)
         minutes_left = limit and max(limit - (time.monotonic() - began) / 60, 0)
         try:
-            with quietly(
-                "estimator", "finetuning", "formats", "readers", "runs", "text"
-            ):  # Checking the files said it all.
-                trial = candidate.run(rate, seed, progress, minutes_left)
+            trial = candidate.run(rate, seed, progress, minutes_left)
         except TrainingStopped:
             logger.info(f"{done} of {len(jobs)} runs are finished.")
             raise
@@ -90,8 +96,10 @@ def _summarize(options: CompareOptions, candidates: list[Candidate]) -> dict[str
     first, *_ = all_scores = [[getattr(trial, split)[metric] for trial in trials] for trials in chosen]
     models = []
     for candidate, trials, scores in zip(candidates, chosen, all_scores, strict=True):
-        difference = statistics.fmean(scores) - statistics.fmean(first)
-        margin = None if scores is first else margin_of_difference(scores, first)
+        interval = dict.fromkeys(("margin", "within_noise", "examples", "seeds_needed", "examples_needed"))
+        if scores is not first and len(scores) > 1:
+            by_example = candidate.by_example(trials), candidates[0].by_example(chosen[0])
+            interval = Difference.between((scores, first), by_example).described()
         models.append(
             {
                 "checkpoint": candidate.name,
@@ -101,9 +109,8 @@ def _summarize(options: CompareOptions, candidates: list[Candidate]) -> dict[str
                 "scores": scores,
                 "mean": statistics.fmean(scores),
                 "standard_deviation": statistics.stdev(scores) if len(scores) > 1 else None,
-                "difference": None if scores is first else difference,
-                "margin": margin,
-                "within_noise": None if margin is None else abs(difference) <= margin,
+                "difference": None if scores is first else statistics.fmean(scores) - statistics.fmean(first),
+                **interval,
                 "best_model": candidate.keep_best_weights(),
                 "runs": list(map(dataclasses.asdict, candidate.trials)),
             }

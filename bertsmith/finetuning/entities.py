@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.finetuning.task import Evaluation, f1_score
+from bertsmith.finetuning.task import Evaluation, f1_by_example, f1_score
 from bertsmith.readers.conll import TAG
 
 _IN_IOBES = {"M": "I", "L": "E", "U": "S"}  # From BMES and BILOU.
@@ -36,8 +36,10 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
 def score_tags(actual: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Evaluation:
     """An entity is right if its type and both its ends are."""
     counts: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3, int))
+    by_sentence = []
     for tags, guesses in zip(actual, predicted, strict=True):
         real, found = set(find_entities(tags)), set(find_entities(guesses))
+        by_sentence.append((len(real & found), len(found), len(real)))
         for entity in real | found:
             counts[entity.type] += (entity in real and entity in found, entity in found, entity in real)
 
@@ -49,4 +51,5 @@ def score_tags(actual: Sequence[Sequence[str]], predicted: Sequence[Sequence[str
     return Evaluation(
         dict(zip(("eval_precision", "eval_recall", "eval_f1"), overall, strict=True)),
         [["type", "precision", "recall", "F1", "entities"], *rows],
+        f1_by_example(np.array(by_sentence)),
     )

@@ -1,18 +1,19 @@
 """A file's examples: into a model's batches, and from its outputs to predictions and scores."""
 
-import functools
+import copy
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
+from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.task import Evaluation, Prediction, Task, Use
 from bertsmith.progress import Progress
 from bertsmith.readers.data_file import DataFile
 from bertsmith.records.feed import without_autograph
-from bertsmith.text.batches import BATCHES_SORTED_TOGETHER, Batching
+from bertsmith.text.batches import BATCHES_SORTED_TOGETHER, Row
 
 _SHORTEST_NAMED = 128
 
@@ -20,85 +21,130 @@ Compute = Callable[[Any], list[Any]]  # `Task.outputs` for a batch, row by row.
 
 
 class Examples:
-    def __init__(self, task: Task, path: str, use: Use) -> None:
-        file, self._task = DataFile(path, task.options.input_encoding), task
-        self.examples = task.read(file, use)
-        self._groups = task.encode(file, self.examples)
-        self.rows = [row for group in self._groups for row in group]
-        self._lengths = np.array([len(row.inputs.input_ids) for row in self.rows])
+    """`groups` has the rows of each example."""
 
-    @functools.cached_property
+    def __init__(self, task: Task, file: DataFile, examples: list[Any]) -> None:
+        self.task, self.file, self.examples = task, file, examples
+        self.groups = task.encode(file, examples)
+
+    @classmethod
+    def read(cls, task: Task, path: str, use: Use) -> Self:
+        file = DataFile(path, task.options.input_encoding)
+        return cls(task, file, task.read(file, use))
+
+    def having(self, pairs: Iterable[tuple[Any, list[Row]]]) -> Self:
+        """A copy with other examples and their rows."""
+        other = copy.copy(self)
+        other.examples, other.groups = map(list, zip(*pairs, strict=True))
+        return other
+
+    def at(self, indices: Iterable[int]) -> Self:
+        return self.having((self.examples[index], self.groups[index]) for index in indices)
+
+    def sample(self, count: int) -> Self:
+        return self.at(np.sort(np.random.default_rng(0).permutation(len(self.examples))[:count]))
+
+    def split(self, share: float) -> tuple[Self, Self]:
+        """The examples to train on, and that share of each stratum. No seed changes it."""
+        strata: dict[Any, list[int]] = {}
+        for index in np.random.default_rng(0).permutation(len(self.examples)).tolist():
+            strata.setdefault(self.task.stratum(self.examples[index]), []).append(index)
+        held: list[int] = []
+        owed = 0.0
+        for members in strata.values():
+            if len(members) > 1:  # Each keeps an example to train on.
+                owed += share * len(members)
+                held += members[: min(max(round(owed) - len(held), 0), len(members) - 1)]
+        if not held:
+            raise BertsmithError(f"{self.file} has too few examples to hold any out. Give an --eval_file.")
+        return self.at(sorted(set(range(len(self.examples))).difference(held))), self.at(sorted(held))
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for group in self.groups for row in group]
+
+    @property
     def digest(self) -> str:
         found = hashlib.sha256()
         for row in self.rows:
             labels = np.array(row.labels, float)  # None becomes NaN.
             labels[np.isnan(labels)] = -1
-            found.update(row.inputs.input_ids.tobytes() + labels.astype(self._task.LABEL_TYPE).tobytes())
+            found.update(row.inputs.input_ids.tobytes() + labels.astype(self.task.LABEL_TYPE).tobytes())
         return found.hexdigest()[:12]
+
+    @property
+    def longest(self) -> int:
+        return max(len(row.inputs.input_ids) for row in self.rows)
 
     def __str__(self) -> str:
         """`compare` names its folders after this, so it must not change for data that is read the same."""
-        task, length = self._task, self._task.max_length
+        task, length = self.task, self.task.max_length
         if not (task.DEFAULTS["max_seq_length"] or "max_seq_length" in task.options.given):
-            length = min(length, max(self._lengths.max(), _SHORTEST_NAMED))
+            length = min(length, max(self.longest, _SHORTEST_NAMED))
         return f"{len(self.rows)} rows of up to {length} tokens ({self.digest})"
 
-    def _batching(self, size: int) -> Batching:
-        length = int(self._lengths.max()) if self._task.options.get("use_tpu") else None
-        return Batching(size, self._task.choices, self._task.LABEL_TYPE, length)
+    @property
+    def epoch_size(self) -> int:
+        """In rows of a training batch."""
+        return len(self.task.feed(self.examples, self.groups).lengths)
 
     @without_autograph
     def for_training(self, steps: int, params: Mapping[str, Any]) -> tf.data.Dataset:
         """Batches of one size, up to that many steps. Rows without weight fill an epoch's last one."""
-        size, lengths, rng = (
-            params["batch_size"],
-            self._lengths,
-            np.random.default_rng(params["seed"] % 2**31),
-        )
+        (lengths, make_batch), size = self.task.feed(self.examples, self.groups), params["batch_size"]
+        rng = np.random.default_rng(seed := params["seed"] % 2**31)
         order: list[np.ndarray] = []
         while len(order) < steps:
             pools = _parts(rng.permutation(len(lengths)), size * BATCHES_SORTED_TOGETHER)
             epoch = _parts(np.concatenate([p[np.argsort(lengths[p], kind="stable")] for p in pools]), size)
             order += [epoch[index] for index in rng.permutation(len(epoch))]
-        batching = self._batching(size)
-        dtypes = {name: value.dtype for name, value in batching.features(self.rows[:1]).items()}
 
-        def arrays(step: int) -> list[np.ndarray]:
-            return list(batching.features([self.rows[index] for index in order[step]], size).values())
+        def batch(step: int) -> dict[str, np.ndarray]:
+            return make_batch(order[step], size, np.random.default_rng([seed, step]))
+
+        first, has_fixed_shapes = batch(0), self.task.has_fixed_shapes
 
         def features(step: tf.Tensor) -> dict[str, tf.Tensor]:
-            found = dict(zip(dtypes, tf.numpy_function(arrays, [step], list(dtypes.values())), strict=True))
-            for name, value in found.items():
-                value.set_shape([size, (name.startswith("label") and batching.choices) or batching.length])
-            return found
+            dtypes = [value.dtype for value in first.values()]
+            found = tf.numpy_function(lambda step: list(batch(step).values()), [step], dtypes)
+            for value, like in zip(found, first.values(), strict=True):
+                value.set_shape(like.shape if has_fixed_shapes else [size, *[None] * (like.ndim - 1)])
+            return dict(zip(first, found, strict=True))
 
         return tf.data.Dataset.range(params["start_step"], steps).map(features).prefetch(2)
 
-    def predictions(
-        self, compute: Compute, batch_size: int, progress: Progress, *, with_details: bool = False
-    ) -> Iterator[tuple[Prediction, float]]:
-        """Each example's prediction and loss, in the order of the file."""
-        done = 0
+    def outputs(self, compute: Compute, batch_size: int, progress: Progress) -> Iterator[list[Any]]:
+        """What `compute` gives for each example's rows, in the order of the file."""
+        done, rows = 0, self.rows
 
         def reporting(features: dict[str, np.ndarray]) -> list[Any]:
             nonlocal done
             outputs = compute(features)
-            progress("predicting", done := min(done + len(outputs), len(self.rows)), len(self.rows))
+            progress("predicting", done := min(done + len(outputs), len(rows)), len(rows))
             return outputs
 
-        for index, outputs in self._batching(batch_size).run(reporting, enumerate(self._groups)):
+        for _, outputs in self.task.batching(batch_size, rows).run(reporting, enumerate(self.groups)):
+            yield outputs
+
+    def predictions(
+        self, compute: Compute, batch_size: int, progress: Progress, *, with_details: bool = False
+    ) -> Iterator[tuple[Prediction, float]]:
+        """Each example's prediction and loss."""
+        for index, outputs in enumerate(self.outputs(compute, batch_size, progress)):
             logits = [output["logits"] for output in outputs]
-            prediction = self._task.decode(self.examples[index], self._groups[index], logits)
+            prediction = self.task.decode(self.examples[index], self.groups[index], logits)
             if with_details:
-                prediction |= self._task.details(logits)
-            yield prediction, sum(float(output["loss"]) for output in outputs)
+                prediction |= self.task.details(logits)
+            yield prediction, sum(float(output.get("loss", np.nan)) for output in outputs)
 
     def score(self, compute: Compute, batch_size: int, progress: Progress) -> Evaluation:
         predictions, losses = zip(*self.predictions(compute, batch_size, progress), strict=True)
-        scores = self._task.score(self.examples, list(predictions))
-        labelled = sum(np.count_nonzero(np.isfinite(np.array(row.labels, float))) for row in self.rows)
+        scores = self.task.score(self.examples, list(predictions))
         metrics = {name: float(value) for name, value in scores.metrics.items()}
-        return Evaluation(metrics | {"eval_loss": sum(losses) / max(int(labelled), 1)}, scores.table)
+        if self.task.HAS_ROW_LOSS:
+            labelled = sum(np.count_nonzero(np.isfinite(np.array(row.labels, float))) for row in self.rows)
+            metrics["eval_loss"] = sum(losses) / max(int(labelled), 1)
+        return Evaluation(metrics, scores.table, scores.by_example)
 
 
 def _parts(indices: np.ndarray, size: int) -> list[np.ndarray]:

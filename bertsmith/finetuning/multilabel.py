@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.estimator.metrics import Metric
-from bertsmith.finetuning.task import Evaluation, Features, Prediction, Use, f1_score
+from bertsmith.finetuning.task import Evaluation, Features, Prediction, Use, f1_by_example, f1_score
 from bertsmith.finetuning.text_task import TextTask
 from bertsmith.formats.sources import Weights
 from bertsmith.model.task_heads import THRESHOLD
@@ -98,6 +98,17 @@ class Multilabel(TextTask):
     def targets(self, label: Any) -> Sequence[Any]:
         return _Indicators([self.label_ids[each] for each in label], len(self.labels))
 
+    def stratum(self, example: Text) -> Any:
+        """Its rarest label."""
+        return min(example.label, key=lambda label: self._shares[self.label_ids[label]], default=None)
+
+    def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+        return _sigmoid(logits[0])[None]
+
+    def taught(self, groups: list[list[Row]], lessons: np.ndarray) -> list[list[Row]]:
+        self._shares = lessons.mean(0).clip(1e-4, 1 - 1e-4)
+        return [[row._replace(labels=own)] for (row,), own in zip(groups, lessons, strict=True)]
+
     def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
         """[batch, labels]"""
         return logits[:, 0]
@@ -133,7 +144,7 @@ def score_label_sets(
     actual: Sequence[Collection[str]], predicted: Sequence[Collection[str]], labels: Sequence[str]
 ) -> Evaluation:
     """Macro F1 is over all labels, with 0 for one that never occurs. The table has the most frequent."""
-    agreed = ({*one} & {*other} for one, other in zip(actual, predicted, strict=True))
+    agreed = [{*one} & {*other} for one, other in zip(actual, predicted, strict=True)]
     right, found, real = (_count(rows, labels) for rows in (agreed, predicted, actual))
     f1 = f1_score(right, found, real)
     columns = (right / np.maximum(found, 1), right / np.maximum(real, 1), f1, real)
@@ -142,4 +153,5 @@ def score_label_sets(
     return Evaluation(
         {"eval_micro_f1": f1_score(right.sum(), found.sum(), real.sum()), "eval_macro_f1": f1.mean()},
         [["label", "precision", "recall", "F1", "rows"], *rows],
+        f1_by_example(np.transpose([list(map(len, sets)) for sets in (agreed, predicted, actual)])),
     )

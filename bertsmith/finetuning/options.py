@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import MAX_BATCH_SIZE
-from bertsmith.formats.loading import AssetOptions, HeadOptions
+from bertsmith.formats.loading import AssetOptions, HeadOptions, WholeModelOptions
 from bertsmith.model.task_heads import TaskName
 from bertsmith.options import REQUIRED, CommaList, Options, PathList, PathName, option
 from bertsmith.readers.columns import ColumnOptions
@@ -18,12 +18,21 @@ logger = logging.getLogger(__name__)
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
-_TEXT_TASKS = ("classify", "regress", "multilabel")
+HeadStart = Literal["random", "cls", "mean"]
+
+TEXT_TASKS = ("classify", "regress", "multilabel")
+_BATCH_FOR_SEARCH, _USUAL_EVAL_SHARE = 64, 0.2
+_FILE_KINDS = "TSV, CSV, JSON Lines or Parquet. For tag also CoNLL-style columns, and for qa SQuAD's JSON."
 _TASKS_OF_FLAG = {
-    **dict.fromkeys(("text_column", "label_column", "column_names", "plain_text"), (*_TEXT_TASKS, "tag")),
-    **dict.fromkeys(("text_pair_column", "truncation", "ignore_labels", "skip_bad_lines"), _TEXT_TASKS),
+    **dict.fromkeys(
+        ("text_column", "label_column", "column_names", "teacher"), (*TEXT_TASKS, "tag", "embed")
+    ),
+    **dict.fromkeys(("text_pair_column", "ignore_labels", "skip_bad_lines"), (*TEXT_TASKS, "embed")),
+    **dict.fromkeys(("truncation", "head_start"), TEXT_TASKS),
+    "plain_text": (*TEXT_TASKS, "tag"),
+    "negative_column": ("embed",),
     **dict.fromkeys(("label_names", "label_numbers"), ("classify", "multilabel", "tag")),
-    "labels_as_written": ("classify", "multilabel"),
+    "labels_as_written": ("classify", "multilabel", "embed"),
     "decimal_mark": ("regress",),
     "label_separator": ("multilabel",),
     "threshold": ("multilabel",),
@@ -46,7 +55,9 @@ class TaskOptions(ColumnOptions):
         minimum=8,
     )
     truncation: Truncation | None = option(
-        None, "What a long text keeps: its start (in a new run), its end, or some of both. Not for tag or qa."
+        None,
+        "What a long text keeps: its start (in a new run), its end, or some of both. "
+        "Not for tag, qa or embed.",
     )
     threshold: float | None = option(
         None,
@@ -89,6 +100,7 @@ class LabelOptions(TaskOptions):
         "The name of the column of labels or tags; in CoNLL-style files its number, from 1. "
         "For multilabel also a comma list of columns of 0 and 1.",
     )
+    negative_column: str | None = option(None, "embed: the name of the column of hard negatives.")
     label_names: CommaList | None = option(
         None, "A comma list of the model's labels, in order. They name the file's numbers, from 0 or from 1."
     )
@@ -111,6 +123,8 @@ class LabelOptions(TaskOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.negative_column and not self.text_pair_column:
+            raise BertsmithError("--negative_column names the third text. Give --text_pair_column as well.")
         if self.label_numbers and not self.label_names:
             raise BertsmithError("--label_numbers are the numbers of --label_names. Give those as well.")
 
@@ -121,18 +135,29 @@ class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
 
     task: TaskName = option(
         REQUIRED,
-        "Give texts or pairs one label, a number or several labels; find entities; answer questions.",
+        "Give texts or pairs one label, a number or several labels; find entities; answer questions; "
+        "embed texts for search.",
     )
-    train_file: PathName = option(
-        REQUIRED,
-        "TSV, CSV, JSON Lines or Parquet. For tag also CoNLL-style columns, and for qa SQuAD's JSON.",
+    train_file: PathName = option(REQUIRED, _FILE_KINDS)
+    eval_share: float | None = option(
+        None,
+        "Holds out this share of each label's training examples, in the place of --eval_file. "
+        "Without either, compare holds out 0.2.",
+        minimum=0,
+        maximum=0.9,
+    )
+    head_start: HeadStart | None = option(
+        None,
+        "How a new head for whole texts starts: at random, fitted to the outputs at [CLS], or fitted to "
+        "their mean, which adds a layer. By default it is fitted where the labels are few.",
     )
     repair_answers: bool = option(
         False, "qa: moves a misplaced answer to the nearest place that has its text, or leaves it out."
     )
     num_train_epochs: float | None = option(
         None,
-        "Passes over the data. By default enough for 1,000 steps, from 2 to 20.",
+        "Passes over the data. By default from 2 to 20: enough for 1,000 steps, "
+        "or 300 for embed, or 3,000 with a teacher.",
         minimum=0,
         maximum=10_000,
     )
@@ -141,30 +166,53 @@ class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
     )
     warmup_proportion: float = option(0.1, "The share of steps with a rising rate.", minimum=0, maximum=1)
     train_batch_size: int = option(
-        32, "Texts or windows in one update, over all replicas.", minimum=1, maximum=MAX_BATCH_SIZE
+        32,
+        "Texts or windows in one update, over all replicas. For embed, 64 pairs.",
+        minimum=1,
+        maximum=MAX_BATCH_SIZE,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_for(self.task)
+        if self.task == "embed" and "train_batch_size" not in self.given:
+            object.__setattr__(self, "train_batch_size", _BATCH_FOR_SEARCH)
+        if self.eval_share and (self.get("eval_file") or not self.train_file):
+            raise BertsmithError(
+                "--eval_share takes part of --train_file in the place of --eval_file. Choose one."
+            )
         if self.num_train_epochs == 0:
             raise BertsmithError("--num_train_epochs is 0, so nothing would be trained. Give more.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FinetuneOptions(TrainingOptions):
-    """Train a checkpoint to classify, score or tag texts, or to answer questions.
+    """Train a checkpoint to classify, score, tag or embed texts, or to answer questions.
 
     bertsmith finetune --task=classify --init_checkpoint=run --train_file=train.tsv --output_dir=classifier
     """
 
     init_checkpoint: PathName = option(REQUIRED, "A checkpoint, a run's folder, an export or a hub name.")
+    train_file: PathName = option(None, f"{_FILE_KINDS} With --teacher it may be left out.")
+    teacher: PathName | None = option(
+        None, "A fine-tuned model, whose outputs the new one learns. Not for qa."
+    )
+    unlabeled_file: PathName | None = option(
+        None, "The texts for --teacher: one on each line, or a file like --train_file that needs no labels."
+    )
     eval_file: PathName | None = option(
         None, "A file like --train_file. It is scored after each epoch, and the best model is kept in best/."
     )
     learning_rate: float | None = option(
         None, "The peak rate. The default depends on the task, the model's width and the steps.", minimum=0
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.teacher) != bool(self.unlabeled_file):
+            raise BertsmithError("--teacher labels the texts of --unlabeled_file. Give both, or neither.")
+        if not self.train_file and (self.head_start not in (None, "random") or not self.teacher):
+            raise BertsmithError("Give --train_file.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -179,7 +227,7 @@ class CompareOptions(TrainingOptions):
         REQUIRED, "A comma list of models. The others are compared with the first."
     )
     output_dir: PathName = option(REQUIRED, "The folder for the runs and comparison.json. It resumes.")
-    eval_file: PathName = option(REQUIRED, "A file like --train_file, on which rate and epoch are chosen.")
+    eval_file: PathName | None = option(None, "A file like --train_file, on which rate and epoch are chosen.")
     test_file: PathName | None = option(None, "A third such file, whose scores are then the ones compared.")
     learning_rates: CommaList | None = option(
         None, "A comma list of peak rates. By default each model's usual one, half of it and twice it."
@@ -190,6 +238,8 @@ class CompareOptions(TrainingOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not (self.eval_file or self.eval_share):
+            self.given["eval_share"] = vars(self)["eval_share"] = _USUAL_EVAL_SHARE
         if not self.checkpoints:
             raise BertsmithError("--checkpoints is empty. Give a comma list of models.")
         if not all(0 < rate <= 1 for rate in self.rates):
@@ -213,8 +263,8 @@ class CompareOptions(TrainingOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(HeadOptions, LabelOptions):
-    """Score a fine-tuned model on a labelled file.
+class EvaluateOptions(WholeModelOptions, LabelOptions):
+    """Score a fine-tuned model on a labelled file, or any encoder on search.
 
     bertsmith evaluate --checkpoint=classifier --eval_file=dev.tsv --output_file=scores.txt
     """

@@ -5,23 +5,29 @@ import math
 from typing import Any
 
 from bertsmith.errors import BertsmithError
+from bertsmith.finetuning.head_start import pools_mean
 from bertsmith.finetuning.inputs import Inputs
 from bertsmith.finetuning.options import FinetuneOptions, TrainingOptions
 from bertsmith.runs.plan import Plan, incidental
 
-_ENOUGH_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 2, 20
+_FEWEST_EPOCHS, _MOST_EPOCHS = 2, 20
+_EPOCHS_FROM_GOOD_VECTORS = 5  # A head that is fitted to a sentence encoder has little left to learn.
+_STUDENTS_STEPS, _STUDENTS_PACE = 3000, 2.5  # A teacher's outputs are hard to overfit.
 _TINY_WIDTH, _BASE_WIDTH = 128, 768
 _HIGHEST_RATE, _HIGHEST_FOR_BASE = 2e-3, 5e-5  # The second is the top of the range that BERT's paper gives.
 _FACTS = (
-    *("init_checkpoint", "learning_rate", "train_batch_size", "num_train_epochs", "num_train_steps"),
-    *("warmup_proportion", "random_seed", "freeze"),
+    *("init_checkpoint", "teacher", "head_start", "learning_rate", "train_batch_size", "num_train_epochs"),
+    *("num_train_steps", "warmup_proportion", "random_seed", "freeze"),
 )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FinetunePlan(Plan):
-    FIXED = ("train_data",)
+    FIXED = ("train_data", "teacher_data", "head_start")
 
+    head_start: str | None = None
+    teacher: str | None = incidental(None)
+    teacher_data: str | None = None  # A digest of its weights and its texts.
     # The original's Adam has no bias correction, which makes a short run's first steps too large.
     optimizer: str = "adamw"
     weight_decay_rate: float = 0.01
@@ -33,6 +39,8 @@ class FinetunePlan(Plan):
     input_encoding: str | None = incidental(None)
     column_names: str | None = incidental(None)
     repair_answers: bool = incidental(False)
+    eval_share: float | None = incidental(None)
+    unlabeled_file: str | None = incidental(None)
 
     def facts(self) -> dict[str, Any]:
         """For the model card."""
@@ -48,9 +56,12 @@ def make_plan(options: FinetuneOptions, inputs: Inputs, origin: dict[str, Any]) 
         options,
         **origin,
         train_data=inputs.training.digest,
-        train_rows=len(inputs.training.rows),
+        train_rows=inputs.training.epoch_size,
         max_seq_length=inputs.task.max_length,
         eval_data=inputs.held_out and inputs.held_out.digest,
+        head_start=inputs.head_start,
+        teacher=options.with_absolute_paths().get("teacher", options.teacher),
+        teacher_data=inputs.teacher and inputs.teacher.digest,
         precision=options.precision or options.usual_precision,
         learning_rate=usual_rate(options, inputs) if options.learning_rate is None else options.learning_rate,
         num_train_epochs=epochs,
@@ -61,18 +72,37 @@ def make_plan(options: FinetuneOptions, inputs: Inputs, origin: dict[str, Any]) 
     )
 
 
+def usual_steps(options: TrainingOptions, inputs: Inputs) -> int:
+    return math.ceil(_epochs(options, inputs) * _steps_per_epoch(options, inputs))
+
+
 def usual_rate(options: TrainingOptions, inputs: Inputs) -> float:
-    """A task's rate suits BERT-Tiny and 1,000 steps. Wider models and longer runs want a lower one."""
-    steps, task = math.ceil(_epochs(options, inputs) * _steps_per_epoch(options, inputs)), inputs.task
-    width, for_length = task.config.hidden_size, min(max(math.sqrt(_ENOUGH_STEPS / steps), 0.5), 2)
+    """A task's rate suits BERT-Tiny and its usual steps. Wider models and longer runs want a lower one."""
+    task, width = inputs.task, inputs.task.config.hidden_size
+    pace = min(max(math.sqrt(_enough_steps(inputs) / usual_steps(options, inputs)), 0.5), 2)
+    if inputs.teacher:
+        pace *= _STUDENTS_PACE if task.NAME != "embed" else 1
+    elif _has_good_vectors(inputs):
+        pace = min(pace, 1) * (0.25 if task.NAME == "embed" else 1)
     highest = _HIGHEST_RATE if width < _BASE_WIDTH else _HIGHEST_FOR_BASE * _BASE_WIDTH / width
-    return float(f"{min(task.LEARNING_RATE * _TINY_WIDTH / width * for_length, highest):.2g}")
+    return float(f"{min(task.LEARNING_RATE * _TINY_WIDTH / width * pace, highest):.2g}")
+
+
+def _has_good_vectors(inputs: Inputs) -> bool:
+    """Whether the task starts from a sentence encoder's own vectors."""
+    reads_them = inputs.task.NAME == "embed" or (inputs.task.NAME, inputs.head_start) == ("classify", "mean")
+    return bool(reads_them and inputs.start and not inputs.teacher and pools_mean(inputs.start))
+
+
+def _enough_steps(inputs: Inputs) -> int:
+    return _STUDENTS_STEPS if inputs.teacher else inputs.task.ENOUGH_STEPS
 
 
 def _steps_per_epoch(options: TrainingOptions, inputs: Inputs) -> int:
-    return math.ceil(len(inputs.training.rows) / options.train_batch_size)
+    return math.ceil(inputs.training.epoch_size / options.train_batch_size)
 
 
 def _epochs(options: TrainingOptions, inputs: Inputs) -> float:
-    enough = math.ceil(_ENOUGH_STEPS / _steps_per_epoch(options, inputs))
-    return options.num_train_epochs or float(min(max(enough, _FEWEST_EPOCHS), _MOST_EPOCHS))
+    enough = math.ceil(_enough_steps(inputs) / _steps_per_epoch(options, inputs))
+    most = _EPOCHS_FROM_GOOD_VECTORS if _has_good_vectors(inputs) else _MOST_EPOCHS
+    return options.num_train_epochs or float(min(max(enough, _FEWEST_EPOCHS), most))

@@ -128,6 +128,7 @@ class AnswerQuestions(Task[Question]):
         return Evaluation(
             dict(zip(("eval_exact_match", "eval_f1"), scores.mean(0), strict=True)),
             [["questions", "exact match", "F1", "count"], *rows],
+            scores[:, 1],
         )
 
 

@@ -61,7 +61,7 @@ class Regress(TextTask):
             if scores.min() == scores.max():
                 raise BertsmithError(f"Every score in {file} is {scores[0]:g}. Give examples of two or more.")
             self.labels = self.labels if len(self.labels) == 1 else ("score",)
-            self._mean, self._reach = scores.mean(), np.abs(scores - scores.mean()).max()
+            self._learn_range(scores)
             logger.info(
                 f"Scores: from {scores.min():g} to {scores.max():g}, with a mean of {self._mean:.4g}."
             )
@@ -72,6 +72,20 @@ class Regress(TextTask):
         elif len(self.labels) > 1:
             raise BertsmithError(f"The model gives {len(self.labels)} scores, and only one can be evaluated.")
         return examples
+
+    def _learn_range(self, scores: np.ndarray) -> None:
+        self._mean, self._reach = scores.mean(), np.abs(scores - scores.mean()).max()
+        self._quintiles = np.quantile(scores, [0.2, 0.4, 0.6, 0.8])
+
+    def stratum(self, example: Text) -> Any:
+        return np.searchsorted(self._quintiles, example.label)
+
+    def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+        return logits[0]
+
+    def taught(self, groups: list[list[Row]], lessons: np.ndarray) -> list[list[Row]]:
+        self._learn_range(lessons)
+        return [[row._replace(labels=own)] for (row,), own in zip(groups, lessons, strict=True)]
 
     def new_head(self, seed: int) -> Weights:
         """It starts out able to give every score, since a run's small steps could not carry it far."""
@@ -148,7 +162,10 @@ def score_numbers(actual: np.ndarray, predicted: np.ndarray) -> Evaluation:
         [name, x.min(), x.mean(), x.max(), x.std()]
         for name, x in (("actual", actual), ("predicted", predicted))
     ]
-    return Evaluation(metrics, [["scores", "lowest", "mean", "highest", "standard deviation"], *rows])
+    one, other = ((x - x.mean()) / (x.std() or 1) for x in (actual, predicted))
+    by_example = one * other + metrics["eval_pearson"] * (1 - (one**2 + other**2) / 2)
+    table = [["scores", "lowest", "mean", "highest", "standard deviation"], *rows]
+    return Evaluation(metrics, table, by_example)
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

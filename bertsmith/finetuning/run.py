@@ -1,9 +1,14 @@
-"""`bertsmith finetune`: read and check both files, train, and score after each epoch."""
+"""`bertsmith finetune`: read and check the files, train, and score after each epoch."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
+import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, stopping
@@ -13,110 +18,175 @@ from bertsmith.estimator.loop import Validation
 from bertsmith.estimator.optimizers import create_optimizer
 from bertsmith.estimator.schedules import Schedule
 from bertsmith.estimator.spec import EstimatorSpec, Shapes
+from bertsmith.finetuning import head_start
+from bertsmith.finetuning.examples import Compute, Examples
 from bertsmith.finetuning.inputs import Inputs
 from bertsmith.finetuning.options import FinetuneOptions
 from bertsmith.finetuning.plan import FinetunePlan, make_plan
-from bertsmith.finetuning.task import Evaluation, Features
+from bertsmith.finetuning.task import Evaluation, Features, NothingToScore
 from bertsmith.formats.sources import Source, Weights, open_model
-from bertsmith.model import heads
+from bertsmith.model.execution import LONG, current_execution
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.run import Job, Metrics, Run
+from bertsmith.runs.summary import write_outcome
+
+_SAMPLED = 500  # The examples on which the fit to the training data, and a model's speed, are measured.
 
 
 def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> Evaluation | None:
-    """`bertsmith finetune`: returns the last scores on `eval_file`, if any. May raise `TrainingStopped`."""
+    """`bertsmith finetune`: returns the last held-out scores, if any. May raise `TrainingStopped`."""
     with stopping.at_once(options.output_dir), devices.connect(options).in_this_process():
         run = Run("finetune", options, FinetunePlan)
+        stored = run.assets
         if not run.step:
             inputs = Inputs(options, open_model(options.init_checkpoint, options.bert_config_file))
-        elif (
-            run.assets.config
-            and run.assets.vocabulary
-            and run.assets.task
-            and run.assets.task.name == options.task
-        ):
-            options = options.defaulting_to(run.stored | run.assets.task.settings)
-            inputs = Inputs(options, options.describe(Source(run.folder, run.assets, dict), to_train=True))
+        elif stored.config and stored.vocabulary and stored.task and stored.task.name == options.task:
+            options = options.defaulting_to(run.stored | stored.task.settings)
+            described = options.describe(Source(run.folder, stored, dict), to_train=True)
+            inputs = Inputs(options, dataclasses.replace(described, task=stored.task, modules=stored.modules))
         else:
             raise BertsmithError(
                 f"{run.folder} holds a run that is not one of finetune --task={options.task}. "
                 "Choose another --output_dir."
             )
         plan = make_plan(options, inputs, run.origin(inputs.start))
-        scoring = _Scoring(plan, inputs, progress, jit_compile=options.use_tpu)
+        work = _Work(options, plan, inputs, progress)
         job = Job(
             assets=dataclasses.replace(
                 inputs.assets, facts={"training_data": str(inputs.training), **plan.facts()}
             ),
-            model_fn=_model_fn(plan, inputs),
-            input_fn=functools.partial(inputs.training.for_training, plan.num_train_steps),
-            validation=scoring.validation if inputs.held_out else None,
-            results=scoring.results if inputs.held_out else None,
+            prepare=work.prepare,
+            model_fn=lambda schedule: functools.partial(work.model_fn, schedule),
+            input_fn=lambda params: inputs.training.for_training(plan.num_train_steps, params),
+            validation=work.validation,
+            results=work.results,
             jit_compile=options.use_tpu,  # Compiling each length would not pay.
         )
-        metrics = run.train(plan, job, [_describe(plan, inputs)], progress)
-        return scoring.last and Evaluation(dict(metrics), scoring.last.table)
+        metrics = run.train(plan, job, _describe(plan, inputs), progress)
+        return work.last and dataclasses.replace(work.last, metrics=dict(metrics))
 
 
-def _describe(plan: FinetunePlan, inputs: Inputs) -> str:
-    examples = len(inputs.training.examples)
-    windows = f" in {plan.train_rows:,} windows" if plan.train_rows > examples else ""
-    return (
-        f"Data: {examples:,} {inputs.task.UNIT}{windows}. {plan.num_train_steps:,} steps of "
-        f"{plan.train_batch_size} are {plan.num_train_epochs:g} epochs, "
-        f"at a peak rate of {plan.learning_rate:.2g}."
-    )
-
-
-def _model_fn(plan: FinetunePlan, inputs: Inputs) -> Callable[[Schedule], Callable[..., EstimatorSpec]]:
-    task, settings = inputs.task, plan.optimizer_settings(inputs.task.config)
-    first_weights = inputs.first_weights(plan.random_seed)
-
-    def hand_over(shapes: Shapes) -> Weights:
-        """Gives the first weights up, so that they are not in memory twice."""
-        return {name: first_weights.pop(name) for name in shapes if name in first_weights}
-
-    def model_fn(schedule: Schedule, features: Features, mode: str, params: dict[str, Any]) -> EstimatorSpec:
-        logits = task.logits(features, is_training=True)
-        labels, weights = features["labels"], features["label_weights"]  # [batch, choices]
-        loss = heads.weighted_mean(
-            task.losses(logits, labels), weights, params["weight_totals"].get("label_weights")
+def _describe(plan: FinetunePlan, inputs: Inputs) -> list[str]:
+    examples, unit = len(inputs.training.examples), inputs.task.UNIT
+    data = f"{examples:,} {unit}" + (f" in {plan.train_rows:,} windows" if plan.train_rows > examples else "")
+    if inputs.teacher:
+        texts, labelled = (
+            len(inputs.teacher.texts.examples),
+            inputs.labelled and len(inputs.labelled.examples),
         )
-        update = create_optimizer(loss, schedule, plan.num_train_steps, plan.num_warmup_steps, **settings)
-        metrics = task.training_metrics(logits, labels, weights)
-        return EstimatorSpec(mode, None, loss, update, training_metrics=metrics, init_checkpoint=hand_over)
+        data = f"{texts:,} {unit} for the teacher"
+        data += f", and {labelled:,} with labels × {(examples - texts) // labelled}" if labelled else ""
+    heads = {
+        "cls": ["The head starts from a fit to the encoder's outputs at [CLS]."],
+        "mean": ["The head starts from the mean of the encoder's outputs, which one added layer computes."],
+    }
+    return [
+        f"Data: {data}. {plan.num_train_steps:,} steps of {plan.train_batch_size} are "
+        f"{plan.num_train_epochs:g} epochs, at a peak rate of {plan.learning_rate:.2g}.",
+        *(heads.get(plan.head_start or "", []) if inputs.start else []),
+    ]
 
-    return lambda schedule: functools.partial(model_fn, schedule)
 
+class _Work:
+    """F1 and correlations do not add up over batches, so the scores come from all the predictions."""
 
-class _Scoring:
-    """F1 and correlations do not add up over batches, so they come from all the predictions."""
-
-    def __init__(self, plan: FinetunePlan, inputs: Inputs, progress: Progress, *, jit_compile: bool) -> None:
-        self._plan, self._inputs, self._progress, self._jit_compile = plan, inputs, progress, jit_compile
+    def __init__(
+        self, options: FinetuneOptions, plan: FinetunePlan, inputs: Inputs, progress: Progress
+    ) -> None:
+        self._options, self._plan, self._inputs, self._progress = options, plan, inputs, progress
+        self._task, self._devices = inputs.task, devices.connect(options)
+        self._settings = plan.optimizer_settings(inputs.task.config)
+        self._first_weights = inputs.inherited_weights()
+        self._is_long = inputs.training.longest > LONG
         self.last: Evaluation | None = None
 
-    def validation(self, training: Training) -> Validation:
-        task, model, epoch = self._inputs.task, training.model, self._plan.eval_every_steps or 1
-        self._inference = Inference(
-            task.outputs,
-            model.state,
-            model.devices,
-            jit_compile=self._jit_compile,
-            any_shape=not self._jit_compile,
+    def _running(self, function: Callable[[Any], Any], variables: Mapping[str, Any]) -> Compute:
+        is_tpu = self._options.use_tpu
+        return Inference(function, variables, self._devices, jit_compile=is_tpu, any_shape=not is_tpu).rows
+
+    def _variables(self, weights: Weights) -> dict[str, Any]:
+        """An encoder may ask for its pooler though nobody uses its output."""
+        with self._devices.strategy.scope():
+            variables = {name: tf.Variable(value) for name, value in weights.items()}
+        return dict.fromkeys(self._task.config.parts(None).get("pooler", ())) | variables
+
+    def _teacher(self) -> Compute:
+        teacher = self._inputs.teacher
+        assert teacher
+        with self._devices.strategy.scope():
+            variables = teacher.model.variables()
+        return self._running(teacher.task.outputs, variables)
+
+    def prepare(self, progress: Progress) -> None:
+        inputs, start, weights = self._inputs, self._inputs.head_start, self._first_weights
+        if inputs.teacher:
+            inputs.training = inputs.teacher.teach(self._devices, self._teacher, progress)
+        weights |= inputs.new_head(self._plan.random_seed)
+        if inputs.start and inputs.labelled and start in ("cls", "mean"):
+            sample = head_start.sample_for_fit(inputs.labelled)
+            summarize = functools.partial(head_start.summaries, self._task.config, start)
+            compute = self._running(summarize, self._variables(weights))
+            vectors = [own for (own,) in sample.outputs(compute, self._plan.eval_batch_size, progress)]
+            is_close = start == "mean" and head_start.pools_mean(inputs.start)
+            weights |= head_start.fitted_head(sample, start, np.stack(vectors), weights, is_close=is_close)
+
+    def model_fn(self, schedule: Schedule, features: Features, mode: str, params: Any) -> EstimatorSpec:
+        plan, weights = self._plan, self._first_weights
+
+        def hand_over(shapes: Shapes) -> Weights:
+            """Gives the first weights up, so that they are not in memory twice."""
+            return {name: weights.pop(name) for name in shapes if name in weights}
+
+        current_execution().in_blocks = self._is_long  # The batches' lengths vary, so no shape shows it.
+        loss, metrics = self._task.loss(features, params)
+        update = create_optimizer(
+            loss, schedule, plan.num_train_steps, plan.num_warmup_steps, **self._settings
+        )
+        return EstimatorSpec(mode, None, loss, update, training_metrics=metrics, init_checkpoint=hand_over)
+
+    def validation(self, training: Training) -> Validation | None:
+        self._compute, epoch = (
+            self._running(self._task.outputs, training.model.state),
+            self._plan.eval_every_steps or 1,
         )
 
         def measure(progress: Progress) -> Metrics:
             return {"epoch": training.step / epoch, **self._score(progress)}
 
-        return Validation(
-            measure, epoch, metric=task.MAIN_METRIC, patience=self._plan.early_stopping_patience
-        )
-
-    def results(self, training: Training, validated: Metrics | None) -> Metrics:
-        return self.last.metrics if validated and self.last else self._score(self._progress)
+        metric, patience = self._task.MAIN_METRIC, self._plan.early_stopping_patience
+        return Validation(measure, epoch, metric=metric, patience=patience) if self._inputs.held_out else None
 
     def _score(self, progress: Progress) -> Metrics:
-        assert self._inputs.held_out
-        self.last = self._inputs.held_out.score(self._inference.rows, self._plan.eval_batch_size, progress)
-        return self.last.metrics
+        if self._inputs.held_out:
+            self.last = self._inputs.held_out.score(self._compute, self._plan.eval_batch_size, progress)
+        return self.last.metrics if self.last else {}
+
+    def results(self, training: Training, validated: Metrics | None) -> Metrics:
+        metrics = self.last.metrics if validated and self.last else self._score(self._progress)
+        inputs, metric = self._inputs, self._task.MAIN_METRIC
+        outcome: dict[str, Any] = {"metric": metric}
+        if inputs.labelled:
+            outcome["training_score"] = self._main_score(inputs.labelled.sample(_SAMPLED), self._compute)
+        if teacher := inputs.teacher:
+            texts, compute, held_out = teacher.texts.sample(_SAMPLED), self._teacher(), inputs.held_out
+            score = held_out and self._main_score(teacher.reading(held_out), compute)
+            outcome["teacher"] = {"score": score, **self._costs(teacher.reading(texts), compute)}
+            outcome["student"] = {"score": metrics.get(metric), **self._costs(texts, self._compute)}
+        if self._devices.is_chief:
+            write_outcome(self._options.output_dir, outcome)
+        return metrics
+
+    def _main_score(self, data: Examples, compute: Compute) -> float | None:
+        try:
+            return data.score(compute, self._plan.eval_batch_size, no_progress).metrics[
+                self._task.MAIN_METRIC
+            ]
+        except NothingToScore:
+            return None
+
+    def _costs(self, texts: Examples, compute: Compute) -> dict[str, Any]:
+        for each in (texts.sample(1), texts):  # The first pass pays for tracing.
+            began = time.perf_counter()
+            list(each.outputs(compute, self._plan.eval_batch_size, no_progress))
+        speed = len(texts.examples) / (time.perf_counter() - began)
+        return {"parameters": sum(map(math.prod, texts.task.shapes.values())), "texts_per_second": speed}

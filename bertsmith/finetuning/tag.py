@@ -2,15 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from scipy import special
 
 from bertsmith.finetuning.entities import find_entities, score_tags
 from bertsmith.finetuning.task import Evaluation, Prediction, Task, Use, windows
 from bertsmith.readers.conll import Sentence
 from bertsmith.readers.data_file import DataFile
-from bertsmith.readers.tagged import read_plain_sentences, read_tagged
+from bertsmith.readers.tagged import read_plain_sentences, read_tagged, read_untagged
 from bertsmith.text.batches import Row
 from bertsmith.text.tokenizer import room_for
 
@@ -31,6 +32,18 @@ class Tag(Task[Sentence]):
         else:
             self.check_labels(file, by_line)
         return sentences
+
+    def read_unlabelled(self, file: DataFile) -> list[Sentence]:
+        return [each for each in read_untagged(file, self.columns("predict")) if each.words]
+
+    def stratum(self, example: Sentence) -> Any:
+        return frozenset(entity.type for entity in find_entities(example.tags or ()))
+
+    def lesson_length(self, example: Sentence) -> int:
+        return len(example.words)
+
+    def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+        return special.softmax(_by_word(rows, logits), -1)
 
     def rows(self, file: DataFile, examples: list[Sentence]) -> list[list[Row]]:
         return [
@@ -55,12 +68,7 @@ class Tag(Task[Sentence]):
         ]
 
     def decode(self, example: Sentence, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
-        tags = [
-            self.labels[best]
-            for row, scores in zip(rows, logits, strict=True)
-            for label, best in zip(row.labels, scores.argmax(-1), strict=False)
-            if label is not None
-        ]
+        tags = [self.labels[best] for best in _by_word(rows, logits).argmax(-1)]
         text, ends = "".join(example.words), list(itertools.accumulate(map(len, example.words)))
         entities = []
         for entity in find_entities(tags):
@@ -75,3 +83,9 @@ class Tag(Task[Sentence]):
 
     def score(self, examples: list[Sentence], predictions: list[Prediction]) -> Evaluation:
         return score_tags([each.tags or [] for each in examples], [each["tags"] for each in predictions])
+
+
+def _by_word(rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+    """[words, tags]"""
+    places = (np.flatnonzero([label is not None for label in row.labels]) for row in rows)
+    return np.concatenate([scores[at] for at, scores in zip(places, logits, strict=True)])

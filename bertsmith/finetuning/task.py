@@ -6,22 +6,26 @@ import dataclasses
 import functools
 import logging
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.estimator.metrics import Metric, accuracy
 from bertsmith.finetuning.options import TaskOptions
 from bertsmith.formats.assets import Assets
+from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.formats.sources import Weights
+from bertsmith.model import heads
+from bertsmith.model.architecture import Shapes, all_shapes
 from bertsmith.model.task_heads import TaskInfo, TaskName
 from bertsmith.readers.columns import Columns, listed
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.labels import as_label
-from bertsmith.text.batches import Row
+from bertsmith.text.batches import Batching, Row
 
 logger = logging.getLogger(__name__)
 
@@ -40,10 +44,25 @@ Features = dict[str, tf.Tensor]
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """`metrics` are those of eval_results.txt. `table` has a header, and then rows with more detail."""
+    """`metrics` are those of eval_results.txt. `table` has a header, and then rows with more detail.
+
+    The main metric is the mean of `by_example`. For F1 or a correlation, that holds each one's influence.
+    """
 
     metrics: dict[str, float]
     table: list[list[Any]]
+    by_example: np.ndarray = dataclasses.field(repr=False, compare=False)
+
+
+class NothingToScore(BertsmithError):
+    """The metric is not defined for these examples."""
+
+
+class Feed(NamedTuple):
+    """What training draws from: the length of each item, and `batch(indices, size, rng)` for some of them."""
+
+    lengths: np.ndarray
+    batch: Callable[[np.ndarray, int, np.random.Generator], dict[str, np.ndarray]]
 
 
 class Task(abc.ABC, Generic[Example]):
@@ -59,12 +78,15 @@ class Task(abc.ABC, Generic[Example]):
     LABEL_TYPE: ClassVar[type] = np.int32
     MAIN_METRIC: ClassVar[str]  # The best model has the highest.
     LEARNING_RATE: ClassVar[float] = 4e-4  # Measured with BERT-Tiny. `plan.py` adapts it.
+    ENOUGH_STEPS: ClassVar[int] = 1000
+    HAS_ROW_LOSS: ClassVar[bool] = True
+    modules: SentenceModules | None = None
 
     def __init__(self, assets: Assets, options: TaskOptions) -> None:
         assert assets.config
         self.config, self.tokenizer = assets.config, assets.tokenizer
         self.labels = assets.task.labels if assets.task else ()
-        self.options = options
+        self.options, self.has_fixed_shapes = options, bool(options.get("use_tpu"))
         stored = assets.task.settings if assets.task else {}
         self.is_new = not stored  # A new run's task has at most the labels of the model that it starts from.
         limit = self.config.max_position_embeddings
@@ -102,6 +124,64 @@ class Task(abc.ABC, Generic[Example]):
     @abc.abstractmethod
     def score(self, examples: list[Example], predictions: list[Prediction]) -> Evaluation: ...
 
+    def stratum(self, example: Example) -> Any:
+        """A held-out share has its part of the examples with each value."""
+        return None
+
+    def read_unlabelled(self, file: DataFile) -> list[Example]:
+        """The texts for a teacher."""
+        raise NotImplementedError
+
+    @property
+    def lesson_width(self) -> int:
+        return len(self.labels)
+
+    def lesson_length(self, example: Example) -> int:
+        return 1
+
+    def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+        """What a teacher says of one example, whatever its tokens: [`lesson_length`, `lesson_width`]."""
+        return special.softmax(logits[0], -1)
+
+    def taught(self, groups: list[list[Row]], lessons: np.ndarray) -> list[list[Row]]:
+        """A student's rows for unlabelled examples, given all their lessons end to end."""
+        taken = 0
+
+        def with_targets(row: Row) -> Row:
+            nonlocal taken
+            labels = np.array(row.labels or [0], float)  # None becomes NaN.
+            places = np.flatnonzero(labels == 0)
+            targets = lessons[taken : (taken := taken + len(places))]
+            labels[places] = targets.argmax(1)
+            return Row(row.inputs, labels, targets)
+
+        return [list(map(with_targets, group)) for group in groups]
+
+    @property
+    def shapes(self) -> Shapes:
+        return all_shapes(self.config, self.info)
+
+    def batching(self, size: int, rows: list[Row]) -> Batching:
+        length = max(len(row.inputs.input_ids) for row in rows) if self.has_fixed_shapes else None
+        targets = next((row.targets.shape[1] for row in rows if row.targets is not None), 0)
+        return Batching(size, self.choices, self.LABEL_TYPE, length, target_width=targets)
+
+    def feed(self, examples: list[Example], groups: list[list[Row]]) -> Feed:
+        rows = [row for group in groups for row in group]
+        batching, lengths = self.batching(0, rows), np.array([len(row.inputs.input_ids) for row in rows])
+        return Feed(lengths, lambda indices, size, _: batching.features([rows[at] for at in indices], size))
+
+    def loss(self, features: Features, params: Mapping[str, Any]) -> tuple[tf.Tensor, dict[str, Metric]]:
+        """That of a training batch, with its metrics."""
+        logits = self.logits(features, is_training=True)
+        labels, weights = features["labels"], features["label_weights"]  # [batch, choices]
+        losses = self.losses(logits, labels)
+        if (targets := features.get("targets")) is not None:  # A teacher's probabilities, where it gave any.
+            soft = -tf.reduce_sum(targets * tf.nn.log_softmax(logits), -1)
+            losses = tf.where(tf.reduce_sum(targets, -1) > 0, soft, losses)
+        loss = heads.weighted_mean(losses, weights, params["weight_totals"].get("label_weights"))
+        return loss, self.training_metrics(logits, labels, weights)
+
     @property
     def choices(self) -> int | None:
         return self.CHOICES
@@ -126,7 +206,7 @@ class Task(abc.ABC, Generic[Example]):
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """[batch, choices]"""
-        # TensorFlow never frees a graph with a custom gradient, nor its weights, and `compare` makes many.
+        # Not `heads.cross_entropy`: TensorFlow never frees a graph with a custom gradient, nor its weights.
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
     def training_metrics(self, logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> dict[str, Metric]:
@@ -260,3 +340,10 @@ def windows(length: int, size: int, stride: int) -> list[range]:
 def f1_score(right: Any, predicted: Any, actual: Any) -> Any:
     """From counts, or arrays of them."""
     return 2 * right / np.maximum(predicted + actual, 1)
+
+
+def f1_by_example(counts: np.ndarray) -> np.ndarray:
+    """From each example's counts for `f1_score`: the F1 of all, plus that example's influence on it."""
+    right, both = counts[:, 0], counts[:, 1] + counts[:, 2]
+    f1 = f1_score(*counts.sum(0))
+    return f1 + (2 * right - f1 * both) * len(counts) / max(both.sum(), 1)

@@ -14,6 +14,7 @@ from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile, read_lines
 from bertsmith.readers.labelled import read_table
 from bertsmith.readers.rows import Text
+from bertsmith.readers.texts import read_texts
 from bertsmith.text.batches import Row
 from bertsmith.text.framing import truncate
 from bertsmith.text.tokenizer import room_for
@@ -26,7 +27,8 @@ _MOST_PROBABILITIES = 1000
 class TextTask(Task[Text]):
     # A batch is only as long as its longest text, so the model's full length costs short texts nothing.
     DEFAULTS: ClassVar[dict[str, Any]] = {"max_seq_length": None, "truncation": "head"}
-    CHOICES, UNIT = 1, "rows"
+    CHOICES: ClassVar[int | None] = 1
+    UNIT = "rows"
 
     @abc.abstractmethod
     def take_labels(
@@ -48,13 +50,24 @@ class TextTask(Task[Text]):
             naming: dict[str, str] = {}
         else:
             examples, naming = read_table(file, columns)
-        self._check_texts(file, self.require_some(file, examples))
+        self.check_texts(file, self.require_some(file, examples))
         if use == "train":
             texts = list(columns.texts or columns.remembered)
             self.settings |= {"text_columns": texts, "texts_a_row": len(examples[0].texts)}
         return examples if use == "predict" else self.take_labels(file, examples, use, naming)
 
-    def _check_texts(self, file: DataFile, examples: list[Text]) -> None:
+    def read_unlabelled(self, file: DataFile) -> list[Text]:
+        is_embed, columns = self.NAME == "embed", self.columns("predict")
+        if is_embed:  # The flags name the columns of the pairs.
+            columns = Columns(labelled=False, remembered=columns.texts[:1], usual_texts=columns.usual_texts)
+        examples = [each for each in read_texts(file, columns) if any(map(str.strip, each.texts))]
+        if is_embed:
+            return [Text(each.line, (text,)) for each in examples for text in filter(str.strip, each.texts)]
+        self.check_texts(file, self.require_some(file, examples))
+        self.settings["texts_a_row"] = len(examples[0].texts)
+        return examples
+
+    def check_texts(self, file: DataFile, examples: list[Text]) -> None:
         first, kinds = examples[0], {1: "single texts", 2: "pairs of texts"}
         if (expected := self.settings.get("texts_a_row")) and expected != len(first.texts):
             raise file.error(
@@ -66,23 +79,29 @@ class TextTask(Task[Text]):
             logger.warning(file.about(empty[0], f"a text is empty. Such rows, all kept: {len(empty):,}."))
 
     def rows(self, file: DataFile, examples: list[Text]) -> list[list[Row]]:
-        rows, cut, truncation = [], 0, self.settings["truncation"]
-        room = room_for(self.tokenizer, self.max_length, len(examples[0].texts))
-        for example in examples:
-            whole = [self.tokenizer.encode(text) for text in example.texts]
+        labels = ([] if example.label is None else self.targets(example.label) for example in examples)
+        framed = self.framed(file, [example.texts for example in examples])
+        return [[row._replace(labels=own)] for row, own in zip(framed, labels, strict=True)]
+
+    def framed(self, file: DataFile, inputs: list[tuple[str, ...]]) -> list[Row]:
+        """A row without labels for each text or pair."""
+        rows, cut, truncation = [], 0, self.settings.get("truncation", "head")
+        room = room_for(self.tokenizer, self.max_length, len(inputs[0]))
+        for texts in inputs:
+            whole = list(map(self.tokenizer.encode, texts))
             kept = truncate(whole, room, truncation)
             if kept != whole:
                 cut += 1
-            rows.append([self.row([] if example.label is None else self.targets(example.label), *kept)])
+            rows.append(self.row([], *kept))
         if cut:
             limit = self.config.max_position_embeddings
             fix = f"--max_seq_length can be up to {limit}" if self.max_length < limit else "That is the most"
             logger.warning(
-                f"{file}: cut {cut:,} of {len(examples):,} rows to {self.max_length} tokens, with "
+                f"{file}: cut {cut:,} of {len(rows):,} rows to {self.max_length} tokens, with "
                 f"--truncation={truncation}. {fix} for this model."
             )
         else:
-            longest = max(len(row.inputs.input_ids) for (row,) in rows)
+            longest = max(len(row.inputs.input_ids) for row in rows)
             logger.info(f"{file}: no text is cut. The longest has {longest:,} tokens.")
         return rows
 

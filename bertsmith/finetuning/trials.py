@@ -1,29 +1,34 @@
 """One model's runs in a comparison. A finished run leaves its scores, and the best one its weights."""
 
+import contextlib
 import dataclasses
-import gc
 import hashlib
 import os
 import re
 from typing import Any
 
+import numpy as np
+
 from bertsmith import files
 from bertsmith.errors import BertsmithError, Diverged
 from bertsmith.estimator.history import metrics_of
+from bertsmith.estimator.inference import local_function
 from bertsmith.finetuning.examples import Examples
 from bertsmith.finetuning.inputs import Inputs
 from bertsmith.finetuning.options import CompareOptions, EvaluateOptions, FinetuneOptions
-from bertsmith.finetuning.plan import usual_rate
-from bertsmith.finetuning.predict import evaluate
+from bertsmith.finetuning.plan import usual_rate, usual_steps
+from bertsmith.finetuning.predict import task_of
 from bertsmith.finetuning.run import finetune
+from bertsmith.finetuning.task import Evaluation
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.formats.sources import open_model
-from bertsmith.progress import Progress
+from bertsmith.progress import Progress, no_progress
+from bertsmith.runs.apart import call_apart
 from bertsmith.runs.summary import summarize_run
 
 FORMAT_VERSION = 1
-_RESULT_FILE = "result.json"
+_RESULT_FILE, _BY_EXAMPLE_FILE = "result.json", "by_example.json"
 _RATE_FACTORS = (0.5, 1, 2)
 
 
@@ -45,26 +50,33 @@ class Candidate:
         self._options, self.name = options, name
         inputs = Inputs(options, open_model(name, options.bert_config_file))
         if options.test_file:
-            Examples(inputs.task, options.test_file, "evaluate")
+            Examples.read(inputs.task, options.test_file, "evaluate")
         digest = hashlib.sha256(f"{inputs.assets.config} {inputs.assets.casing} {inputs.training}".encode())
-        for _, weight in sorted(inputs.first_weights(options.random_seed).items()):
+        for _, weight in sorted((inputs.inherited_weights() | inputs.new_head(options.random_seed)).items()):
             digest.update(weight.tobytes())
         label = re.sub(r"[^\w.-]", "_", os.path.basename(name.rstrip("/")))[:60].lstrip(".")
         self.folder = os.path.join(options.output_dir, f"{label}-{digest.hexdigest()[:8]}")
-        self.metric = inputs.task.MAIN_METRIC
+        self.metric, self.steps = inputs.task.MAIN_METRIC, usual_steps(options, inputs)
         self.rates = options.rates or [
             float(f"{usual_rate(options, inputs) * by:.2g}") for by in _RATE_FACTORS
         ]
         self.trials: list[Trial] = []
 
+    def has_run(self, rate: float, seed: int) -> bool:
+        return files.exists(os.path.join(self._folder(rate, seed), _RESULT_FILE))
+
     def run(self, rate: float, seed: int, progress: Progress, minutes_left: float | None) -> Trial:
         """Trains, or goes on training, unless the result is there already."""
-        path = os.path.join(self._folder(rate, seed), _RESULT_FILE)
-        if not files.exists(path):
-            trial = self._train(rate, seed, progress, minutes_left)
-            files.write_json(path, {"format_version": FORMAT_VERSION, **dataclasses.asdict(trial)})
-            gc.collect()  # A run's weights hang in cycles, and the next run needs their memory.
-        self.trials.append(trial := _read_trial(path))
+        folder = self._folder(rate, seed)
+        if not self.has_run(rate, seed):
+            changes: dict[str, Any] = {
+                "init_checkpoint": self.name,
+                "output_dir": folder,
+                "keep_checkpoint_max": 1,
+            }
+            changes |= {"learning_rate": rate, "random_seed": seed, "max_run_minutes": minutes_left}
+            call_apart(make_trial, progress, flags=self._options.given, changes=changes)
+        self.trials.append(trial := _read_trial(os.path.join(folder, _RESULT_FILE)))
         self.keep_best_weights()
         return trial
 
@@ -84,26 +96,59 @@ class Candidate:
     def _folder(self, rate: float, seed: int) -> str:
         return os.path.join(self.folder, f"rate-{rate:g}-seed-{seed}")
 
-    def _train(self, rate: float, seed: int, progress: Progress, minutes_left: float | None) -> Trial:
-        options, folder = self._options, self._folder(rate, seed)
-        changes: dict[str, Any] = {
-            "learning_rate": rate,
-            "random_seed": seed,
-            "max_run_minutes": minutes_left,
-        }
-        changes |= {"init_checkpoint": self.name, "output_dir": folder, "keep_checkpoint_max": 1}
-        try:
-            finetune(options.shared_with(FinetuneOptions, **changes), progress=progress)
-        except Diverged:
-            return Trial(rate, seed)
+    def by_example(self, trials: list[Trial]) -> np.ndarray:
+        """[runs, examples]. Earlier releases did not keep these, so the best run's then stand for all."""
+        folders = [self._folder(trial.learning_rate, trial.random_seed) for trial in trials]
+        paths = [path for each in folders if files.exists(path := os.path.join(each, _BY_EXAMPLE_FILE))]
+        if not paths:
+            if not (best := self.keep_best_weights()):
+                raise BertsmithError(
+                    f"{self.folder} has lost its best model. Delete it, and it is made again."
+                )
+            paths = [os.path.join(os.path.dirname(best), _BY_EXAMPLE_FILE)]
+            if not files.exists(paths[0]):
+                call_apart(score_best, no_progress, flags=self._options.given, folder=os.path.dirname(best))
+        return np.array([files.read_versioned_json(path, newest_version=1)["scores"] for path in paths])
 
-        def scored(path: str) -> dict[str, float]:
-            model = os.path.join(folder, BEST_FOLDER)
-            return evaluate(options.shared_with(EvaluateOptions, checkpoint=model, eval_file=path)).metrics
 
-        logged = metrics_of(summarize_run(folder)["best"] or {})  # A log may be damaged.
-        epoch, test = logged.pop("epoch", None), scored(options.test_file) if options.test_file else None
-        return Trial(rate, seed, epoch, logged if self.metric in logged else scored(options.eval_file), test)
+def make_trial(progress: Progress, flags: dict[str, Any], changes: dict[str, Any]) -> None:
+    options, folder = CompareOptions(**flags), changes["output_dir"]
+    trial = Trial(changes["learning_rate"], changes["random_seed"])
+    with contextlib.suppress(Diverged):
+        finetune(options.shared_with(FinetuneOptions, **changes), progress=progress)
+        logged, scored = metrics_of(summarize_run(folder)["best"] or {}), score_best(progress, flags, folder)
+        epoch = logged.pop("epoch", None)
+        if not options.test_file:
+            logged = scored.metrics
+        elif not logged.keys() >= scored.metrics.keys():  # The log is damaged.
+            logged = _scored(options, folder, options.eval_file).metrics
+        test = scored.metrics if options.test_file else None
+        trial = dataclasses.replace(trial, epoch=epoch, eval=logged, test=test)
+    content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(trial)}
+    files.write_json(os.path.join(folder, _RESULT_FILE), content)
+
+
+def score_best(progress: Progress, flags: dict[str, Any], folder: str) -> Evaluation:
+    """On the examples that the comparison is of."""
+    options = CompareOptions(**flags)
+    scored = _scored(options, folder, options.test_file or options.eval_file)
+    content = {"format_version": 1, "scores": scored.by_example.round(6).tolist()}
+    files.write_json(os.path.join(folder, _BY_EXAMPLE_FILE), content)
+    return scored
+
+
+def _scored(options: CompareOptions, folder: str, path: str | None) -> Evaluation:
+    """Without a path, on the held-out share of the training file."""
+    best, nothing = os.path.join(folder, BEST_FOLDER), dict.fromkeys(("bert_config_file", "vocab_file"))
+    asked = options.shared_with(
+        EvaluateOptions, checkpoint=best, eval_file=path or options.train_file, **nothing
+    )
+    model = asked.load_model()
+    data = Examples.read(task_of(model, asked), asked.eval_file, "evaluate" if path else "train")
+    data = data if path else data.split(options.eval_share or 0)[1]
+    return data.score(
+        local_function(data.task.outputs, model.variables), options.eval_batch_size, no_progress
+    )
 
 
 def _read_trial(path: str) -> Trial:

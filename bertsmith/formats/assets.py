@@ -5,23 +5,24 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import tokenizer_files
+from bertsmith.formats.sentence_transformers import SentenceModules, read_modules
 from bertsmith.formats.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE, VOCAB_FILE, find_file
 from bertsmith.model import read_config
 from bertsmith.model.architecture import Architecture
-from bertsmith.model.task_heads import HEADS, TaskInfo, TaskName
+from bertsmith.model.task_heads import TaskInfo, TaskName
 from bertsmith.text.casing import Casing, casing_from_json, guess_casing
 from bertsmith.text.tokenizer import Tokenizer, tokenizer_for
 from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS, Vocabulary
 
 CONFIG_FILE, NOTES_FILE = "bert_config.json", "bertsmith.json"
 _FORMAT_VERSION = 1
-_DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
-_FREE_TO_CHANGE = {*_DROPOUTS, "initializer_range"}
+DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
+_FREE_TO_CHANGE = {*DROPOUTS, "initializer_range"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Assets:
     casing: Casing | None
     task: TaskInfo | None = None
     facts: dict[str, Any] = dataclasses.field(default_factory=dict)
+    modules: SentenceModules | None = None  # Those of a run that trains vectors.
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -56,6 +58,8 @@ class Assets:
             self.vocabulary.save(os.path.join(folder, VOCAB_FILE))
         if self.vocabulary and TOKENIZER_FILE in changed:
             tokenizer_files.write(folder, self.vocabulary, self.vocabulary.own_casing, has_segments=True)
+        if self.modules and self.modules.contents.keys() & changed:
+            self.modules.write(folder)
         files.write_json(os.path.join(folder, NOTES_FILE), notes)
         return changed
 
@@ -66,6 +70,8 @@ class Assets:
             return False
 
         changed = [] if holds(CONFIG_FILE, _read_own_config, self.config) else [CONFIG_FILE]
+        contents = self.modules.contents if self.modules else {}
+        changed += [name for name in contents if not holds(name, files.read_bytes, contents[name])]
         if not (self.vocabulary and self.vocabulary.own_casing):
             return changed if holds(VOCAB_FILE, Vocabulary.load, self.vocabulary) else [*changed, VOCAB_FILE]
         is_there = holds(TOKENIZER_FILE, tokenizer_files.read_json_file, self.vocabulary)
@@ -73,7 +79,7 @@ class Assets:
 
     def settings(self) -> dict[str, Any]:
         """Those that a run's result depends on, and that may change while it is unfinished."""
-        dropouts = {name: getattr(self.config, name) for name in _DROPOUTS if self.config}
+        dropouts = {name: getattr(self.config, name) for name in DROPOUTS if self.config}
         return dropouts | (self.task.settings if self.task else {})
 
     def differences_from(self, saved: "Assets") -> list[str]:
@@ -99,7 +105,12 @@ class Assets:
         if path := config_file or find_file(folder, CONFIG_FILE):
             config = read_config(path, stored=_stored_config(folder))
         vocabulary = read_vocabulary(folder)
-        return dataclasses.replace(cls.load_notes(folder), config=config, vocabulary=vocabulary)
+        notes, modules = cls.load_notes(folder), None
+        if config and notes.task and notes.task.name == "embed":
+            has = lambda file, **_: bool(find_file(folder, file))  # noqa: E731
+            if not (modules := read_modules(folder, has, name=folder, width=config.hidden_size)):
+                raise BertsmithError(f"{folder} lacks the modules.json that its vectors need. Restore it.")
+        return dataclasses.replace(notes, config=config, vocabulary=vocabulary, modules=modules)
 
     @classmethod
     def load_notes(cls, folder: str) -> "Assets":
@@ -131,6 +142,6 @@ def read_vocabulary(folder: str, *, name: str | None = None) -> Vocabulary | Non
 
 
 def _read_task(name: TaskName, labels: list[str], settings: dict[str, Any]) -> TaskInfo:
-    if name not in HEADS:
+    if name not in get_args(TaskName):
         raise ValueError(f"there is no task {name}")
     return TaskInfo(name, tuple(labels), dict(settings))

@@ -83,8 +83,10 @@ class ExportOptions(WholeModelOptions):
         super().__post_init__()
         if self.quantize and self.format not in (None, "onnx"):
             raise BertsmithError(f"--quantize is for --format=onnx, not {self.format}. Leave one out.")
-        for flag in sorted(self.given.keys() & {"eval_file", "max_int8_loss"}) if not self.quantize else ():
-            raise BertsmithError(f"--{flag} is for measuring --quantize=int8. Add that, or leave it out.")
+        if not self.quantize and (flags := self.given.keys() & {"eval_file", "max_int8_loss"}):
+            raise BertsmithError(
+                f"--{min(flags)} is for measuring --quantize=int8. Add that, or leave it out."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,8 +146,9 @@ def write_export(
 def choose_format(asked: ExportFormat | None, model: Assets) -> ExportFormat:
     """Google's layout and our SavedModel hold only BERT with its own WordPiece."""
     assert model.config and model.vocabulary
-    for package in ("onnx", "onnxruntime") if asked == "onnx" else ():
-        import_extra(package, extra="onnx", purpose="The format onnx")
+    if asked == "onnx":
+        for package in ("onnx", "onnxruntime"):
+            import_extra(package, extra="onnx", purpose="The format onnx")
     if model.config.MODEL_TYPE == "bert" and not model.vocabulary.own_casing:
         return asked or "checkpoint"
     if asked in ("checkpoint", "saved_model"):
@@ -237,8 +240,9 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
     if step := re.search(r"model\.ckpt-(\d+)$", model.name):
         facts = facts | {"exported_step": int(step[1])}
         facts |= provenance.public_facts(companions_folder(os.path.dirname(model.name)))
-    if (start := facts.get("init_checkpoint")) and not hub.is_name(str(start)):  # An export may be published.
-        facts = facts | {"init_checkpoint": os.path.basename(str(start).rstrip("/"))}
+    for name in ("init_checkpoint", "teacher"):
+        if (path := facts.get(name)) and not hub.is_name(str(path)):  # An export may be published.
+            facts = facts | {name: os.path.basename(str(path).rstrip("/"))}
     return dataclasses.replace(model, weights=weights, other_weights=others, facts=facts)
 
 

@@ -13,7 +13,6 @@ from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.formats.sources import ReadModules, Source, Weights, find_vocabulary, open_model
 from bertsmith.formats.warm_start import choose_config, refuse_shared_layers
 from bertsmith.model.architecture import Architecture, Part, count_layers
-from bertsmith.model.sentence_head import SentenceHead
 from bertsmith.model.task_heads import HEADS, TaskInfo, TaskName
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.text.casing import Casing, CasingOptions, guess_casing
@@ -43,6 +42,7 @@ class Model:
     weights: Weights = dataclasses.field(repr=False)
     other_weights: Weights = dataclasses.field(default_factory=dict, repr=False)
     read_sentence_modules: ReadModules = dataclasses.field(default=lambda: None, repr=False)
+    search: TaskInfo | None = None  # A run of --task=embed has settings, though no head.
 
     @property
     def sentence_modules(self) -> SentenceModules | None:
@@ -81,13 +81,12 @@ class Model:
 
     def unpooled_tokens(self, prompt: str | None = None) -> int:
         """How many of a row's first tokens are a prompt that its vector leaves out."""
-        modules = self.sentence_modules or SentenceModules()
-        prefix = modules.prompt(prompt)
-        return 1 + len(self.tokenizer.encode(prefix)) if prefix and not modules.pools_prompt else 0
+        return self.modules.unpooled_tokens(self.modules.prompt(prompt), self.tokenizer)
 
     @property
-    def sentence_head(self) -> SentenceHead:
-        return (self.sentence_modules or SentenceModules()).head
+    def modules(self) -> SentenceModules:
+        """Its own, or else the mean."""
+        return self.sentence_modules or SentenceModules()
 
     @property
     def missing_parts(self) -> list[Part]:
@@ -144,25 +143,26 @@ class ModelOptions(AssetOptions):
 
     def load_model(self) -> Model:
         source = open_model(self.checkpoint, self.bert_config_file)
-        assets = vars(self.describe(source))
-        weights = _checked_weights(source.name, source.weights, assets["config"], assets["task"])
+        found, stored = self.describe(source), source.assets.task
+        assert found.config and found.vocabulary and found.casing
+        weights = _checked_weights(source.name, source.weights, found.config, found.task)
         others = {name: value for name, value in source.weights.items() if name not in weights}
-        return Model(
-            source.name,
-            **assets,
-            weights=weights,
-            other_weights=others,
-            read_sentence_modules=source.read_sentence_modules,
-        )
+        described = found.config, found.vocabulary, found.casing, found.task, found.facts
+        search = stored if stored and stored.name == "embed" else None
+        return Model(source.name, *described, weights, others, source.read_sentence_modules, search)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class HeadOptions(ModelOptions):
     """For the commands that run or write a fine-tuned head."""
 
-    task: TaskName | None = option(None, "What another trainer's model is for, where its files do not say.")
+    task: TaskName | None = option(
+        None, "What another trainer's model is for, where its files do not say. embed leaves any head aside."
+    )
 
     def find_task(self, source: Source) -> TaskInfo | None:
+        if self.task == "embed":
+            return None
         tasks = source.possible_tasks()
         if self.task:
             tasks = [self._as_asked(source.name, tasks)]

@@ -1,6 +1,7 @@
 """What a sentence-transformers folder says about making one vector of a text."""
 
 import dataclasses
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -22,6 +23,7 @@ from bertsmith.model.sentence_head import (
     Step,
     Truncate,
 )
+from bertsmith.text.tokenizer import Tokenizer
 
 MODULES_FILE, ENCODER_FILE = "modules.json", "sentence_bert_config.json"
 _PROMPTS_FILE = "config_sentence_transformers.json"
@@ -58,11 +60,34 @@ class SentenceModules:
             raise BertsmithError(f"--prompt is {name}, but the model's prompts are: {known}.")
         return self.default_prompt if name is None else self.prompts.get(name, "")
 
+    def unpooled_tokens(self, prefix: str, tokenizer: Tokenizer) -> int:
+        """How many of a row's first tokens are a prompt that its vector leaves out."""
+        return 1 + len(tokenizer.encode(prefix)) if prefix and not self.pools_prompt else 0
+
     def write(self, folder: str) -> None:
         for name, content in self.contents.items():
             files.make_dirs(os.path.dirname(path := os.path.join(folder, name)))
             with files.atomic_write(path) as file:
                 file.write(content)
+
+
+def modules_for_search(start: SentenceModules | None, width: int, length: int) -> SentenceModules:
+    """Those that a model starts with, or else the mean at length 1, for texts of up to `length` tokens."""
+    paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+    listed = [
+        {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for index, (kind, path) in enumerate(paths.items())
+    ]
+    pooling = {
+        "word_embedding_dimension": width,
+        "pooling_mode_cls_token": False,
+        "pooling_mode_mean_tokens": True,
+    }
+    written: dict[str, Any] = {} if start else {MODULES_FILE: listed, f"1_Pooling/{CONFIG_FILE}": pooling}
+    start = start or SentenceModules(SentenceHead(steps=(Normalize(),)))
+    written[ENCODER_FILE] = json.loads(start.contents.get(ENCODER_FILE, "{}")) | {"max_seq_length": length}
+    contents = {name: json.dumps(value, indent=2).encode() for name, value in written.items()}
+    return dataclasses.replace(start, max_seq_length=length, contents={**start.contents, **contents})
 
 
 def lowers_case(folder: str) -> bool:
@@ -76,8 +101,7 @@ def read_modules(folder: str, fetch: Callable[..., bool], *, name: str, width: i
 
     def keep(file: str, needed: bool = True) -> bool:
         if found := fetch(file, needed=needed):
-            with files.open_binary(os.path.join(folder, file)) as opened:
-                contents[file] = opened.read()
+            contents[file] = files.read_bytes(os.path.join(folder, file))
         return found
 
     try:

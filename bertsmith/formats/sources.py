@@ -64,15 +64,12 @@ class Source:
 
     @property
     def digest(self) -> str:
-        found = hashlib.sha256()
-        for name, value in sorted(self.weights.items()):
-            found.update(name.encode() + value.tobytes())
-        return found.hexdigest()[:16]
+        return digest_of(self.weights)
 
     def possible_tasks(self) -> list[TaskInfo]:
         """What its head may be for. Forks of run_classifier.py give every kind of head the same names."""
         if task := self.assets.task:
-            return [task]
+            return [] if task.name == "embed" else [task]
         if f"{HEADS['qa'].prefix}output_bias" in self.weights:
             return [TaskInfo("qa")]
         if (bias := self.weights.get("output_bias")) is None:
@@ -84,6 +81,13 @@ class Source:
             return [TaskInfo("tag", labels)]
         names: list[TaskName] = ["classify", "multilabel", "tag", "regress"] if bias.size > 1 else ["regress"]
         return [TaskInfo(name, labels) for name in names]
+
+
+def digest_of(weights: Weights) -> str:
+    found = hashlib.sha256()
+    for name, value in sorted(weights.items()):
+        found.update(name.encode() + value.tobytes())
+    return found.hexdigest()[:16]
 
 
 def find_vocabulary(name: str) -> tuple[Vocabulary, Casing | None]:
@@ -224,7 +228,7 @@ def _open_checkpoint(prefix: str, config_file: str | None) -> Source:
         return checkpoint.read(prefix, checkpoint.without_training_state(shapes))
 
     assets = Assets.load(companions_folder(os.path.dirname(prefix)), config_file=config_file)
-    return Source(prefix, assets, read_weights)
+    return Source(prefix, assets, read_weights, lambda: assets.modules)
 
 
 def _read_saved_model(folder: str) -> Weights:

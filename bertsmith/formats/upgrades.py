@@ -4,13 +4,12 @@ import re
 from typing import Any
 
 from bertsmith import files, outputs
-from bertsmith.formats.assets import NOTES_FILE, Assets
+from bertsmith.formats.assets import DROPOUTS, NOTES_FILE, Assets
 from bertsmith.formats.tokenizer_files import find_file
 
 _DIGESTS = {"input_file": "train_data", "training_data": "train_data", "eval_file": "eval_data"}
 _OPTIMIZERS = {"AdamWeightDecayOptimizer": "bert_adam", "AdamW": "adamw", "Lamb": "lamb", "Muon": "muon"}
-_DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
-_GONE = ("mask_block_rows", "even_pace", "decay_start", "epsilon", "replicas", "input_weights", *_DROPOUTS)
+_GONE = ("mask_block_rows", "even_pace", "decay_start", "epsilon", "replicas", "input_weights", *DROPOUTS)
 _LEFT_OUT_IF_UNSET = ("freeze", "num_train_epochs", "train_hours", "warmup_proportion")
 _CARD = re.compile(
     r"---\n(.*\n){3}---\n\n# A BERT exported by bertsmith\n\n```python\n(.*\n){4}```\n\n(\|.*\|\n)+"
@@ -36,7 +35,7 @@ def plan_from_version_1(old: dict[str, Any], folder: str) -> dict[str, Any]:
     if isinstance(old.get("masked_lm_prob"), str):  # It said "as in the records".
         plan["masked_lm_prob"] = None
     # The folder's config has the model's own rates, so any others came from --dropout_prob.
-    if old.keys() >= set(_DROPOUTS) and (config := Assets.load(folder).config):
-        is_own = all(getattr(config, name) == old[name] for name in _DROPOUTS)
-        plan["dropout_prob"] = None if is_own else old[_DROPOUTS[0]]
+    if old.keys() >= set(DROPOUTS) and (config := Assets.load(folder).config):
+        is_own = all(getattr(config, name) == old[name] for name in DROPOUTS)
+        plan["dropout_prob"] = None if is_own else old[DROPOUTS[0]]
     return plan

@@ -1,11 +1,12 @@
 """The whole encoder, with the original's interface and variable names."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
 from bertsmith.model.architecture import Encoded
+from bertsmith.model.attention import Mask
 from bertsmith.model.config import BertConfig
 from bertsmith.model.embeddings import embed
 from bertsmith.model.layers import Dense, get_shape_list
@@ -28,7 +29,7 @@ class BertModel:
         config: BertConfig,
         is_training: bool,
         input_ids: tf.Tensor,
-        input_mask: tf.Tensor | None = None,
+        input_mask: tf.Tensor | Mask | None = None,
         token_type_ids: tf.Tensor | None = None,
         use_one_hot_embeddings: bool = False,
         scope: str | None = None,
@@ -63,7 +64,7 @@ class BertModel:
 
     def get_attention_probabilities(self) -> list[tf.Tensor]:
         """[batch, heads, length, length] for each layer, before dropout."""
-        return self._attention
+        return [probabilities() for probabilities in self._attention]
 
     def get_embedding_output(self) -> tf.Tensor:
         """[batch, length, hidden], the first layer's input."""
@@ -84,21 +85,21 @@ class BertModel:
 def _encode(
     config: BertConfig,
     input_ids: tf.Tensor,
-    input_mask: tf.Tensor | None,
+    input_mask: tf.Tensor | Mask | None,
     token_type_ids: tf.Tensor | None,
     position_ids: tf.Tensor | None,
     output_positions: tf.Tensor | None,
     one_hot: bool,
     first_position: int = 0,
-) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor], list[tf.Tensor]]:
+) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor], list[Callable[[], tf.Tensor]]]:
     """The embeddings, their table, and each layer's output and attention probabilities."""
     config.validate()
     get_shape_list(input_ids, expected_rank=2, name="input_ids")
     if token_type_ids is None:
         token_type_ids = tf.zeros_like(input_ids)
-    attention_mask = tf.cast(tf.ones_like(input_ids) if input_mask is None else input_mask, tf.float32)
-    if attention_mask.shape.rank == 2:
-        attention_mask = attention_mask[:, None]  # [batch, 1, length]
+    if not isinstance(mask := input_mask, Mask):
+        mask = tf.cast(tf.ones_like(input_ids) if mask is None else mask, tf.float32)
+        mask = Mask(mask[:, None] if mask.shape.rank == 2 else mask)
 
     with v1.variable_scope("embeddings"):
         hidden, table = embed(config, input_ids, token_type_ids, position_ids, one_hot, first_position)
@@ -106,18 +107,14 @@ def _encode(
     for index in range(config.num_hidden_layers):
         positions = output_positions if index == config.num_hidden_layers - 1 else None
         with v1.variable_scope(f"encoder/layer_{index}"):
-            hidden, probabilities = encoder_layer(config, hidden, attention_mask, positions)
+            hidden, probabilities = encoder_layer(config, hidden, mask, positions)
         layers.append(tf.cast(hidden, tf.float32))
         attention.append(probabilities)
     return embeddings, table, layers, attention
 
 
-def attention_mask_of(inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
-    """In a packed row each example sees only itself, so the mask is then [batch, length, length]."""
-    if "position_ids" not in inputs:
-        return inputs["input_mask"]
-    numbers = tf.cast(inputs["input_mask"], tf.float32)  # Outside XLA, a GPU would compare int32 on the host.
-    return tf.equal(numbers[:, :, None], numbers[:, None, :])
+def attention_mask_of(inputs: Mapping[str, tf.Tensor]) -> tf.Tensor | Mask:
+    return Mask.of_examples(inputs["input_mask"]) if "position_ids" in inputs else inputs["input_mask"]
 
 
 def encode_without_pooler(
@@ -140,4 +137,4 @@ def encode_without_pooler(
             one_hot,
             first_position,
         )
-    return Encoded(layers, lambda: attention, table, lambda count: layers[-1][:, :count])
+    return Encoded(layers, lambda: [each() for each in attention], table, lambda count: layers[-1][:, :count])

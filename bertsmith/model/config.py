@@ -197,7 +197,7 @@ class BertConfig:
 
         ids, mask, segments = inputs["input_ids"], attention_mask_of(inputs), inputs["segment_ids"]
         positions = {"position_ids": inputs.get("position_ids"), "output_positions": output_positions}
-        bert = BertModel(self, is_training, ids, mask, segments, one_hot, **positions)
+        bert = BertModel(self, is_training, ids, mask, segments, one_hot, "bert", **positions)
         return Encoded(
             bert.get_all_encoder_layers(),
             bert.get_attention_probabilities,

@@ -48,11 +48,12 @@ def next_key() -> tf.Tensor:
     return site_key(tf.cast(execution.dropout_key, tf.int32), 4 * execution.dropout_calls)
 
 
-def keyed_dropout(inputs: tf.Tensor, rate: float, key: tf.Tensor) -> tf.Tensor:
+def keyed_dropout(inputs: tf.Tensor, rate: float, key: tf.Tensor, rows: tf.Tensor | None = None) -> tf.Tensor:
+    """Where the inputs are part of a larger tensor, `rows` [..., 1] has their rows' numbers in that."""
     if not rate:
         return inputs
     *leading, width = get_shape_list(inputs)
-    rows = _unsigned(tf.reshape(tf.range(math.prod(leading)), [*leading, 1]))
+    rows = _unsigned(tf.reshape(tf.range(math.prod(leading)), [*leading, 1]) if rows is None else rows)
     columns, key = _unsigned(tf.range(width)), _unsigned(key)
     bits = _scramble(_scramble(rows + key) + _scramble(columns + _scramble(key)))
     return tf.where(bits >= int(rate * 2**32), inputs * (1 / (1 - rate)), 0)

@@ -10,16 +10,25 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+LONG = 256
+
 
 @dataclasses.dataclass
 class Execution:
     dtype: tf.DType = tf.float32  # Of matrix products and activations. Weights stay float32.
     recompute_activations: bool = False
     dropout_key: tf.Tensor | None = None  # An int32 scalar. Without one, dropout is not repeatable.
+    is_training: bool = False
+    in_blocks: bool = False  # For attention, where rows may be longer than LONG.
     dropout_calls: int = 0
 
 
 _current: contextvars.ContextVar[Execution] = contextvars.ContextVar("execution")
+
+
+def has_long_rows(batch: object) -> bool:
+    """For tensors or their specs."""
+    return any(len(x.shape) > 1 and (x.shape[1] or 0) > LONG for x in tf.nest.flatten(batch))
 
 
 def current_execution() -> Execution:

@@ -3,6 +3,7 @@
 Shapes: B batch, L length, Q queries (L, or fewer in a last layer), H hidden, N heads, D = H / N.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -11,12 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.model.architecture import EMBEDDINGS, WORD_EMBEDDINGS, Encoded, layer_scope
+from bertsmith.model.attention import Mask, attend, probabilities
 from bertsmith.model.dropout import dropout, keyed_dropout, next_key, site_key
 from bertsmith.model.embeddings import check_length, get_table, look_up
-from bertsmith.model.execution import current_execution
-from bertsmith.model.layers import LayerNorm, activate, gather_positions, get_shape_list, project
+from bertsmith.model.execution import current_execution, executing
+from bertsmith.model.layers import LayerNorm, activate, get_shape_list, project
 from bertsmith.model.modernbert import FINAL_NORM, TRANSFORM, ModernBertConfig
-from bertsmith.model.transformer import attend, attention_bias, recomputed
+from bertsmith.model.transformer import at_positions, run_layer
 
 v1 = tf.compat.v1
 _HEAD_ACTIVATIONS = {"gelu": tf.nn.gelu, "silu": tf.nn.silu, "relu": tf.nn.relu}
@@ -48,11 +50,9 @@ def encode(
     for index in range(config.num_hidden_layers):
         positions = output_positions if index == config.num_hidden_layers - 1 else None
         with v1.variable_scope(layer_scope(index)):
-            hidden, probabilities = _layer(
-                config, index, hidden, examples, turns[config.is_local(index)], positions
-            )
+            hidden, looks = _layer(config, index, hidden, examples, turns[config.is_local(index)], positions)
         layers.append(hidden)
-        attention.append(probabilities)
+        attention.append(looks)
     layers[-1] = last = _norm(config, hidden, _gamma(config, FINAL_NORM))
 
     def pooled(count: int) -> tf.Tensor:
@@ -113,23 +113,20 @@ def _layer(
         queries, keys, values = (project(normalized, part) for part in tf.split(weights.qkv, 3, 1))
         return _rotated(config, queries, turns), _rotated(config, keys, turns), values
 
-    def attend_to_all(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        places = tf.range(tf.shape(examples)[1])[None]
-        own, at = examples, places
-        if positions is not None:
-            queries, at = gather_positions(queries, positions), tf.cast(positions, tf.int32)
-            own = gather_positions(examples[..., None], positions)[..., 0]
-        return attend(
-            config, queries, keys, values, _bias(own, examples, at, places, reach), site_key(key, 0)
-        )
+    places = tf.range(tf.shape(examples)[1])
+    mask = _mask(examples, examples, places, places, reach).at(positions)
 
-    def layer(inputs: tf.Tensor, weights: _Weights) -> tuple[tf.Tensor, tf.Tensor]:
-        length = inputs.shape[1]
+    def attention() -> tf.Tensor:
+        queries, keys, _ = projected(inputs, weights)
+        return probabilities(config, at_positions(queries, positions), keys, mask)
+
+    def layer(inputs: tf.Tensor, weights: _Weights) -> tf.Tensor:
+        (queries, keys, values), length = projected(inputs, weights), inputs.shape[1]
         if reach and positions is None and not (length and length <= 3 * reach):
-            context = _attend_nearby(config, projected(inputs, weights), examples, reach, site_key(key, 0))
+            context = _attend_nearby(config, (queries, keys, values), examples, reach, site_key(key, 0))
         else:
-            context, _ = attend_to_all(*projected(inputs, weights))
-        asking = inputs if positions is None else gather_positions(inputs, positions)
+            context = attend(config, at_positions(queries, positions), keys, values, mask, site_key(key, 0))
+        asking = at_positions(inputs, positions)
 
         # Row by row from here on, [B * Q, H]. XLA does not fuse across a reshape.
         context, hidden = (tf.reshape(x, [-1, width]) for x in (context, asking))
@@ -142,11 +139,9 @@ def _layer(
             activate(config, activated) * gate, config.hidden_dropout_prob, site_key(key, 2)
         )
         hidden += tf.cast(project(gated, weights.output), tf.float32)
-        return tf.reshape(hidden, get_shape_list(asking)), tf.zeros([])
+        return tf.reshape(hidden, get_shape_list(asking))
 
-    is_recomputed = current_execution().recompute_activations
-    outputs, _ = recomputed(layer, inputs, weights) if is_recomputed else layer(inputs, weights)
-    return outputs, lambda: attend_to_all(*projected(inputs, weights))[1]
+    return run_layer(layer, inputs, weights), attention
 
 
 def _turns(places: tf.Tensor, frequencies: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
@@ -169,14 +164,14 @@ def _rotated(config: ModernBertConfig, hidden: tf.Tensor, turns: tuple[tf.Tensor
     return tf.cast(tf.reshape(turned, [batch, length, width]), hidden.dtype)
 
 
-def _bias(
-    own: tf.Tensor, others: tf.Tensor, at: tf.Tensor, places: tf.Tensor, reach: int | None
-) -> tf.Tensor:
+def _mask(own: tf.Tensor, others: tf.Tensor, at: tf.Tensor, places: tf.Tensor, reach: int | None) -> Mask:
     """A query sees the keys of its `own` example, within `reach`. Padding counts as an example."""
-    sees = tf.equal(own[:, :, None], others[:, None, :])
-    if reach:
-        sees &= tf.abs(tf.cast(at, tf.float32)[:, :, None] - tf.cast(places, tf.float32)[:, None, :]) <= reach
-    return attention_bias(sees)
+
+    def sees(queries: tf.Tensor) -> tf.Tensor:
+        same = tf.equal(queries[..., :1], others[:, None])
+        return same & (tf.abs(queries[..., 1:] - tf.cast(places, tf.float32)) <= reach) if reach else same
+
+    return Mask(tf.stack([own, tf.zeros_like(own) + tf.cast(at, tf.float32)], -1), sees)
 
 
 def _attend_nearby(
@@ -201,6 +196,7 @@ def _attend_nearby(
         return tf.reshape(joined, [batch * blocks, size * (1 + 2 * neighbours), depth])
 
     own, others = (in_blocks(examples[..., None], neighbours)[..., 0] for neighbours in (0, 1))
-    bias = _bias(own, others, size + tf.range(size)[None], tf.range(3 * size)[None], reach)
-    context, _ = attend(config, in_blocks(queries, 0), in_blocks(keys, 1), in_blocks(values, 1), bias, key)
+    mask = _mask(own, others, size + tf.range(size), tf.range(3 * size), reach)
+    with executing(dataclasses.replace(current_execution(), in_blocks=False)):  # These are blocks already.
+        context = attend(config, in_blocks(queries, 0), in_blocks(keys, 1), in_blocks(values, 1), mask, key)
     return tf.reshape(context, [batch, blocks * size, width])[:, :length]

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Literal
 
-TaskName = Literal["classify", "regress", "multilabel", "tag", "qa"]
+TaskName = Literal["classify", "regress", "multilabel", "tag", "qa", "embed"]  # The last has no head.
 THRESHOLD = 0.5  # The probability above which one of several labels applies, unless a model has its own.
 
 

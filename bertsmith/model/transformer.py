@@ -1,6 +1,6 @@
 """One encoder layer.
 
-Shapes: B batch, L length, Q queries (L, or fewer in a last layer), H hidden, N heads, D = H / N.
+Shapes: B batch, L length, Q queries (L, or fewer in a last layer), H hidden, N heads.
 """
 
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from bertsmith.model.attention import Mask, attend, probabilities
 from bertsmith.model.config import BertConfig
 from bertsmith.model.dropout import keyed_dropout, next_key, site_key
 from bertsmith.model.execution import current_execution, executing
@@ -39,50 +40,20 @@ def _get_weights(config: BertConfig) -> _Weights:
     )
 
 
-def attention_bias(attention_mask: tf.Tensor) -> tf.Tensor:
-    """A mask [B, 1 or Q, L] that is 1 where a query may look -> what to add to the scores."""
-    return (1 - tf.cast(attention_mask, tf.float32)[:, None]) * -10000  # [B, 1, 1 or Q, L]
-
-
-def attend(
-    config: BertConfig,
-    queries: tf.Tensor,
-    keys: tf.Tensor,
-    values: tf.Tensor,
-    bias: tf.Tensor | float,
-    dropout_key: tf.Tensor,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """queries [B, Q, H], keys and values [B, L, H] -> context [B, Q, H], probabilities [B, N, Q, L]."""
-    heads, head_size = config.num_attention_heads, config.hidden_size // config.num_attention_heads
-
-    def split_heads(hidden: tf.Tensor) -> tf.Tensor:  # -> [B, N, Q or L, D]
-        batch, length, _ = get_shape_list(hidden)
-        return tf.transpose(tf.reshape(hidden, [batch, length, heads, head_size]), [0, 2, 1, 3])
-
-    scores = tf.matmul(split_heads(queries * head_size**-0.5), split_heads(keys), transpose_b=True)
-    probabilities = tf.nn.softmax(tf.cast(scores, tf.float32) + bias)
-    kept = keyed_dropout(probabilities, config.attention_probs_dropout_prob, dropout_key)
-    context = tf.matmul(tf.cast(kept, values.dtype), split_heads(values))  # [B, N, Q, D]
-    return tf.reshape(tf.transpose(context, [0, 2, 1, 3]), get_shape_list(queries)), probabilities
-
-
 def encoder_layer(
-    config: BertConfig, inputs: tf.Tensor, attention_mask: tf.Tensor, positions: tf.Tensor | None
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the output [B, Q, H] and the attention probabilities [B, N, Q, L].
+    config: BertConfig, inputs: tf.Tensor, mask: Mask, positions: tf.Tensor | None
+) -> tuple[tf.Tensor, Callable[[], tf.Tensor]]:
+    """inputs [B, L, H] -> the output [B, Q, H], and a function for the attention probabilities [B, N, Q, L].
 
-    inputs is [B, L, H]. attention_mask, [B, 1 or L, L], is 1 where a query may look.
     With positions [B, Q], the output is computed at those alone.
     """
-    if positions is not None and attention_mask.shape[1] != 1:
-        attention_mask = gather_positions(attention_mask, positions)
-    bias = attention_bias(attention_mask)
+    mask, weights = mask.at(positions), _get_weights(config)
     key = next_key() if config.hidden_dropout_prob or config.attention_probs_dropout_prob else 0
 
-    def layer(inputs: tf.Tensor, weights: _Weights) -> tuple[tf.Tensor, tf.Tensor]:
-        asking = inputs if positions is None else gather_positions(inputs, positions)  # [B, Q, H]
+    def layer(inputs: tf.Tensor, weights: _Weights) -> tf.Tensor:
+        asking = at_positions(inputs, positions)  # [B, Q, H]
         queries, keys, values = weights.query(asking), weights.key(inputs), weights.value(inputs)
-        context, probabilities = attend(config, queries, keys, values, bias, site_key(key, 0))
+        context = attend(config, queries, keys, values, mask, site_key(key, 0))
 
         # Row by row from here on, [B * Q, H]. XLA does not fuse across a reshape.
         context, residual = (tf.reshape(x, [-1, config.hidden_size]) for x in (context, asking))
@@ -93,27 +64,35 @@ def encoder_layer(
         update = weights.output(activate(config, weights.intermediate(attended)))
         update = keyed_dropout(update, config.hidden_dropout_prob, site_key(key, 2))
         outputs = weights.output_norm(attended + update, config.layer_norm_eps)
-        return tf.reshape(outputs, get_shape_list(asking)), probabilities
+        return tf.reshape(outputs, get_shape_list(asking))
 
-    if current_execution().recompute_activations:
-        return recomputed(layer, inputs, _get_weights(config))
-    return layer(inputs, _get_weights(config))
+    def attention() -> tf.Tensor:
+        return probabilities(
+            config, weights.query(at_positions(inputs, positions)), weights.key(inputs), mask
+        )
+
+    return run_layer(layer, inputs, weights), attention
 
 
-def recomputed(layer: Callable[..., Any], *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """Calls `layer`, keeping only its arguments for the backward pass, which runs it again."""
-    execution = current_execution()
+def at_positions(sequence: tf.Tensor, positions: tf.Tensor | None) -> tf.Tensor:
+    return sequence if positions is None else gather_positions(sequence, positions)
+
+
+def run_layer(layer: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
+    """With `recompute_activations`, only its arguments are kept, and the backward pass runs it again."""
+    if not (execution := current_execution()).recompute_activations:
+        return layer(*arguments)
 
     @tf.custom_gradient
     def forward(*flat: tf.Tensor) -> Any:
-        def backward(upstream: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor]:
+        def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
             # XLA would see that the two passes are the same and keep the first. It cannot know that this
             # is zero, nor compute it before the backward pass has come this far.
             zero = tf.cast(tf.math.is_nan(tf.reshape(upstream, [-1])[0]), flat[0].dtype)
             again = (flat[0] + zero, *flat[1:])
             with executing(execution), tf.GradientTape() as tape:
                 tape.watch(again)
-                outputs, _ = layer(*tf.nest.pack_sequence_as(arguments, again))
+                outputs = layer(*tf.nest.pack_sequence_as(arguments, again))
             return tape.gradient(outputs, list(again), output_gradients=upstream)
 
         return layer(*tf.nest.pack_sequence_as(arguments, flat)), backward

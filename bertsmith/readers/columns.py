@@ -40,6 +40,7 @@ class Columns:
     skip_bad_lines: bool | None = None  # None where there is no such flag.
     ignored: Sequence[str] = ()  # Labels whose rows are left out.
     separators: str | None = None  # Between a cell's labels, if it may have several.
+    are_pairs_matches: bool = False  # If so, only single texts have a label.
     usual_texts: Sequence[str] = _USUAL_TEXTS
     usual_labels: Sequence[str] = _USUAL_LABELS
 
@@ -63,9 +64,12 @@ class Columns:
             labels = present(*map(str.split, self.usual_labels))
         return present(self.texts) if self.texts else texts, labels
 
+    def _needs_label(self, texts: list[Sequence[str]]) -> bool:
+        return self.labelled and not (self.are_pairs_matches and texts and len(texts[0]) > 1)
+
     def known_names(self, header: Sequence[str]) -> int:
         texts, labels = self._candidates(header)
-        if not texts or (self.labelled and not labels):
+        if not texts or (self._needs_label(texts) and not labels):
             return 0
         others = [name for name in (labels, find_id(header)) if name]
         return len(texts[0]) + len(others)
@@ -76,7 +80,13 @@ class Columns:
         wanted = [
             ("text", texts, " and ".join(self.texts), "--text_column (and --text_pair_column for pairs)")
         ]
-        if self.labelled:
+        if self.labelled and labels and not self._needs_label(texts) and (self.label or not self.texts):
+            raise file.error(
+                table.line,
+                f"these pairs have a {labels[0][0]}, but every pair would count as a match. Keep only those "
+                f"that are, and give --text_column={texts[0][0]} --text_pair_column={texts[0][1]} alone.",
+            )
+        if self._needs_label(texts):
             each = " (a comma list, if each label has a column)" if self.separators else ""
             wanted.append(("label", labels, self.label or "", f"--label_column{each}"))
         keys = list(map(name_key, table.names))

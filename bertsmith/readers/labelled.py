@@ -33,6 +33,8 @@ def read_table(file: DataFile, columns: Columns) -> Labelled:
         return Labelled(rows, {})
     rows = _without_split_texts(file, found, _with_labels(file, found, rows, columns, on_bad_row), on_bad_row)
     on_bad_row.report()
+    if not found.labels:  # The pairs are matches.
+        return Labelled([row._replace(label=None) for row in rows], {})
 
     columns = with_own_names(columns, found)
     rows = _without(file, rows, set(columns.ignored), "--ignore_labels")
@@ -95,6 +97,8 @@ def _labels_in(file: DataFile, row: Text, names: list[str], columns: Columns) ->
             raise file.error(row.line, f"the {name} is empty. Fill it in, or delete the row.")
         return found
 
+    if not names:
+        return []
     if len(names) > 1:
         flags = list(map(label, names, row.label))
         if ignored := [flag for flag in flags if flag in columns.ignored]:

@@ -14,6 +14,7 @@ from bertsmith.readers.labelled import Labelled, with_own_names
 from bertsmith.readers.labels import as_label, as_list, name_numbers
 from bertsmith.readers.rows import BadRows, Rows, as_text, open_rows, table_kind
 from bertsmith.readers.tables import split_header
+from bertsmith.readers.texts import read_texts
 from bertsmith.text import characters
 
 _USUAL_WORDS = ("tokens", "words", "text", "text_a", "sentence")
@@ -24,14 +25,29 @@ _PLAIN_TEXT_HINT = " For a file with a sentence on each line, give --plain_text.
 
 
 def read_plain_sentences(file: DataFile) -> list[Sentence]:
+    return _split_into_words(list(enumerate(read_lines(file), 1)))
+
+
+def _split_into_words(texts: list[tuple[int, str]]) -> list[Sentence]:
     """Words end where BERT's do: at spaces, punctuation and Chinese characters."""
-    lines = read_lines(file)
-    punctuation = re.escape("".join(filter(characters.is_punctuation, set().union(*lines))))
+    used: set[str] = set().union(*(text for _, text in texts))
+    punctuation = re.escape("".join(filter(characters.is_punctuation, used)))
     word = re.compile(rf"\s*(?:[^\s{punctuation}{characters.CHINESE}]+|\S)")
-    return [Sentence(number, word.findall(line.rstrip())) for number, line in enumerate(lines, 1)]
+    return [Sentence(number, word.findall(text.rstrip())) for number, text in texts]
 
 
-def read_tagged(file: DataFile, columns: Columns) -> Labelled:
+def read_untagged(file: DataFile, columns: Columns) -> list[Sentence]:
+    """Texts in lines or a table, unless the file has its words apart as one with tags does."""
+    lines = [] if file.is_parquet else read_lines(file)
+    top = [line for line in lines[:200] if line.strip() and not line.startswith("#")]
+    has_word_lines = all(len(own) == 1 or set(own[1:]) & set(columns.known) for own in map(str.split, top))
+    if has_word_lines or re.search(r'(^|[",\t])(tokens|words)([",\t]|$)', top[0]):
+        return read_tagged(file, columns, lines).examples
+    texts = read_texts(file, Columns(labelled=False), lines)
+    return _split_into_words([(each.line, text) for each in texts for text in each.texts])
+
+
+def read_tagged(file: DataFile, columns: Columns, lines: list[str] | None = None) -> Labelled:
     # Where a data set has a sentence's text beside its tokens, the tags belong to the tokens.
     columns = dataclasses.replace(
         columns,
@@ -40,7 +56,8 @@ def read_tagged(file: DataFile, columns: Columns) -> Labelled:
         usual_texts=_USUAL_WORDS,
         usual_labels=_USUAL_TAGS,
     )
-    lines = [] if file.is_parquet else read_lines(file)
+    if lines is None:
+        lines = [] if file.is_parquet else read_lines(file)
     first = next(filter(str.strip, lines), "")
     if (
         table_kind(file, first) != "csv"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from bertsmith import files
 from bertsmith.options import option
 from bertsmith.progress import quietly
-from bertsmith.readers import file_types, tables
+from bertsmith.readers import data_file, file_types, tables
 from bertsmith.readers.columns import ColumnOptions, Columns
 from bertsmith.readers.corpus import CorpusOptions
 from bertsmith.readers.data_file import DataFile
@@ -28,7 +28,8 @@ class TextsOptions(ColumnOptions, CorpusOptions):
             lines = iter(()) if file.is_parquet else file.numbered_lines()
             top = list(itertools.islice(lines, 20))
             lines = itertools.chain(top, lines)
-            if not self._is_table(file, next((line for _, line in top if line.strip()), ""), columns):
+            is_plain = self.plain_text and not file.is_parquet
+            if is_plain or not _is_table(file, [line for _, line in top], columns):
                 for _, line in lines:
                     texts = line.rsplit(pair_separator, 1) if pair_separator else [line]
                     yield Text(next(numbers), tuple(texts))
@@ -43,12 +44,25 @@ class TextsOptions(ColumnOptions, CorpusOptions):
         with quietly("readers"):
             return sum(1 for _ in self.texts(paths))
 
-    def _is_table(self, file: DataFile, first_line: str, columns: Columns) -> bool:
-        extension = file_types.extension_of(file.path)
-        if file.is_parquet or self.plain_text:
-            return file.is_parquet
-        if columns.texts or columns.header or extension in _TABLE_EXTENSIONS:
-            return True
-        if extension == "txt":
-            return False
-        return table_kind(file, first_line) == "jsonl" or tables.is_header(first_line, columns.known_names)
+
+def read_texts(file: DataFile, columns: Columns, lines: list[str] | None = None) -> list[Text]:
+    """One file's, in memory. `columns` are meant for a labelled file, so they do not make this a table."""
+    if lines is None:
+        lines = [] if file.is_parquet else data_file.read_lines(file)
+    held = enumerate(lines, 1)
+    is_table = _is_table(file, lines, dataclasses.replace(columns, texts=(), header=()))
+    if not is_table:
+        return [Text(number, (line,)) for number, line in held]
+    found = open_rows(file, held, columns, on_bad_row := BadRows(columns.skip_bad_lines))
+    texts = list(with_plain_texts(file, found, on_bad_row)) if found else []
+    on_bad_row.report()
+    return texts
+
+
+def _is_table(file: DataFile, top: list[str], columns: Columns) -> bool:
+    extension, first = file_types.extension_of(file.path), next(filter(str.strip, top), "")
+    if file.is_parquet or columns.texts or columns.header or extension in _TABLE_EXTENSIONS:
+        return True
+    if extension == "txt":
+        return False
+    return table_kind(file, first) == "jsonl" or tables.is_header(first, columns.known_names)

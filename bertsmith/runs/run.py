@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from bertsmith import files, outputs, provenance
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import devices, hardware
 from bertsmith.estimator.bfloat16 import choose_precision
 from bertsmith.estimator.estimator import Estimator, InputFn, Training
@@ -25,7 +25,7 @@ from bertsmith.formats.sources import Source, open_model
 from bertsmith.progress import Progress, quietly
 from bertsmith.runs.options import RunOptions, spelled
 from bertsmith.runs.plan import PLAN_FILE, RANDOM, Plan, read_settings
-from bertsmith.runs.summary import RESULTS_FILE, holds_only_metrics, write_eval_results
+from bertsmith.runs.summary import OUTCOME_FILE, RESULTS_FILE, holds_only_metrics, write_eval_results
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +36,16 @@ _LENGTHS = ("num_train_steps", "num_train_epochs", "train_hours", "early_stoppin
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job:
-    """What a command trains. `results` gets the metrics of the last validation, if this start made it."""
+    """What a command trains. `results` gets the metrics of the last validation, if this start made it.
+
+    `prepare` does long work that comes before training. A request to stop interrupts it at any progress.
+    """
 
     assets: Assets
     model_fn: Callable[[Schedule], Callable[..., Any]]
     input_fn: InputFn
-    validation: Callable[[Training], Validation] | None = None
+    prepare: Callable[[Progress], None] | None = None
+    validation: Callable[[Training], Validation | None] | None = None
     results: Callable[[Training, Metrics | None], Metrics] | None = None
     jit_compile: bool = True
     corpus: Mapping[str, int] = dataclasses.field(default_factory=dict)  # The text files and their sizes.
@@ -57,15 +61,30 @@ class Run(Generic[PlanT]):
         self._check_optimizer_state()
         must_not_exist = [] if holds_only_metrics(self.folder) else [RESULTS_FILE]
         if not (self.step or read_settings(self.folder)):
-            must_not_exist += [PLAN_FILE, provenance.STARTS_FILE, HISTORY_FILE, NOTES_FILE, "checkpoint"]
+            must_not_exist += [
+                PLAN_FILE,
+                provenance.STARTS_FILE,
+                HISTORY_FILE,
+                NOTES_FILE,
+                OUTCOME_FILE,
+                "checkpoint",
+            ]
         outputs.check_own("--output_dir", self.folder, must_not_exist, {})
         self._written = outputs.receipts(self.folder, PLAN_FILE)  # By a start that saved no checkpoint.
         self.assets = Assets.load(self.folder) if self.step else Assets(None, None, None)
         starts = provenance.read_starts(self.folder) if self.step else []
         self.earlier_flags = kind.valid_fields(starts[-1]["flags"]) if starts else {}
-        # Should `run.json` be damaged, the flags and the model card's facts still hold much of it.
-        settings = read_settings(self.folder) if self.step else {}
-        self.stored = self.earlier_flags | kind.valid_fields(self.assets.facts) | kind.valid_fields(settings)
+        self.stored = dict(self.earlier_flags)
+        copy = starts[-1].get("plan") if starts else None  # Should `run.json` be damaged.
+        for values in (self.assets.facts, copy, read_settings(self.folder) if self.step else None):
+            self.stored |= kind.valid_fields(values) if isinstance(values, dict) else {}
+        # Without the digest of its data, a run could pass its results off as those of other data.
+        is_ours = starts or files.exists(os.path.join(self.folder, PLAN_FILE))
+        if self.step and is_ours and "train_data" not in self.stored:
+            raise BertsmithError(
+                f"{os.path.join(self.folder, PLAN_FILE)} is missing or damaged, so the run cannot go on. "
+                "Restore it, or give this folder as --init_checkpoint with another --output_dir."
+            )
 
     def origin(self, start: Source | None) -> dict[str, Any]:
         """The plan's fields for where the weights and the files are from. Only a new run has a `start`."""
@@ -84,6 +103,14 @@ class Run(Generic[PlanT]):
             plan = self._rewarming(plan)
         estimator, before_decay = self.estimator(plan, job), self._step_before_decay(plan)
         with estimator.session() as stop_requests:
+
+            def stoppable(stage: str, done: int, total: int | None, detail: str = "") -> None:
+                progress(stage, done, total, detail)
+                if reason := stop_requests.reason():
+                    raise TrainingStopped(self.step, reason)
+
+            if job.prepare:
+                job.prepare(stoppable)
             training = estimator.restore(job.input_fn, up_to=before_decay or math.inf)
             validation = job.validation(training) if job.validation else None
             estimator.devices.total(0.0)  # Every process has read the folder before the chief changes it.
@@ -96,8 +123,9 @@ class Run(Generic[PlanT]):
         if not job.results:
             return {}
         with estimator.devices.together():
-            results = {**job.results(training, metrics), STEP: training.step}
-        if estimator.devices.is_chief:
+            results = job.results(training, metrics)
+        results = results and {**results, STEP: training.step}
+        if results and estimator.devices.is_chief:
             write_eval_results(self.folder, results)
         return results
 
@@ -252,7 +280,8 @@ class Run(Generic[PlanT]):
             files.rename(best, aside)
             self.assets.save(aside)
             logger.info(f"The best model on the earlier held-out data is now in {aside}.")
-        files.remove(os.path.join(self.folder, RESULTS_FILE))
+        for name in (RESULTS_FILE, OUTCOME_FILE):
+            files.remove(os.path.join(self.folder, name))
         kept = {name: x for name, x in self.earlier_flags.items() if getattr(plan, name) == x}
         if left_out := {name: x for name, x in kept.items() if name not in self._options.given}:
             logger.info(f"Keeping the run's {spelled(left_out)}.")
@@ -262,6 +291,7 @@ class Run(Generic[PlanT]):
             step=training.step,
             command=f"bertsmith {self._command} {spelled(self._options.given)}",
             flags=kept | self._options.with_absolute_paths(),
+            plan=dataclasses.asdict(plan),
             changes=changes,
             corpus=dict(job.corpus),
             hardware=hardware.describe(training.model.devices),

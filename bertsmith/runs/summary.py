@@ -13,7 +13,7 @@ from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.provenance import read_starts
 from bertsmith.runs.plan import PLAN_FILE, read_settings
 
-RESULTS_FILE = "eval_results.txt"
+RESULTS_FILE, OUTCOME_FILE = "eval_results.txt", "outcome.json"
 _MOST_SECONDS = 1e9  # In one line of the history. More is damage.
 
 
@@ -31,6 +31,16 @@ def holds_only_metrics(folder: str) -> bool:
 
 def write_eval_results(folder: str, results: Mapping[str, float]) -> None:
     write_metrics(os.path.join(folder, RESULTS_FILE), results)
+
+
+def write_outcome(folder: str, outcome: Mapping[str, Any]) -> None:
+    files.write_json(os.path.join(folder, OUTCOME_FILE), {"format_version": 1, **outcome})
+
+
+def read_outcome(folder: str) -> dict[str, Any]:
+    """How well a fine-tuned model fits its training data, and how it compares with its teacher."""
+    path = os.path.join(folder, OUTCOME_FILE)
+    return files.read_versioned_json(path, newest_version=1) if files.exists(path) else {}
 
 
 def write_metrics(path: str, results: Mapping[str, float]) -> None:

@@ -17,7 +17,8 @@ class Row(NamedTuple):
     """One input of a model. It makes some choices, and `labels` has the right one for each, or None."""
 
     inputs: Framed
-    labels: Sequence[Any] = ()
+    labels: Any = ()
+    targets: np.ndarray | None = None  # [labels that are not None, classes]: a teacher's probabilities.
 
 
 _FILLER = Row(Framed(np.zeros(0, np.int32), 0))
@@ -30,6 +31,7 @@ class Batching:
     label_type: type = np.int32
     length: int | None = None  # A TPU needs one shape, so with a length every batch is filled up.
     tokens: int | None = None  # Lowers the size for long rows.
+    target_width: int = 0  # The classes, if any row has targets.
 
     def features(self, rows: Sequence[Row], size: int = 0) -> dict[str, np.ndarray]:
         """Rows without weight fill the batch up to `size`."""
@@ -40,6 +42,10 @@ class Batching:
         for index, row in enumerate(rows):
             labels[index, : len(row.labels)] = row.labels  # None becomes NaN.
         weights = np.isfinite(labels).astype(np.float32)
+        if self.target_width:
+            inputs["targets"] = np.zeros((*labels.shape, self.target_width), np.float32)
+            for index, row in enumerate(rows):
+                inputs["targets"][index, weights[index] > 0] = 0 if row.targets is None else row.targets
         return inputs | {"labels": np.nan_to_num(labels).astype(self.label_type), "label_weights": weights}
 
     def run(

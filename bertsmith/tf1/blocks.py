@@ -6,11 +6,12 @@ Shapes: B batch, F length of the queries, T length of the keys, H hidden.
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
+from bertsmith.model.attention import Mask, attend
 from bertsmith.model.config import BertConfig
 from bertsmith.model.dropout import dropout, next_key
 from bertsmith.model.embeddings import check_length, get_table, look_up
 from bertsmith.model.layers import Activation, Dense, assert_rank, gelu, get_shape_list, layer_norm
-from bertsmith.model.transformer import attend, attention_bias, encoder_layer
+from bertsmith.model.transformer import encoder_layer
 
 v1 = tf.compat.v1
 
@@ -113,10 +114,8 @@ def attention_layer(
 
     queries = projected("query", from_tensor, query_act)
     keys, values = projected("key", to_tensor, key_act), projected("value", to_tensor, value_act)
-    bias = 0.0 if attention_mask is None else attention_bias(attention_mask)
-    context, _ = attend(
-        config, queries, keys, values, bias, next_key() if attention_probs_dropout_prob else 0
-    )
+    mask = Mask(tf.ones([1, 1, 1]) if attention_mask is None else attention_mask)
+    context = attend(config, queries, keys, values, mask, next_key() if attention_probs_dropout_prob else 0)
     return reshape_to_matrix(context) if do_return_2d_tensor else context
 
 
@@ -153,7 +152,7 @@ def transformer_model(
     outputs = [input_tensor]
     for index in range(config.num_hidden_layers):
         with v1.variable_scope(f"layer_{index}"):
-            outputs.append(encoder_layer(config, outputs[-1], attention_mask, None)[0])
+            outputs.append(encoder_layer(config, outputs[-1], Mask(attention_mask), None)[0])
     return outputs[1:] if do_return_all_layers else outputs[-1]
 
 

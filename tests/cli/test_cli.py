@@ -44,7 +44,7 @@ print("tensorflow" in sys.modules)
 def test_onednn_multiplies_for_a_bfloat16_run_unless_the_user_has_flags_for_xla(
     cli, monkeypatch, tmp_path, saved, given, environment, uses_onednn
 ):
-    monkeypatch.setattr("bertsmith.cli.runtime.start_tensorflow", lambda **_: None)
+    monkeypatch.setattr("bertsmith.runtime.start_tensorflow", lambda **_: None)
     monkeypatch.setattr("bertsmith.cli.main.has_nvidia_gpu", lambda: False)
     monkeypatch.setattr("bertsmith.pretrain", lambda *_, **__: {})
     monkeypatch.setattr(os, "environ", dict(environment))
@@ -66,7 +66,7 @@ def test_a_command_starts_without_keras_and_xla_knows_its_flags(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     program = """
 import sys
-from bertsmith.cli import runtime
+from bertsmith import runtime
 runtime.start_tensorflow()
 runtime.speed_up_bfloat16()
 import tensorflow as tf

@@ -67,7 +67,7 @@ def in_turn(*functions):
         function()
 
 
-def start_workers(log, flags, prepare=(None, None)):
+def start_workers(log, flags, prepare=(None, None), command="pretrain"):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}
     return [
@@ -78,6 +78,7 @@ def start_workers(log, flags, prepare=(None, None)):
                 "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
             },
             prepare=prepare[index],
+            command=command,
         )
         for index in range(2)
     ]

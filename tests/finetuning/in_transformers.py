@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytrec_eval
 import torch
 import transformers
 from scipy import stats
@@ -31,6 +32,22 @@ def score_numbers(actual, predicted):
 
 def score_indicators(actual, predicted):
     return [sklearn.f1_score(actual, predicted, average=kind, zero_division=0) for kind in ("micro", "macro")]
+
+
+def score_search(scores, relevant):
+    names = ["ndcg_cut_10", "recip_rank", "recall_1", "recall_10", "recall_100"]
+    wanted = {str(query): {f"{at:05}": 1 for at in own} for query, own in enumerate(relevant)}
+    run = {str(query): {f"{at:05}": float(x) for at, x in enumerate(own)} for query, own in enumerate(scores)}
+    found = pytrec_eval.RelevanceEvaluator(wanted, {"ndcg_cut.10", "recip_rank", "recall.1,10,100"}).evaluate(
+        run
+    )
+    return [sum(each[name] for each in found.values()) / len(found) for name in names]
+
+
+def encode(folder, texts):
+    import sentence_transformers
+
+    return sentence_transformers.SentenceTransformer(folder, device="cpu").encode(texts).tolist()
 
 
 def margin(one, other):

@@ -1,9 +1,11 @@
 """Scores after each epoch, the best model, `evaluate` and `compare`."""
 
+import collections
 import dataclasses
 import gc
 import itertools
 import json
+import signal
 import statistics
 from pathlib import Path
 
@@ -13,8 +15,9 @@ import bertsmith
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator.history import read_history
 from bertsmith.finetuning import trials
-from bertsmith.finetuning.intervals import margin_of_difference
+from bertsmith.finetuning.inputs import Inputs
 from bertsmith.formats import checkpoint
+from bertsmith.formats.sources import open_model
 from tests.finetuning import samples
 from tests.finetuning.samples import read_results, small_model
 from tests.formats.models import save_run
@@ -101,7 +104,7 @@ def test_compare_resumes_and_keeps_only_each_models_best_weights(cli, comparison
     ("second", "verdict"),
     [
         ([0.80, 0.81, 0.82], "other is better than"),
-        ([0.60, 0.75, 0.90], "within the noise"),
+        ([0.70, 0.80, 0.90], "would show with --num_seeds="),
         ([0.5] * 3, "is worse"),
     ],
 )
@@ -121,6 +124,8 @@ def test_compare_chooses_on_the_eval_file_and_reports_the_test_file(cli, compari
             (run := folder / f"rate-{rate}-seed-{seed}").mkdir(parents=True)
             result = {"format_version": 1, **dataclasses.asdict(trial(name, rate, seed))}
             (run / "result.json").write_text(json.dumps(result))
+            scores = [result["test"]["eval_accuracy"]] * 9 if result["test"] else []
+            (run / "by_example.json").write_text(json.dumps({"format_version": 1, "scores": scores}))
     assert verdict in cli("compare", **comparison).out
     one, other = bertsmith.compare(bertsmith.CompareOptions(**comparison))["models"]
     assert (one["learning_rate"], one["scores"], one["difference"]) == (0.2, first, None)
@@ -155,18 +160,51 @@ def test_compare_keeps_a_users_file_of_its_results_name(comparison, tmp_path):
     assert (folder / "comparison.json").read_text() == "my notes"
 
 
-def test_the_margin_is_students():
-    # With equal spreads, three seeds each give four degrees of freedom. One constant side leaves two.
-    assert margin_of_difference([1, 2, 3], [5, 6, 7]) == pytest.approx(2.7764 * (2 / 3) ** 0.5, rel=1e-4)
-    assert margin_of_difference([1, 2, 3], [5, 5, 5]) == pytest.approx(4.3027 / 3**0.5, rel=1e-4)
-    assert (margin_of_difference([1], [2]), margin_of_difference([1, 1], [2, 2])) == (None, 0)
+def test_without_an_eval_file_compare_holds_out_each_labels_share_and_trains_elsewhere(
+    cli, comparison, tmp_path
+):
+    del comparison["eval_file"], comparison["test_file"]
+    (tmp_path / "train").write_text(samples.table(60, 1) + "a\tb\trare\n")
+    options = bertsmith.CompareOptions(**comparison)
+    inputs = Inputs(options, open_model(str(tmp_path / "start")))
+    assert collections.Counter(each.label for each in inputs.held_out.examples) == dict.fromkeys(
+        ("feline", "canine", "城市"), 4
+    )
+    assert sorted(each.line for each in inputs.held_out.examples + inputs.training.examples) == list(
+        range(2, 63)
+    )
+
+    before = graphs()
+    outcome = cli("compare", **comparison | {"num_seeds": 1, "checkpoints": tmp_path / "start"})
+    assert "1 model × 1 rate × 1 seed make 1 run. 1 are still to train, with 12 steps" in outcome.err
+    assert graphs() == before
+    (scores,) = (
+        json.loads(path.read_text())["scores"] for path in (tmp_path / "run").rglob("by_example.json")
+    )
+    (model,) = json.loads((tmp_path / "run/comparison.json").read_text())["models"]
+    assert len(scores) == 12 and [statistics.mean(scores)] == pytest.approx(model["scores"])
+
+
+def test_a_signal_to_compare_reaches_its_run_which_saves(comparison, tmp_path):
+    signals = [signal.SIGTERM]
+
+    def progress(stage, *_):
+        if stage == "training" and signals:
+            signal.raise_signal(signals.pop())
+
+    with pytest.raises(TrainingStopped, match="SIGTERM and saved"):
+        bertsmith.compare(
+            bertsmith.CompareOptions(**comparison | {"num_train_epochs": 500}), progress=progress
+        )
+    assert list((tmp_path / "run").glob("*/*/model.ckpt-*.index"))
+
+
+def graphs():
+    gc.collect()
+    return [each.name for each in gc.get_objects() if type(each).__name__ == "FuncGraph"]
 
 
 def test_a_run_leaves_no_graph_behind(flags):
-    def graphs():
-        gc.collect()
-        return sum(type(each).__name__ == "FuncGraph" for each in gc.get_objects())
-
     before = graphs()
     bertsmith.finetune(bertsmith.FinetuneOptions(**flags("classify", num_train_epochs=1)))
-    assert graphs() <= before
+    assert len(left := graphs()) <= len(before), left

@@ -206,7 +206,7 @@ def test_ten_thousand_labels_cost_little_memory_and_there_is_a_limit(saved, read
     output = {"logits": logits if name == "multilabel" else logits[None], "loss": 0}
     file = saved(list(range(count)))
     tracemalloc.start()
-    scores = Examples(task, file.path, "train").score(lambda _: [output] * 32, 32, no_progress)
+    scores = Examples.read(task, file.path, "train").score(lambda _: [output] * 32, 32, no_progress)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (scores.metrics[task.MAIN_METRIC], len(scores.table) < 200, peak < 50e6) == (1 / count, True, True)

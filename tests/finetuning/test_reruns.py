@@ -71,6 +71,20 @@ def bertsmith_json(folder):
     return json.loads((folder / "bertsmith.json").read_text())
 
 
+@pytest.mark.parametrize("content", [None, "", '{"format_version": 2, "settings": {"train_data": 7}}'])
+def test_a_run_whose_plan_is_lost_does_not_take_other_data(cli, flags, tmp_path, content):
+    asked = flags("classify", num_train_epochs=0.1, eval_file="", head_start="random")
+    cli("finetune", **asked)
+    (tmp_path / "run/run.json").unlink() if content is None else (tmp_path / "run/run.json").write_text(
+        content
+    )
+    (tmp_path / "train").write_text(samples.table(60, seed=3))
+    assert "the training data changed" in cli("finetune", status=1, **asked).err
+    (tmp_path / "run/starts.json").write_text("{")  # It has a copy.
+    (tmp_path / "run/run.json").write_text(content or "")
+    assert "run.json is missing or damaged" in cli("finetune", status=1, **asked).err
+
+
 def test_a_new_run_removes_an_earlier_best(cli, flags, tmp_path):
     run, asked = tmp_path / "run", flags("regress", num_train_epochs=2)
     stop_after(4, asked)

@@ -125,7 +125,7 @@ def examples(tmp_path):
         paths = dict.fromkeys(("output_dir", "init_checkpoint", "train_file"), "unused")
         model = assets.Assets(dataclasses.replace(CONFIG, max_position_embeddings=512), VOCABULARY, Casing())
         task = Classify(model, FinetuneOptions(task="classify", **paths, **flags))
-        return Examples(task, str(tmp_path / "train"), "train")
+        return Examples.read(task, str(tmp_path / "train"), "train")
 
     return read
 

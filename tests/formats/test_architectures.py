@@ -23,6 +23,7 @@ from bertsmith.model.architecture import WORD_EMBEDDINGS, all_shapes
 from bertsmith.model.weights import discover, using_weights
 from bertsmith.records.sets import open_records
 from tests.data.support import FIXTURES, read, unmasked, write_vocabulary
+from tests.estimator.test_devices import two_logical_cpus
 from tests.finetuning import samples
 from tests.formats.models import TASKS, VOCABULARY, assert_same_weights, random_model, save_run
 from tests.pretraining import support
@@ -202,6 +203,27 @@ def test_fine_tuning_learns_and_its_export_scores_the_same(cli, model_of, tmp_pa
         output_file=tmp_path / "eval_results.txt",
     )
     assert samples.read_results(tmp_path)[metric] > 0.95
+
+
+@pytest.mark.parametrize("kind", ["roberta", "modernbert"])
+def test_two_devices_give_the_weights_of_one(cli, model_of, tmp_path, kind):
+    start = save_run(model_of(kind), tmp_path / "start")
+    cli(
+        "create-data",
+        input_file=CORPUS,
+        vocab_file=start,
+        output_file=tmp_path / "records",
+        max_seq_length=32,
+    )
+    flags = {"input_file": tmp_path / "records", "init_checkpoint": start, "learning_rate": 1e-3}
+    flags |= {"num_train_steps": 3, "train_batch_size": 4}
+    two = support.start_pretraining(
+        tmp_path / "log", flags | {"output_dir": tmp_path / "two"}, prepare=two_logical_cpus
+    )
+    with support.without_xla():
+        cli("pretrain", output_dir=tmp_path / "one", **flags)
+    assert support.exit_status(two) == 0 and "Training on 2 CPUs" in (tmp_path / "log").read_text()
+    support.assert_same_weights(*(support.weights(tmp_path / name) for name in ("one", "two")), 1e-5)
 
 
 @support.without_xla()

@@ -10,7 +10,6 @@ import pytest
 import bertsmith
 from bertsmith.finetuning.classify import score_classes
 from bertsmith.finetuning.entities import score_tags
-from bertsmith.finetuning.intervals import margin_of_difference
 from bertsmith.finetuning.multilabel import score_label_sets
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
 from bertsmith.finetuning.regress import score_numbers
@@ -19,6 +18,7 @@ from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
 from bertsmith.model.task_heads import TaskInfo
 from tests.finetuning import samples
+from tests.finetuning.test_intervals import margin_of_seeds
 from tests.formats.models import random_model, save_run
 from tests.peers.environments import ROOT, run_peer
 
@@ -204,4 +204,4 @@ def test_the_other_scores_and_the_margin_equal_scipys_and_scikit_learns(theirs):
     sets = [[[np.flatnonzero(row).tolist() for row in rows] for rows in pair] for pair in INDICATORS]
     ours = [list(score_label_sets(*pair, range(4)).metrics.values()) for pair in sets]
     np.testing.assert_allclose(ours, theirs["score_indicators"], atol=1e-12)
-    np.testing.assert_allclose([margin_of_difference(*pair) for pair in SEEDS], theirs["margin"], rtol=1e-5)
+    np.testing.assert_allclose([margin_of_seeds(*pair) for pair in SEEDS], theirs["margin"], rtol=1e-5)

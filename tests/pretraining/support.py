@@ -104,9 +104,9 @@ def raise_signal_at(step, number):
     bertsmith.pretrain = lambda options, progress: pretrain(options, progress=signalling)
 
 
-def start_pretraining(log, flags, *, environment=None, prepare=None, xla=False):
+def start_pretraining(log, flags, *, environment=None, prepare=None, xla=False, command="pretrain"):
     """Runs the command in a process of its own, which first calls `prepare`."""
-    process = processes.Process(target=_pretrain, args=(log, flags, environment or {}, prepare, xla))
+    process = processes.Process(target=_pretrain, args=(command, log, flags, environment or {}, prepare, xla))
     process.daemon = True
     process.start()
     return process
@@ -119,7 +119,7 @@ def exit_status(process, seconds=240):
     return status
 
 
-def _pretrain(log, flags, environment, prepare, xla):
+def _pretrain(command, log, flags, environment, prepare, xla):
     os.environ.update(environment)
     gc.set_threshold(50_000)
     with open(log, "ab") as file:
@@ -129,4 +129,4 @@ def _pretrain(log, flags, environment, prepare, xla):
         prepare()
     # Between hosts, rewriting can change the order of collectives, so it stays as users have it.
     with contextlib.nullcontext() if xla else without_xla(rewriting=bool(environment)):
-        sys.exit(main.run(["pretrain", *(f"--{name}={value}" for name, value in flags.items())]))
+        sys.exit(main.run([command, *(f"--{name}={value}" for name, value in flags.items())]))

@@ -25,7 +25,7 @@ def build(model: Model, in_float: Container[str] | None = None) -> Graph:
         graph.output("last_hidden_state", hidden, ["batch", "length", model.config.hidden_size])
         graph.output(
             "sentence_embedding",
-            sentence_embedding(graph, hidden, model.sentence_head, model.unpooled_tokens()),
+            sentence_embedding(graph, hidden, model.modules.head, model.unpooled_tokens()),
             ["batch", "width"],
         )
         return graph

@@ -80,7 +80,7 @@ def computes_like(path: str, model: Model) -> bool:
                 )
                 compared = [
                     (encoded.layers[-1], session.outputs(batch)["last_hidden_state"]),
-                    (model.sentence_head(encoded.layers[-1], pooled)[:, None], session.result(batch)),
+                    (model.modules.head(encoded.layers[-1], pooled)[:, None], session.result(batch)),
                 ]
         for ours, theirs in ([at_tokens(np.asarray(each), batch) for each in pair] for pair in compared):
             if not np.abs(theirs - ours).max() <= _TOLERANCE * max(np.abs(ours).max(), 1):
