@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.measuring import BERTSMITH, measure
 from benchmarks.task_files import TASKS, clean_texts, once, prepared
-from bertsmith.finetuning.intervals import margin_of_difference
+from bertsmith.finetuning.intervals import Difference
 from bertsmith.runs.summary import summarize_run
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -137,10 +137,10 @@ def compare(models, name, arguments):
 
 
 def print_means(runs, scores):
-    """`scores` is [tasks, models, seeds]."""
+    """`scores` is [tasks, models, seeds]. The margin covers the seeds alone."""
     first, *_ = means = 100 * np.mean(scores, axis=0)
     for run, by_seed in zip(runs, means, strict=True):
-        margin = margin_of_difference(by_seed, first) or np.nan
+        margin = Difference.between((by_seed, first), [np.zeros((1, 2))] * 2).margin()
         gain = f"{by_seed.mean() - first.mean():+.1f} ± {margin:.1f}" if run != runs[0] else ""
         print(f"mean of the tasks {by_seed.mean():.1f} {gain:11} {run}")
 

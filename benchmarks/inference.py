@@ -1,14 +1,16 @@
 """Times `embed`, `predict` and `score` as whole processes, beside transformers, and compares the results.
 
 python -m benchmarks.inference TEXT_FILE SENTENCES [MODEL] [COMMAND...]
+
+The environment's ROUNDS, 3 by default, is how often each program runs.
 """
 
 import itertools
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from benchmarks.peers import PEERS, ROOT
 
 PEER = (PEERS / "transformers/bin/python", ROOT / "benchmarks/inference_transformers.py")
 FIELDS = {"predict": "probabilities", "score": "pseudo_log_likelihood"}
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 
 
 def make_classifier(folder, model, sentences):
@@ -50,15 +52,18 @@ def main(folder, text_file, count, model=TINY, *commands):
             "checkpoint": make_classifier(folder, model, sentences) if is_task else model,
             "input_file": folder / ("rows.jsonl" if is_task else "lines.txt"),
             "output_file": folder / ("ours.npy" if command == "embed" else "ours.jsonl"),
-        }
+        } | ({"normalize": False} if command == "embed" else {})
         peer = (*PEER, command, flags["checkpoint"], folder / "lines.txt", folder / "theirs.npy")
-        times = [
-            (measure(*BERTSMITH, command, **flags).seconds, measure(*peer).seconds) for _ in range(ROUNDS)
-        ]
-        ours, theirs = map(median, zip(*times, strict=True))
+        rounds = [(measure(*BERTSMITH, command, **flags), measure(*peer)) for _ in range(ROUNDS)]
+        (ours, peak, *_), (theirs, peer_peak, *_) = (
+            sorted(side)[ROUNDS // 2] for side in zip(*rounds, strict=True)
+        )
         gap = np.abs(read_values(command, flags["output_file"]) - np.load(folder / "theirs.npy")).max()
-        ratio = f"{theirs / ours:.2f}x"
-        print(f"{command:8}{ours:6.1f} s, transformers {theirs:6.1f} s, {ratio}, gap {gap:.0e}", flush=True)
+        print(
+            f"{command:8}{ours:6.1f} s and {peak:.0f} MB, transformers {theirs:6.1f} s and "
+            f"{peer_peak:.0f} MB, {theirs / ours:.2f}x, gap {gap:.0e}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -9,14 +9,14 @@ import transformers
 
 
 def in_batches(tokenizer, lines, compute):
-    rows = tokenizer(lines, truncation=True, max_length=128)["input_ids"]
+    rows = tokenizer(lines, truncation=True, max_length=min(tokenizer.model_max_length, 8192))["input_ids"]
     order = torch.tensor([len(row) for row in rows]).argsort()
     batches = ({"input_ids": [rows[index] for index in part]} for part in order.split(32))
     return torch.cat([compute(tokenizer.pad(each, return_tensors="pt")) for each in batches])[order.argsort()]
 
 
 def embed(name, tokenizer, lines):
-    model = transformers.BertModel.from_pretrained(name)
+    model = transformers.AutoModel.from_pretrained(name)
 
     def mean(batch):
         weights = batch["attention_mask"][..., None]

@@ -2,6 +2,7 @@
 
 python -m benchmarks.training peers TEXT_FILES VOCAB [SIZE...]    beside the original and transformers
 python -m benchmarks.training long TEXT_FILES VOCAB [SIZE...]     beside transformers, at length 512
+python -m benchmarks.training lengths TEXT_FILES VOCAB            8,192 tokens in rows of 256 and of 2,048
 python -m benchmarks.training packing TEXT_FILES VOCAB            --pack_sequences, at length 512
 python -m benchmarks.training masking TEXT_FILES VOCAB            --dynamic_masking
 python -m benchmarks.training precision TEXT_FILES VOCAB          --precision=bfloat16
@@ -41,6 +42,7 @@ def make_inputs(folder, text_files, vocab, size, length):
     paths = {"input_file": text_files, "vocab_file": vocab, "output_file": folder / "records"}
     measure(*BERTSMITH, "create-data", dupe_factor=1, **paths, **lengths)
     config = BertConfig.of_size(size, vocab_size=len(open_records(str(folder / "records")).vocabulary))
+    config.max_position_embeddings = max(length, 512)
     (folder / "config.json").write_text(config.to_json_string())
     paths = {"input_file": folder / "records", "bert_config_file": folder / "config.json"}
     return config, {"do_train": True, "output_dir": folder / "run", **paths, **lengths}
@@ -126,6 +128,17 @@ def long(folder, text_files, vocab, *sizes):
         )
 
 
+def lengths(folder, text_files, vocab):
+    peaks = []
+    for length in (256, 2048):
+        _, flags = make_inputs(folder, text_files, vocab, "mini", length)
+        speeds, peak = ours(flags | {"train_batch_size": 8192 // length, "num_train_steps": 4})
+        peaks.append(peak)
+        print(
+            f"length {length:4}{length * median(speeds):7,.0f} tokens/s{peak:7.0f} MB{peak / peaks[0]:6.2f}x"
+        )
+
+
 def without_and_with(switch, flags, off=False, on=True):
     """Two lists of steps. The runs take turns, so that a drift in the machine's speed falls on both."""
     steps = {off: [], on: []}
@@ -167,7 +180,7 @@ def memory(folder, text_files, vocab):
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (peers, long, packing, masking, precision, memory)}
+    benchmarks = {each.__name__: each for each in (peers, long, lengths, packing, masking, precision, memory)}
     if len(sys.argv) < 4 or sys.argv[1] not in benchmarks:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

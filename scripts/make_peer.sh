@@ -1,7 +1,9 @@
 #!/bin/sh
-# make_peer.sh NAME FOLDER builds the environment that tests/peers/NAME.txt lists.
+# make_peer.sh NAME FOLDER [REQUIREMENT...] builds an environment, by default that of tests/peers/NAME.txt.
 set -eu
 name=$1 folder=$2
+shift 2
+[ $# -gt 0 ] || set -- --requirement "tests/peers/$name.txt"
 
 with_python() {
     for python in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}"/versions/"$1".*/bin/python; do
@@ -19,8 +21,9 @@ with_python() {
 
 case $name in
     original) with_python 3.7 ;;    # The last that TensorFlow 1.15 supports.
-    estimator) with_python 3.11 ;;  # The last that TensorFlow 2.15 supports.
+    estimator | lowest) with_python 3.11 ;;  # The last that TensorFlow 2.15 supports.
+    newest) with_python 3.14 ;;     # The last that TensorFlow 2.22 supports.
     *) "${PYTHON:-python3}" -m venv --clear "$folder" ;;
 esac
 # Compiling every module would take longer than installing, and the tests import few of them.
-"$folder/bin/python" -m pip install --quiet --no-compile --requirement "tests/peers/$name.txt"
+"$folder/bin/python" -m pip install --quiet --no-compile --upgrade "$@"

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 Pooling = Literal["mean", "cls", "max", "tokens"]
 
 _PAIR_SEPARATOR = " ||| "
+_MOST_TOKENS = 32 * 512  # In a batch.
 _NARROWEST_ARRAY = 128  # Of tokens, so that files of short texts give arrays of one shape.
 
 
@@ -61,7 +62,7 @@ class EmbedOptions(SentenceOptions, TextsOptions):
     prompt: str | None = option(
         None, "The name of a sentence-transformers model's prompt, such as query. By default its default one."
     )
-    batch_size: int = option(32, "Lines computed at once.", minimum=1)
+    batch_size: int = option(32, "Lines computed at once, or fewer if they are very long.", minimum=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,7 +132,9 @@ def embed_stream(
         mask = features["input_mask"]
         return head(hidden, tf.where(tf.range(tf.shape(mask)[1]) < unpooled, tf.zeros_like(mask), mask))
 
-    for tokens, (values,) in Batching(batch_size).run(running(model, compute), map(rows_of, texts)):
+    for tokens, (values,) in Batching(batch_size, tokens=_MOST_TOKENS).run(
+        running(model, compute), map(rows_of, texts)
+    ):
         yield Embedding(tokens, values[: len(tokens)] if pooling == "tokens" else values)
     if blank:
         logger.warning(f"Blank texts: {blank:,}. Each keeps its row, with the vector of [CLS] [SEP] alone.")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Training
 from bertsmith.estimator.inference import Inference
@@ -24,6 +24,7 @@ from bertsmith.finetuning.inputs import Inputs
 from bertsmith.finetuning.options import FinetuneOptions
 from bertsmith.finetuning.plan import FinetunePlan, make_plan
 from bertsmith.finetuning.task import Evaluation, Features, NothingToScore
+from bertsmith.formats import checkpoint
 from bertsmith.formats.sources import Source, Weights, open_model
 from bertsmith.model.execution import LONG, current_execution
 from bertsmith.progress import Progress, no_progress
@@ -117,7 +118,13 @@ class _Work:
             variables = teacher.model.variables()
         return self._running(teacher.task.outputs, variables)
 
-    def prepare(self, progress: Progress) -> None:
+    def prepare(self, requests: stopping.StopRequests) -> None:
+        def progress(stage: str, done: int, total: int | None, detail: str = "") -> None:
+            self._progress(stage, done, total, detail)
+            # The head's fit is not saved, so under a short time limit it would never end.
+            if (reason := requests.reason()) and (stage == "teacher" or reason != stopping.TIME_LIMIT):
+                raise TrainingStopped(checkpoint.last_step(self._options.output_dir), reason)
+
         inputs, start, weights = self._inputs, self._inputs.head_start, self._first_weights
         if inputs.teacher:
             inputs.training = inputs.teacher.teach(self._devices, self._teacher, progress)

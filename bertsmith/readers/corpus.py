@@ -35,7 +35,8 @@ class CorpusOptions(Options):
         """`read_lines`, for a file that is to be prose and nothing else. The name .txt vouches for that."""
         for index, lines in enumerate(self.read_lines(path, start, stop)):
             is_top = not (start or index or extension_of(path) == "txt")
-            if is_top and (kind := raw_format(path, next(filter(str.strip, lines), ""))):
+            table = "a table" if extension_of(path) in ("csv", "tsv") else None
+            if is_top and (kind := raw_format(path, next(filter(str.strip, lines), "")) or table):
                 raise BertsmithError(
                     f"--input_file: {name_of(path)} is {kind}, whose syntax would be learned as language. "
                     "Take its text out with `bertsmith prepare`. If it is plain text, end its name in .txt."

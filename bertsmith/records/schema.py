@@ -37,6 +37,8 @@ def feature_widths(length: int, predictions: int, examples: int = 1) -> dict[str
 @functools.cache
 def _example_class() -> Any:
     schema = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
+    for field in (field for kind in schema.message_type for field in kind.field if field.type_name):
+        field.type = field.TYPE_MESSAGE  # Older protobufs do not infer it.
     return message_factory.GetMessages([schema])["Example"]
 
 

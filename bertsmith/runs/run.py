@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from bertsmith import files, outputs, provenance
-from bertsmith.errors import BertsmithError, TrainingStopped
+from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, hardware
 from bertsmith.estimator.bfloat16 import choose_precision
 from bertsmith.estimator.estimator import Estimator, InputFn, Training
@@ -18,6 +18,7 @@ from bertsmith.estimator.history import HISTORY_FILE
 from bertsmith.estimator.loop import Validation
 from bertsmith.estimator.model_dir import BEST_LOSS
 from bertsmith.estimator.schedules import SCHEDULES, Schedule
+from bertsmith.estimator.stopping import StopRequests
 from bertsmith.formats import checkpoint, hub
 from bertsmith.formats.assets import NOTES_FILE, Assets
 from bertsmith.formats.checkpoint import BEST_FOLDER, STEP
@@ -38,13 +39,13 @@ _LENGTHS = ("num_train_steps", "num_train_epochs", "train_hours", "early_stoppin
 class Job:
     """What a command trains. `results` gets the metrics of the last validation, if this start made it.
 
-    `prepare` does long work that comes before training. A request to stop interrupts it at any progress.
+    `prepare` does long work that comes before training. It must heed the requests to stop.
     """
 
     assets: Assets
     model_fn: Callable[[Schedule], Callable[..., Any]]
     input_fn: InputFn
-    prepare: Callable[[Progress], None] | None = None
+    prepare: Callable[[StopRequests], None] | None = None
     validation: Callable[[Training], Validation | None] | None = None
     results: Callable[[Training, Metrics | None], Metrics] | None = None
     jit_compile: bool = True
@@ -78,13 +79,6 @@ class Run(Generic[PlanT]):
         copy = starts[-1].get("plan") if starts else None  # Should `run.json` be damaged.
         for values in (self.assets.facts, copy, read_settings(self.folder) if self.step else None):
             self.stored |= kind.valid_fields(values) if isinstance(values, dict) else {}
-        # Without the digest of its data, a run could pass its results off as those of other data.
-        is_ours = starts or files.exists(os.path.join(self.folder, PLAN_FILE))
-        if self.step and is_ours and "train_data" not in self.stored:
-            raise BertsmithError(
-                f"{os.path.join(self.folder, PLAN_FILE)} is missing or damaged, so the run cannot go on. "
-                "Restore it, or give this folder as --init_checkpoint with another --output_dir."
-            )
 
     def origin(self, start: Source | None) -> dict[str, Any]:
         """The plan's fields for where the weights and the files are from. Only a new run has a `start`."""
@@ -103,14 +97,8 @@ class Run(Generic[PlanT]):
             plan = self._rewarming(plan)
         estimator, before_decay = self.estimator(plan, job), self._step_before_decay(plan)
         with estimator.session() as stop_requests:
-
-            def stoppable(stage: str, done: int, total: int | None, detail: str = "") -> None:
-                progress(stage, done, total, detail)
-                if reason := stop_requests.reason():
-                    raise TrainingStopped(self.step, reason)
-
             if job.prepare:
-                job.prepare(stoppable)
+                job.prepare(stop_requests)
             training = estimator.restore(job.input_fn, up_to=before_decay or math.inf)
             validation = job.validation(training) if job.validation else None
             estimator.devices.total(0.0)  # Every process has read the folder before the chief changes it.
@@ -131,6 +119,13 @@ class Run(Generic[PlanT]):
 
     def admit(self, plan: PlanT, assets: Assets, description: Sequence[str]) -> None:
         """Refuses a plan that this run's results would not belong to, and prints any other."""
+        # Without the digest of its data, a run could pass its results off as those of other data.
+        is_ours = self.earlier_flags or files.exists(os.path.join(self.folder, PLAN_FILE))
+        if self.step and is_ours and "train_data" not in self.stored:
+            raise BertsmithError(
+                f"{os.path.join(self.folder, PLAN_FILE)} is missing or damaged, so the run cannot go on. "
+                "Restore it, or give this folder as --init_checkpoint with another --output_dir."
+            )
         changes = self._changes(plan, assets)
         given = self._options.given
         is_extended = any(given[name] != self.stored.get(name) for name in _LENGTHS if name in given)

@@ -73,7 +73,7 @@ class Batching:
             size = self._size_for(rows[order[start]])
             batch = order[start : start + size]
             features = self.features(
-                [rows[index] for index in batch], size if self.length or self.tokens else 0
+                [rows[index] for index in batch], size if self.length or size < self.size else 0
             )
             outputs.update(zip(batch, compute(features), strict=False))
         in_order = map(outputs.pop, range(len(rows)))
@@ -82,6 +82,6 @@ class Batching:
 
     def _size_for(self, longest: Row) -> int:
         """oneDNN keeps megabytes for each shape that it meets, so sizes that vary are powers of two."""
-        if not self.tokens:
+        if not self.tokens or self.tokens >= self.size * len(longest.inputs.input_ids):
             return self.size
         return 2 ** int(math.log2(np.clip(self.tokens // len(longest.inputs.input_ids), 1, self.size)))

@@ -17,10 +17,10 @@ from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep, traced
 from bertsmith.finetuning.inputs import TASKS
 from bertsmith.finetuning.options import TaskOptions
-from bertsmith.model.heads import weighted_mean
 from bertsmith.optimization import create_optimizer
 from bertsmith.pretraining import model_fn_builder
-from bertsmith.text.batches import Batching, Row
+from bertsmith.readers.rows import Text
+from bertsmith.text.batches import Row
 from bertsmith.text.framing import Framed
 from tests.estimator.test_estimator import line_fn, points
 from tests.formats import models
@@ -58,16 +58,16 @@ def step_of(kind, **settings):
         model_fn = model_fn_builder(support.CONFIG, None, 1, 9, 0)
         dataset = support.feed(pack=True).for_training(params)
     else:
-        assets = models.random_model(models.TASKS[kind], max_position_embeddings=LENGTH).assets
+        assets = models.random_model(models.TASKS.get(kind), max_position_embeddings=LENGTH).assets
         task, row = TASKS[kind](assets, TaskOptions()), Row(Framed(np.ones(LENGTH, np.int32), 3))
-        batch = Batching(ROWS, task.choices, task.LABEL_TYPE).features([row] * ROWS)
-        dataset = tf.data.Dataset.from_tensors(batch)
+        if kind == "embed":
+            feed = task.feed([Text(1, ("a", "b"))] * ROWS, [[row._replace(labels=[0] * LENGTH)] * 2] * ROWS)
+        else:
+            feed = task.feed([], [[row]] * ROWS)
+        dataset = tf.data.Dataset.from_tensors(feed.batch(range(ROWS), ROWS, None))
 
-        def model_fn(features, mode):
-            logits = task.logits(features, is_training=True)
-            labels, weights = features["labels"], features["label_weights"]
-            loss = weighted_mean(task.losses(logits, labels), weights)
-            metrics = task.training_metrics(logits, labels, weights)
+        def model_fn(features, mode, params):
+            loss, metrics = task.loss(features, params)
             return EstimatorSpec(mode, None, loss, create_optimizer(loss, 1, 9, 0), training_metrics=metrics)
 
     model = BoundModel(

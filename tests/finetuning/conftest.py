@@ -1,7 +1,17 @@
+import contextlib
+
 import pytest
 
 from tests.finetuning.samples import MAKERS, read_predictions, small_model
 from tests.formats.models import save_run
+from tests.pretraining import support
+
+
+@pytest.fixture(autouse=True)
+def compiled_only_from_end_to_end(request):
+    """test_commands.py trains each task as users do."""
+    with contextlib.nullcontext() if request.path.name == "test_commands.py" else support.without_xla():
+        yield
 
 
 @pytest.fixture

@@ -119,7 +119,7 @@ def test_a_stopped_run_resumes_exactly_without_its_start(flags, tmp_path):
     assert finetune(FinetuneOptions(**asked | {"output_dir": str(tmp_path / "whole")})) is None
 
     def stop(stage, done, *_):
-        if done > 3:
+        if stage == "training" and done > 3:
             raise TrainingStopped(done, "the test")
 
     with pytest.raises(TrainingStopped):
@@ -136,7 +136,7 @@ def test_it_starts_as_pretraining_does_with_fewer_layers_or_more_tokens(flags, t
     (tmp_path / "config.json").write_text(config.to_json_string())
     changes = {"bert_config_file": tmp_path / "config.json", "vocab_file": tmp_path / "vocab.txt"}
     asked = flags("classify", model=start, learning_rate=0, num_train_epochs=0.1, eval_file=None, **changes)
-    finetune(FinetuneOptions(**asked))
+    finetune(FinetuneOptions(**asked, head_start="random"))
 
     ended = load_model(tmp_path / "run")
     assert (ended.config, ended.vocabulary) == (config, vocabulary)

@@ -7,6 +7,7 @@ import itertools
 import json
 import signal
 import statistics
+import time
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from bertsmith.formats.sources import open_model
 from tests.finetuning import samples
 from tests.finetuning.samples import read_results, small_model
 from tests.formats.models import save_run
+from tests.pretraining import support
 
 
 def contents(folder):
@@ -204,7 +206,18 @@ def graphs():
     return [each.name for each in gc.get_objects() if type(each).__name__ == "FuncGraph"]
 
 
-def test_a_run_leaves_no_graph_behind(flags):
+def finetune_and_count_graphs(asked):
     before = graphs()
-    bertsmith.finetune(bertsmith.FinetuneOptions(**flags("classify", num_train_epochs=1)))
-    assert len(left := graphs()) <= len(before), left
+    bertsmith.finetune(bertsmith.FinetuneOptions(**asked))
+    deadline = time.monotonic() + 20  # TensorFlow's threads let go of theirs a moment later.
+    while len(left := graphs()) > len(before):
+        assert time.monotonic() < deadline, left
+
+
+def test_a_run_leaves_no_graph_behind(flags):
+    """In a process of its own, since what other tests leave in TensorFlow can hold on to a graph."""
+    process = support.processes.Process(
+        target=finetune_and_count_graphs, args=[flags("classify", num_train_epochs=1)]
+    )
+    process.start()
+    assert support.exit_status(process) == 0

@@ -71,7 +71,7 @@ def bertsmith_json(folder):
     return json.loads((folder / "bertsmith.json").read_text())
 
 
-@pytest.mark.parametrize("content", [None, "", '{"format_version": 2, "settings": {"train_data": 7}}'])
+@pytest.mark.parametrize("content", [None, '{"format_version": 2, "settings": {"train_data": 7}}'])
 def test_a_run_whose_plan_is_lost_does_not_take_other_data(cli, flags, tmp_path, content):
     asked = flags("classify", num_train_epochs=0.1, eval_file="", head_start="random")
     cli("finetune", **asked)

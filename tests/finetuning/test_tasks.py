@@ -182,7 +182,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize(
-    ("name", "plain_text"), [*((name, False) for name in TASKS), ("classify", True), ("tag", True)]
+    ("name", "plain_text"), [*((name, False) for name in WRITERS), ("classify", True), ("tag", True)]
 )
 @given(texts=st.lists(CELLS.map("".join), min_size=1))
 def test_each_row_of_input_gets_one_prediction(tmp_path_factory, name, plain_text, texts):

@@ -179,6 +179,7 @@ def test_pretraining_resumes_exactly_and_exports_what_every_command_takes(cli, m
     assert json.loads((tmp_path / "scores").read_text().splitlines()[0])["pseudo_log_likelihood"] < 0
 
 
+@support.without_xla()
 @pytest.mark.parametrize(
     ("kind", "task", "metric"),
     [

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import bertsmith
 from bertsmith.cli import main
-from bertsmith.estimator import Estimator, RunConfig
+from bertsmith.estimator import Estimator, RunConfig, step
 from bertsmith.estimator.config import EngineOptions
 from bertsmith.formats import checkpoint
 from bertsmith.modeling import BertConfig
@@ -61,12 +61,18 @@ def estimator(folder, config=CONFIG, *, dropout=False, learning_rate=3e-3, steps
 
 @contextlib.contextmanager
 def without_xla(*, rewriting=False):
-    """Nor does TensorFlow then rewrite the graphs, which is a quarter of the time of such short runs."""
+    """Not even for the update, nor does TensorFlow rewrite the graphs. Both take most of a short run."""
 
     def uncompiled(self, *, real=EngineOptions.run_config, **changes):
         return real(self, **changes | {"jit_compile": False})
 
-    with mock.patch.object(EngineOptions, "run_config", uncompiled):
+    def traced(function, *, real=step.traced, **settings):
+        return real(function, **settings | {"jit_compile": False})
+
+    with (
+        mock.patch.object(EngineOptions, "run_config", uncompiled),
+        mock.patch.object(step, "traced", traced),
+    ):
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not rewriting})
         try:
             yield

@@ -72,9 +72,11 @@ def test_tags_among_prose_need_a_decision(prepare, content):
     assert "<br /><br />" in prepare("raw", content, remove_markup=False)
 
 
-@pytest.mark.parametrize("name", ["page.html", "page", "rows.jsonl"])
+@pytest.mark.parametrize("name", ["page.html", "page", "rows.jsonl", "rows.csv"])
 def test_records_and_vocabularies_are_not_made_of_markup(cli, tmp_path, name):
-    (path := tmp_path / name).write_text(PAGE if "page" in name else '{"text": "One."}')
+    (path := tmp_path / name).write_text(
+        {"rows.jsonl": '{"text": "One."}', "rows.csv": "text\nOne."}.get(name, PAGE)
+    )
     assert "bertsmith prepare" in cli("vocab", input_file=path, output_dir=tmp_path / "vocab", status=1).err
     flags = {"vocab_file": FIXTURES / "vocab.txt", "output_file": tmp_path / "out"}
     assert "bertsmith prepare" in cli("create-data", input_file=path, status=1, **flags).err

@@ -1,0 +1,66 @@
+"""Few labels, distillation and search, with default flags. The scores are those of the test files.
+
+python -m benchmarks.few_labels scores TASKS_FOLDER [SEED...]    on Banking77 and MedQuAD's pairs
+python -m benchmarks.few_labels search TASKS_FOLDER              training speed, beside sentence-transformers
+"""
+
+import lzma
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.finetune import TINY
+from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.peers import PEERS, ROOT
+from bertsmith.estimator.history import read_history
+
+MINILM, TIMED_PAIRS = "sentence-transformers/all-MiniLM-L6-v2", 64 * 40
+
+
+def scores(folder, tasks, *seeds):
+    bank, pairs = Path(tasks, "banking77"), Path(tasks, "medquad_pairs")
+    few = {"task": "classify", "train_file": bank / "few.csv", "init_checkpoint": TINY}
+    for seed in seeds or (1, 2, 3):
+        runs = {
+            "tiny": few,
+            "teacher": few | {"init_checkpoint": MINILM},
+            "student": few
+            | {"teacher": folder / f"teacher-{seed}", "unlabeled_file": bank / "unlabelled.csv"},
+            "search": few | {"task": "embed", "train_file": pairs / "train.jsonl.xz"},
+        }
+        for name, flags in runs.items():
+            run, test = (
+                folder / f"{name}-{seed}",
+                pairs / "test.jsonl.xz" if name == "search" else bank / "test.csv",
+            )
+            cost = measure(*BERTSMITH, "finetune", output_dir=run, random_seed=seed, **flags)
+            printed = measure(*BERTSMITH, "evaluate", checkpoint=run, eval_file=test).output
+            score = re.search(r"eval_(accuracy|ndcg_at_10) +(\S+)", printed)[2]
+            print(f"{name:8} seed {seed}: {score} in {cost.seconds:.0f} s", flush=True)
+
+
+def search(folder, tasks):
+    """One epoch at batch 64, with no text cut."""
+    with lzma.open(Path(tasks, "medquad_pairs/train.jsonl.xz"), "rt", encoding="utf-8") as file:
+        (train := folder / "pairs.jsonl").write_text("".join(list(file)[:TIMED_PAIRS]))
+    flags = {"init_checkpoint": TINY, "train_file": train, "num_train_epochs": 1, "save_summary_steps": 4}
+    ours = measure(*BERTSMITH, "finetune", task="embed", output_dir=folder / "run", **flags)
+    steps = read_history(str(folder / "run"))[1:]
+    speed = 4 * 64 * len(steps) / sum(entry["seconds"] for entry in steps)
+    theirs = measure(
+        PEERS / "transformers/bin/python", ROOT / "benchmarks/search_transformers.py", TINY, train
+    )
+    peer = float(theirs.output.split()[-1])
+    print(f"pairs a second: {speed:.0f} and {peer:.0f}, {speed / peer:.2f}x")
+    print(
+        f"whole process: {ours.seconds:.0f} and {theirs.seconds:.0f} s, {theirs.seconds / ours.seconds:.2f}x"
+    )
+
+
+if __name__ == "__main__":
+    benchmarks = {"scores": scores, "search": search}
+    if len(sys.argv) < 3 or sys.argv[1] not in benchmarks:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmarks[sys.argv[1]](Path(scratch), *sys.argv[2:])
