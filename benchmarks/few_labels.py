@@ -1,19 +1,22 @@
 """Few labels, distillation and search, with default flags. The scores are those of the test files.
 
 python -m benchmarks.few_labels scores TASKS_FOLDER [SEED...]    on Banking77 and MedQuAD's pairs
+python -m benchmarks.few_labels teacher TASKS_FOLDER             MiniLM's whole run, beside transformers
 python -m benchmarks.few_labels search TASKS_FOLDER              training speed, beside sentence-transformers
 """
 
+import csv
 import lzma
 import re
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.finetune import TINY
-from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.finetune import SIDES, TINY
+from benchmarks.measuring import BERTSMITH, measure, read_results
 from benchmarks.peers import PEERS, ROOT
 from bertsmith.estimator.history import read_history
+from bertsmith.runs.plan import read_settings
 
 MINILM, TIMED_PAIRS = "sentence-transformers/all-MiniLM-L6-v2", 64 * 40
 
@@ -40,6 +43,27 @@ def scores(folder, tasks, *seeds):
             print(f"{name:8} seed {seed}: {score} in {cost.seconds:.0f} s", flush=True)
 
 
+def teacher(folder, tasks):
+    """transformers gets the epochs and the rate that are our defaults. Both score every fourth test row."""
+    flags = {"task": "classify", "init_checkpoint": MINILM, "random_seed": 1}
+    for flag, name, every in (("train_file", "few.csv", 1), ("eval_file", "test.csv", 4)):
+        with Path(tasks, "banking77", name).open(encoding="utf-8", newline="") as file:
+            rows = [f"{' '.join(text.split())}\t{label}\n" for text, label in csv.reader(file)]
+        (path := folder / f"{flag}.tsv").write_text("".join(rows[::every]).replace('"', ""))
+        flags[flag] = path
+    ours = measure(*BERTSMITH, "finetune", output_dir=folder / "ours", **flags)
+    plan = read_settings(str(folder / "ours"))
+    flags |= {name: plan[name] for name in ("learning_rate", "train_batch_size")}
+    theirs = measure(
+        *SIDES["transformers"],
+        output_dir=folder / "theirs",
+        num_train_epochs=int(plan["num_train_epochs"]),
+        **flags,
+    )
+    for side, cost in (("ours", ours), ("theirs", theirs)):
+        print(f"{side}: {read_results(folder / side)['eval_accuracy']:.3f} in {cost.seconds:.0f} s")
+
+
 def search(folder, tasks):
     """One epoch at batch 64, with no text cut."""
     with lzma.open(Path(tasks, "medquad_pairs/train.jsonl.xz"), "rt", encoding="utf-8") as file:
@@ -59,7 +83,7 @@ def search(folder, tasks):
 
 
 if __name__ == "__main__":
-    benchmarks = {"scores": scores, "search": search}
+    benchmarks = {"scores": scores, "teacher": teacher, "search": search}
     if len(sys.argv) < 3 or sys.argv[1] not in benchmarks:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple, get_args
 import numpy as np
 
 from bertsmith import files, outputs
-from bertsmith.downstream.inputs import choose, running
+from bertsmith.downstream.inputs import choose, hand_to_tensorflow, running
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model, SentenceOptions, as_model
 from bertsmith.options import REQUIRED, CommaList, PathName, option
@@ -168,6 +168,7 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
     if is_npy and files.is_remote(output_file) and total is None:
         raise BertsmithError(f"{output_file} must start with its length, and a pipe has none. Use .jsonl.")
     model, count = options.load_model(), 0
+    hand_to_tensorflow(model)
     length = _length(model, options.max_seq_length)
     is_padded = is_npy and options.pooling == "tokens"
     if is_padded and total and not (options.max_seq_length or model.sentence_modules):

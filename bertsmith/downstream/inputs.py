@@ -29,6 +29,18 @@ def running(model: Model, function: Callable[[Any], Any]) -> Callable[[Any], lis
     return local_function(function, model.variables)
 
 
+def hand_to_tensorflow(model: Model) -> None:
+    """For a model that is only run: its variables then share the weights' memory."""
+    import tensorflow as tf
+
+    from bertsmith.estimator.devices import in_one_process
+
+    in_one_process()  # GPUs must be set up before the first tensor.
+    for name, value in model.weights.items():
+        # NumPy's own transposed copy would stay in memory.
+        model.weights[name] = tf.constant(value) if value.flags.c_contiguous else tf.transpose(value.T)
+
+
 def encode_with_masks(model: Model, text: str, text_pair: str | None) -> Framed:
     """One or two texts, in which `[MASK]` and the model's own name for it are the special token."""
     segments = []

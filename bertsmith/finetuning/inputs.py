@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from typing import Any
 
+from bertsmith.errors import BertsmithError
 from bertsmith.finetuning import head_start
 from bertsmith.finetuning.examples import Examples
 from bertsmith.finetuning.options import TEXT_TASKS, HeadStart
@@ -38,9 +39,14 @@ class Inputs:
         if self.start and options.task == "embed":
             assets = dataclasses.replace(assets, modules=self.start.read_sentence_modules())
         self.task = task = TASKS[options.task](dataclasses.replace(assets, task=begun), options)
+        task.is_new &= not self.teacher  # A student keeps its teacher's labels.
         if self.start and assets.vocabulary and assets.casing:
             warn_of_lost_tokens(assets.vocabulary, assets.casing)
 
+        if options.eval_share and (options.eval_file or not options.train_file):
+            raise BertsmithError(
+                "--eval_share takes part of --train_file in the place of --eval_file. Choose one."
+            )
         self.labelled = Examples.read(task, options.train_file, "train") if options.train_file else None
         self.held_out = Examples.read(task, options.eval_file, "evaluate") if options.eval_file else None
         if self.labelled and options.eval_share:

@@ -177,10 +177,6 @@ class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
         self.check_for(self.task)
         if self.task == "embed" and "train_batch_size" not in self.given:
             object.__setattr__(self, "train_batch_size", _BATCH_FOR_SEARCH)
-        if self.eval_share and (self.get("eval_file") or not self.train_file):
-            raise BertsmithError(
-                "--eval_share takes part of --train_file in the place of --eval_file. Choose one."
-            )
         if self.num_train_epochs == 0:
             raise BertsmithError("--num_train_epochs is 0, so nothing would be trained. Give more.")
 

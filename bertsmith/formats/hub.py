@@ -39,6 +39,8 @@ class Snapshot:
             info = huggingface_hub.model_info(self._repository, revision=self._revision, timeout=timeout)
             self._listed = {file.rfilename for file in info.siblings or ()}
         except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
+            # Its traceback would keep our callers' frames alive, and with them a model's weights.
+            error.__traceback__ = error.__context__ = error.__cause__ = None
             self._failure = error
         self._absent: set[str] = set()
 

@@ -4,6 +4,7 @@ Then nothing of size length × length is stored. The result is the same, with dr
 Shapes: B batch, L length, Q queries, H hidden, N heads, D = H / N, S the queries of one block.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -51,7 +52,8 @@ def attend(
     rate, count = config.attention_probs_dropout_prob, queries.shape[1]
     if current_execution().in_blocks and (count is None or count > BLOCK):
         heads = _scaled_heads(config, queries), _heads(config, keys), _heads(config, values)
-        context = _in_blocks(*heads, mask, rate, key)
+        is_training = rate or current_execution().is_training
+        context = _in_blocks(*heads, mask, rate, key) if is_training else _head_by_head(*heads, mask)
     else:
         kept = keyed_dropout(probabilities(config, queries, keys, mask), rate, key)
         context = tf.matmul(tf.cast(kept, values.dtype), _heads(config, values))  # [B, N, Q, D]
@@ -72,22 +74,52 @@ def _scores(queries: tf.Tensor, keys: tf.Tensor, mask: Mask) -> tf.Tensor:
     return tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32) + mask.bias()
 
 
+def _blocks_and_size(count: Any, most: int) -> tuple[Any, Any]:
+    blocks = -(-count // most)
+    return blocks, -(-count // blocks)
+
+
+def _divided(whole: tf.Tensor, most: int) -> tf.Tensor:
+    """[B, N, Q, any] -> [blocks, B, N, S, any]"""
+    batch, heads, count, width = get_shape_list(whole)
+    blocks, size = _blocks_and_size(count, most)
+    padded = tf.pad(whole, [(0, 0), (0, 0), (0, blocks * size - count), (0, 0)])
+    return tf.transpose(tf.reshape(padded, [batch, heads, blocks, size, width]), [2, 0, 1, 3, 4])
+
+
+def _joined(parts: tf.Tensor, count: Any) -> tf.Tensor:
+    blocks, batch, heads, size, width = get_shape_list(parts)
+    return tf.reshape(tf.transpose(parts, [1, 2, 0, 3, 4]), [batch, heads, blocks * size, width])[
+        :, :, :count
+    ]
+
+
+def _head_by_head(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, mask: Mask) -> tf.Tensor:
+    """For inference. Outside XLA, one head's larger products run twice as fast as all heads' small ones."""
+    (_, heads, count, _), turned = get_shape_list(queries), tf.linalg.matrix_transpose(keys)
+    parts = _divided(queries, BLOCK * heads)
+    masks = None if mask.queries.shape[1] == 1 else _divided(mask.queries[:, None], BLOCK * heads)
+    blocks, batch, _, size, depth = get_shape_list(parts)
+
+    def one(index: tf.Tensor) -> tf.Tensor:
+        block, head = index // heads, index % heads
+        own = mask if masks is None else mask._replace(queries=masks[block, :, 0])
+        scores = tf.cast(tf.matmul(parts[block, :, head], turned[:, head]), tf.float32) + own.bias()[:, 0]
+        return tf.matmul(tf.cast(tf.nn.softmax(scores), values.dtype), values[:, head])
+
+    found = tf.map_fn(one, tf.range(blocks * heads), fn_output_signature=values.dtype, parallel_iterations=1)
+    return _joined(
+        tf.transpose(tf.reshape(found, [blocks, heads, batch, size, depth]), [0, 2, 1, 3, 4]), count
+    )
+
+
 def _in_blocks(
     queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, mask: Mask, rate: float, key: tf.Tensor
 ) -> tf.Tensor:
     """All are [B, N, Q or L, D]."""
-    (batch, heads, count, depth), dtype = get_shape_list(queries), values.dtype
-    blocks = -(-count // BLOCK)
-    size = -(-count // blocks)
-
-    def divided(whole: tf.Tensor) -> tf.Tensor:  # [B, N, Q, any] -> [blocks, B, N, S, any]
-        padded = tf.pad(whole, [(0, 0), (0, 0), (0, blocks * size - count), (0, 0)])
-        rows, groups, _, width = get_shape_list(whole)
-        return tf.transpose(tf.reshape(padded, [rows, groups, blocks, size, width]), [2, 0, 1, 3, 4])
-
-    def joined(parts: tf.Tensor) -> tf.Tensor:
-        whole = tf.reshape(tf.transpose(parts, [1, 2, 0, 3, 4]), [batch, heads, blocks * size, depth])
-        return whole[:, :, :count]
+    (batch, heads, count, _), dtype = get_shape_list(queries), values.dtype
+    blocks, size = _blocks_and_size(count, BLOCK)
+    divided, joined = functools.partial(_divided, most=BLOCK), functools.partial(_joined, count=count)
 
     def over_blocks(
         step: Callable[..., Any], inputs: list[tf.Tensor], like: list[tf.Tensor], sums: Any
@@ -146,6 +178,4 @@ def _in_blocks(
 
         return joined(context), backward
 
-    if current_execution().is_training:
-        return tf.custom_gradient(forward)(queries, keys, values)
-    return forward(queries, keys, values)[0]  # TensorFlow never frees a graph with a custom gradient.
+    return tf.custom_gradient(forward)(queries, keys, values)

@@ -46,11 +46,16 @@ def encode(
     hidden = _norm(config, look_up(table, ids, one_hot), _gamma(config, f"{EMBEDDINGS}/LayerNorm"))
     hidden = dropout(hidden, config.hidden_dropout_prob)
     turns = {is_local: _turns(places, config.frequencies(is_local)) for is_local in (False, True)}
+    everywhere = (
+        Mask.of_examples(examples) if "position_ids" in inputs else Mask(tf.minimum(examples, 1)[:, None])
+    )
     layers, attention = [], []
     for index in range(config.num_hidden_layers):
         positions = output_positions if index == config.num_hidden_layers - 1 else None
         with v1.variable_scope(layer_scope(index)):
-            hidden, looks = _layer(config, index, hidden, examples, turns[config.is_local(index)], positions)
+            hidden, looks = _layer(
+                config, index, hidden, examples, everywhere, turns[config.is_local(index)], positions
+            )
         layers.append(hidden)
         attention.append(looks)
     layers[-1] = last = _norm(config, hidden, _gamma(config, FINAL_NORM))
@@ -88,6 +93,7 @@ def _layer(
     index: int,
     inputs: tf.Tensor,
     examples: tf.Tensor,
+    everywhere: Mask,
     turns: tuple[tf.Tensor, tf.Tensor],
     positions: tf.Tensor | None,
 ) -> tuple[tf.Tensor, Callable[[], tf.Tensor]]:
@@ -110,11 +116,11 @@ def _layer(
 
     def projected(inputs: tf.Tensor, weights: _Weights) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         normalized = _norm(config, inputs, weights.attention_gamma) if index else inputs
-        queries, keys, values = (project(normalized, part) for part in tf.split(weights.qkv, 3, 1))
+        queries, keys, values = tf.split(project(normalized, weights.qkv), 3, -1)
         return _rotated(config, queries, turns), _rotated(config, keys, turns), values
 
     places = tf.range(tf.shape(examples)[1])
-    mask = _mask(examples, examples, places, places, reach).at(positions)
+    mask = (_mask(examples, examples, places, places, reach) if reach else everywhere).at(positions)
 
     def attention() -> tf.Tensor:
         queries, keys, _ = projected(inputs, weights)
@@ -134,7 +140,7 @@ def _layer(
             keyed_dropout(project(context, weights.attention_output), rate, site_key(key, 1)), tf.float32
         )
         normalized = _norm(config, hidden, weights.gamma)
-        activated, gate = (project(normalized, part) for part in tf.split(weights.intermediate, 2, 1))
+        activated, gate = tf.split(project(normalized, weights.intermediate), 2, -1)
         gated = keyed_dropout(
             activate(config, activated) * gate, config.hidden_dropout_prob, site_key(key, 2)
         )
@@ -164,12 +170,12 @@ def _rotated(config: ModernBertConfig, hidden: tf.Tensor, turns: tuple[tf.Tensor
     return tf.cast(tf.reshape(turned, [batch, length, width]), hidden.dtype)
 
 
-def _mask(own: tf.Tensor, others: tf.Tensor, at: tf.Tensor, places: tf.Tensor, reach: int | None) -> Mask:
+def _mask(own: tf.Tensor, others: tf.Tensor, at: tf.Tensor, places: tf.Tensor, reach: int) -> Mask:
     """A query sees the keys of its `own` example, within `reach`. Padding counts as an example."""
 
     def sees(queries: tf.Tensor) -> tf.Tensor:
         same = tf.equal(queries[..., :1], others[:, None])
-        return same & (tf.abs(queries[..., 1:] - tf.cast(places, tf.float32)) <= reach) if reach else same
+        return same & (tf.abs(queries[..., 1:] - tf.cast(places, tf.float32)) <= reach)
 
     return Mask(tf.stack([own, tf.zeros_like(own) + tf.cast(at, tf.float32)], -1), sees)
 

@@ -72,9 +72,14 @@ class Batching:
         while (start := len(outputs)) < len(rows):
             size = self._size_for(rows[order[start]])
             batch = order[start : start + size]
-            features = self.features(
-                [rows[index] for index in batch], size if self.length or size < self.size else 0
+            filled = (
+                size
+                if self.length
+                else min(size, 2 ** math.ceil(math.log2(len(batch))))
+                if self.tokens
+                else 0
             )
+            features = self.features([rows[index] for index in batch], filled)
             outputs.update(zip(batch, compute(features), strict=False))
         in_order = map(outputs.pop, range(len(rows)))
         for example, own in window:

@@ -11,7 +11,9 @@ from bertsmith.downstream.embed import embed
 from bertsmith.errors import TrainingStopped
 from bertsmith.finetuning import teacher
 from bertsmith.finetuning.head_start import logistic_regression
+from bertsmith.finetuning.inputs import Inputs
 from bertsmith.formats.loading import load_model
+from bertsmith.formats.sources import open_model
 from bertsmith.model.task_heads import TaskInfo
 from bertsmith.runs.summary import read_outcome
 from tests.finetuning import samples
@@ -163,6 +165,26 @@ def test_the_teacher_sees_each_text_once_and_a_stopped_run_resumes_exactly(
         "the teacher or its texts changed"
         in cli("finetune", status=1, **asked | {"teacher": tmp_path / "other"}).err
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("texts", "the cat.\n\ndog ran\n"),
+        ("texts.csv", "id,text\r\n1,the cat.\r\n2,dog ran\r\n"),
+        ("texts.jsonl", '{"tokens": ["the", "cat", "."]}\n{"tokens": ["dog", "ran"]}'),
+        ("texts.txt", "the\tO\ncat\tB-X\n.\tO\n\ndog\tO\nran\tO\n"),
+        ("texts.conll", "the\ncat\n.\n\ndog\nran\n"),
+    ],
+)
+def test_a_taggers_texts_may_have_any_layout_and_its_labels_be_only_some(distilling, tmp_path, name, content):
+    asked = distilling("tag", ("O", "B-X", "I-X"), []) | {"unlabeled_file": tmp_path / name}
+    (tmp_path / name).write_text(content)
+    (tmp_path / "train").write_text("cat\tB-X\nsat\tO\n")
+    options = bertsmith.FinetuneOptions(**asked, train_file=tmp_path / "train")
+    inputs = Inputs(options, open_model(options.init_checkpoint))
+    words = [[word.strip() for word in each.words] for each in inputs.teacher.texts.examples]
+    assert words == [["the", "cat", "."], ["dog", "ran"]] and inputs.task.labels == ("O", "B-X", "I-X")
 
 
 def test_a_teacher_that_does_not_suit_is_refused(cli, distilling, tmp_path):

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from bertsmith.downstream.embed import embed
 from bertsmith.model import ARCHITECTURES, attention
 from bertsmith.model.architecture import all_shapes
 from bertsmith.model.execution import Execution, executing
 from bertsmith.model.weights import using_weights
+from tests.formats.models import random_model
 
 LENGTH = 23
 SIZES = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 8, "num_hidden_layers": 2}
@@ -60,6 +62,27 @@ def test_blocks_give_the_same_outputs_and_gradients_under_dropout(monkeypatch, k
         np.testing.assert_allclose(
             found[:2], expected[:2], atol=tolerance * 10 * np.abs(expected).max() + 1e-5
         )
+
+
+def test_inference_in_blocks_keeps_packed_examples_apart(monkeypatch):
+    monkeypatch.setattr(attention, "BLOCK", 3)
+    config, parts = (
+        random_model().config.without_dropout(),
+        tf.unstack(tf.random.stateless_normal([3, 2, LENGTH, 16], [0, 1])),
+    )
+    mask = attention.Mask.of_examples(tf.range(LENGTH) // [[7], [4]])
+    with executing(Execution(in_blocks=True)):
+        in_blocks = attention.attend(config, *parts, mask, 0)
+    np.testing.assert_allclose(in_blocks, attention.attend(config, *parts, mask, 0), atol=1e-5)
+
+
+def test_embed_takes_long_rows_in_blocks_with_the_same_result(monkeypatch):
+    monkeypatch.setattr(attention, "BLOCK", 50)
+    model, texts = random_model(max_position_embeddings=300), ["the cat sat . " * 70, "dog ran " * 100, "a"]
+    in_blocks = embed(model, texts)
+    monkeypatch.setattr("bertsmith.model.execution.LONG", 300)
+    whole = embed(model, texts)
+    np.testing.assert_allclose(in_blocks, whole, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["bert", "modernbert"])
