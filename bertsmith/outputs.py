@@ -82,7 +82,7 @@ def sign(folder: str, names: Iterable[str], *, into: str) -> None:
     """Notes what was just written under these names, in a JSON file of that folder."""
     content = files.read_json(os.path.join(folder, into))
     files.write_json(
-        os.path.join(folder, into), content | {_RECEIPTS: {n: _digest(folder, n) for n in names}}
+        os.path.join(folder, into), content | {_RECEIPTS: {n: _digest(folder, n) for n in sorted(names)}}
     )
 
 
