@@ -151,3 +151,10 @@ def test_scores_follow_their_formulas_however_few_are_held_at_once(monkeypatch):
     found = retrieval.score_retrieval(np.ones((2, 1)), passages, [{1, 11}, {150}]).metrics
     gain = 1 / np.log2(3)
     assert list(found.values()) == pytest.approx([gain / (1 + gain) / 2, (1 / 2 + 1 / 151) / 2, 0, 0.25, 0.5])
+
+
+def test_compare_takes_the_task(cli, asked, tmp_path):
+    asked |= {"checkpoints": asked.pop("init_checkpoint"), "learning_rates": asked.pop("learning_rate")}
+    assert "eval ndcg_at_10" in cli("compare", num_seeds=1, num_train_epochs=1, **asked).out
+    (model,) = json.loads((tmp_path / "run/comparison.json").read_text())["models"]
+    assert 0.3 < model["mean"] <= 1 and load_model(model["best_model"]).sentence_modules
