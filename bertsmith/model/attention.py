@@ -13,7 +13,7 @@ import tensorflow as tf
 from bertsmith.model.config import BertConfig
 from bertsmith.model.dropout import keyed_dropout
 from bertsmith.model.execution import current_execution
-from bertsmith.model.layers import gather_positions, get_shape_list
+from bertsmith.model.layers import gather_positions, get_shape_list, with_own_gradient
 
 BLOCK = 128
 
@@ -178,4 +178,4 @@ def _in_blocks(
 
         return joined(context), backward
 
-    return tf.custom_gradient(forward)(queries, keys, values)
+    return with_own_gradient(forward, queries, keys, values)

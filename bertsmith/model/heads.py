@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from bertsmith.model.architecture import MASKED_LM_BIAS, Architecture
 from bertsmith.model.config import BertConfig
-from bertsmith.model.layers import Dense, LayerNorm, activate, create_initializer, project
+from bertsmith.model.layers import Dense, LayerNorm, activate, create_initializer, project, with_own_gradient
 
 v1 = tf.compat.v1
 
@@ -51,7 +51,6 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     Over a vocabulary, every pass through the logits counts, and TensorFlow's own op makes twice as many.
     """
 
-    @tf.custom_gradient
     def losses(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         largest = tf.reduce_max(logits, -1)
         exponentials = tf.exp(logits - largest[..., None])
@@ -63,7 +62,7 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
         return tf.math.log(total) + (largest - _logit_of(labels, logits)), backward
 
-    return losses(logits)
+    return with_own_gradient(losses, logits)
 
 
 def is_likeliest(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

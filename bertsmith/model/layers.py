@@ -1,6 +1,7 @@
 """The small parts that the encoder and the heads share."""
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,6 +31,21 @@ def get_shape_list(
     return [
         tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape.as_list())
     ]
+
+
+def with_own_gradient(forward: Callable[..., tuple[Any, Callable]], *inputs: tf.Tensor) -> Any:
+    """`tf.custom_gradient(forward)(*inputs)`, where only the graph keeps the backward function alive.
+
+    TensorFlow would keep it for good, and with it the graph, the weights and the input's buffers.
+    """
+
+    def lending(*inputs: tf.Tensor) -> tuple[Any, Callable]:
+        outputs, backward = forward(*inputs)
+        v1.add_to_collection(with_own_gradient, backward)  # Only collections with names get saved.
+        lent: Any = weakref.ref(backward)
+        return outputs, lambda upstream: lent()(upstream)
+
+    return tf.custom_gradient(forward if tf.executing_eagerly() else lending)(*inputs)
 
 
 def create_initializer(initializer_range: float = 0.02) -> Any:

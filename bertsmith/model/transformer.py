@@ -12,7 +12,14 @@ from bertsmith.model.attention import Mask, attend, probabilities
 from bertsmith.model.config import BertConfig
 from bertsmith.model.dropout import keyed_dropout, next_key, site_key
 from bertsmith.model.execution import current_execution, executing
-from bertsmith.model.layers import Dense, LayerNorm, activate, gather_positions, get_shape_list
+from bertsmith.model.layers import (
+    Dense,
+    LayerNorm,
+    activate,
+    gather_positions,
+    get_shape_list,
+    with_own_gradient,
+)
 
 
 class _Weights(NamedTuple):
@@ -83,7 +90,6 @@ def run_layer(layer: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
     if not (execution := current_execution()).recompute_activations:
         return layer(*arguments)
 
-    @tf.custom_gradient
     def forward(*flat: tf.Tensor) -> Any:
         def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
             # XLA would see that the two passes are the same and keep the first. It cannot know that this
@@ -97,4 +103,4 @@ def run_layer(layer: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
 
         return layer(*tf.nest.pack_sequence_as(arguments, flat)), backward
 
-    return forward(*map(tf.convert_to_tensor, tf.nest.flatten(arguments)))
+    return with_own_gradient(forward, *map(tf.convert_to_tensor, tf.nest.flatten(arguments)))
