@@ -8,14 +8,12 @@ import itertools
 import re
 import shutil
 import sys
-import tempfile
 import timeit
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 
-from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.measuring import BERTSMITH, measure, run_named
 from benchmarks.peers import PEERS, ROOT
 from bertsmith.estimator.history import read_history
 from bertsmith.records import tfrecord
@@ -100,8 +98,4 @@ def one_length(folder, length):
 
 
 if __name__ == "__main__":
-    benchmarks = {"step": step, "local": local, "one-length": one_length}
-    if len(sys.argv) < 2 or sys.argv[1] not in benchmarks:
-        sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as scratch:
-        benchmarks[sys.argv[1]](Path(scratch), *sys.argv[2:])
+    run_named(__doc__, step, local, one_length)

@@ -4,15 +4,12 @@ python -m benchmarks.feed speed TEXT_FILES VOCAB     rows per second, the longes
 python -m benchmarks.feed resume TEXT_FILES VOCAB    a packed run's first batch: new, and resumed
 """
 
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
 import bertsmith
-from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.measuring import BERTSMITH, measure, run_named
 from bertsmith import runtime
 from bertsmith.model.config import BertConfig
 from bertsmith.records.masking import Masker
@@ -82,8 +79,4 @@ def resume(folder, text_files, vocab):
 
 
 if __name__ == "__main__":
-    benchmarks = {function.__name__: function for function in (speed, resume)}
-    if len(sys.argv) != 4 or sys.argv[1] not in benchmarks:
-        sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as scratch:
-        benchmarks[sys.argv[1]](Path(scratch), *sys.argv[2:])
+    run_named(__doc__, speed, resume)

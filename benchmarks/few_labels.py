@@ -8,12 +8,10 @@ python -m benchmarks.few_labels search TASKS_FOLDER              training speed,
 import csv
 import lzma
 import re
-import sys
-import tempfile
 from pathlib import Path
 
 from benchmarks.finetune import SIDES, TINY
-from benchmarks.measuring import BERTSMITH, measure, read_results
+from benchmarks.measuring import BERTSMITH, measure, read_results, run_named
 from benchmarks.peers import PEERS, ROOT
 from bertsmith.estimator.history import read_history
 from bertsmith.runs.plan import read_settings
@@ -83,8 +81,4 @@ def search(folder, tasks):
 
 
 if __name__ == "__main__":
-    benchmarks = {"scores": scores, "teacher": teacher, "search": search}
-    if len(sys.argv) < 3 or sys.argv[1] not in benchmarks:
-        sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as scratch:
-        benchmarks[sys.argv[1]](Path(scratch), *sys.argv[2:])
+    run_named(__doc__, scores, teacher, search)

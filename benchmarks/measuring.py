@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 BERTSMITH = (sys.executable, "-m", "bertsmith")
@@ -29,6 +30,15 @@ def measure(*command, **flags) -> Cost:
     if process.returncode:
         sys.exit(output[-4000:])
     return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime, output)
+
+
+def run_named(usage, *benchmarks):
+    """Calls the one that the command line names, with a scratch folder and the other words."""
+    named = {each.__name__.replace("_", "-"): each for each in benchmarks}
+    if len(sys.argv) < 2 or sys.argv[1] not in named:
+        sys.exit(usage)
+    with tempfile.TemporaryDirectory() as scratch:
+        named[sys.argv[1]](Path(scratch), *sys.argv[2:])
 
 
 def read_results(folder):

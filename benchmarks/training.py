@@ -14,15 +14,12 @@ import itertools
 import math
 import re
 import shutil
-import sys
-import tempfile
 import timeit
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 
-from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.measuring import BERTSMITH, measure, run_named
 from benchmarks.peers import PEERS, ROOT
 from bertsmith.estimator.history import read_history
 from bertsmith.model.config import BertConfig
@@ -180,8 +177,4 @@ def memory(folder, text_files, vocab):
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (peers, long, lengths, packing, masking, precision, memory)}
-    if len(sys.argv) < 4 or sys.argv[1] not in benchmarks:
-        sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as scratch:
-        benchmarks[sys.argv[1]](Path(scratch), *sys.argv[2:])
+    run_named(__doc__, peers, long, lengths, packing, masking, precision, memory)
