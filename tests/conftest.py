@@ -26,7 +26,7 @@ def pytest_make_parametrize_id(val, argname):
 
 @pytest.fixture(autouse=True)
 def frozen_heap():
-    """`gc.collect()`, which `compare` calls, would take minutes to walk the graphs of earlier tests."""
+    """`gc.collect()`, which some tests call, would take long to walk what earlier tests have left."""
     gc.collect()  # Only the last test's objects. Once frozen, they would never be freed.
     gc.freeze()
 

@@ -43,7 +43,7 @@ _TRIPLETS = [f"{pair} {third}" for pair in _PAIRS for third in ("negative", "neg
 class Embed(TextTask):
     DEFAULTS: ClassVar = {"max_seq_length": None}
     NAME, MAIN_METRIC, CHOICES, HAS_ROW_LOSS = "embed", "eval_ndcg_at_10", None, False
-    LEARNING_RATE, ENOUGH_STEPS = 1e-3, 300
+    LEARNING_RATE, STUDENTS_PACE, PACE_FROM_GOOD_VECTORS, ENOUGH_STEPS = 1e-3, 1, 0.25, 300
 
     modules: SentenceModules
 

@@ -1,6 +1,6 @@
 """A file's examples: into a model's batches, and from its outputs to predictions and scores."""
 
-import copy
+import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -23,9 +23,11 @@ Compute = Callable[[Any], list[Any]]  # `Task.outputs` for a batch, row by row.
 class Examples:
     """`groups` has the rows of each example."""
 
-    def __init__(self, task: Task, file: DataFile, examples: list[Any]) -> None:
+    def __init__(
+        self, task: Task, file: DataFile, examples: list[Any], groups: list[list[Row]] | None = None
+    ) -> None:
         self.task, self.file, self.examples = task, file, examples
-        self.groups = task.encode(file, examples)
+        self.groups = groups or task.encode(file, examples)
 
     @classmethod
     def read(cls, task: Task, path: str, use: Use) -> Self:
@@ -34,9 +36,8 @@ class Examples:
 
     def having(self, pairs: Iterable[tuple[Any, list[Row]]]) -> Self:
         """A copy with other examples and their rows."""
-        other = copy.copy(self)
-        other.examples, other.groups = map(list, zip(*pairs, strict=True))
-        return other
+        examples, groups = zip(*pairs, strict=True)
+        return type(self)(self.task, self.file, list(examples), list(groups))
 
     def at(self, indices: Iterable[int]) -> Self:
         return self.having((self.examples[index], self.groups[index]) for index in indices)
@@ -63,7 +64,7 @@ class Examples:
     def rows(self) -> list[Row]:
         return [row for group in self.groups for row in group]
 
-    @property
+    @functools.cached_property
     def digest(self) -> str:
         found = hashlib.sha256()
         for row in self.rows:
@@ -83,7 +84,7 @@ class Examples:
             length = min(length, max(self.longest, _SHORTEST_NAMED))
         return f"{len(self.rows)} rows of up to {length} tokens ({self.digest})"
 
-    @property
+    @functools.cached_property
     def epoch_size(self) -> int:
         """In rows of a training batch."""
         return len(self.task.feed(self.examples, self.groups).lengths)

@@ -6,7 +6,6 @@ attention is uniform and whose output is the mean of the tokens. The result is s
 """
 
 import collections
-import contextlib
 import dataclasses
 from typing import Any
 
@@ -33,19 +32,13 @@ def usual_start(source: Source, training: Examples) -> HeadStart:
     labels, (first, *_) = len(training.task.labels), training.examples
     if len(training.examples) > max(_FEW_ROWS, _FEW_ROWS_A_LABEL * labels) or labels > _MOST_LABELS:
         return "random"
-    # The fast recipe's heads look at their neighbours, so its [CLS] sees only a text's first words.
-    prefers_mean = pools_mean(source) or source.assets.facts.get("recipe") == "fast"
-    if prefers_mean and len(first.texts) == 1 and not isinstance(training.task.config, ModernBertConfig):
+    if (
+        source.prefers_mean
+        and len(first.texts) == 1
+        and not isinstance(training.task.config, ModernBertConfig)
+    ):
         return "mean"
     return "cls" if training.task.NAME == "classify" else "random"
-
-
-def pools_mean(source: Source) -> bool:
-    """Whether it was trained for the mean of its tokens to stand for a text."""
-    with contextlib.suppress(BertsmithError):  # Modules that cannot be applied are not needed here.
-        modules = source.read_sentence_modules()
-        return bool(modules and modules.head.poolings == ("mean",))
-    return False
 
 
 def with_mean_layer(config: Architecture, count: int = 1) -> Architecture:

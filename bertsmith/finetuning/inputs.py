@@ -2,12 +2,11 @@
 
 import dataclasses
 import logging
-from typing import Any
 
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning import head_start
 from bertsmith.finetuning.examples import Examples
-from bertsmith.finetuning.options import TEXT_TASKS, HeadStart
+from bertsmith.finetuning.options import TEXT_TASKS, CompareOptions, FinetuneOptions, HeadStart
 from bertsmith.finetuning.predict import TASKS
 from bertsmith.finetuning.teacher import Teacher
 from bertsmith.formats.assets import Assets
@@ -23,15 +22,12 @@ _BY_LABEL = ("output_weights", "output_bias")
 
 
 class Inputs:
-    """`model` is the one to start from, or else what describes the run that resumes.
+    """`model` is the one to start from, or else what describes the run that resumes."""
 
-    `options` are those of `finetune` or `compare`.
-    """
-
-    def __init__(self, options: Any, model: Source | Assets) -> None:
+    def __init__(self, options: FinetuneOptions | CompareOptions, model: Source | Assets) -> None:
         self.start = model if isinstance(model, Source) else None
         assets = options.describe(model, to_train=True) if isinstance(model, Source) else model
-        self.teacher = Teacher(options) if options.get("teacher") else None
+        self.teacher = Teacher(options) if isinstance(options, FinetuneOptions) and options.teacher else None
         # A head for the same task may be trained further, but with settings of this run's own.
         old = assets.task
         self._old_head = TaskInfo(old.name, old.labels) if old and old.name == options.task else None

@@ -5,14 +5,13 @@ import math
 from typing import Any
 
 from bertsmith.errors import BertsmithError
-from bertsmith.finetuning.head_start import pools_mean
 from bertsmith.finetuning.inputs import Inputs
 from bertsmith.finetuning.options import FinetuneOptions, TrainingOptions
 from bertsmith.runs.plan import Plan, incidental
 
 _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 20
 _EPOCHS_FROM_GOOD_VECTORS = 5  # A head that is fitted to a sentence encoder has little left to learn.
-_STUDENTS_STEPS, _STUDENTS_PACE = 3000, 2.5  # A teacher's outputs are hard to overfit.
+_STUDENTS_STEPS = 3000  # A teacher's outputs are hard to overfit.
 _TINY_WIDTH, _BASE_WIDTH = 128, 768
 _HIGHEST_RATE, _HIGHEST_FOR_BASE = 2e-3, 5e-5  # The second is the top of the range that BERT's paper gives.
 _FACTS = (
@@ -50,8 +49,7 @@ class FinetunePlan(Plan):
 def make_plan(options: FinetuneOptions, inputs: Inputs, origin: dict[str, Any]) -> FinetunePlan:
     if options.early_stopping_patience and not inputs.held_out:
         raise BertsmithError("--early_stopping_patience needs an --eval_file. Give one, or a patience of 0.")
-    epoch, epochs = _steps_per_epoch(options, inputs), _epochs(options, inputs)
-    steps = math.ceil(epochs * epoch)
+    steps = usual_steps(options, inputs)
     return FinetunePlan.of(
         options,
         **origin,
@@ -64,10 +62,10 @@ def make_plan(options: FinetuneOptions, inputs: Inputs, origin: dict[str, Any]) 
         teacher_data=inputs.teacher and inputs.teacher.digest,
         precision=options.precision or options.usual_precision,
         learning_rate=usual_rate(options, inputs) if options.learning_rate is None else options.learning_rate,
-        num_train_epochs=epochs,
+        num_train_epochs=_epochs(options, inputs),
         num_train_steps=steps,
         num_warmup_steps=int(steps * options.warmup_proportion),
-        eval_every_steps=epoch,
+        eval_every_steps=_steps_per_epoch(options, inputs),
         early_stopping_patience=options.early_stopping_patience or None,
     )
 
@@ -81,9 +79,9 @@ def usual_rate(options: TrainingOptions, inputs: Inputs) -> float:
     task, width = inputs.task, inputs.task.config.hidden_size
     pace = min(max(math.sqrt(_enough_steps(inputs) / usual_steps(options, inputs)), 0.5), 2)
     if inputs.teacher:
-        pace *= _STUDENTS_PACE if task.NAME != "embed" else 1
+        pace *= task.STUDENTS_PACE
     elif _has_good_vectors(inputs):
-        pace = min(pace, 1) * (0.25 if task.NAME == "embed" else 1)
+        pace = min(pace, 1) * task.PACE_FROM_GOOD_VECTORS
     highest = _HIGHEST_RATE if width < _BASE_WIDTH else _HIGHEST_FOR_BASE * _BASE_WIDTH / width
     return float(f"{min(task.LEARNING_RATE * _TINY_WIDTH / width * pace, highest):.2g}")
 
@@ -91,7 +89,7 @@ def usual_rate(options: TrainingOptions, inputs: Inputs) -> float:
 def _has_good_vectors(inputs: Inputs) -> bool:
     """Whether the task starts from a sentence encoder's own vectors."""
     reads_them = inputs.task.NAME == "embed" or (inputs.task.NAME, inputs.head_start) == ("classify", "mean")
-    return bool(reads_them and inputs.start and not inputs.teacher and pools_mean(inputs.start))
+    return bool(reads_them and inputs.start and not inputs.teacher and inputs.start.pools_mean)
 
 
 def _enough_steps(inputs: Inputs) -> int:

@@ -2,13 +2,10 @@
 
 import dataclasses
 import functools
-import math
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import devices, stopping
@@ -19,19 +16,20 @@ from bertsmith.estimator.optimizers import create_optimizer
 from bertsmith.estimator.schedules import Schedule
 from bertsmith.estimator.spec import EstimatorSpec, Shapes
 from bertsmith.finetuning import head_start
-from bertsmith.finetuning.examples import Compute, Examples
+from bertsmith.finetuning.examples import Compute
 from bertsmith.finetuning.inputs import Inputs
 from bertsmith.finetuning.options import FinetuneOptions
+from bertsmith.finetuning.outcome import measure_outcome
 from bertsmith.finetuning.plan import FinetunePlan, make_plan
-from bertsmith.finetuning.task import Evaluation, Features, NothingToScore
+from bertsmith.finetuning.task import Evaluation, Features
 from bertsmith.formats import checkpoint
+from bertsmith.formats.loading import variables_of
 from bertsmith.formats.sources import Source, Weights, open_model
+from bertsmith.model.architecture import Architecture
 from bertsmith.model.execution import LONG, current_execution
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.run import Job, Metrics, Run
-from bertsmith.runs.summary import write_outcome
-
-_SAMPLED = 500  # The examples on which the fit to the training data, and a model's speed, are measured.
+from bertsmith.runs.summary import read_outcome, write_outcome
 
 
 def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> Evaluation | None:
@@ -105,24 +103,23 @@ class _Work:
         is_tpu = self._options.use_tpu
         return Inference(function, variables, self._devices, jit_compile=is_tpu, any_shape=not is_tpu).rows
 
-    def _variables(self, weights: Weights) -> dict[str, Any]:
-        """An encoder may ask for its pooler though nobody uses its output."""
+    def _fixed(self, function: Callable[[Any], Any], config: Architecture, weights: Weights) -> Compute:
+        """With weights that are not being trained."""
         with self._devices.strategy.scope():
-            variables = {name: tf.Variable(value) for name, value in weights.items()}
-        return dict.fromkeys(self._task.config.parts(None).get("pooler", ())) | variables
+            variables = variables_of(config, weights)
+        return self._running(function, variables)
 
     def _teacher(self) -> Compute:
         teacher = self._inputs.teacher
         assert teacher
-        with self._devices.strategy.scope():
-            variables = teacher.model.variables()
-        return self._running(teacher.task.outputs, variables)
+        return self._fixed(teacher.task.outputs, teacher.model.config, teacher.model.weights)
 
     def prepare(self, requests: stopping.StopRequests) -> None:
-        def progress(stage: str, done: int, total: int | None, detail: str = "") -> None:
+        def progress(
+            stage: str, done: int, total: int | None, detail: str = "", *, unless: str | None = None
+        ) -> None:
             self._progress(stage, done, total, detail)
-            # The head's fit is not saved, so under a short time limit it would never end.
-            if (reason := requests.reason()) and (stage == "teacher" or reason != stopping.TIME_LIMIT):
+            if (reason := requests.reason()) and reason != unless:
                 raise TrainingStopped(checkpoint.last_step(self._options.output_dir), reason)
 
         inputs, start, weights = self._inputs, self._inputs.head_start, self._first_weights
@@ -132,9 +129,11 @@ class _Work:
         if inputs.start and inputs.labelled and start in ("cls", "mean"):
             sample = head_start.sample_for_fit(inputs.labelled)
             summarize = functools.partial(head_start.summaries, self._task.config, start)
-            compute = self._running(summarize, self._variables(weights))
-            vectors = [own for (own,) in sample.outputs(compute, self._plan.eval_batch_size, progress)]
-            is_close = start == "mean" and head_start.pools_mean(inputs.start)
+            compute = self._fixed(summarize, self._task.config, weights)
+            # The fit is not saved, so under a short time limit it would never end.
+            patient = functools.partial(progress, unless=stopping.TIME_LIMIT)
+            vectors = [own for (own,) in sample.outputs(compute, self._plan.eval_batch_size, patient)]
+            is_close = start == "mean" and inputs.start.pools_mean
             weights |= head_start.fitted_head(sample, start, np.stack(vectors), weights, is_close=is_close)
 
     def model_fn(self, schedule: Schedule, features: Features, mode: str, params: Any) -> EstimatorSpec:
@@ -152,10 +151,8 @@ class _Work:
         return EstimatorSpec(mode, None, loss, update, training_metrics=metrics, init_checkpoint=hand_over)
 
     def validation(self, training: Training) -> Validation | None:
-        self._compute, epoch = (
-            self._running(self._task.outputs, training.model.state),
-            self._plan.eval_every_steps or 1,
-        )
+        self._compute = self._running(self._task.outputs, training.model.state)
+        epoch = self._plan.eval_every_steps or 1
 
         def measure(progress: Progress) -> Metrics:
             return {"epoch": training.step / epoch, **self._score(progress)}
@@ -170,30 +167,9 @@ class _Work:
 
     def results(self, training: Training, validated: Metrics | None) -> Metrics:
         metrics = self.last.metrics if validated and self.last else self._score(self._progress)
-        inputs, metric = self._inputs, self._task.MAIN_METRIC
-        outcome: dict[str, Any] = {"metric": metric}
-        if inputs.labelled:
-            outcome["training_score"] = self._main_score(inputs.labelled.sample(_SAMPLED), self._compute)
-        if teacher := inputs.teacher:
-            texts, compute, held_out = teacher.texts.sample(_SAMPLED), self._teacher(), inputs.held_out
-            score = held_out and self._main_score(teacher.reading(held_out), compute)
-            outcome["teacher"] = {"score": score, **self._costs(teacher.reading(texts), compute)}
-            outcome["student"] = {"score": metrics.get(metric), **self._costs(texts, self._compute)}
-        if self._devices.is_chief:
-            write_outcome(self._options.output_dir, outcome)
+        folder, size = self._options.output_dir, self._plan.eval_batch_size
+        if self._devices.total(float(not read_outcome(folder)))[0]:  # All processes measure it, or none.
+            outcome = measure_outcome(self._inputs, metrics, self._compute, self._teacher, size)
+            if self._devices.is_chief:
+                write_outcome(folder, outcome)
         return metrics
-
-    def _main_score(self, data: Examples, compute: Compute) -> float | None:
-        try:
-            return data.score(compute, self._plan.eval_batch_size, no_progress).metrics[
-                self._task.MAIN_METRIC
-            ]
-        except NothingToScore:
-            return None
-
-    def _costs(self, texts: Examples, compute: Compute) -> dict[str, Any]:
-        for each in (texts.sample(1), texts):  # The first pass pays for tracing.
-            began = time.perf_counter()
-            list(each.outputs(compute, self._plan.eval_batch_size, no_progress))
-        speed = len(texts.examples) / (time.perf_counter() - began)
-        return {"parameters": sum(map(math.prod, texts.task.shapes.values())), "texts_per_second": speed}

@@ -78,6 +78,8 @@ class Task(abc.ABC, Generic[Example]):
     LABEL_TYPE: ClassVar[type] = np.int32
     MAIN_METRIC: ClassVar[str]  # The best model has the highest.
     LEARNING_RATE: ClassVar[float] = 4e-4  # Measured with BERT-Tiny. `plan.py` adapts it.
+    STUDENTS_PACE: ClassVar[float] = 2.5  # A factor on that rate,
+    PACE_FROM_GOOD_VECTORS: ClassVar[float] = 1  # and one for a start from a sentence encoder.
     ENOUGH_STEPS: ClassVar[int] = 1000
     HAS_ROW_LOSS: ClassVar[bool] = True
     modules: SentenceModules | None = None
@@ -206,7 +208,6 @@ class Task(abc.ABC, Generic[Example]):
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """[batch, choices]"""
-        # Not `heads.cross_entropy`: TensorFlow never frees a graph with a custom gradient, nor its weights.
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
     def training_metrics(self, logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> dict[str, Metric]:

@@ -58,11 +58,7 @@ class Model:
         return self.assets.tokenizer
 
     def variables(self) -> dict[str, Any]:
-        """For `using_weights`. An encoder may ask for its pooler though nobody uses its output."""
-        import tensorflow as tf
-
-        absent = dict.fromkeys(self.config.parts(None).get("pooler", ()))
-        return absent | {name: tf.Variable(value, name=name) for name, value in self.weights.items()}
+        return variables_of(self.config, self.weights)
 
     @property
     def max_seq_length(self) -> int:
@@ -95,6 +91,14 @@ class Model:
 
     def has(self, part: Part) -> bool:
         return part in self.config.parts(self.task) and part not in self.missing_parts
+
+
+def variables_of(config: Architecture, weights: Weights) -> dict[str, Any]:
+    """For `using_weights`. An encoder may ask for its pooler though nobody uses its output."""
+    import tensorflow as tf
+
+    absent = dict.fromkeys(config.parts(None).get("pooler", ()))
+    return absent | {name: tf.Variable(value, name=name) for name, value in weights.items()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

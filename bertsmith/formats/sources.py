@@ -27,6 +27,7 @@ from bertsmith.text.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 SAVED_MODEL_FILE = "saved_model.pb"
+BEST_POOLING = "best_pooling"  # Among a model's facts.
 # Given one of these, the user means the model that it belongs to.
 _MODEL_FILE = re.compile(
     r"checkpoint|saved_model\.pb|(bert_)?config\.json|model(-\d+-of-\d+)?\.safetensors.*"
@@ -65,6 +66,20 @@ class Source:
     @property
     def digest(self) -> str:
         return digest_of(self.weights)
+
+    @property
+    def pools_mean(self) -> bool:
+        """Whether it was trained for the mean of its tokens to stand for a text."""
+        with contextlib.suppress(BertsmithError):  # Modules that cannot be applied are not needed here.
+            modules = self.read_sentence_modules()
+            return bool(modules and modules.head.poolings == ("mean",))
+        return False
+
+    @property
+    def prefers_mean(self) -> bool:
+        """To [CLS], which under the fast recipe sees only its neighbours. Pretraining passes this on."""
+        facts = self.assets.facts
+        return facts.get("recipe") == "fast" or facts.get(BEST_POOLING) == "mean" or self.pools_mean
 
     def possible_tasks(self) -> list[TaskInfo]:
         """What its head may be for. Forks of run_classifier.py give every kind of head the same names."""

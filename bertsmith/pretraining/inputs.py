@@ -79,9 +79,9 @@ def gather_inputs(options: PretrainOptions, run: Run) -> Inputs:
     if start and not options.do_train:
         evaluated = _for_trained_weights(held_out or records, start, config)
         records, held_out = (records, evaluated) if held_out else (evaluated, None)
-    return Inputs(
-        records, held_out, config, Assets(config, vocabulary, casing), start, warm_start if start else None
-    )
+    prefers_mean = start.prefers_mean if start else sources.BEST_POOLING in inherited.facts
+    assets = Assets(config, vocabulary, casing, facts={sources.BEST_POOLING: "mean"} if prefers_mean else {})
+    return Inputs(records, held_out, config, assets, start, warm_start if start else None)
 
 
 def _open_records(options: PretrainOptions) -> tuple[RecordSet, RecordSet | None]:

@@ -40,7 +40,7 @@ def make_job(plan: PretrainPlan, inputs: Inputs, feed: RecordFeed, *, one_hot: b
         return Validation(training.evaluation(inputs.evaluation()), period, at_start=True)
 
     return Job(
-        assets=dataclasses.replace(inputs.assets, facts=plan.facts()),
+        assets=dataclasses.replace(inputs.assets, facts=plan.facts() | inputs.assets.facts),
         model_fn=model_fn,
         input_fn=feed.for_training,
         validation=validation if inputs.held_out else None,

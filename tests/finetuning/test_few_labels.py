@@ -64,6 +64,21 @@ def test_a_model_of_the_fast_recipe_gets_a_layer_that_takes_the_mean(cli, flags,
     assert "head_start was mean and is cls" in cli("finetune", status=1, head_start="cls", **asked).err
 
 
+@pytest.mark.parametrize(("recipe", "start"), [("fast", "mean"), ("original", "cls")])
+def test_further_pretraining_passes_the_heads_start_on(cli, flags, tmp_path, recipe, start):
+    asked = flags("classify", model=dataclasses.replace(small_model(), facts={"recipe": recipe}))
+    (tmp_path / "train").write_text(single_texts(60, 1))
+    (tmp_path / "text.txt").write_text("the cat sat\nthe dog ran\n\n" * 9)
+    paths = {"vocab_file": tmp_path / "start", "output_file": tmp_path / "records"}
+    cli("create-data", input_file=tmp_path / "text.txt", max_seq_length=16, **paths)
+    adapted = {"input_file": tmp_path / "records", "output_dir": tmp_path / "adapted", "learning_rate": 0}
+    cli("pretrain", init_checkpoint=tmp_path / "start", num_train_steps=1, **adapted)
+    if recipe == "fast":
+        cli("pretrain", num_train_steps=2, **adapted)
+    options = bertsmith.FinetuneOptions(**asked | {"eval_file": ""})
+    assert Inputs(options, open_model(str(tmp_path / "adapted"))).head_start == start
+
+
 def test_a_run_that_has_not_fitted_its_rows_says_so_last(cli, flags):
     asked = flags("classify", learning_rate=0, num_train_epochs=0.1, head_start="random")
     assert (

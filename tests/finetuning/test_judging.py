@@ -83,6 +83,7 @@ def comparison(flags, tmp_path):
     return asked | {"test_file": tmp_path / "test", "learning_rates": "0.02", "num_seeds": 2}
 
 
+@support.in_this_process()
 def test_compare_resumes_and_keeps_only_each_models_best_weights(cli, comparison, tmp_path):
     run, comparison = tmp_path / "run", comparison | {"num_seeds": 1, "save_checkpoints_steps": 1}
     assert "0 of 2 runs are finished" in cli("compare", status=75, max_run_minutes=0, **comparison).err
@@ -135,6 +136,7 @@ def test_compare_chooses_on_the_eval_file_and_reports_the_test_file(cli, compari
     assert other["standard_deviation"] == pytest.approx(statistics.stdev(second))
 
 
+@support.in_this_process()
 def test_a_run_that_diverges_has_no_score(cli, comparison, tmp_path):
     broken = small_model()
     broken.weights["bert/embeddings/LayerNorm/gamma"][:] = 3e38

@@ -153,6 +153,7 @@ def test_scores_follow_their_formulas_however_few_are_held_at_once(monkeypatch):
     assert list(found.values()) == pytest.approx([gain / (1 + gain) / 2, (1 / 2 + 1 / 151) / 2, 0, 0.25, 0.5])
 
 
+@support.in_this_process()
 def test_compare_takes_the_task(cli, asked, tmp_path):
     asked |= {"checkpoints": asked.pop("init_checkpoint"), "learning_rates": asked.pop("learning_rate")}
     assert "eval ndcg_at_10" in cli("compare", num_seeds=1, num_train_epochs=1, **asked).out

@@ -202,3 +202,10 @@ def test_paths_are_not_looked_up_on_the_hub(run, monkeypatch):
     assert all(map(hub.is_name, ["google-bert/bert-base-chinese", "bert-base-uncased", "a/b-v1.1"]))
     paths = ["run/tiny", "./a", "/a/b", "a/b/c", "a/", "tiny", "a/vocab.txt", "a/model.ckpt-5", "ram://a", ""]
     assert not any(map(hub.is_name, paths))
+
+
+def test_a_hub_that_is_out_of_reach_keeps_no_caller_alive(server):
+    server.cache_as_transformers_does()
+    kept = "(lambda model, held: (__import__('gc').collect(), held() is None)[1])"
+    load = "(lambda mine: (load_model('someone/model'), __import__('weakref').ref(mine)))"
+    assert server.print(f"{kept}(*{load}(set()))", offline=True) == ["True"]

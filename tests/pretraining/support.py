@@ -17,6 +17,7 @@ import bertsmith
 from bertsmith.cli import main
 from bertsmith.estimator import Estimator, RunConfig, step
 from bertsmith.estimator.config import EngineOptions
+from bertsmith.finetuning import trials
 from bertsmith.formats import checkpoint
 from bertsmith.modeling import BertConfig
 from bertsmith.pretraining import job, model_fn_builder, plan
@@ -78,6 +79,13 @@ def without_xla(*, rewriting=False):
             yield
         finally:
             tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
+def in_this_process():
+    """For `compare`, each of whose runs would import TensorFlow and compile anew."""
+    return mock.patch.object(
+        trials, "call_apart", lambda function, progress, **rest: function(progress, **rest)
+    )
 
 
 def weights(folder, step=None):
