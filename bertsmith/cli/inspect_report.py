@@ -13,6 +13,7 @@ from bertsmith.cli import terminal
 from bertsmith.errors import listing
 from bertsmith.estimator.history import metrics_of
 from bertsmith.provenance import Start, describe_files, describe_hardware, describe_versions
+from bertsmith.text.casing import Casing
 
 
 def show(options: "bertsmith.InspectOptions", report: dict[str, Any]) -> None:
@@ -41,10 +42,6 @@ def print_examples(examples: Iterable[dict[str, Any]], *, has_pairs: bool) -> No
         terminal.stdout.print(Text(" ").join(words), end="\n\n")
 
 
-def describe_casing(do_lower_case: bool, strip_accents: bool) -> str:
-    return f"{'lower-cased' if do_lower_case else 'cased'}, accents {'stripped' if strip_accents else 'kept'}"
-
-
 def _record_facts(found: types.SimpleNamespace) -> dict[str, str]:
     facts = {"records": f"{found.records:,} in {describe_files([shard['size'] for shard in found.shards])}"}
     if found.corpus:
@@ -53,7 +50,7 @@ def _record_facts(found: types.SimpleNamespace) -> dict[str, str]:
     if found.sampled_records < found.records:
         facts["sample"] = f"{found.sampled_records:,} records; --max_records=0 reads all"
     if found.casing:
-        facts["vocabulary"] = f"{found.vocab_size:,} tokens, {describe_casing(**found.casing)}"
+        facts["vocabulary"] = f"{found.vocab_size:,} tokens, {Casing(**found.casing).describe()}"
     facts["length"] = (
         f"mean {found.mean_length:.1f} of {found.max_seq_length}; shortest {found.min_length}, "
         f"median {found.median_length}, longest {found.max_length}"

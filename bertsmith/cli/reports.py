@@ -11,8 +11,8 @@ from rich.filesize import decimal
 
 import bertsmith
 from bertsmith.cli import terminal
-from bertsmith.cli.inspect_report import describe_casing, print_examples
-from bertsmith.errors import listing
+from bertsmith.cli.inspect_report import print_examples
+from bertsmith.errors import counted, listing
 from bertsmith.estimator.history import by_part
 from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.provenance import describe_files
@@ -62,7 +62,7 @@ def vocab(options: bertsmith.VocabOptions, made: VocabSummary) -> None:
         "words in the corpus": f"{fit.words:,}",
         "pieces per word": f"{fit.pieces_per_word:.3f}",
         "[UNK] rate": f"{fit.unknown_rate:.3%}",
-        "casing": describe_casing(**vars(made.casing)),
+        "casing": made.casing.describe(),
         "model": f"{made.config.num_hidden_layers} layers of width {made.config.hidden_size}",
         "written to": f"{options.output_dir}: vocab.txt, bert_config.json, tokenizer_config.json",
     }
@@ -77,9 +77,9 @@ def create_data(options: bertsmith.CreateDataOptions, summary: Summary) -> None:
     first, *others = summary.shards
     print_examples(map(vars, summary.examples), has_pairs=summary.next_sentence_prediction)
     facts = {
-        "corpus": f"{summary.documents:,} documents, {summary.sentences:,} sentences, "
+        "corpus": f"{counted(summary.documents, 'document')}, {counted(summary.sentences, 'sentence')}, "
         f"{summary.tokens:,} tokens ({summary.unknown_share:.2%} [UNK])",
-        "casing": describe_casing(**vars(summary.casing)),
+        "casing": summary.casing.describe(),
         "records": f"{summary.records:,} in {describe_files([shard.size for shard in summary.shards])}",
         "length": f"mean {summary.mean_length:.1f} of {options.max_seq_length}",
         "predictions": f"mean {summary.mean_predictions:.1f} of {summary.max_predictions_per_seq}",

@@ -21,10 +21,16 @@ logger = logging.getLogger(__name__)
 
 _MANY_UNKNOWN, _MOSTLY_RANDOM, _SAMPLED_DOCUMENTS = 0.02, 0.8, 1000
 _ENOUGH_RECORDS = 100  # Among fewer, any share of labels may be chance.
+_MOST_PADDED_PREDICTIONS = 512  # The original takes a limit above the length, and pads up to it.
 _WITHOUT_PAIRS = "--next_sentence_prediction=false"
 
 
 def check_options(options: CreateDataOptions) -> None:
+    if (options.max_predictions_per_seq or 0) > max(options.max_seq_length, _MOST_PADDED_PREDICTIONS):
+        raise BertsmithError(
+            f"--max_predictions_per_seq is {options.max_predictions_per_seq:,}, but a record has only "
+            f"{options.max_seq_length:,} tokens. Leave it out."
+        )
     wanted = options.max_seq_length * options.masked_lm_prob
     if options.max_predictions_per_seq and round(wanted) > options.max_predictions_per_seq:
         logger.warning(

@@ -17,7 +17,7 @@ from typing import BinaryIO, NamedTuple
 from xopen import xopen
 
 from bertsmith import files, outputs
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, counted
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers import corpus
@@ -169,8 +169,8 @@ def _hashed_parts(
             characters += sum(map(len, paragraphs))
             if characters > reported_at + 1_000_000:
                 reported_at = characters
-                progress("Reading files", index, len(paths), f"{documents:,} documents")
-    progress("Reading files", len(paths), len(paths), f"{documents:,} documents")
+                progress("Reading files", index, len(paths), counted(documents, "document"))
+    progress("Reading files", len(paths), len(paths), counted(documents, "document"))
 
 
 def _look_ahead(parts: Iterator[_HashedPart]) -> tuple[Iterator[_HashedPart], float]:

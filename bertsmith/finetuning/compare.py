@@ -15,6 +15,7 @@ from bertsmith.estimator.config import EngineOptions
 from bertsmith.finetuning.intervals import Difference
 from bertsmith.finetuning.options import TEXT_TASKS, CompareOptions, TrainingOptions
 from bertsmith.finetuning.trials import FORMAT_VERSION, Candidate, Trial
+from bertsmith.formats import upgrades
 from bertsmith.progress import Progress, no_progress
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ def compare(options: CompareOptions, *, progress: Progress = no_progress) -> dic
         path = os.path.join(options.output_dir, _SETTINGS_FILE)
         stored = files.read_versioned_json(path, newest_version=FORMAT_VERSION) if files.exists(path) else {}
         if stored and options.task in TEXT_TASKS:
-            stored.setdefault("head_start", "random")  # All heads once started so.
+            stored = upgrades.comparison_settings(stored)
         kept = {name: getattr(options, name) or stored.get(name) for name in ("precision", "head_start")}
         options = options.shared_with(CompareOptions, **kept)
         candidates = [Candidate(options, name) for name in files.split_list(options.checkpoints)]
@@ -71,7 +72,7 @@ def _run_all(options: CompareOptions, candidates: list[Candidate], progress: Pro
     logger.info(
         f"{counted(len(candidates), 'model')} × {counted(len(candidates[0].rates), 'rate')} × "
         f"{counted(len(seeds), 'seed')} make {counted(len(jobs), 'run')}. "
-        f"{len(left)} are still to train, with {sum(left):,} steps in all."
+        f"Still to train: {len(left)}, with {sum(left):,} steps in all."
     )
     began, limit = time.monotonic(), options.max_run_minutes
     for done, (candidate, rate, seed) in enumerate(jobs):

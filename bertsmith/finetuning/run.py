@@ -79,9 +79,10 @@ def _describe(plan: FinetunePlan, inputs: Inputs) -> list[str]:
         "cls": ["The head starts from a fit to the encoder's outputs at [CLS]."],
         "mean": ["The head starts from the mean of the encoder's outputs, which one added layer computes."],
     }
+    epochs = "1 epoch" if plan.num_train_epochs == 1 else f"{plan.num_train_epochs:g} epochs"
     return [
-        f"Data: {data}. {plan.num_train_steps:,} steps of {plan.train_batch_size} are "
-        f"{plan.num_train_epochs:g} epochs, at a peak rate of {plan.learning_rate:.2g}.",
+        f"Data: {data}. {plan.num_train_steps:,} steps of {plan.train_batch_size} are {epochs}, "
+        f"at a peak rate of {plan.learning_rate:.2g}.",
         *(heads.get(plan.head_start or "", []) if inputs.start else []),
     ]
 

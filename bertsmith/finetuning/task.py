@@ -16,6 +16,7 @@ from scipy import special
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.estimator.metrics import Metric, accuracy
 from bertsmith.finetuning.options import TaskOptions
+from bertsmith.formats import upgrades
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.formats.sources import Weights
@@ -89,12 +90,14 @@ class Task(abc.ABC, Generic[Example]):
         self.config, self.tokenizer = assets.config, assets.tokenizer
         self.labels = assets.task.labels if assets.task else ()
         self.options, self.has_fixed_shapes = options, bool(options.get("use_tpu"))
-        stored = assets.task.settings if assets.task else {}
+        stored = upgrades.task_settings(assets.task.settings) if assets.task else {}
+        if stored.get("label_names") and options.get("label_names") not in (None, stored["label_names"]):
+            del stored["label_numbers"]  # They belong to the stored names.
         self.is_new = not stored  # A new run's task has at most the labels of the model that it starts from.
         limit = self.config.max_position_embeddings
         self.settings = (
             {**self.DEFAULTS, "max_seq_length": min(self.DEFAULTS["max_seq_length"] or limit, limit)}
-            | _with_label_numbers(stored, options.get("label_names"))
+            | stored
             | {
                 name: value
                 for name in (*self.DEFAULTS, *_STORED_IF_GIVEN)
@@ -319,15 +322,6 @@ class Task(abc.ABC, Generic[Example]):
         if not examples:
             raise file.error(1, f"the file is empty, or has no {self.UNIT}. Check that it was saved in full.")
         return examples
-
-
-def _with_label_numbers(stored: dict[str, Any], given_names: str | None) -> dict[str, Any]:
-    """Stored numbers belong to the stored names. A model from before they were stored counted from 0."""
-    if not (names := stored.get("label_names")):
-        return stored
-    if given_names not in (None, names):
-        return {name: value for name, value in stored.items() if name != "label_numbers"}
-    return {"label_numbers": ",".join(map(str, range(len(listed(names)))))} | stored
 
 
 def windows(length: int, size: int, stride: int) -> list[range]:

@@ -6,6 +6,7 @@ from typing import Any
 from bertsmith import files, outputs
 from bertsmith.formats.assets import DROPOUTS, NOTES_FILE, Assets
 from bertsmith.formats.tokenizer_files import find_file
+from bertsmith.readers.columns import listed
 
 _DIGESTS = {"input_file": "train_data", "training_data": "train_data", "eval_file": "eval_data"}
 _OPTIMIZERS = {"AdamWeightDecayOptimizer": "bert_adam", "AdamW": "adamw", "Lamb": "lamb", "Muon": "muon"}
@@ -20,6 +21,17 @@ def edited_without_receipts(export_dir: str) -> list[str]:
     """Exports did not note their files' digests. But their card, the likeliest to be edited, had one form."""
     card = None if outputs.receipts(export_dir, NOTES_FILE) else find_file(export_dir, "README.md")
     return ["README.md"] if card and not _CARD.fullmatch(files.read_text(card)) else []
+
+
+def task_settings(old: dict[str, Any]) -> dict[str, Any]:
+    """A copy. Before `label_numbers` were stored, names counted from 0."""
+    names = listed(old.get("label_names") or None)
+    return ({"label_numbers": ",".join(map(str, range(len(names))))} if names else {}) | old
+
+
+def comparison_settings(old: dict[str, Any]) -> dict[str, Any]:
+    """For a task on whole texts, whose heads all started at random."""
+    return {"head_start": "random"} | old
 
 
 def plan_from_version_1(old: dict[str, Any], folder: str) -> dict[str, Any]:

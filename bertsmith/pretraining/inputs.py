@@ -150,7 +150,8 @@ def _choose_vocabulary(
     if is_given or options.strip_accents is not None:
         casing = options.choose_casing(casing, vocabulary, "The vocabulary")
     if casing and inherited.casing and casing != inherited.casing and not options.transfer_vocabulary:
-        problem = f"The records have {casing}, but the checkpoint was trained with {inherited.casing}."
+        model = options.init_checkpoint or f"the run in {options.output_dir}"
+        problem = f"The records are {casing.describe()}. For {model}, text was {inherited.casing.describe()}."
         if not is_given:
             raise BertsmithError(
                 f"{problem} Make them again with the model as --vocab_file, or confirm the change with "

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -202,6 +203,7 @@ def _refusing_markup(file: DataFile, parts: Iterator[Part]) -> Iterator[Part]:
 
 
 def _tidy(line: str) -> str:
+    line = unicodedata.normalize("NFC", line)  # A tokenizer that keeps accents would tell the forms apart.
     if not line.isprintable():
         return " ".join(_INVISIBLE.sub("", line).split())
     return " ".join(line.split()) if "  " in line else line.strip()  # The space is its only whitespace.

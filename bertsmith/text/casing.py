@@ -27,6 +27,10 @@ class Casing:
         if self.strip_accents is None:
             object.__setattr__(self, "strip_accents", self.do_lower_case)
 
+    def describe(self) -> str:
+        accents = "stripped" if self.strip_accents else "kept"
+        return f"{'lower-cased' if self.do_lower_case else 'cased'}, accents {accents}"
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CasingOptions(Options):

@@ -208,6 +208,10 @@ def test_the_limit_on_predictions_follows_the_length_and_the_rate(records_of, tm
     )
 
 
+def test_a_limit_on_predictions_far_above_the_length_is_refused(create):
+    assert "a record has only" in create(max_predictions_per_seq=513, status=1).err
+
+
 @pytest.mark.parametrize("flags", [{}, {"next_sentence_prediction": False}])
 def test_paragraphs_on_lines_give_the_records_that_their_sentences_give(records_of, flags):
     sentences = ["The ferry leaves at dawn.", "The baker folds the dough.", "The bell rang."]

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import unicodedata
 
 import pytest
 from hypothesis import given
@@ -197,6 +198,11 @@ def test_splitting_loses_no_text(fragments, window):
         split = sentences.split_sentences(paragraph)
     assert "".join(split).replace(" ", "") == paragraph.replace(" ", "")
     assert all(0 < len(sentence) <= window for sentence in split)
+
+
+def test_decomposed_letters_give_the_corpus_of_composed_ones(prepare):
+    text = "Tiếng Việt, café và 한국어.\n"
+    assert prepare(unicodedata.normalize("NFD", text)).corpus == unicodedata.normalize("NFC", text)
 
 
 def test_repeats_are_dropped_on_request(prepare):

@@ -180,7 +180,7 @@ def test_without_an_eval_file_compare_holds_out_each_labels_share_and_trains_els
 
     before = graphs()
     outcome = cli("compare", **comparison | {"num_seeds": 1, "checkpoints": tmp_path / "start"})
-    assert "1 model × 1 rate × 1 seed make 1 run. 1 are still to train, with 12 steps" in outcome.err
+    assert "1 model × 1 rate × 1 seed make 1 run. Still to train: 1, with 12 steps" in outcome.err
     assert graphs() == before
     (scores,) = (
         json.loads(path.read_text())["scores"] for path in (tmp_path / "run").rglob("by_example.json")

@@ -78,9 +78,10 @@ def computes_like(path: str, model: Model) -> bool:
                 pooled = batch["input_mask"] * (
                     np.arange(batch["input_mask"].shape[1]) >= model.unpooled_tokens()
                 )
+                found, vectors = session.outputs(batch), model.modules.head(encoded.layers[-1], pooled)
                 compared = [
-                    (encoded.layers[-1], session.outputs(batch)["last_hidden_state"]),
-                    (model.modules.head(encoded.layers[-1], pooled)[:, None], session.result(batch)),
+                    (encoded.layers[-1], found["last_hidden_state"]),
+                    (vectors[:, None], found["sentence_embedding"][:, None]),
                 ]
         for ours, theirs in ([at_tokens(np.asarray(each), batch) for each in pair] for pair in compared):
             if not np.abs(theirs - ours).max() <= _TOLERANCE * max(np.abs(ours).max(), 1):
