@@ -1,7 +1,6 @@
 """The Estimator contract on `tf.function` and `tf.distribute`."""
 
 import contextlib
-import functools
 import inspect
 import itertools
 import logging
@@ -259,13 +258,14 @@ class Training:
         model.state = self.model.state
         return Evaluation(model, dataset, steps)
 
-    @functools.cached_property
-    def take_steps(self) -> TrainStep:
+    def stepping(self) -> contextlib.closing[TrainStep]:
+        """Its input starts to fill its buffers at once."""
         dataset = (
             self._estimator._dataset(self._input_fn, ModeKeys.TRAIN, self.step) if self.step else self.dataset
         )
         takes_share = "host_share" in inspect.signature(self._input_fn).parameters
-        return TrainStep(self.model, dataset, is_share=takes_share and self.model.devices.processes > 1)
+        is_share = takes_share and self.model.devices.processes > 1
+        return contextlib.closing(TrainStep(self.model, dataset, is_share=is_share))
 
     def run(
         self,
@@ -283,18 +283,18 @@ class Training:
             if self.step:
                 logger.info(f"Resuming at step {self.step:,} from {self._folder.prefix(self.step)}.")
             logger.info(f"Training on {self.model.devices} in {self.model.config.precision}.")
-        loop = TrainingLoop(
-            model=self.model,
-            take_steps=None if is_done else self.take_steps,  # Its input starts to fill its buffers at once.
-            last_step=last_step,
-            kept_step=kept_step,
-            validation=validation,
-            folder=self._folder,
-            stop_requests=stop_requests,
-            progress=progress,
-        )
-        with self._folder.recording(self.step):
-            return loop.run()
+        stepping = contextlib.nullcontext() if is_done else self.stepping()
+        with stepping as take_steps, self._folder.recording(self.step):
+            return TrainingLoop(
+                model=self.model,
+                take_steps=take_steps,
+                last_step=last_step,
+                kept_step=kept_step,
+                validation=validation,
+                folder=self._folder,
+                stop_requests=stop_requests,
+                progress=progress,
+            ).run()
 
 
 def _say_first_weights(start: object) -> None:

@@ -68,7 +68,7 @@ class TrainStep:
         self._rows = rows and rows * self._shares
         check_divisible(self._rows, model.devices.replicas, model.config)
         with model.devices.in_this_process():
-            self._batches = iter(dataset)
+            self._batches, self._no_batches = iter(dataset), dataset.take(0)
         self._names = [*model.outline.training_metrics, "loss", "gradient_norm", *COUNTS]
         self._gradients = traced(self.compute_gradients, jit_compile=model.config.jit_compile)
         self._rows_to_join = traced(self.rows_to_join, jit_compile=model.config.jit_compile)
@@ -81,6 +81,14 @@ class TrainStep:
         with self._devices.computing(self._smaller):
             totals = self._steps(batches, tf.constant(count)).numpy()
         return dict(zip(self._names, totals, strict=True))
+
+    def close(self) -> None:
+        """Ends the input's threads. They call Python, so at its exit their destructor would wait for ever."""
+        (iterator,) = tf.nest.flatten(self._batches, expand_composites=True)
+        with self._devices.in_this_process():
+            tf.raw_ops.MakeIterator(
+                dataset=tf.data.experimental.to_variant(self._no_batches), iterator=iterator
+            )
 
     @functools.cached_property
     def _smaller(self) -> str:

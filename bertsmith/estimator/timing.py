@@ -32,7 +32,7 @@ def time_steps(
         return devices.mean(time.monotonic() - moment)
 
     def train(count: int) -> None:
-        if not all(np.isfinite(pair).all() for pair in training.take_steps(count).values()):
+        if not all(np.isfinite(pair).all() for pair in take_steps(count).values()):
             raise Diverged("The loss became NaN or infinite in the first steps. Lower the learning rate.")
 
     def evaluate(count: int) -> None:
@@ -52,15 +52,16 @@ def time_steps(
         state = training.model.state
         evaluation = eval_input_fn and training.evaluation(eval_input_fn)
         first_batch = evaluation and next(iter(evaluation.dataset))
-        train(1)
-        evaluate(1)
-        found = Timing(
-            since(began),
-            seconds_each(train, 0.9 * seconds),
-            seconds_each(evaluate, 0.1 * seconds) if eval_input_fn else 0.0,
-            sum(_bytes(state[name]) for name in training.model.weights),
-            sum(map(_bytes, state.values())),
-        )
+        with training.stepping() as take_steps:
+            train(1)
+            evaluate(1)
+            found = Timing(
+                since(began),
+                seconds_each(train, 0.9 * seconds),
+                seconds_each(evaluate, 0.1 * seconds) if eval_input_fn else 0.0,
+                sum(_bytes(state[name]) for name in training.model.weights),
+                sum(map(_bytes, state.values())),
+            )
     # TensorFlow may hold on to a traced step, and the run that follows needs this memory.
     for variable in state.values():
         for copy in devices.strategy.experimental_local_results(variable):

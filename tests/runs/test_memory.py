@@ -1,9 +1,14 @@
-"""A program that trains one model after another must get each one's memory back."""
+"""A program that trains a model must get its memory back, and be able to exit."""
 
 import gc
+import time
 
+import numpy as np
 import pytest
 import tensorflow as tf
+
+from bertsmith.estimator import Estimator, EstimatorSpec, TrainingStopped
+from bertsmith.optimization import create_optimizer
 
 
 def weights_and_iterators():
@@ -16,3 +21,30 @@ def test_pretraining_leaves_no_weight_and_no_input_behind(pretrain, settings):
     before = weights_and_iterators()
     pretrain(num_train_steps=1, num_warmup_steps=0, **settings)
     assert weights_and_iterators() <= before
+
+
+def test_the_input_has_stopped_when_training_ends(tmp_path):
+    """Were it still calling Python when that exits, the process would never end."""
+    calls = []
+
+    def slowly(number):
+        time.sleep(0.02)
+        calls.append(number)
+        return np.float32([number])
+
+    def input_fn():
+        numbers = tf.data.Dataset.range(10**6).map(lambda n: tf.numpy_function(slowly, [n], tf.float32))
+        return numbers.map(lambda number: tf.reshape(number, [1])).prefetch(10**6)
+
+    def model_fn(features, mode):
+        loss = tf.reduce_sum(features * tf.compat.v1.get_variable("weight", []))
+        return EstimatorSpec(mode, loss=loss, train_op=create_optimizer(loss, 0.1, 2, 0))
+
+    def stop(*_):
+        raise TrainingStopped(1, "the test")
+
+    with pytest.raises(TrainingStopped) as _keeping_its_frames:
+        Estimator(model_fn, tmp_path).train(input_fn, max_steps=2, progress=stop)
+    count = len(calls)
+    time.sleep(0.3)
+    assert len(calls) == count > 0
