@@ -21,6 +21,7 @@ from tests.finetuning import samples
 from tests.finetuning.test_intervals import margin_of_seeds
 from tests.formats.models import random_model, save_run
 from tests.peers.environments import ROOT, run_peer
+from tests.pretraining.support import without_xla
 
 rng = random.Random(0)
 SCHEMES = (
@@ -86,6 +87,7 @@ def exported(source, folder):
 
 
 @pytest.fixture(scope="module")
+@without_xla()
 def theirs(root):
     """Trains each task on both sides. With the head given, no dropout and one batch, nothing is random."""
     trainings = []

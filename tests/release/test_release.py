@@ -182,6 +182,7 @@ def test_its_mixed_run_needs_only_its_folder_and_can_be_made_longer(release, cli
 
 
 @stored(*(f"ended/{name}" for name in pin.TRAIN))
+@without_xla()
 def test_its_finished_run_scores_the_same_under_its_command_and_refuses_another(release, cli, path):
     command = pin.TRAIN[path.removeprefix("ended/")].split()
     log = cli(*command, output_dir=path).err
