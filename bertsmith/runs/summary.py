@@ -39,8 +39,8 @@ def write_outcome(folder: str, outcome: Mapping[str, Any]) -> None:
 
 def read_outcome(folder: str) -> dict[str, Any]:
     """How well a fine-tuned model fits its training data, and how it compares with its teacher."""
-    path = os.path.join(folder, OUTCOME_FILE)
-    return files.read_versioned_json(path, newest_version=1) if files.exists(path) else {}
+    path, holds = os.path.join(folder, OUTCOME_FILE), "the scores that it held"
+    return files.read_dispensable_json(path, dict, newest_version=1, holds=holds) or {}
 
 
 def write_metrics(path: str, results: Mapping[str, float]) -> None:

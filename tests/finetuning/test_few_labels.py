@@ -57,10 +57,10 @@ def test_a_model_of_the_fast_recipe_gets_a_layer_that_takes_the_mean(cli, flags,
     means, ours = embed(str(tmp_path / "start"), texts), embed(str(tmp_path / "run"), texts, pooling="cls")
     assert min(np.corrcoef(*pair)[0, 1] for pair in zip(means - means.mean(0), ours, strict=True)) > 0.9
     start.assets.save(str(tmp_path / "start"))
-    assert (
-        "Nothing is left"
-        in cli("finetune", **asked, bert_config_file=tmp_path / "start/bert_config.json").err
-    )
+    (tmp_path / "run/outcome.json").write_text('{"format_version": 1, "metr')
+    again = cli("finetune", **asked, bert_config_file=tmp_path / "start/bert_config.json").err
+    assert "Nothing is left" in again and "outcome.json is damaged" in again
+    assert read_outcome(str(tmp_path / "run"))["training_score"] > 0.9
     assert "head_start was mean and is cls" in cli("finetune", status=1, head_start="cls", **asked).err
 
 
