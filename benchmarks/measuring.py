@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 BERTSMITH = (sys.executable, "-m", "bertsmith")
+# Container images often set this, and every start would then be timed compiling its libraries' source.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 class Cost(NamedTuple):

@@ -5,9 +5,6 @@ python -m benchmarks.serving export FOLDER TEXT_FILE  the two files of an export
 """
 
 import json
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
@@ -17,7 +14,7 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from benchmarks.measuring import BERTSMITH
+from benchmarks.measuring import BERTSMITH, measure, run_named
 from benchmarks.peers import run_peer
 
 MODEL, PUBLISHED = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
@@ -79,33 +76,19 @@ def line(name, seconds):
     return f"{name:<18} batch 1: {1e3 * seconds[0]:6.2f} ms  batch 32: {1e3 * seconds[1]:7.1f} ms"
 
 
-def published(text_file):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "export")
-        subprocess.run(
-            [*BERTSMITH, "export", f"--checkpoint={MODEL}", f"--export_dir={folder}", "--quantize=int8"],
-            check=True,
-        )
-        paths = {f"ours, {kind}": folder / file for kind, file in FILES.items()}
-        paths |= {f"Xenova's, {kind}": hf_hub_download(PUBLISHED, file) for kind, file in FILES.items()}
-        compare(paths, folder, text_file)
-        Path(scratch, "batches").write_text(
-            json.dumps([batches_of(folder, text_file, size) for size in (1, 32)])
-        )
-        print(
-            line(
-                "PyTorch",
-                json.loads(run_peer("transformers", "-c", IN_PYTORCH, MODEL, Path(scratch, "batches"))),
-            )
-        )
+def published(folder, text_file):
+    exported, batches = folder / "export", folder / "batches"
+    measure(*BERTSMITH, "export", checkpoint=MODEL, export_dir=exported, quantize="int8")
+    paths = {f"ours, {kind}": exported / file for kind, file in FILES.items()}
+    paths |= {f"Xenova's, {kind}": hf_hub_download(PUBLISHED, file) for kind, file in FILES.items()}
+    compare(paths, exported, text_file)
+    batches.write_text(json.dumps([batches_of(exported, text_file, size) for size in (1, 32)]))
+    print(line("PyTorch", json.loads(run_peer("transformers", "-c", IN_PYTORCH, MODEL, batches))))
 
 
-def export(folder, text_file):
+def export(_, folder, text_file):
     compare({kind: Path(folder, file) for kind, file in FILES.items()}, folder, text_file)
 
 
 if __name__ == "__main__":
-    benchmarks = {"published": published, "export": export}
-    if len(sys.argv) < 3 or sys.argv[1] not in benchmarks:
-        sys.exit(__doc__)
-    benchmarks[sys.argv[1]](*sys.argv[2:])
+    run_named(__doc__, published, export)

@@ -11,15 +11,13 @@ import json
 import os
 import random
 import re
-import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from xopen import xopen
 
-from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.measuring import BERTSMITH, measure, run_named
 from benchmarks.peers import run_peer
 from bertsmith.readers import corpus
 from bertsmith.readers.documents import DocumentOptions, DocumentReader
@@ -62,7 +60,7 @@ def run_command(command: str, **flags) -> tuple[float, float]:
     return measure(*BERTSMITH, command, **flags)[:2]
 
 
-def tokenize(vocab_file: str, text_file: str) -> None:
+def tokenize(_: Path, vocab_file: str, text_file: str) -> None:
     from bertsmith.text.graph_tokenizer import GraphTokenizer
 
     vocabulary, batches = (
@@ -112,10 +110,10 @@ def save_as(path: Path, raw_file: str, copies: int) -> float:
     return copies * len(text.encode()) / 1e6
 
 
-def prepare(raw_file: str, copies: str) -> None:
+def prepare(folder: Path, raw_file: str, copies: str) -> None:
     """Each format, on one worker and on two. A tenth of the `copies` goes first, to compare the memory."""
     # Another process writes the files, because a command's peak memory counts its parent's.
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as writer:
+    with ProcessPoolExecutor(1) as writer:
         for name in ("a.txt", "a.txt.zst", "wiki_00", "a.jsonl", "a.csv", "a.tsv", "a.parquet", "a.conll"):
             path, peaks = Path(folder, name), []
             for count in (int(copies) // 10, int(copies)):
@@ -128,46 +126,43 @@ def prepare(raw_file: str, copies: str) -> None:
             path.unlink()
 
 
-def vocab(training_files: str, heldout_files: str, vocab_size: str) -> None:
+def vocab(folder: Path, training_files: str, heldout_files: str, vocab_size: str) -> None:
     heldout = [
         batch
         for path in corpus.find_files(heldout_files)
         for batch in corpus.CorpusOptions(input_file=path).read_lines(path)
     ]
     paths = [os.path.abspath(path) for path in corpus.find_files(training_files)]
-    with tempfile.TemporaryDirectory() as folder:
 
-        def report(name: str, seconds: float) -> int:
-            encoder = Encoder(Vocabulary.load(str(Path(folder, "vocab.txt"))), Casing())
-            tokens = sum(len(encoder.encode_lines(batch)[0]) for batch in heldout)
-            print(f"{name:16}{seconds:6.1f} s{tokens:11,} held-out tokens", end="")
-            return tokens
+    def report(name: str, seconds: float, place: Path) -> int:
+        encoder = Encoder(Vocabulary.load(str(place / "vocab.txt")), Casing())
+        tokens = sum(len(encoder.encode_lines(batch)[0]) for batch in heldout)
+        print(f"{name:16}{seconds:6.1f} s{tokens:11,} held-out tokens", end="")
+        return tokens
 
-        theirs = report(
-            "Hugging Face",
-            seconds_of(
-                lambda: run_peer("transformers", "-c", HUGGING_FACE_TRAINER, folder, vocab_size, *paths)
-            ),
-        )
-        print()
-        flags = {"input_file": training_files, "output_dir": folder, "vocab_size": vocab_size}
-        for method, min_count in [("frequency", 2), ("likelihood", 2), ("likelihood", 100), ("character", 2)]:
-            seconds, peak = run_command("vocab", method=method, min_count=min_count, **flags)
-            print(f"{report(f'{method}, {min_count}', seconds) / theirs:7.3f}x{peak:7.0f} MB at the peak")
+    theirs = report(
+        "Hugging Face",
+        seconds_of(lambda: run_peer("transformers", "-c", HUGGING_FACE_TRAINER, folder, vocab_size, *paths)),
+        folder,
+    )
+    print()
+    flags = {"input_file": training_files, "output_dir": folder / "ours", "vocab_size": vocab_size}
+    for method, min_count in [("frequency", 2), ("likelihood", 2), ("likelihood", 100), ("character", 2)]:
+        seconds, peak = run_command("vocab", method=method, min_count=min_count, **flags)
+        tokens = report(f"{method}, {min_count}", seconds, flags["output_dir"])
+        print(f"{tokens / theirs:7.3f}x{peak:7.0f} MB at the peak")
 
 
-def many_words(text_file: str, millions: str) -> None:
+def many_words(folder: Path, text_file: str, millions: str) -> None:
     """`vocab` at its limit of different words. Each is the start of a real word and the end of another."""
     words, choices = re.findall(r"[a-z]{6,}", Path(text_file).read_text()), random.Random(0).choices
-    with tempfile.TemporaryDirectory() as folder:
-        with open(f"{folder}/text", "w") as file:
-            for _ in range(int(millions) * 1000):
-                pairs = zip(choices(words, k=1000), choices(words, k=1000), strict=True)
-                print(*(first[:5] + second[-4:] for first, second in pairs), file=file)
-        seconds, peak = run_command("vocab", input_file=f"{folder}/text", output_dir=folder)
+    with open(f"{folder}/text", "w") as file:
+        for _ in range(int(millions) * 1000):
+            pairs = zip(choices(words, k=1000), choices(words, k=1000), strict=True)
+            print(*(first[:5] + second[-4:] for first, second in pairs), file=file)
+    seconds, peak = run_command("vocab", input_file=f"{folder}/text", output_dir=folder)
     print(f"{seconds:6.1f} s{peak:7.0f} MB at the peak")
 
 
 if __name__ == "__main__":
-    benchmarks = {"tokenize": tokenize, "prepare": prepare, "vocab": vocab, "many-words": many_words}
-    benchmarks[sys.argv[1]](*sys.argv[2:])
+    run_named(__doc__, tokenize, prepare, vocab, many_words)

@@ -1,7 +1,6 @@
 """Published encoders beside transformers: ids, logits, and weights after a round trip."""
 
 import json
-import os
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ import bertsmith
 from bertsmith.formats.loading import load_model
 from bertsmith.model.weights import using_weights
 from tests.data.support import FIXTURES
+from tests.long.corpus import real_lines
 from tests.peers.environments import run_peer
 from tests.peers.test_architectures import in_transformers, inputs_of
 
@@ -19,8 +19,6 @@ MODELS = (
     "FacebookAI/xlm-roberta-base",
     "distilbert/distilbert-base-uncased",
 )
-# Name the bench corpus's files in this variable, to compare the ids on those.
-CORPUS = os.environ.get("BERTSMITH_CORPUS", str(FIXTURES / "corpus.txt")).split(",")
 # Not one sentence many times: on that, transformers' own two kinds of attention differ by 5e-3 in ModernBERT.
 TEXTS = ["The ferry leaves at seven. Café 北京!", " ".join((FIXTURES / "corpus.txt").read_text().split())]
 THEIR_IDS = """
@@ -33,8 +31,7 @@ TOP = 3000  # Of the vocabulary's logits.
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_published_encoder(name, tmp_path):
-    model = load_model(name)
-    lines = [line for path in CORPUS for line in open(path).read().splitlines()]  # noqa: SIM115
+    model, lines = load_model(name), real_lines()
     (tmp_path / "lines.json").write_text(json.dumps(lines))
     expected = json.loads(run_peer("transformers", "-c", THEIR_IDS, name, tmp_path / "lines.json"))
     ids, lengths = model.tokenizer.encode_lines(lines)

@@ -1,12 +1,9 @@
-"""Every code point, and the released vocabularies on the text files in $BERTSMITH_CORPUS."""
-
-import os
-import pydoc_data.topics
+"""Every code point, and the released vocabularies on real text."""
 
 import huggingface_hub
 import pytest
 
-from bertsmith.readers import corpus
+from tests.long.corpus import real_lines
 from tests.peers import test_text as parity
 
 
@@ -19,12 +16,7 @@ def test_every_code_point(do_lower_case, tmp_path):
 
 @pytest.mark.parametrize("name", ["uncased", "cased", "chinese", "multilingual-cased"])
 def test_released_vocabularies_on_real_text(name, tmp_path):
-    if paths := os.environ.get("BERTSMITH_CORPUS"):
-        lines = [
-            line for path in corpus.find_files(paths) for batch in corpus.read_lines(path) for line in batch
-        ]
-    else:
-        lines = "\n".join(pydoc_data.topics.topics.values()).splitlines()
+    lines = real_lines()
     vocab_file = huggingface_hub.hf_hub_download(f"google-bert/bert-base-{name}", "vocab.txt")
     do_lower_case = name in ("uncased", "chinese")
     expected = parity.original_ids(vocab_file, do_lower_case, lines, tmp_path)

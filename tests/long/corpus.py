@@ -1,0 +1,14 @@
+"""The text on which tokenizers are compared with their peers."""
+
+import os
+import pydoc_data.topics
+
+from bertsmith.readers.corpus import find_files
+from bertsmith.readers.lines import read_lines
+
+
+def real_lines():
+    """Those of the files or folders in $BERTSMITH_CORPUS, or else of Python's manual."""
+    if paths := os.environ.get("BERTSMITH_CORPUS"):
+        return [line for path in find_files(paths) for batch in read_lines(path) for line in batch]
+    return "\n".join(pydoc_data.topics.topics.values()).splitlines()
