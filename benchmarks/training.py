@@ -172,7 +172,7 @@ def precision(folder, text_files, vocab):
 def memory(folder, text_files, vocab):
     _, flags = make_inputs(folder, text_files, vocab, "mini", 512)
     for extra in ({}, {"recompute_activations": True}, {"gradient_accumulation_steps": 4}):
-        speeds, peak = ours(flags | extra | {"train_batch_size": 16, "num_train_steps": 3})
+        speeds, peak = ours(flags | extra | {"train_batch_size": 16, "num_train_steps": 7})
         print(f"{extra!s:40}{peak:7.0f} MB{median(speeds):7.2f} seq/s")
 
 
