@@ -13,6 +13,10 @@ from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
 from benchmarks.peers import PEERS
+from bertsmith.records import statistics
+from bertsmith.records.sets import open_records
+from bertsmith.text.vocabulary import Vocabulary
+from bertsmith.workers import usable_cpus
 
 LAYOUTS = ("one file", "50,000 files", "one document")
 COMPARED = (
@@ -76,12 +80,6 @@ def memory(arguments: argparse.Namespace, folder: Path) -> None:
 
 
 def speed(arguments: argparse.Namespace, folder: Path) -> None:
-    # Imported here, since a child's peak memory starts from its parent's.
-    from bertsmith.records import statistics
-    from bertsmith.records.sets import open_records
-    from bertsmith.text.vocabulary import Vocabulary
-    from bertsmith.workers import usable_cpus
-
     documents = read_documents(arguments.text_files.split(","))
     for name, chosen in {"all": documents, "part": documents[:: arguments.peer_share]}.items():
         (folder / name).write_bytes(b"".join(chosen))

@@ -4,13 +4,21 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 BERTSMITH = (sys.executable, "-m", "bertsmith")
 # Container images often set this, and every start would then be timed compiling its libraries' source.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Linux starts a process's peak memory at its parent's, so this small one starts the command.
+_SMALL_PARENT = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)
+sys.exit(status)
+"""
 
 
 class Cost(NamedTuple):
@@ -22,16 +30,10 @@ class Cost(NamedTuple):
 
 def measure(*command, **flags) -> Cost:
     words = [*map(str, command), *(f"--{name}={value}" for name, value in flags.items())]
-    with tempfile.TemporaryFile("w+") as log:
-        began = time.perf_counter()
-        process = subprocess.Popen(words, stdout=log, stderr=log)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        log.seek(0)
-        output = log.read()
-    if process.returncode:
-        sys.exit(output[-4000:])
-    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime, output)
+    done = subprocess.run([sys.executable, "-c", _SMALL_PARENT, *words], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr[-4000:])
+    return Cost(*map(float, done.stdout.split()), done.stderr)
 
 
 def run_named(usage, *benchmarks):

@@ -12,7 +12,6 @@ import os
 import random
 import re
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from xopen import xopen
@@ -112,18 +111,16 @@ def save_as(path: Path, raw_file: str, copies: int) -> float:
 
 def prepare(folder: Path, raw_file: str, copies: str) -> None:
     """Each format, on one worker and on two. A tenth of the `copies` goes first, to compare the memory."""
-    # Another process writes the files, because a command's peak memory counts its parent's.
-    with ProcessPoolExecutor(1) as writer:
-        for name in ("a.txt", "a.txt.zst", "wiki_00", "a.jsonl", "a.csv", "a.tsv", "a.parquet", "a.conll"):
-            path, peaks = Path(folder, name), []
-            for count in (int(copies) // 10, int(copies)):
-                megabytes = writer.submit(save_as, path, raw_file, count).result()
-                flags = {"input_file": path, "output_file": f"{folder}/out"}
-                one, (two, peak) = (run_command("prepare", num_workers=n, **flags) for n in (1, 2))
-                peaks.append(peak)
-            speed = f"{megabytes / one[0]:6.1f} and{megabytes / two:6.1f} MB/s of text{one[0] / two:6.2f}x"
-            print(f"{name:10}{speed}, peaks {peaks[0]:4.0f} and {peaks[1]:4.0f} MB", flush=True)
-            path.unlink()
+    for name in ("a.txt", "a.txt.zst", "wiki_00", "a.jsonl", "a.csv", "a.tsv", "a.parquet", "a.conll"):
+        path, peaks = Path(folder, name), []
+        for count in (int(copies) // 10, int(copies)):
+            megabytes = save_as(path, raw_file, count)
+            flags = {"input_file": path, "output_file": f"{folder}/out"}
+            one, (two, peak) = (run_command("prepare", num_workers=n, **flags) for n in (1, 2))
+            peaks.append(peak)
+        speed = f"{megabytes / one[0]:6.1f} and{megabytes / two:6.1f} MB/s of text{one[0] / two:6.2f}x"
+        print(f"{name:10}{speed}, peaks {peaks[0]:4.0f} and {peaks[1]:4.0f} MB", flush=True)
+        path.unlink()
 
 
 def vocab(folder: Path, training_files: str, heldout_files: str, vocab_size: str) -> None:
