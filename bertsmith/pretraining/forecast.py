@@ -8,7 +8,7 @@ import shutil
 import time
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, counted
 from bertsmith.estimator import hardware
 from bertsmith.estimator.timing import Timing
 from bertsmith.formats import checkpoint
@@ -102,8 +102,8 @@ def describe(plan: PretrainPlan, inputs: Inputs, epochs: Epochs) -> list[str]:
             f"{name}: {share:.1%} of the rows, {own:,.2f} epochs."
             for name, share, own in epochs.by_entry(rows)
         ),
-        f"Schedule: {plan.schedule}, with {plan.num_warmup_steps:,} steps of warm-up and a peak rate of "
-        f"{plan.learning_rate:.3g}.",
+        f"Schedule: {plan.schedule}, with {counted(plan.num_warmup_steps, 'step')} of warm-up and a peak "
+        f"rate of {plan.learning_rate:.3g}.",
     ]
 
 

@@ -1,6 +1,8 @@
-"""A program that trains a model must get its memory back, and be able to exit."""
+"""A program that trains a model must know its memory, get it back, and be able to exit."""
 
 import gc
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -21,6 +23,12 @@ def test_pretraining_leaves_no_weight_and_no_input_behind(pretrain, settings):
     before = weights_and_iterators()
     pretrain(num_train_steps=1, num_warmup_steps=0, **settings)
     assert weights_and_iterators() <= before
+
+
+def test_the_peak_is_not_that_of_the_notebook_that_started_the_command():
+    ballast = np.ones(1_500_000_000, np.uint8)
+    program = "from bertsmith.estimator.hardware import peak_bytes; print(peak_bytes()['memory'])"
+    assert 1e8 < int(subprocess.check_output([sys.executable, "-c", program])) < ballast.nbytes
 
 
 def test_the_input_has_stopped_when_training_ends(tmp_path):
