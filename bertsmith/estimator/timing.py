@@ -62,7 +62,7 @@ def time_steps(
                 sum(_bytes(state[name]) for name in training.model.weights),
                 sum(map(_bytes, state.values())),
             )
-    # Traced steps hold these until Python next collects garbage, and the run that follows needs the memory.
+    # TensorFlow may hold on to a traced step, and the run that follows needs this memory.
     for variable in state.values():
         for copy in devices.strategy.experimental_local_results(variable):
             tf.raw_ops.DestroyResourceOp(resource=copy.handle)
