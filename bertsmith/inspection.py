@@ -74,5 +74,6 @@ def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dic
         **measured,
         "corpus": [file._asdict() for file in records.corpus],
         "shards": list(map(vars, records.shards)),
+        "held_out": [vars(shard) for shard in records.held_out_shards],
         "examples": list(map(vars, examples)),
     }

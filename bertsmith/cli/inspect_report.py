@@ -47,6 +47,9 @@ def _record_facts(found: types.SimpleNamespace) -> dict[str, str]:
     if found.corpus:
         names = listing([file["path"] for file in found.corpus], 3)
         facts["corpus"] = f"{describe_files([file['size'] for file in found.corpus])}: {names}"
+    if found.held_out:
+        names = listing([shard["path"] for shard in found.held_out], 3)
+        facts["held out"] = f"{sum(shard['count'] for shard in found.held_out):,} records in {names}"
     if found.sampled_records < found.records:
         facts["sample"] = f"{found.sampled_records:,} records; --max_records=0 reads all"
     if found.casing:

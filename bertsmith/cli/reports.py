@@ -81,12 +81,17 @@ def create_data(options: bertsmith.CreateDataOptions, summary: Summary) -> None:
         f"{summary.tokens:,} tokens ({summary.unknown_share:.2%} [UNK])",
         "casing": summary.casing.describe(),
         "records": f"{summary.records:,} in {describe_files([shard.size for shard in summary.shards])}",
-        "length": f"mean {summary.mean_length:.1f} of {options.max_seq_length}",
+        "length": f"mean {summary.mean_length:.1f} of {summary.max_seq_length}",
         "predictions": f"mean {summary.mean_predictions:.1f} of {summary.max_predictions_per_seq}",
         "random next": f"{summary.random_next_share:.1%}" if summary.next_sentence_prediction else "no pairs",
         "wrote": first.path + (f" to {others[-1].path}" if others else ""),
-        "time": f"{summary.seconds:.1f} s",
     }
+    if held_out := summary.held_out:
+        facts["held out"] = (
+            f"{held_out.tokens:,} tokens from {counted(held_out.documents, 'document')}, "
+            f"in {held_out.shard.path}"
+        )
+    facts["time"] = f"{summary.seconds:.1f} s"
     terminal.print_facts(facts)
 
 

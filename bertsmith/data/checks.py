@@ -45,6 +45,14 @@ def for_the_model(
     options: CreateDataOptions, config: Architecture | None, tokenizer: Tokenizer
 ) -> CreateDataOptions:
     """Settles what the model and its tokenizer leave no choice in."""
+    if (
+        config
+        and "max_seq_length" not in options.given
+        and config.max_position_embeddings < options.max_seq_length
+    ):
+        length = config.max_position_embeddings
+        logger.info(f"The model of {options.vocab_file} has {length} positions, so records get that length.")
+        options = dataclasses.replace(options, max_seq_length=length)
     pair = tokenizer.frame([[], []])
     frames_as_bert = len(pair.input_ids) == 3 and pair.has_segments
     if options.next_sentence_prediction and not frames_as_bert:

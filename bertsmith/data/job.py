@@ -10,18 +10,30 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from bertsmith import files, outputs
-from bertsmith.data import checks, chinese_words, pairing, publishing, shuffling, token_stream, tokenizing
+from bertsmith.data import (
+    checks,
+    chinese_words,
+    held_out,
+    pairing,
+    publishing,
+    shuffling,
+    token_stream,
+    tokenizing,
+)
 from bertsmith.data.dask_workers import dask_workers
 from bertsmith.data.inputs import Inputs, probe_inputs
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.data.tasks import Facts, Job, JobTask, Runner, run_through, versions
+from bertsmith.data.token_stream import TokenStream
 from bertsmith.data.workspace import open_job
 from bertsmith.errors import BertsmithError
 from bertsmith.formats.sources import find_config, find_vocabulary
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers.corpus import find_files
-from bertsmith.records.manifest import CorpusFile, Manifest, Shard, shard_paths
+from bertsmith.records.manifest import CorpusFile, HeldOut, Manifest, Shard, shard_paths
 from bertsmith.records.statistics import Example, read_examples
 from bertsmith.text.casing import Casing
 from bertsmith.text.tokenizer import tokenizer_for
@@ -45,8 +57,10 @@ class Summary:
     mean_predictions: float
     random_next_share: float
     next_sentence_prediction: bool
+    max_seq_length: int
     max_predictions_per_seq: int
     casing: Casing
+    held_out: HeldOut | None = None
     seconds: float = dataclasses.field(default=0.0, compare=False)
     examples: tuple[Example, ...] = ()  # The first two records, as tokens.
 
@@ -57,13 +71,13 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
     vocabulary, recorded = find_vocabulary(options.vocab_file)
     casing = options.choose_casing(recorded, vocabulary, options.vocab_file)
     paths = find_files(options.input_file)
-    written = (p for name in options.outputs for p in publishing.written_paths(name, options.num_shards))
+    written = (p for name in options.outputs for p in publishing.written_paths(name, options))
     outputs.check_files(options, [("--output_file", path) for path in written], inputs=paths)
     inputs = probe_inputs(options, paths)
-    checks.check_options(options)
     options = checks.for_the_model(
         options, find_config(options.vocab_file), tokenizer_for(vocabulary, casing)
     )
+    checks.check_options(options)
     method = chinese_words.choose_method(options, inputs.samples)
     if method != "characters":
         logger.info(f"Masking whole Chinese words, found by {method}.")
@@ -81,14 +95,17 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
         inputs.check_unchanged()  # Now too, to spare the longest stages.
         if not counts["tokens"]:
             raise BertsmithError(f"--input_file: there is no text in {options.input_file}. Check the files.")
-        has_pairs = checks.choose_pairs(options, counts, token_stream.TokenStream(job.scratch))
+        whole = TokenStream(job.scratch, token_stream.WHOLE)
+        has_pairs = checks.choose_pairs(options, counts, whole)
         unknown_share = counts["unknown"] / counts["tokens"]
         checks.check_vocabulary(options, vocabulary, casing, unknown_share, stages.unknown_words)
         if (options.chinese_words, method) == ("auto", "characters"):
             checks.check_chinese(counts)
         settled = dataclasses.replace(settled, next_sentence_prediction=has_pairs)
-        stages = _Stages(dataclasses.replace(job, options=settled), run, progress)
-        runs = stages.pair(counts["tokens"])
+        job = dataclasses.replace(job, options=settled)
+        stages = _Stages(job, run, progress)
+        held_out_documents = stages.set_aside(whole)
+        runs = stages.pair()
         counts.update(_total(runs))
         checks.check_labels(counts)
         shards, counts["predictions"] = stages.write([run["records"] for run in runs])
@@ -101,7 +118,11 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
             versions=versions(),
             corpus=tuple(CorpusFile(*file) for file in inputs.sizes),
         )
-        manifests = {name: dataclasses.replace(manifest, shards=own) for name, own in shards.items()}
+        held_out_parts = _stage_held_out(job, held_out_documents)
+        manifests = {
+            name: dataclasses.replace(manifest, shards=own, held_out=held_out_parts.get(name))
+            for name, own in shards.items()
+        }
         inputs.check_unchanged()
         publishing.publish(job, manifests)
 
@@ -116,11 +137,25 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
         mean_predictions=counts["predictions"] / counts["records"],
         random_next_share=counts["random_next"] / counts["records"],
         next_sentence_prediction=has_pairs,
+        max_seq_length=options.max_seq_length,
         max_predictions_per_seq=predictions,
         casing=casing,
+        held_out=held_out_parts.get(options.outputs[0]),
         seconds=time.monotonic() - began,
         examples=tuple(read_examples(shards[options.outputs[0]][0].path, 2, vocabulary)),
     )
+
+
+def _stage_held_out(job: Job, documents: list[np.ndarray]) -> dict[str, HeldOut]:
+    """Gives each output a copy of the held-out records, since each may be trained on alone."""
+    if not documents:
+        return {}
+    data, count = held_out.make_records(job, documents)
+    tokens = sum(map(len, documents))
+    return {
+        output: HeldOut(publishing.stage_held_out(job, output, data, count), len(documents), tokens)
+        for output in job.options.outputs
+    }
 
 
 @contextlib.contextmanager
@@ -165,11 +200,30 @@ class _Stages:
         pieces = self._all("tokenize", tokenizing.plan(self._job, inputs))
         self.unknown_words = _total([piece.pop("unknown_words") for piece in pieces])
         counts = _total(pieces)
-        counts["documents"] = token_stream.write_index(self._job.scratch, [p["tokens"] for p in pieces])
+        counts["documents"] = token_stream.write_whole(self._job.scratch, [p["tokens"] for p in pieces])
         return counts
 
-    def pair(self, tokens: int) -> list[Facts]:
-        return self._all("pair", pairing.plan(self._job, tokens))
+    def set_aside(self, whole: TokenStream) -> list[np.ndarray]:
+        """Takes the held-out text out of the stream that gets paired. Returns its documents' tokens."""
+        ranges = held_out.choose_ranges(self._job, whole)
+        token_stream.write_paired(whole, left_out=ranges)
+        documents = [whole.read(start, stop) for start, stop in ranges.tolist()]
+        if not documents:
+            if self._job.options.hold_out:
+                logger.info("The corpus is too small to set any of it aside for evaluation.")
+            return []
+        tasks = held_out.plan_search(self._job, documents, TokenStream(self._job.scratch).size)
+        repeated = {each for facts in self._all("hold out", tasks) for each in facts["repeated"]}
+        documents = held_out.without_repeats(documents, repeated)
+        if not documents:
+            logger.info(
+                "Nothing is set aside for evaluation, because every sentence that was drawn occurs in the "
+                "training text too. `bertsmith prepare --deduplicate` drops repeated documents."
+            )
+        return documents
+
+    def pair(self) -> list[Facts]:
+        return self._all("pair", pairing.plan(self._job, TokenStream(self._job.scratch).size))
 
     def write(self, run_sizes: list[int]) -> tuple[dict[str, tuple[Shard, ...]], int]:
         """Masks and joins. Returns each output's shards, still staged, and their number of predictions."""
@@ -195,7 +249,7 @@ class _Stages:
             for part in parts[index]:
                 (job.scratch / shuffling.part_name(part)).unlink()
 
-        compression = "GZIP" if options.compression == "gzip" else ""
+        compression = options.shard_compression
         shards: dict[str, tuple[Shard, ...]] = dict.fromkeys(options.outputs, ())
         for index, (name, path) in enumerate(targets):
             facts = joined[index]

@@ -26,7 +26,12 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
     output_file: PathList = option(REQUIRED, "Where the records go. A comma list shares them out evenly.")
     vocab_file: PathName = option(REQUIRED, "A vocab.txt, a model's folder or a hub name.")
 
-    max_seq_length: int = option(128, "Tokens in a record, with [CLS] and [SEP].", minimum=5, maximum=32768)
+    max_seq_length: int = option(
+        128,
+        "Tokens in a record, with [CLS] and [SEP]. The default is at most the model's positions.",
+        minimum=5,
+        maximum=32768,
+    )
     dupe_factor: int = option(
         10, "Passes over the corpus, each with new pairs and masks.", minimum=1, maximum=100_000
     )
@@ -35,6 +40,9 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
         None,
         "Pair two segments. If false, a record is one run of sentences, and training drops that loss. "
         "By default true, unless the documents are mostly single sentences.",
+    )
+    hold_out: bool = option(
+        True, "Set a small part of the text aside as NAME.heldout, on which `pretrain` measures the model."
     )
     max_unknown_share: float = option(
         0.1, "Stop if more than this share of the tokens are [UNK].", minimum=0, maximum=1
@@ -71,6 +79,21 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
     def outputs(self) -> list[str]:
         return list(filter(None, self.output_file.split(",")))
 
+    @property
+    def shard_compression(self) -> str:
+        """The compression, as `tf.data.TFRecordDataset` names it."""
+        return "GZIP" if self.compression == "gzip" else ""
+
     def recipe(self) -> dict[str, Any]:
         """The options on which the records depend."""
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in _PLACES}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OriginalCreateDataOptions(CreateDataOptions):
+    """The options of create_pretraining_data.py, which puts all the text in its outputs as the original does.
+
+    python create_pretraining_data.py --input_file=corpus.txt --vocab_file=vocab.txt --output_file=train
+    """
+
+    hold_out: bool = option(False, "Set a small part of the text aside as NAME.heldout.")

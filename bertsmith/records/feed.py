@@ -68,7 +68,10 @@ class RecordFeed:
     @without_autograph
     def for_evaluation(self, params: Mapping[str, Any]) -> tf.data.Dataset:
         feed = RecordFeed(self.records, vocab_size=self.vocab_size)
-        serialized = tf.data.Dataset.range(len(self.records.shards)).flat_map(feed._read_shard)
+        counts = np.array([shard.count for shard in self.records.shards])  # A sample's are below the files'.
+        serialized = tf.data.Dataset.range(len(counts)).flat_map(
+            lambda index: feed._read_shard(index).take(tf.gather(counts, index))
+        )
         return (
             serialized.batch(params["batch_size"])
             .map(feed._maker.parse)

@@ -15,7 +15,7 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.records import tfrecord
 from bertsmith.records.changes import Stamp, has_changed, stamp
-from bertsmith.records.manifest import SUFFIX, CorpusFile, Manifest, Shard, output_of
+from bertsmith.records.manifest import HELD_OUT_SUFFIX, SUFFIX, CorpusFile, Manifest, Shard, output_of
 from bertsmith.records.masking import MaskingOptions
 from bertsmith.records.schema import FEATURES, decode_records, stored_names
 from bertsmith.text.casing import Casing
@@ -38,6 +38,7 @@ class RecordSource:
     has_pairs: bool = dataclasses.field(default=True, compare=False)
     corpus: tuple[CorpusFile, ...] = dataclasses.field(default=(), compare=False)
     passes: int = dataclasses.field(default=10, compare=False)  # Over the text. This is the usual number.
+    held_out: Shard | None = dataclasses.field(default=None, compare=False)
 
 
 class Entry(NamedTuple):
@@ -77,6 +78,11 @@ class RecordSet:
         return list(dict.fromkeys(itertools.chain.from_iterable(outputs.values())))
 
     @property
+    def held_out_shards(self) -> list[Shard]:
+        """The held-out shards that the manifests list, whether or not they exist."""
+        return list(dict.fromkeys(source.held_out for source in self.sources.values() if source.held_out))
+
+    @property
     def pairings(self) -> set[bool]:
         """True if some shards have sentence pairs, and False if some have none."""
         return {self.sources[shard.path].has_pairs for shard in self.shards}
@@ -93,6 +99,55 @@ class RecordSet:
             dataclasses.replace(self, shards=tuple(itertools.islice(shards, entry.shards)), entries=(entry,))
             for entry in self.entries
         ]
+
+    def held_out_parts(self) -> "RecordSet | None":
+        """Returns the records that `create-data` set aside, with an entry for each entry that has some."""
+        sources: dict[str, RecordSource] = {}
+        shards: list[Shard] = []
+        entries = []
+        seen_digests = {shard.sha256 for shard in self.shards}
+        for part in self.split():
+            shards_before = len(shards)
+            for source in (self.sources[shard.path] for shard in part.shards):
+                # The outputs of one job each have a copy of the same held-out records.
+                if source.held_out and source.held_out.sha256 not in seen_digests:
+                    _check_held_out(source.held_out, source.name)
+                    seen_digests.add(source.held_out.sha256)
+                    shards.append(source.held_out)
+                    sources[source.held_out.path] = source
+            if len(shards) > shards_before:
+                entries.append(part.entries[0]._replace(shards=len(shards) - shards_before))
+        if not shards:
+            return None
+        return dataclasses.replace(
+            self,
+            shards=tuple(shards),
+            sources=sources,
+            stamps={shard.path: stamp(shard.path) for shard in shards},
+            has_next_sentence=self.has_next_sentence and any(each.has_pairs for each in sources.values()),
+            entries=tuple(entries),
+        )
+
+    def sample(self, count: int) -> "RecordSet":
+        """Returns at most `count` records for evaluation, as a set whose shards have lower counts.
+
+        Entries get equal parts where they can, so that a small one is measured as well as a large one.
+        Records are shuffled when they are made, so a shard's first ones are a fair sample of it.
+        """
+        parts = self.split()
+        shards: list[Shard] = []
+        entries = []
+        for part, wanted in zip(parts, _equal_parts(count, [part.count for part in parts]), strict=True):
+            ends = itertools.accumulate((shard.count for shard in part.shards), initial=0)
+            sampled_ends = [end * wanted // max(part.count, 1) for end in ends]
+            own = [
+                dataclasses.replace(shard, count=stop - start)
+                for shard, (start, stop) in zip(part.shards, itertools.pairwise(sampled_ends), strict=True)
+                if stop > start
+            ]
+            shards += own
+            entries.append(part.entries[0]._replace(shards=len(own)))
+        return dataclasses.replace(self, shards=tuple(shards), entries=tuple(entries))
 
     def check_lengths(self, **lengths: int | None) -> None:
         for name, given in lengths.items():
@@ -126,6 +181,24 @@ class RecordSet:
         return hashlib.sha256("".join(shard.sha256 for shard in self.shards).encode()).hexdigest()[:16]
 
 
+def _equal_parts(total: int, limits: list[int]) -> list[int]:
+    """Divides `total` as evenly as the limits allow. What a small limit leaves goes to the others."""
+    parts = [0] * len(limits)
+    smallest_first = sorted(range(len(limits)), key=limits.__getitem__)
+    for done, index in enumerate(smallest_first):
+        parts[index] = min(limits[index], total // (len(limits) - done))
+        total -= parts[index]
+    return parts
+
+
+def _check_held_out(shard: Shard, output: str) -> None:
+    if not files.exists(shard.path) or files.size(shard.path) != shard.size:
+        raise BertsmithError(
+            f"{shard.path}, the held-out part that {output}{SUFFIX} lists, is missing or has been changed. "
+            "Copy it again, or train without evaluation by giving --eval_file=''."
+        )
+
+
 def open_records(patterns: str, *, flag: str = "--input_file") -> RecordSet:
     """Takes a comma list of files, globs, folders and the NAMEs of sharded outputs."""
     manifest_of = functools.cache(_complete_manifest)
@@ -136,7 +209,7 @@ def open_records(patterns: str, *, flag: str = "--input_file") -> RecordSet:
     sample = max(_SAMPLED_RECORDS // len(paths), _LEAST_SAMPLED_A_FILE)
     parts, manifests = [], {}
     for path in paths:
-        output = path if files.exists(path + SUFFIX) else output_of(path)
+        output = _output_with(path, manifest_of)
         if manifest := manifest_of(output):
             parts.append(_from_manifest(path, manifest, output))
             manifests[output] = manifest
@@ -147,6 +220,12 @@ def open_records(patterns: str, *, flag: str = "--input_file") -> RecordSet:
     missing = tuple(sorted(path for path in listed.difference(paths) if not files.exists(path)))
     entries = tuple(map(Entry, names, _labels(names), map(len, found)))
     return dataclasses.replace(_merge(parts, flag), missing=missing, entries=entries)
+
+
+def _output_with(path: str, manifest_of: Callable[[str], Manifest | None]) -> str:
+    """Returns the NAME whose manifest would list a file. A user's own file may also end in .heldout."""
+    is_own_output = path.endswith(HELD_OUT_SUFFIX) and not _is_held_out(path, manifest_of)
+    return path if is_own_output or files.exists(path + SUFFIX) else output_of(path)
 
 
 def _labels(names: list[str]) -> list[str]:
@@ -171,8 +250,17 @@ def _find_shards(pattern: str, flag: str, manifest_of: Callable[[str], Manifest 
         is_hidden = os.path.basename(path).startswith(".") and path != pattern
         if path.endswith(SUFFIX):
             manifest_of(path.removesuffix(SUFFIX))  # Refuses a set in mid-rename.
+        elif path != pattern and _is_held_out(path, manifest_of):
+            continue  # A folder or a glob must not bring the held-out text into training.
         elif not is_hidden and not files.is_dir(path):
             yield path
+
+
+def _is_held_out(path: str, manifest_of: Callable[[str], Manifest | None]) -> bool:
+    if not path.endswith(HELD_OUT_SUFFIX) or files.exists(path + SUFFIX):
+        return False
+    manifest = manifest_of(output_of(path))
+    return bool(manifest and manifest.held_out)
 
 
 def _complete_manifest(output: str) -> Manifest | None:
@@ -207,6 +295,7 @@ def _from_manifest(path: str, manifest: Manifest, output: str) -> RecordSet:
         has_pairs,
         manifest.corpus,
         passes or RecordSource.passes,
+        manifest.held_out.shard if manifest.held_out else None,
     )
     return RecordSet(
         shards=(dataclasses.replace(shard, path=path),),

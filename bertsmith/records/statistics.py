@@ -114,12 +114,18 @@ def _sample(records: RecordSet, max_records: int) -> Iterator[dict[str, np.ndarr
 def verify(records: RecordSet, progress: Progress = no_progress) -> None:
     """Reads every byte, and raises one error that names every damaged or missing shard."""
     problems = [f"{path} is missing, though its manifest lists it." for path in records.missing]
-    for done, shard in enumerate(records.shards, 1):
+    shards = list(records.shards)
+    try:
+        held_out = records.held_out_parts()
+        shards += held_out.shards if held_out else ()
+    except BertsmithError as error:
+        problems.append(str(error))
+    for done, shard in enumerate(shards, 1):
         try:
             _verify_shard(records, shard)
         except BertsmithError as error:
             problems.append(str(error))
-        progress("verify", done, len(records.shards))
+        progress("verify", done, len(shards))
     if problems:
         raise BertsmithError("\n".join(problems))
 
