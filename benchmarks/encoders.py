@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.measuring import BERTSMITH, measure, run_named
 from benchmarks.peers import PEERS, ROOT
-from bertsmith.estimator.history import read_history
+from bertsmith.formats.history import read_history
 from bertsmith.records import tfrecord
 from bertsmith.records.schema import decode_records
 

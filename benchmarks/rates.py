@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
-from bertsmith.estimator.history import read_history
+from bertsmith.formats.history import read_history
 from bertsmith.runs.plan import read_settings
 
 

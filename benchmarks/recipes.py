@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
-from bertsmith.estimator.history import read_history
+from bertsmith.formats.history import read_history
 
 
 def make_inputs(folder, arguments):

@@ -6,7 +6,7 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.estimator.history import read_history
+from bertsmith.formats.history import read_history
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.options import REQUIRED, Options, PathList, PathName, option
 from bertsmith.progress import Progress, no_progress
@@ -74,6 +74,6 @@ def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dic
         **measured,
         "corpus": [file._asdict() for file in records.corpus],
         "shards": list(map(vars, records.shards)),
-        "held_out": [vars(shard) for shard in records.held_out_shards],
+        "held_out": [vars(part.shard) for part in records.listed_held_out],
         "examples": list(map(vars, examples)),
     }

@@ -22,6 +22,7 @@ Changes = dict[str, tuple[Any, Any]]  # Each setting's old and new value.
 _DATA = {
     "train_data": "the training data",
     "eval_data": "the held-out data",
+    "eval_sample": "the sample of the held-out data",
     "teacher_data": "the teacher or its texts",
 }
 

@@ -11,7 +11,7 @@ from rich.text import Text
 import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.errors import listing
-from bertsmith.estimator.history import metrics_of
+from bertsmith.formats.history import metrics_of
 from bertsmith.provenance import Start, describe_files, describe_hardware, describe_versions
 from bertsmith.text.casing import Casing
 

@@ -13,8 +13,9 @@ import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.cli.inspect_report import print_examples
 from bertsmith.errors import counted, listing
-from bertsmith.estimator.history import by_part
-from bertsmith.formats.checkpoint import BEST_FOLDER
+from bertsmith.formats import held_out_loss
+from bertsmith.formats.checkpoint import BEST_FOLDER, last_step
+from bertsmith.formats.history import by_part
 from bertsmith.provenance import describe_files
 from bertsmith.runs.summary import read_outcome, summarize_run
 
@@ -28,6 +29,11 @@ if TYPE_CHECKING:
     from bertsmith.finetuning.task import Evaluation
     from bertsmith.formats.export import ExportSummary
 
+_TIMES = {
+    "rate_trials_seconds": "time trying rates, at most",
+    "evaluation_seconds": "time evaluating",
+    "total_seconds": "total time",
+}
 _FITTED = 0.9  # The main metric on the training rows.
 _TOO_SMALL = "No practical number of seeds or examples would show so small a difference."
 
@@ -87,10 +93,9 @@ def create_data(options: bertsmith.CreateDataOptions, summary: Summary) -> None:
         "wrote": first.path + (f" to {others[-1].path}" if others else ""),
     }
     if held_out := summary.held_out:
-        facts["held out"] = (
-            f"{held_out.tokens:,} tokens from {counted(held_out.documents, 'document')}, "
-            f"in {held_out.shard.path}"
-        )
+        documents = counted(held_out.documents, "document")
+        origin = documents if held_out.has_whole_documents else f"the end of {documents}"
+        facts["held out"] = f"{held_out.tokens:,} tokens from {origin}, in {held_out.shard.path}"
     facts["time"] = f"{summary.seconds:.1f} s"
     terminal.print_facts(facts)
 
@@ -107,14 +112,15 @@ def pretrain(options: bertsmith.PretrainOptions, results: dict[str, float]) -> N
     else:
         terminal.print_facts({name: round(results[name], 4) for name in sorted(results)})
     if options.do_train and not options.dry_run:
-        terminal.print_facts({"model": options.output_dir})
+        changes = held_out_loss.loss_changes(options.output_dir, last_step(options.output_dir))
+        terminal.print_facts(held_out_loss.describe(changes) | {"model": options.output_dir})
 
 
 def _cost(name: str, value: float) -> tuple[str, object]:
     if name.startswith("epochs"):
         return name, f"{value:,.2f}"
-    if name == "total_seconds":
-        return "total time", datetime.timedelta(seconds=round(value))
+    if name in _TIMES:
+        return _TIMES[name], datetime.timedelta(seconds=round(value))
     shown = decimal(int(value)) if name.endswith("_bytes") else f"{round(value, 1):,}"
     return name.removesuffix("_bytes").replace("_", " "), shown
 

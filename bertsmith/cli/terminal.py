@@ -98,6 +98,8 @@ class _Bars(rich.progress.Progress):
     def __call__(self, stage: str, done: int, total: int | None, detail: str = "") -> None:
         if stage not in self._stages:
             self._stages[stage] = self.add_task(stage, total=total, completed=done, detail=detail)
+        elif self.tasks[self._stages[stage]].finished and done != total:
+            self.reset(self._stages[stage], total=total, completed=done, detail=detail)
         self.update(self._stages[stage], completed=done, total=total, detail=detail)
 
 
@@ -111,6 +113,8 @@ class _Lines:
     def __call__(self, stage: str, done: int, total: int | None, detail: str = "") -> None:
         now = time.monotonic()
         began_at, began_with = self._first.setdefault(stage, (now, done))
+        if done == total:  # A stage such as an evaluation may come again, and is then timed anew.
+            del self._first[stage]
         if done != total and now - self._printed_at < _SECONDS_BETWEEN_LOG_LINES:
             return
         self._printed_at = now

@@ -21,8 +21,9 @@ _MOST_DOCUMENTS = 2000
 _MOST_DOCUMENT_ENDS = 8
 _LEAST_TOKENS_AN_END = 500
 # A small part is masked several times over, so that its loss depends less on which tokens were hidden.
+# More passes would hide the same tokens again, and make the loss's standard error look smaller than it is.
 _RECORDS_WANTED = 1000
-_MOST_PASSES = 20
+_MOST_PASSES = 5
 _TOKENS_A_TASK = 1 << 20
 
 
@@ -41,6 +42,11 @@ def choose_ranges(job: Job, whole: TokenStream) -> np.ndarray:
     if budget:
         ranges = _whole_documents(job, whole, budget) or _ends_of_documents(job, whole, budget)
     return np.array(sorted(ranges), np.int64).reshape(-1, 2)
+
+
+def are_whole_documents(whole: TokenStream, ranges: np.ndarray) -> bool:
+    starts = ranges[:, 0]
+    return bool((whole.document_edges[whole.documents_at(starts)] == starts).all())
 
 
 def _whole_documents(job: Job, whole: TokenStream, budget: int) -> list[tuple[int, int]]:

@@ -104,7 +104,8 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
         settled = dataclasses.replace(settled, next_sentence_prediction=has_pairs)
         job = dataclasses.replace(job, options=settled)
         stages = _Stages(job, run, progress)
-        held_out_documents = stages.set_aside(whole)
+        ranges = held_out.choose_ranges(job, whole)
+        held_out_documents = stages.set_aside(whole, ranges)
         runs = stages.pair()
         counts.update(_total(runs))
         checks.check_labels(counts)
@@ -118,7 +119,7 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
             versions=versions(),
             corpus=tuple(CorpusFile(*file) for file in inputs.sizes),
         )
-        held_out_parts = _stage_held_out(job, held_out_documents)
+        held_out_parts = _stage_held_out(job, held_out_documents, held_out.are_whole_documents(whole, ranges))
         manifests = {
             name: dataclasses.replace(manifest, shards=own, held_out=held_out_parts.get(name))
             for name, own in shards.items()
@@ -146,14 +147,16 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
     )
 
 
-def _stage_held_out(job: Job, documents: list[np.ndarray]) -> dict[str, HeldOut]:
+def _stage_held_out(job: Job, documents: list[np.ndarray], are_whole: bool) -> dict[str, HeldOut]:
     """Gives each output a copy of the held-out records, since each may be trained on alone."""
     if not documents:
         return {}
     data, count = held_out.make_records(job, documents)
     tokens = sum(map(len, documents))
     return {
-        output: HeldOut(publishing.stage_held_out(job, output, data, count), len(documents), tokens)
+        output: HeldOut(
+            publishing.stage_held_out(job, output, data, count), len(documents), tokens, are_whole
+        )
         for output in job.options.outputs
     }
 
@@ -203,9 +206,8 @@ class _Stages:
         counts["documents"] = token_stream.write_whole(self._job.scratch, [p["tokens"] for p in pieces])
         return counts
 
-    def set_aside(self, whole: TokenStream) -> list[np.ndarray]:
+    def set_aside(self, whole: TokenStream, ranges: np.ndarray) -> list[np.ndarray]:
         """Takes the held-out text out of the stream that gets paired. Returns its documents' tokens."""
-        ranges = held_out.choose_ranges(self._job, whole)
         token_stream.write_paired(whole, left_out=ranges)
         documents = [whole.read(start, stop) for start, stop in ranges.tolist()]
         if not documents:

@@ -258,6 +258,11 @@ class Training:
         model.state = self.model.state
         return Evaluation(model, dataset, steps)
 
+    def rewind(self) -> None:
+        """Undoes every step that has not been saved."""
+        model = self.model
+        model.assign_variables(self._folder.read_newest(model.saved_values) or model.first_values())
+
     def stepping(self) -> contextlib.closing[TrainStep]:
         """Its input starts to fill its buffers at once."""
         dataset = (

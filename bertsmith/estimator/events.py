@@ -6,8 +6,8 @@ import time
 import tensorflow as tf
 
 from bertsmith import files
-from bertsmith.estimator.history import Entry, metrics_of
 from bertsmith.formats.checkpoint import tensorflow_write_errors
+from bertsmith.formats.history import Entry, metrics_of
 
 v1 = tf.compat.v1
 _SUFFIX = ".bertsmith"

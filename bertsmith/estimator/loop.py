@@ -5,19 +5,19 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import tensorflow as tf
 
 from bertsmith.errors import Diverged, TrainingStopped
-from bertsmith.estimator.history import by_part
 from bertsmith.estimator.model_dir import ModelDir
 from bertsmith.estimator.state import LOSS_SCALE, BoundModel
 from bertsmith.estimator.step import COUNTS, TrainStep
 from bertsmith.estimator.stopping import TIME_LIMIT, StopRequests
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
+from bertsmith.formats.history import by_part
 from bertsmith.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -182,7 +182,8 @@ class TrainingLoop:
     def _evaluate(self) -> Mapping[str, float] | None:
         """None if a request to stop cut it short."""
 
-        def after_a_batch(*_: Any, **__: Any) -> None:
+        def after_a_batch(stage: str, done: int, total: int | None, detail: str = "") -> None:
+            self.progress(stage, done, total, detail)
             if self.stop_requests.reason():
                 raise _Interrupted
 

@@ -30,6 +30,18 @@ def mean(values: tf.Tensor, weights: tf.Tensor | None = None) -> Metric:
     return Metric(tf.reduce_sum(values * weights), tf.reduce_sum(weights))
 
 
+def standard_error(values: tf.Tensor, weights: tf.Tensor) -> Metric:
+    """The standard error of the mean of the values whose weight is 1, if they are independent."""
+    sums = tf.stack([tf.reduce_sum(values * weights), tf.reduce_sum(tf.square(values) * weights)])
+    return Metric(sums, tf.reduce_sum(weights), _standard_error)
+
+
+def _standard_error(sums: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    mean_value, mean_square = tf.unstack(tf.math.divide_no_nan(sums, count))
+    variance = tf.maximum(mean_square - tf.square(mean_value), 0)
+    return tf.sqrt(tf.math.divide_no_nan(variance, count - 1))
+
+
 def accuracy(labels: tf.Tensor, predictions: tf.Tensor, weights: tf.Tensor | None = None) -> Metric:
     return mean(tf.equal(tf.cast(labels, tf.int32), tf.cast(predictions, tf.int32)), weights)
 

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from bertsmith import files
-from bertsmith.estimator import history
 from bertsmith.estimator.events import EventWriter
-from bertsmith.formats import checkpoint
+from bertsmith.formats import checkpoint, history
 from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.outputs import one_trainer
 

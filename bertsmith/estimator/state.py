@@ -1,7 +1,7 @@
 """A `model_fn` bound to a mode and to its variables, which have the names that checkpoints give them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -116,14 +116,23 @@ class BoundModel:
 
     def create_variables(self, values: Values) -> None:
         """Empties `values` as it goes, so that a large model is not in memory twice."""
+        dtypes = {name: weight.dtype for name, weight in self.weights.items()} | {STEP: tf.int64}
+        with self.devices.strategy.scope():  # With several processes, all take the chief's values.
+            for name, value in self._with_defaults(values):
+                self.state[name] = tf.Variable(value, dtype=dtypes.get(name), trainable=False)
+
+    def assign_variables(self, values: Values) -> None:
+        """Gives the existing variables the values that `create_variables` would give new ones."""
+        for name, value in self._with_defaults(values):
+            self.state[name].assign(value)
+
+    def _with_defaults(self, values: Values) -> Iterator[tuple[str, Any]]:
+        """Yields each variable's name and value. The step and the optimizer's state start at zero."""
         defaults: dict[str, Any] = {STEP: np.int64(0)}
         for name, weight in self.weights.items():
             slots = self.update.optimizer.slots_of(name) if self.update and weight.trainable else []
             defaults |= dict.fromkeys(slots, np.broadcast_to(np.float32(0), weight.shape))
         if self.update and self.config.precision == "float16":
             defaults |= {LOSS_SCALE: np.float32(2**15), STEPS_AT_SCALE: np.float32(0)}
-        dtypes = {name: weight.dtype for name, weight in self.weights.items()} | {STEP: tf.int64}
-        with self.devices.strategy.scope():  # With several processes, all take the chief's values.
-            for name in (*self.weights, *defaults):
-                value = values.pop(name, defaults.get(name))
-                self.state[name] = tf.Variable(value, dtype=dtypes.get(name), trainable=False)
+        for name in (*self.weights, *defaults):
+            yield name, values.pop(name, defaults.get(name))

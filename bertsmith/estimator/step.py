@@ -68,7 +68,9 @@ class TrainStep:
         self._rows = rows and rows * self._shares
         check_divisible(self._rows, model.devices.replicas, model.config)
         with model.devices.in_this_process():
-            self._batches, self._no_batches = iter(dataset), dataset.take(0)
+            self._dataset = dataset
+            self._batches = iter(dataset)
+            self._no_batches = dataset.take(0)
         self._names = [*model.outline.training_metrics, "loss", "gradient_norm", *COUNTS]
         self._gradients = traced(self.compute_gradients, jit_compile=model.config.jit_compile)
         self._rows_to_join = traced(self.rows_to_join, jit_compile=model.config.jit_compile)
@@ -84,11 +86,17 @@ class TrainStep:
 
     def close(self) -> None:
         """Ends the input's threads. They call Python, so at its exit their destructor would wait for ever."""
+        self._read_from(self._no_batches)
+
+    def rewind(self) -> None:
+        """Makes the next step take the dataset's first batch again."""
+        self._read_from(self._dataset)
+
+    def _read_from(self, dataset: tf.data.Dataset) -> None:
+        """Keeps the iterator itself, since the traced steps hold on to it."""
         (iterator,) = tf.nest.flatten(self._batches, expand_composites=True)
         with self._devices.in_this_process():
-            tf.raw_ops.MakeIterator(
-                dataset=tf.data.experimental.to_variant(self._no_batches), iterator=iterator
-            )
+            tf.raw_ops.MakeIterator(dataset=tf.data.experimental.to_variant(dataset), iterator=iterator)
 
     @functools.cached_property
     def _smaller(self) -> str:

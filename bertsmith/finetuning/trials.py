@@ -11,7 +11,6 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, Diverged
-from bertsmith.estimator.history import metrics_of
 from bertsmith.estimator.inference import local_function
 from bertsmith.finetuning.examples import Examples
 from bertsmith.finetuning.inputs import Inputs
@@ -22,6 +21,7 @@ from bertsmith.finetuning.run import finetune
 from bertsmith.finetuning.task import Evaluation
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import BEST_FOLDER
+from bertsmith.formats.history import metrics_of
 from bertsmith.formats.sources import open_model
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.apart import call_apart

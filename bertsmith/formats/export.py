@@ -15,6 +15,7 @@ from bertsmith.errors import BertsmithError, import_extra, listing
 from bertsmith.formats import (
     assets,
     checkpoint,
+    held_out_loss,
     hub,
     huggingface_reader,
     huggingface_writer,
@@ -107,7 +108,7 @@ def write_export(
     source, target = options.load_model(), _full_path(options.export_dir)
     asked = options.format or ("onnx" if quantize else "huggingface" if source.sentence_modules else None)
     format, int8 = choose_format(asked, source.assets), {}
-    model = _as_exported(source, format)
+    model = _as_exported(_with_history(source, is_named=not files.is_dir(options.checkpoint)), format)
     with _replacing(target) as folder:
         if format == "checkpoint":
             _write_checkpoint(model, folder)
@@ -214,6 +215,24 @@ def _replacing(target: str) -> Iterator[str]:
                 _move(replaced, target)
 
 
+def _with_history(model: Model, *, is_named: bool) -> Model:
+    """Adds what its run knows of a checkpoint to its facts.
+
+    Refuses weights that our own learning rate made worse, unless the user named that very checkpoint.
+    """
+    found = re.search(r"model\.ckpt-(\d+)$", model.name)
+    if not found:
+        return model
+    step = int(found[1])
+    folder = os.path.dirname(model.name)
+    run = companions_folder(folder)
+    changes = held_out_loss.loss_changes(run, step)
+    if held_out_loss.RATE_CHOSEN_BY in model.facts and held_out_loss.has_got_worse(changes) and not is_named:
+        raise held_out_loss.refusal(folder, step, changes)
+    facts = {"exported_step": step} | held_out_loss.describe(changes) | provenance.public_facts(run)
+    return dataclasses.replace(model, facts=model.facts | facts)
+
+
 def _as_exported(model: Model, format: ExportFormat) -> Model:
     weights, others, facts = model.weights, model.other_weights, model.facts
     if others and format != "checkpoint":
@@ -237,9 +256,6 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
     )
     if format in ("huggingface", "onnx") and not has_pooler:
         weights = {name: value for name, value in weights.items() if not name.startswith("bert/pooler/")}
-    if step := re.search(r"model\.ckpt-(\d+)$", model.name):
-        facts = facts | {"exported_step": int(step[1])}
-        facts |= provenance.public_facts(companions_folder(os.path.dirname(model.name)))
     for name in ("init_checkpoint", "teacher"):
         if (path := facts.get(name)) and not hub.is_name(str(path)):  # An export may be published.
             facts = facts | {name: os.path.basename(str(path).rstrip("/"))}

@@ -34,6 +34,12 @@ def comparison_settings(old: dict[str, Any]) -> dict[str, Any]:
     return {"head_start": "random"} | old
 
 
+def pretraining_settings(old: dict[str, Any]) -> dict[str, Any]:
+    """Before evaluation had a bound, a run read all its held-out records. Its later losses must compare."""
+    evaluated_all = old.get("eval_data") and "eval_sample" not in old
+    return old | {"max_eval_steps": 0} if evaluated_all else old
+
+
 def plan_from_version_1(old: dict[str, Any], folder: str) -> dict[str, Any]:
     """Version 1 of `run.json` described the data in a sentence. Its flags, as typed, are in `starts.json`."""
     plan = {"schedule": "linear", **dict.fromkeys(_LEFT_OUT_IF_UNSET)}

@@ -15,7 +15,6 @@ from bertsmith.formats import checkpoint
 from bertsmith.model.architecture import count_parameters
 from bertsmith.pretraining.inputs import Inputs
 from bertsmith.pretraining.plan import PretrainPlan
-from bertsmith.pretraining.recipes import share_of_adapting
 from bertsmith.progress import Progress
 from bertsmith.records.feed import RecordFeed
 from bertsmith.runs.run import Run
@@ -29,6 +28,7 @@ _PURPOSES = {
     "fast": "for training from scratch",
     "adapt": "for continuing a trained model",
 }
+_RATE_NOTES = {"trials": ", the lowest that came within the noise of the best trial"}
 
 
 class Epochs:
@@ -51,9 +51,17 @@ class Pace:
     eval_batches: int
     steps_between_evaluations: int
 
+    @property
+    def evaluation_seconds(self) -> float:
+        return self.timing.eval_batch_seconds * self.eval_batches
+
+    def seconds_evaluating(self, steps: int) -> float:
+        """Returns the part of `seconds_for(steps)` that goes into evaluations."""
+        return self.evaluation_seconds * (2 + steps / self.steps_between_evaluations)
+
     def seconds_for(self, steps: int) -> float:
         """With an evaluation at the start and one at the end."""
-        evaluation = self.timing.eval_batch_seconds * self.eval_batches
+        evaluation = self.evaluation_seconds
         each_step = (
             self.timing.step_seconds + evaluation / self.steps_between_evaluations
         ) / _SHARE_FOR_STEPS
@@ -70,15 +78,6 @@ class Pace:
             overhead = 0.75 * seconds
         each_step = self.seconds_for(1) - self.seconds_for(0)
         return max(steps_done + int(max(seconds - overhead, 0) / each_step), 1)
-
-
-def describe_novelty(novelty: float) -> str:
-    share = share_of_adapting(novelty)
-    kind = "new" if share > 0.8 else "partly new" if share > 0.05 else "familiar"
-    return (
-        f"Text: {kind} to the model (its token frequencies are {novelty:.3f} nats from those expected), "
-        "which sets the default rate and length."
-    )
 
 
 def describe(plan: PretrainPlan, inputs: Inputs, epochs: Epochs) -> list[str]:
@@ -103,8 +102,21 @@ def describe(plan: PretrainPlan, inputs: Inputs, epochs: Epochs) -> list[str]:
             for name, share, own in epochs.by_entry(rows)
         ),
         f"Schedule: {plan.schedule}, with {counted(plan.num_warmup_steps, 'step')} of warm-up and a peak "
-        f"rate of {plan.learning_rate:.3g}.",
+        f"rate of {plan.learning_rate:.3g}{_RATE_NOTES.get(plan.learning_rate_chosen_by or '', '')}.",
+        _describe_evaluation(plan, inputs),
     ]
+
+
+def _describe_evaluation(plan: PretrainPlan, inputs: Inputs) -> str:
+    sample = inputs.eval_sample(plan.max_eval_steps, plan.eval_batch_size)
+    if not sample and plan.eval_file is None:
+        return "Evaluation: none, since these records have no held-out part and there is no --eval_file."
+    if not sample:
+        return "Evaluation: none."
+    origin = "of --eval_file" if plan.eval_file else "that create-data set aside"
+    period = plan.steps_between_evaluations(sample)
+    between = f", every {counted(period, 'step')}" if period < plan.num_train_steps else ""
+    return f"Evaluation: {sample} {origin}, at the start{between} and at the end."
 
 
 def saying_the_time(progress: Progress) -> Progress:
@@ -125,7 +137,9 @@ def saying_the_time(progress: Progress) -> Progress:
     return note
 
 
-def costs(plan: PretrainPlan, run: Run, epochs: Epochs, pace: Pace, *, exports: bool) -> dict[str, float]:
+def costs(
+    plan: PretrainPlan, run: Run, epochs: Epochs, pace: Pace, *, exports: bool, trials_seconds: float
+) -> dict[str, float]:
     """The result of a dry run."""
     saves = -(-plan.num_train_steps // plan.save_checkpoints_steps)
     kept = min(saves, (plan.keep_checkpoint_max or saves) + 1)  # An old one goes only once the new is whole.
@@ -141,7 +155,9 @@ def costs(plan: PretrainPlan, run: Run, epochs: Epochs, pace: Pace, *, exports: 
         "epochs": rows / epochs.rows,
         **{f"epochs of {name}": own for name, _, own in epochs.by_entry(rows)},
         "sequences_per_second": plan.train_batch_size / pace.timing.step_seconds,
-        "total_seconds": pace.seconds_for(left),
+        **({"rate_trials_seconds": trials_seconds} if trials_seconds else {}),
+        **({"evaluation_seconds": pace.seconds_evaluating(left)} if plan.eval_data else {}),
+        "total_seconds": pace.seconds_for(left) + trials_seconds,
         **{f"peak_{name}_bytes": size for name, size in hardware.peak_bytes().items()},
         "disk_bytes": disk,
     }

@@ -4,14 +4,13 @@ import dataclasses
 import logging
 
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator.estimator import InputFn
 from bertsmith.estimator.spec import Shapes, WarmStart
 from bertsmith.formats import sources
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.warm_start import choose_config, fit_weights, with_vocabulary
 from bertsmith.model.architecture import Architecture, has_next_sentence_head
-from bertsmith.pretraining.options import PretrainOptions
-from bertsmith.records.feed import RecordFeed
+from bertsmith.pretraining.evaluation import EvalSample
+from bertsmith.pretraining.options import PretrainOptions, shares_of
 from bertsmith.records.sets import RecordSet, open_records
 from bertsmith.runs.run import Run
 from bertsmith.text.casing import Casing
@@ -33,10 +32,10 @@ class Inputs:
     def evaluated(self) -> RecordSet:
         return self.held_out or self.records
 
-    def evaluation(self, *, by_entry: bool = True) -> InputFn:
-        feed = RecordFeed(self.evaluated, vocab_size=self.config.vocab_size)
-        has_entries = self.held_out and len(self.held_out.entries) > 1
-        return feed.for_evaluation_by_entry if by_entry and has_entries else feed.for_evaluation
+    def eval_sample(self, max_eval_steps: int | None, batch_size: int) -> EvalSample | None:
+        if not self.held_out:
+            return None
+        return EvalSample.of(self.held_out, max_eval_steps, batch_size, self.config.vocab_size)
 
 
 def gather_inputs(options: PretrainOptions, run: Run) -> Inputs:
@@ -93,6 +92,10 @@ def _open_records(options: PretrainOptions) -> tuple[RecordSet, RecordSet | None
         **{name: options.given.get(name) for name in ("max_seq_length", "max_predictions_per_seq")}
     )
     records.check_complete()
+    if options.eval_file is None:  # An empty --eval_file asks for no evaluation.
+        held_out = records.held_out_parts(shares_of(options.input_weights, options.input_file))
+    if "eval_every_steps" in options.given and not held_out:
+        raise BertsmithError("--eval_every_steps needs held-out records. Give --eval_file.")
     if evaluated := held_out or (records if options.do_eval else None):
         evaluated.check_complete()
         evaluated.check_masks("Evaluation needs stored masks: give an --eval_file from create-data.")
@@ -105,8 +108,6 @@ def _check_complete(options: PretrainOptions, is_resuming: bool) -> None:
     """Refuses options that need another, now that the run's folder has had its say."""
     if not options.input_file and (options.do_train or not options.eval_file):
         raise BertsmithError("Give --input_file, the records that create-data wrote.")
-    if "eval_every_steps" in options.given and not options.eval_file:
-        raise BertsmithError("--eval_every_steps needs held-out records. Give --eval_file.")
     if not (options.do_train or options.init_checkpoint or is_resuming):
         raise BertsmithError(
             f"{options.output_dir} holds no checkpoint, so --do_eval would measure random weights. "

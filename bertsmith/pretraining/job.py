@@ -35,15 +35,18 @@ def make_job(plan: PretrainPlan, inputs: Inputs, feed: RecordFeed, *, one_hot: b
             config, first_weights, schedule, *steps, use_one_hot_embeddings=one_hot, **settings
         )
 
-    def validation(training: Training) -> Validation:
-        period = plan.eval_every_steps or plan.save_checkpoints_steps
-        return Validation(training.evaluation(inputs.evaluation()), period, at_start=True)
+    def validation(training: Training) -> Validation | None:
+        sample = inputs.eval_sample(plan.max_eval_steps, plan.eval_batch_size)
+        if not sample:
+            return None
+        evaluation = training.evaluation(sample.input_fn, sample.batches)
+        return Validation(evaluation, plan.steps_between_evaluations(sample), at_start=True)
 
     return Job(
         assets=dataclasses.replace(inputs.assets, facts=plan.facts() | inputs.assets.facts),
         model_fn=model_fn,
         input_fn=feed.for_training,
-        validation=validation if inputs.held_out else None,
+        validation=validation,
         corpus=dict(inputs.records.corpus),
     )
 

@@ -133,6 +133,8 @@ def _metrics(tasks: dict[str, _Loss], mode: str) -> dict[str, Metric]:
     found = {"loss": Metric(tf.stack(totals), tf.stack(counts)), **found}
     # With nothing masked this is NaN. A loss of 0 would make it 1, the score of a perfect model.
     found["masked_lm_perplexity"] = Metric(totals[0], counts[0], lambda total, count: tf.exp(total / count))
+    masked_lm = tasks["masked_lm"]
+    found["masked_lm_standard_error"] = metrics.standard_error(masked_lm.losses, masked_lm.weights)
     if pair := tasks.get("next_sentence"):
         found["next_sentence_auc"] = metrics.auc(
             pair.labels, tf.nn.softmax(pair.logits)[..., 1], pair.weights

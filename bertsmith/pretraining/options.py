@@ -66,7 +66,9 @@ class PretrainOptions(CasingOptions, RunOptions):
     schedule: Literal["linear", "wsd"] = option(
         "linear", "linear falls after warm-up. wsd stays level until late, so a run can be made longer."
     )
-    learning_rate: float | None = option(None, "The peak rate; by default the recipe's.", minimum=0)
+    learning_rate: float | None = option(
+        None, "The peak rate. By default the recipe's; adapt chooses it by short trials.", minimum=0
+    )
     num_warmup_steps: int | None = option(None, "Steps of warm-up; by default the recipe's.", minimum=0)
     warmup_proportion: float | None = option(
         None, "The share of steps with a rising rate, in place of --num_warmup_steps.", minimum=0, maximum=1
@@ -103,14 +105,20 @@ class PretrainOptions(CasingOptions, RunOptions):
     do_eval: bool = option(False, "Evaluate at the end, and write eval_results.txt.")
     eval_file: PathList | None = option(
         None,
-        "Held-out records, for evaluation before, during and after training. Each entry is reported too.",
+        "Held-out records, for evaluation before, during and after training. Each entry is reported too. "
+        "By default, those that create-data set aside. An empty value turns evaluation off.",
     )
     eval_every_steps: int | None = option(
-        None, "Steps between evaluations of --eval_file. By default, --save_checkpoints_steps.", minimum=1
+        None,
+        "Steps between evaluations. By default each checkpoint gets one, unless that would slow the run.",
+        minimum=1,
     )
     eval_batch_size: int = option(8, "Records in one batch of evaluation.", minimum=1)
     max_eval_steps: int | None = option(
-        None, "The most batches that --do_eval reads. By default 100, or all of --eval_file.", minimum=1
+        None,
+        "The most batches that an evaluation reads; 0 reads all. By default it reads 1,024 held-out records, "
+        "or 100 batches of training records.",
+        minimum=0,
     )
 
     export_dir: PathName | None = option(None, "Export the model to this folder at the end.")

@@ -7,7 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from bertsmith.errors import BertsmithError
+from bertsmith.formats import upgrades
+from bertsmith.formats.held_out_loss import RATE_CHOSEN_BY
 from bertsmith.pretraining import recipes
+from bertsmith.pretraining.evaluation import EvalSample, default_steps_between_evaluations
 from bertsmith.pretraining.inputs import Inputs
 from bertsmith.pretraining.options import LENGTHS, WARMUPS, PretrainOptions, shares_of
 from bertsmith.runs.plan import Plan, incidental
@@ -31,10 +34,17 @@ class PretrainPlan(Plan):
     masked_lm_prob: float | None
     do_whole_word_mask: bool | None
     max_predictions_per_seq: int | None
+    max_eval_steps: int | None = incidental()
+    learning_rate_chosen_by: str | None = incidental()  # None for a flag, and for the original's recipe.
 
     @property
     def shares(self) -> list[float]:
         return shares_of(self.input_weights, self.input_file)
+
+    def steps_between_evaluations(self, sample: EvalSample) -> int:
+        return self.eval_every_steps or default_steps_between_evaluations(
+            sample.records.count, self.train_batch_size, self.save_checkpoints_steps
+        )
 
     def facts(self) -> dict[str, Any]:
         """For the model card."""
@@ -43,6 +53,7 @@ class PretrainPlan(Plan):
             "recipe",
             "optimizer",
             "learning_rate",
+            RATE_CHOSEN_BY,
             "train_batch_size",
             "num_train_steps",
         )
@@ -54,7 +65,7 @@ def with_defaults(options: PretrainOptions, run: Run) -> PretrainOptions:
     """Fills in what the run has, and the recipe's values for the rest."""
     # A run without a recipe on record is one of the original's.
     earlier = run.stored.get("recipe", "original") if run.step else options.usual_recipe
-    recipe, stored = options.recipe or earlier, run.stored
+    recipe, stored = options.recipe or earlier, upgrades.pretraining_settings(run.stored)
     if recipe != earlier:
         outdated = {*recipes.RECIPES[earlier], "learning_rate"} - run.earlier_flags.keys()
         stored = {name: value for name, value in stored.items() if name not in outdated}
@@ -74,6 +85,7 @@ def draft_plan(options: PretrainOptions, run: Run, inputs: Inputs) -> PretrainPl
         for name in options.given.keys() & {"masked_lm_prob", "do_whole_word_mask"}:
             raise BertsmithError(f"--{name} cannot change stored masks. Add --dynamic_masking.")
         inputs.records.check_masks("Add --dynamic_masking, which draws masks while it trains.")
+    sample = inputs.eval_sample(options.max_eval_steps, options.eval_batch_size)
     return PretrainPlan.of(
         options,
         **run.origin(inputs.start),
@@ -82,6 +94,8 @@ def draft_plan(options: PretrainOptions, run: Run, inputs: Inputs) -> PretrainPl
         train_rows=inputs.records.count,
         max_seq_length=inputs.records.max_seq_length,
         eval_data=inputs.held_out and inputs.held_out.fingerprint,
+        eval_sample=sample.records.count if sample and not sample.is_whole else None,
+        learning_rate_chosen_by=None,
         max_predictions_per_seq=(
             inputs.records if inputs.records.has_masks else options
         ).max_predictions_per_seq,
@@ -99,24 +113,40 @@ def with_schedule(
     *,
     steps_per_epoch: float,
     steps_in_hours: Callable[[float], int],
-    adaptation_scale: Callable[[], float],
+    rate_from_trials: Callable[[int], float | None],
 ) -> PretrainPlan:
-    """Steps are fixed at the first start, so that a resume is exact. Both functions take time."""
+    """Steps are fixed at the first start, so that a resume is exact. Both functions take time.
+
+    `rate_from_trials` is given the run's steps, and returns None if no trials can be made.
+    """
     length, warmup = ({name: options.given.get(name) for name in names} for names in (LENGTHS, WARMUPS))
     if _is_as_stored(length, stored):
         length = {name: stored.get(name) for name in LENGTHS}
         if length["num_train_epochs"] and draft.train_batch_size != stored.get("train_batch_size"):
             length["num_train_steps"] = None
-    if length["num_train_steps"]:
-        steps = length["num_train_steps"]
-    elif epochs := length["num_train_epochs"]:
-        steps = math.ceil(epochs * steps_per_epoch)
-    elif (hours := length["train_hours"]) and stored.get("train_hours"):
-        steps = math.ceil(stored["num_train_steps"] * hours / stored["train_hours"])
-    elif hours:
-        steps = steps_in_hours(hours)
-    else:
-        steps = recipes.usual_steps(draft.recipe, steps_per_epoch / inputs.records.passes, adaptation_scale())
+
+    def count_steps() -> int:
+        if length["num_train_steps"]:
+            return length["num_train_steps"]
+        if epochs := length["num_train_epochs"]:
+            return math.ceil(epochs * steps_per_epoch)
+        if (hours := length["train_hours"]) and stored.get("train_hours"):
+            return math.ceil(stored["num_train_steps"] * hours / stored["train_hours"])
+        if hours:
+            return steps_in_hours(hours)
+        return recipes.usual_steps(draft.recipe, steps_per_epoch / inputs.records.passes)
+
+    steps = count_steps()
+    rate = options.learning_rate
+    chosen_by = stored.get(RATE_CHOSEN_BY) if rate == stored.get("learning_rate") else None
+    if rate is None and draft.recipe == "adapt":
+        rate = rate_from_trials(steps)
+        chosen_by = "trials"
+        steps = count_steps()  # The trials have used up some of --train_hours.
+    if rate is None:
+        batch_tokens = draft.train_batch_size * draft.max_seq_length
+        rate = recipes.usual_rate(draft.recipe, inputs.config.hidden_size, batch_tokens)
+        chosen_by = None if draft.recipe == "original" else "the recipe"
 
     if _is_as_stored(warmup, stored):  # So a longer run does not take the same share of its steps again.
         warmup = {name: stored.get(name) for name in WARMUPS}
@@ -132,15 +162,13 @@ def with_schedule(
             f"learning rate never reaches its peak. Try --num_warmup_steps={steps // 10}."
         )
 
-    if (rate := options.learning_rate) is None:
-        batch_tokens = draft.train_batch_size * draft.max_seq_length
-        rate = recipes.usual_rate(draft.recipe, inputs.config.hidden_size, batch_tokens, adaptation_scale())
     settled: dict[str, Any] = {
         **length,
         **warmup,
         "num_train_steps": steps,
         "num_warmup_steps": warmup_steps,
         "learning_rate": rate,
+        RATE_CHOSEN_BY: chosen_by,
     }
     return dataclasses.replace(draft, **settled)
 

@@ -22,27 +22,44 @@ RECIPES = {"original": _ORIGINAL, "fast": _FAST, "adapt": _FAST | {"masked_lm_pr
 
 _ORIGINAL_RATE, _ORIGINAL_STEPS, _ORIGINAL_WARMUP_STEPS = 5e-5, 100_000, 10_000
 _EXTENSIBLE_WARMUP_STEPS, _SHORT_WARMUP_STEPS = 100, 30
-_PASSES, _FEWEST_STEPS = 10, 100
-_TINY_WIDTH, _USUAL_BATCH_TOKENS = 128, 32 * 128
-_NEW_TEXT = 0.1  # The novelty, in nats, from which text counts as wholly new to a model.
+_PASSES = 10
+_FEWEST_STEPS_FROM_SCRATCH = 100
+_MOST_STEPS_OF_REPEATED_ADAPTING = 2000
+_TINY_WIDTH = 128
+_USUAL_BATCH_TOKENS = 32 * 128
+# These rates suit BERT-Tiny at the usual batch.
+_FAST_RATE = 3e-3
+_TRIAL_RATES = (2.5e-5, 7.5e-5, 2.2e-4, 6.7e-4, 2e-3)
+_UNTRIED_ADAPT_RATE = 7.5e-5
 
 
-def usual_rate(recipe: str, width: int, batch_tokens: int, share: float) -> float:
-    """Both were tuned on BERT-Tiny. `share` is from `share_of_adapting`."""
+def usual_rate(recipe: str, width: int, batch_tokens: int) -> float:
+    """Returns the recipe's peak learning rate. That of `adapt` serves only where no trials can be made."""
     if recipe == "original":
         return _ORIGINAL_RATE
-    narrowness = _TINY_WIDTH / width
-    for_new_text, for_familiar_text = 2e-3 * narrowness**1.5, 1e-4 * narrowness
-    rate = 3e-3 * narrowness if recipe == "fast" else max(share * for_new_text, for_familiar_text)
-    return float(f"{rate * math.sqrt(min(batch_tokens / _USUAL_BATCH_TOKENS, 1)):.2g}")
+    return _scaled(_FAST_RATE if recipe == "fast" else _UNTRIED_ADAPT_RATE, width, batch_tokens)
 
 
-def usual_steps(recipe: str, steps_a_pass: float, share: float) -> int:
-    """Up to ten passes over the text, and one however long that takes."""
+def trial_rates(width: int, batch_tokens: int) -> list[float]:
+    """Returns the learning rates that `adapt` tries, lowest first."""
+    return [_scaled(rate, width, batch_tokens) for rate in _TRIAL_RATES]
+
+
+def _scaled(rate: float, width: int, batch_tokens: int) -> float:
+    """A wider model needs a lower rate, and so does a batch whose gradient is noisier."""
+    batch_factor = math.sqrt(min(batch_tokens / _USUAL_BATCH_TOKENS, 1))
+    return float(f"{rate * _TINY_WIDTH / width * batch_factor:.2g}")
+
+
+def usual_steps(recipe: str, steps_a_pass: float) -> int:
+    """Returns the steps of up to ten passes over the text, and of one however long that takes."""
     if recipe == "original":
         return _ORIGINAL_STEPS
-    steps = min(_PASSES * share * steps_a_pass, _ORIGINAL_STEPS)
-    return math.ceil(max(steps, steps_a_pass, _FEWEST_STEPS))
+    if recipe == "adapt":
+        steps = min(_PASSES * steps_a_pass, _MOST_STEPS_OF_REPEATED_ADAPTING)
+    else:
+        steps = max(min(_PASSES * steps_a_pass, _ORIGINAL_STEPS), _FEWEST_STEPS_FROM_SCRATCH)
+    return math.ceil(max(steps, steps_a_pass))
 
 
 def usual_warmup_steps(recipe: str, schedule: str, steps: int) -> int:
@@ -52,8 +69,3 @@ def usual_warmup_steps(recipe: str, schedule: str, steps: int) -> int:
         return min(_EXTENSIBLE_WARMUP_STEPS, steps // 2)
     # Adam's first updates are as large for noise as for signal, so a short run needs more than its 5%.
     return max(steps // 20, min(steps // 3, _SHORT_WARMUP_STEPS))
-
-
-def share_of_adapting(novelty: float) -> float:
-    """Of the rate and the length that suit wholly new text."""
-    return min(novelty / _NEW_TEXT, 1) ** 2

@@ -31,11 +31,12 @@ class Shard:
 
 @dataclasses.dataclass(frozen=True)
 class HeldOut:
-    """The records of the text that was set aside. A document counts even if only its end is there."""
+    """The records of the text that was set aside: whole documents, or else the ends of long ones."""
 
     shard: Shard
     documents: int
     tokens: int
+    has_whole_documents: bool
 
 
 class CorpusFile(NamedTuple):
@@ -108,9 +109,7 @@ class Manifest:
             _check_counts(content["options"]["max_seq_length"], content["options"]["max_predictions_per_seq"])
             held_out = None
             if described := content.get("held_out"):
-                held_out = HeldOut(
-                    read_shard(described["shard"]), described["documents"], described["tokens"]
-                )
+                held_out = dataclasses.replace(HeldOut(**described), shard=read_shard(described["shard"]))
                 _check_counts(held_out.documents, held_out.tokens)
             return cls(
                 shards=tuple(map(read_shard, content["shards"])),

@@ -8,14 +8,22 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.records import tfrecord
 from bertsmith.records.changes import Stamp, has_changed, stamp
-from bertsmith.records.manifest import HELD_OUT_SUFFIX, SUFFIX, CorpusFile, Manifest, Shard, output_of
+from bertsmith.records.manifest import (
+    HELD_OUT_SUFFIX,
+    SUFFIX,
+    CorpusFile,
+    HeldOut,
+    Manifest,
+    Shard,
+    output_of,
+)
 from bertsmith.records.masking import MaskingOptions
 from bertsmith.records.schema import FEATURES, decode_records, stored_names
 from bertsmith.text.casing import Casing
@@ -38,7 +46,7 @@ class RecordSource:
     has_pairs: bool = dataclasses.field(default=True, compare=False)
     corpus: tuple[CorpusFile, ...] = dataclasses.field(default=(), compare=False)
     passes: int = dataclasses.field(default=10, compare=False)  # Over the text. This is the usual number.
-    held_out: Shard | None = dataclasses.field(default=None, compare=False)
+    held_out: HeldOut | None = dataclasses.field(default=None, compare=False)
 
 
 class Entry(NamedTuple):
@@ -78,8 +86,8 @@ class RecordSet:
         return list(dict.fromkeys(itertools.chain.from_iterable(outputs.values())))
 
     @property
-    def held_out_shards(self) -> list[Shard]:
-        """The held-out shards that the manifests list, whether or not they exist."""
+    def listed_held_out(self) -> list[HeldOut]:
+        """The held-out parts that the manifests list, whether or not their files exist."""
         return list(dict.fromkeys(source.held_out for source in self.sources.values() if source.held_out))
 
     @property
@@ -100,21 +108,25 @@ class RecordSet:
             for entry in self.entries
         ]
 
-    def held_out_parts(self) -> "RecordSet | None":
-        """Returns the records that `create-data` set aside, with an entry for each entry that has some."""
+    def held_out_parts(self, shares: Sequence[float] = ()) -> "RecordSet | None":
+        """Returns the records that `create-data` set aside, with an entry for each entry that has some.
+
+        An entry whose share of training is 0 is left out.
+        """
         sources: dict[str, RecordSource] = {}
         shards: list[Shard] = []
         entries = []
         seen_digests = {shard.sha256 for shard in self.shards}
-        for part in self.split():
+        for part in itertools.compress(self.split(), shares or itertools.repeat(True)):
             shards_before = len(shards)
-            for source in (self.sources[shard.path] for shard in part.shards):
+            for source in (self.sources[each.path] for each in part.shards):
+                shard = source.held_out.shard if source.held_out else None
                 # The outputs of one job each have a copy of the same held-out records.
-                if source.held_out and source.held_out.sha256 not in seen_digests:
-                    _check_held_out(source.held_out, source.name)
-                    seen_digests.add(source.held_out.sha256)
-                    shards.append(source.held_out)
-                    sources[source.held_out.path] = source
+                if shard and shard.sha256 not in seen_digests:
+                    _check_held_out(shard, source.name)
+                    seen_digests.add(shard.sha256)
+                    shards.append(shard)
+                    sources[shard.path] = source
             if len(shards) > shards_before:
                 entries.append(part.entries[0]._replace(shards=len(shards) - shards_before))
         if not shards:
@@ -195,7 +207,7 @@ def _check_held_out(shard: Shard, output: str) -> None:
     if not files.exists(shard.path) or files.size(shard.path) != shard.size:
         raise BertsmithError(
             f"{shard.path}, the held-out part that {output}{SUFFIX} lists, is missing or has been changed. "
-            "Copy it again, or train without evaluation by giving --eval_file=''."
+            "Copy it again. To train without it, give --eval_file='' and a --learning_rate."
         )
 
 
@@ -295,7 +307,7 @@ def _from_manifest(path: str, manifest: Manifest, output: str) -> RecordSet:
         has_pairs,
         manifest.corpus,
         passes or RecordSource.passes,
-        manifest.held_out.shard if manifest.held_out else None,
+        manifest.held_out,
     )
     return RecordSet(
         shards=(dataclasses.replace(shard, path=path),),

@@ -7,7 +7,7 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator.history import Entry, by_part, metrics_of
+from bertsmith.formats.history import Entry, by_part, metrics_of
 from bertsmith.outputs import picture_format
 
 _ENDINGS = ("loss", "accuracy", "f1", "pearson", "exact_match")

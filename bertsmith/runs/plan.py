@@ -33,6 +33,7 @@ class Plan:
     max_seq_length: int
     eval_file: str | None = incidental()
     eval_data: str | None
+    eval_sample: int | None = incidental(None)  # The records that an evaluation reads, unless it reads all.
 
     train_batch_size: int
     random_seed: int

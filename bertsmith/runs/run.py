@@ -14,7 +14,6 @@ from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, hardware
 from bertsmith.estimator.bfloat16 import choose_precision
 from bertsmith.estimator.estimator import Estimator, InputFn, Training
-from bertsmith.estimator.history import HISTORY_FILE
 from bertsmith.estimator.loop import Validation
 from bertsmith.estimator.model_dir import BEST_LOSS
 from bertsmith.estimator.schedules import SCHEDULES, Schedule
@@ -22,6 +21,7 @@ from bertsmith.estimator.stopping import StopRequests
 from bertsmith.formats import checkpoint, hub
 from bertsmith.formats.assets import NOTES_FILE, Assets
 from bertsmith.formats.checkpoint import BEST_FOLDER, STEP
+from bertsmith.formats.history import HISTORY_FILE
 from bertsmith.formats.sources import Source, open_model
 from bertsmith.progress import Progress, quietly
 from bertsmith.runs.options import RunOptions, spelled
@@ -174,14 +174,15 @@ class Run(Generic[PlanT]):
             return None
         return int(step[1]) if step else self.step
 
-    def estimator(self, plan: PlanT, job: Job) -> Estimator:
+    def estimator(self, plan: PlanT, job: Job, schedule: Any = None) -> Estimator:
+        """`schedule` is a function of the step, which replaces the plan's learning rate."""
         engine_settings = {
             name: value for name, value in vars(plan).items() if name in vars(self._options.run_config())
         }
         is_asked = "precision" in (*self._options.given, *self.earlier_flags)
         precision = choose_precision(plan.precision, devices.connect(self._options), is_asked=is_asked)
         return Estimator(
-            job.model_fn(_schedule(vars(plan))),
+            job.model_fn(schedule or _schedule(vars(plan))),
             self.folder,
             self._options.run_config(
                 **engine_settings | {"precision": precision, "jit_compile": job.jit_compile}
@@ -267,10 +268,12 @@ class Run(Generic[PlanT]):
     def _begin(self, plan: Plan, job: Job, training: Training) -> None:
         """Stores the plan, and removes the results that do not belong to it."""
         changes, best = self._changes(plan, job.assets), os.path.join(self.folder, BEST_FOLDER)
+        if self.step and self.stored.get("eval_sample") != plan.eval_sample and "eval_data" not in changes:
+            changes["eval_sample"] = (self.stored.get("eval_sample"), plan.eval_sample)
         best_step = checkpoint.last_step(best)
         if not training.step or (changes and best_step > training.step):
             checkpoint.remove_all(best)
-        elif best_step and "eval_data" in changes and plan.eval_data:
+        elif best_step and changes.keys() & {"eval_data", "eval_sample"} and plan.eval_data:
             files.remove(aside := f"{best}-{best_step}")
             files.rename(best, aside)
             self.assets.save(aside)

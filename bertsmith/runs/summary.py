@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from bertsmith import files
-from bertsmith.estimator.history import HISTORY_FILE, Entry, read_history
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import BEST_FOLDER
+from bertsmith.formats.history import HISTORY_FILE, Entry, read_history
 from bertsmith.provenance import read_starts
 from bertsmith.runs.plan import PLAN_FILE, read_settings
 

@@ -142,7 +142,7 @@ def test_a_second_job_on_the_same_output_is_refused(corpus, tmp_path, is_remote)
         refused.append(stage)
 
     corpus.create(output, start_another, dupe_factor=1)
-    assert "join" in refused and set(contents(tmp_path)) == {"train", "train.manifest.json"}
+    assert "join" in refused and set(contents(tmp_path)) == {"train", "train.heldout", "train.manifest.json"}
     verify(open_records(output))
 
 

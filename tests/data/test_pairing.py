@@ -17,7 +17,7 @@ def pairs(path):
 @pytest.mark.parametrize("length, documents", [(5, 10), (32, 80), (128, 160), (512, 80)])
 def test_records_are_two_passages_with_a_true_label(tmp_path, small_tasks, length, documents):
     corpus = numbered_corpus(tmp_path, random_documents(documents))  # 160 need ids of over 15 bits.
-    corpus.create(tmp_path / "out", max_seq_length=length, dupe_factor=3)
+    corpus.create(tmp_path / "out", hold_out=False, max_seq_length=length, dupe_factor=3)
     features, columns = read(tmp_path / "out"), np.arange(length)
     assert (features["input_ids"][:, 0] == CLS).all()
     assert not (features["input_ids"] * (1 - features["input_mask"])).any()
@@ -37,7 +37,7 @@ def test_records_are_two_passages_with_a_true_label(tmp_path, small_tasks, lengt
 
 @pytest.mark.parametrize("passes", [1, 3, 17])
 def test_each_pass_uses_each_token_once(corpus, small_tasks, tmp_path, passes):
-    corpus.create(tmp_path / "out", max_seq_length=1024, short_seq_prob=0, dupe_factor=passes)
+    corpus.create(tmp_path / "out", hold_out=False, max_seq_length=1024, short_seq_prob=0, dupe_factor=passes)
     own = [part for a, b, is_random in pairs(tmp_path / "out") for part in ((a,) if is_random else (a, b))]
     assert set(np.bincount(np.concatenate(own))[corpus.document_of >= 0]) == {passes}
 
@@ -51,7 +51,11 @@ def test_each_pass_uses_each_token_once(corpus, small_tasks, tmp_path, passes):
 def test_every_token_of_any_corpus_reaches_a_record(tmp_path_factory, documents, length, has_pairs, passes):
     corpus = numbered_corpus(folder := tmp_path_factory.mktemp("corpus"), documents)
     corpus.create(
-        folder / "out", max_seq_length=length, next_sentence_prediction=has_pairs, dupe_factor=passes
+        folder / "out",
+        hold_out=False,
+        max_seq_length=length,
+        next_sentence_prediction=has_pairs,
+        dupe_factor=passes,
     )
     features = read(folder / "out")
     labelled = zip(segments(features), features["next_sentence_labels"][:, 0], strict=True)
@@ -64,7 +68,7 @@ def test_every_token_of_any_corpus_reaches_a_record(tmp_path_factory, documents,
 def test_later_passes_truncate_both_ends_of_the_longer_segment(tmp_path, first, second):
     corpus = numbered_corpus(tmp_path, [[first, second]] * 30)
     room, kept = 29 if first + second < 40 else 61, [first, second]
-    corpus.create(tmp_path / "out", max_seq_length=room + 3, short_seq_prob=0, dupe_factor=50)
+    corpus.create(tmp_path / "out", hold_out=False, max_seq_length=room + 3, short_seq_prob=0, dupe_factor=50)
     while sum(kept) > room:
         kept[kept[0] <= kept[1]] -= 1
     actual = [
@@ -76,7 +80,7 @@ def test_later_passes_truncate_both_ends_of_the_longer_segment(tmp_path, first, 
 
 
 def test_where_a_segment_starts_does_not_give_its_label_away(corpus, tmp_path):
-    corpus.create(tmp_path / "out", max_seq_length=64, dupe_factor=1, short_seq_prob=0)
+    corpus.create(tmp_path / "out", hold_out=False, max_seq_length=64, dupe_factor=1, short_seq_prob=0)
     cut = [
         (b[0], is_random) for a, b, is_random in pairs(tmp_path / "out") if not corpus.starts_sentence[b[0]]
     ]
@@ -85,7 +89,7 @@ def test_where_a_segment_starts_does_not_give_its_label_away(corpus, tmp_path):
 
 def test_random_segments_come_evenly_from_all_documents_whatever_their_length(tmp_path, small_tasks):
     corpus = numbered_corpus(tmp_path, [[10] * 4] * 200 + [[10] * 100] * 20)
-    corpus.create(tmp_path / "out", max_seq_length=32)
+    corpus.create(tmp_path / "out", hold_out=False, max_seq_length=32)
     drawn = corpus.document_of[[b[0] for _, b, is_random in pairs(tmp_path / "out") if is_random]]
     assert len(set(drawn)) == 220
     assert (drawn >= 200).mean() == pytest.approx(20 / 220, abs=0.015)
@@ -93,35 +97,41 @@ def test_random_segments_come_evenly_from_all_documents_whatever_their_length(tm
 
 def test_a_tiny_second_document_serves_a_huge_first_one(tmp_path):
     corpus = numbered_corpus(tmp_path, [[10] * 3000, [1]])
-    corpus.create(tmp_path / "out", dupe_factor=1)
+    corpus.create(tmp_path / "out", hold_out=False, dupe_factor=1)
     drawn = corpus.document_of[[(a[0], b[0]) for a, b, is_random in pairs(tmp_path / "out") if is_random]]
     assert len(drawn) > 100 and (drawn[:, 0] != drawn[:, 1]).all()
 
 
 def test_one_document_draws_from_its_distant_parts(tmp_path, caplog):
     caplog.set_level("INFO", "bertsmith")
-    numbered_corpus(tmp_path, [[10] * 2000]).create(tmp_path / "out")
+    numbered_corpus(tmp_path, [[10] * 2000]).create(tmp_path / "out", hold_out=False)
     assert "the corpus is one document" in caplog.text
     assert min(abs(a[0] - b[0]) for a, b, is_random in pairs(tmp_path / "out") if is_random) > 4900
 
 
 def test_a_line_that_is_longer_than_a_block(tmp_path, small_tasks):
     corpus = numbered_corpus(tmp_path, [[5, 20000, 5], [5, 5]])
-    assert corpus.create(tmp_path / "out").random_next_share == pytest.approx(0.5, abs=0.05)
+    assert corpus.create(tmp_path / "out", hold_out=False).random_next_share == pytest.approx(0.5, abs=0.05)
     for a, b, is_random in pairs(tmp_path / "out"):
         assert (corpus.document_of[a[0]] != corpus.document_of[b[0]]) == is_random
 
 
 def test_short_seq_prob_is_the_share_of_documents_with_a_shorter_target(tmp_path):
     corpus = numbered_corpus(tmp_path, [[1] * 30] * 300)
-    corpus.create(tmp_path / "out", max_seq_length=32, short_seq_prob=0.3, next_sentence_prediction=False)
+    corpus.create(
+        tmp_path / "out",
+        hold_out=False,
+        max_seq_length=32,
+        short_seq_prob=0.3,
+        next_sentence_prediction=False,
+    )
     openings = [len(a) for (a,) in segments(read(tmp_path / "out")) if a[0] % 30 == 5]
     assert np.mean(np.array(openings) < 30) == pytest.approx(0.3 * 28 / 29, abs=0.025)
     assert set(openings) == set(range(2, 31))
 
 
 def test_without_pairs_a_record_is_whole_consecutive_sentences(corpus, tmp_path):
-    summary = corpus.create(tmp_path / "out", next_sentence_prediction=False, dupe_factor=2)
+    summary = corpus.create(tmp_path / "out", hold_out=False, next_sentence_prediction=False, dupe_factor=2)
     features = read(tmp_path / "out")
     assert not features["segment_ids"].any() and not features["next_sentence_labels"].any()
     texts = [a for (a,) in segments(features)]
@@ -138,7 +148,7 @@ def test_a_sorted_corpus_gives_mixed_shards_with_duplicates_apart(
     monkeypatch.setattr("bertsmith.data.pairing.TASK_TOKENS", 1 << 13)
     monkeypatch.setattr("bertsmith.data.shuffling.RUNS_A_BUCKET", runs_a_bucket)
     corpus = numbered_corpus(tmp_path, [[10] * 2] * 1000)
-    shards = corpus.create(tmp_path / "out", max_seq_length=32, num_shards=3).shards
+    shards = corpus.create(tmp_path / "out", hold_out=False, max_seq_length=32, num_shards=3).shards
     topics = [corpus.document_of[unmasked(read(shard.path))[:, 1]] for shard in shards]
     for documents in topics:
         assert np.bincount(documents // 500) / len(documents) == pytest.approx(
@@ -151,7 +161,7 @@ def test_a_sorted_corpus_gives_mixed_shards_with_duplicates_apart(
 
 
 def test_the_summary_counts_what_was_written(corpus, small_tasks, tmp_path):
-    summary = corpus.create(tmp_path / "out")
+    summary = corpus.create(tmp_path / "out", hold_out=False)
     features = read(tmp_path / "out")
     assert (summary.documents, summary.sentences) == (80, corpus.starts_sentence.sum() - 1)
     assert summary.records == len(features["input_ids"])

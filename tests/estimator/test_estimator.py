@@ -11,9 +11,9 @@ import bertsmith
 from bertsmith import estimator
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig
-from bertsmith.estimator.history import read_history
 from bertsmith.estimator.metrics import Metric
 from bertsmith.estimator.optimizers import Optimizer
+from bertsmith.formats.history import read_history
 from bertsmith.formats.sources import open_model
 from bertsmith.optimization import create_optimizer
 from tests.pretraining import support

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig
-from bertsmith.estimator.history import read_history
 from bertsmith.estimator.state import BoundModel
+from bertsmith.formats.history import read_history
 from bertsmith.optimization import create_optimizer
 from bertsmith.pretraining import model_fn_builder
 from tests.pretraining import support

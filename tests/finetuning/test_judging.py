@@ -14,10 +14,10 @@ import pytest
 
 import bertsmith
 from bertsmith.errors import BertsmithError, TrainingStopped
-from bertsmith.estimator.history import read_history
 from bertsmith.finetuning import trials
 from bertsmith.finetuning.inputs import Inputs
 from bertsmith.formats import checkpoint
+from bertsmith.formats.history import read_history
 from bertsmith.formats.sources import open_model
 from tests.finetuning import samples
 from tests.finetuning.samples import read_results, small_model

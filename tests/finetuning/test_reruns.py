@@ -7,8 +7,8 @@ import pytest
 
 import bertsmith
 from bertsmith.errors import TrainingStopped
-from bertsmith.estimator.history import read_history
 from bertsmith.formats import checkpoint
+from bertsmith.formats.history import read_history
 from bertsmith.runs.plan import read_settings
 from tests.finetuning import samples
 from tests.finetuning.test_judging import contents, stopping_after

@@ -9,8 +9,8 @@ from scipy import special
 
 import bertsmith
 from bertsmith.downstream.embed import embed
-from bertsmith.estimator.history import read_history
 from bertsmith.finetuning import retrieval
+from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
 from tests.estimator.test_devices import start_workers
 from tests.finetuning import samples

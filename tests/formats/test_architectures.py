@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from bertsmith.downstream.attention import attention
 from bertsmith.downstream.embed import embed
 from bertsmith.downstream.fill_mask import fill_mask
-from bertsmith.estimator.history import read_history
 from bertsmith.formats import checkpoint
+from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import Model, load_model
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.model import ARCHITECTURES

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from bertsmith.estimator.history import read_history
+from bertsmith.formats.history import read_history
 from tests.data.support import FIXTURES, contents
 from tests.peers.environments import ROOT
 from tests.pretraining import support

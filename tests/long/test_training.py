@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bertsmith.estimator.history import read_history
+from bertsmith.formats.history import read_history
 from bertsmith.modeling import BertConfig
 from tests.peers.environments import ROOT, run_peer
 from tests.pretraining import parity, support

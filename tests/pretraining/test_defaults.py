@@ -15,13 +15,12 @@ from bertsmith import CreateDataOptions, PretrainOptions, create_data, pretrain
 from bertsmith.cli import main
 from bertsmith.estimator import bfloat16 as precision
 from bertsmith.estimator.devices import Devices
-from bertsmith.estimator.history import read_history
 from bertsmith.estimator.schedules import SCHEDULES
 from bertsmith.formats import checkpoint
+from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
 from bertsmith.modeling import BertConfig
 from bertsmith.pretraining import forecast
-from bertsmith.pretraining.novelty import divergence
 from bertsmith.pretraining.options import OriginalOptions
 from bertsmith.pretraining.recipes import usual_warmup_steps
 from bertsmith.runs.plan import read_settings
@@ -49,7 +48,7 @@ def world(tmp_path_factory):
             "vocab_file": vocab_file,
             "output_file": folder / (name + part),
         }
-        create_data(CreateDataOptions(max_seq_length=64, dupe_factor=2, **paths))
+        create_data(CreateDataOptions(max_seq_length=64, dupe_factor=2, hold_out=False, **paths))
     (folder / "config").write_text(
         BertConfig(WORDS + 5, WIDTH, 1, 2, 64, max_position_embeddings=64).to_json_string()
     )
@@ -65,29 +64,16 @@ def test_from_scratch_it_takes_ten_passes_of_the_fast_recipe_and_learns(world):
 
 
 def test_a_model_gains_on_new_text_and_is_not_harmed_by_familiar_text(world, cli, tmp_path):
-    for name, kind in (("old", "familiar"), ("new", "new")):
+    for name in ("old", "new"):
         flags = {"input_file": world / name, "eval_file": world / f"{name}-held", "eval_batch_size": 600}
         log = cli(
             "pretrain", init_checkpoint=world / "run", output_dir=tmp_path / name, num_train_steps=24, **flags
         ).err
-        assert f"Text: {kind} to" in log and "Recipe: adapt" in log and "warning" not in log
+        assert "Trying learning rates" in log and "Recipe: adapt" in log and "warning" not in log
     (old_before, old_after), (new_before, new_after) = losses(tmp_path / "old"), losses(tmp_path / "new")
     assert old_after <= old_before and new_after < new_before / 4
-    rates = [read_settings(str(tmp_path / name))["learning_rate"] for name in ("old", "new")]
-    assert rates == pytest.approx([1e-4 * 2 * 0.5**0.5, 2e-3 * 2**1.5 * 0.5**0.5], rel=0.05)
-
-
-def test_novelty_is_the_divergence_of_the_frequencies_without_that_of_chance():
-    rng = np.random.default_rng(0)
-    expected, other = rng.dirichlet(np.full(100, 3), 2)
-
-    def measured(shares):
-        return float(
-            divergence(tf.constant(rng.multinomial(4096, shares), tf.float64), tf.constant(4096 * expected))
-        )
-
-    assert measured(expected) < 0.005
-    assert measured(other) == pytest.approx(np.sum(other * np.log(other / expected)), rel=0.1)
+    old_rate, new_rate = (read_settings(str(tmp_path / name))["learning_rate"] for name in ("old", "new"))
+    assert new_rate > 20 * old_rate
 
 
 @given(st.sampled_from(["original", "fast", "adapt"]), st.sampled_from([*SCHEDULES]), st.integers(1, 10**6))

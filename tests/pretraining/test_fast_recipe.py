@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from bertsmith import CreateDataOptions, create_data
-from bertsmith.estimator.history import read_history
+from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
 from bertsmith.model.weights import discover, initial_values, using_weights
 from bertsmith.modeling import BertConfig, BertModel

@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from bertsmith import pretraining
 from bertsmith.data import CreateDataOptions, create_data
-from bertsmith.estimator.history import read_history
 from bertsmith.formats import checkpoint
+from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
 from bertsmith.model.weights import using_weights
 from bertsmith.modeling import BertConfig, BertModel
@@ -65,7 +65,7 @@ def test_a_run_reports_evaluates_and_exports(pretrain, cli, inputs, tmp_path):
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
     # Training's last evaluation served --do_eval, and says what one from the checkpoint says.
-    assert "evaluating" not in log
+    assert "evaluating" not in log.rpartition("Evaluation at step 60")[2]
     assert "evaluating" in pretrain(xla=True, num_train_steps=60, eval_file=inputs / "held", do_eval=True).err
     assert support.read_results(run) == results
 

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bertsmith
-from bertsmith.estimator.history import by_part, metrics_of, read_history
 from bertsmith.estimator.schedules import WarmupStableDecay
 from bertsmith.estimator.timing import Timing
 from bertsmith.formats import checkpoint
+from bertsmith.formats.history import by_part, metrics_of, read_history
 from bertsmith.formats.loading import load_model
 from bertsmith.pretraining.forecast import Pace
 from bertsmith.records.sets import open_records
@@ -195,7 +195,7 @@ def test_a_dry_run_reports_costs_and_writes_nothing(pretrain, inputs, tmp_path):
     flags = {"input_file": f"{inputs / 'train'},{inputs / 'held'}", "input_weights": "0.5,0.5"}
     flags |= {"eval_file": inputs / "held", "pack_sequences": True, "export_dir": tmp_path / "export"}
     report = pretrain(xla=True, dry_run=True, num_train_steps=None, train_hours=0.02, **flags).out
-    for name in ("epochs of", "sequences per second", "total time", "peak memory", "disk"):
+    for name in ("epochs of", "sequences per second", "time evaluating", "total time", "peak memory", "disk"):
         assert name in report
     assert not list(tmp_path.iterdir())
 

@@ -56,7 +56,7 @@ from bertsmith.cli import main
 seen = []
 def stop(stage, done, *rest):
     seen.append((stage, done))
-    if done >= 6 and (sys.argv[1] != "compare" or ("runs", 1) in seen):
+    if stage == "training" and done >= 6 and (sys.argv[1] != "compare" or ("runs", 1) in seen):
         signal.raise_signal(signal.SIGTERM)
 def stopping(options, progress):
     return bertsmith.__getattr__(sys.argv[1])(options, progress=stop)

@@ -187,7 +187,10 @@ def test_its_finished_run_scores_the_same_under_its_command_and_refuses_another(
     command = pin.TRAIN[path.removeprefix("ended/")].split()
     log = cli(*command, output_dir=path).err
     assert "Nothing is left to train" in log and "other settings" not in log
-    assert_close(read_results(path), read_results(release / path), 1e-3)  # The perplexity is near 100.
+    expected = read_results(release / path)
+    assert_close(
+        without_new_keys(read_results(path), expected), expected, 1e-3
+    )  # The perplexity is near 100.
     assert distance(path, release / path) == 0
     assert "learning_rate was" in cli(*command, output_dir=path, learning_rate=0.5, status=1).err
 

@@ -10,8 +10,8 @@ from tensorflow.python.training import py_checkpoint_reader
 from bertsmith import files
 from bertsmith.estimator import Estimator, RunConfig, events
 from bertsmith.estimator import model_dir as folder
-from bertsmith.estimator.history import read_history
 from bertsmith.formats import checkpoint
+from bertsmith.formats.history import read_history
 from tests.estimator.test_estimator import line_fn, points
 
 OUTAGE = "Error executing an HTTP request: libcurl code 6 meaning 'Couldn't resolve host name'"

@@ -7,8 +7,8 @@ import pytest
 
 from bertsmith import PretrainOptions
 from bertsmith.errors import BertsmithError
-from bertsmith.estimator.history import read_history
 from bertsmith.estimator.model_dir import ModelDir
+from bertsmith.formats.history import read_history
 from bertsmith.pretraining.plan import PretrainPlan
 from bertsmith.runs.run import Run
 from bertsmith.runs.summary import write_eval_results

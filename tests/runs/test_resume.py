@@ -12,10 +12,10 @@ import pytest
 
 from bertsmith import files
 from bertsmith.estimator.estimator import Evaluation
-from bertsmith.estimator.history import read_history
 from bertsmith.estimator.model_dir import ModelDir
 from bertsmith.formats import checkpoint
 from bertsmith.formats.assets import Assets
+from bertsmith.formats.history import read_history
 from bertsmith.records.feed import RecordFeed
 from tests.pretraining import support
 
