@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
+XLA_ONEDNN_FLAG = "--xla_cpu_experimental_onednn_custom_call"
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 # Importing and tracing make millions of objects that live on. At Python's 700, it scans them again and again.
@@ -37,13 +38,18 @@ def start_tensorflow(*, on_accelerator: bool = False) -> None:
     atexit.register(gc.freeze)  # Or Python spends a second on collecting TensorFlow's objects.
 
 
+def avoid_onednn() -> None:
+    """Makes TensorFlow use its own kernels in the place of oneDNN's. Call it before `start_tensorflow`."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+
 def speed_up_bfloat16() -> None:
     """Lets oneDNN compute the kernels' gradients, without which a CPU's bfloat16 instructions gain little."""
     import tensorflow as tf
 
     # XLA aborts at a flag that its version does not know, and at this one if its persistent cache is on.
     if tf.__version__.startswith("2.22.") and "TF_XLA_FLAGS" not in os.environ:
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_experimental_onednn_custom_call=true")
+        os.environ.setdefault("XLA_FLAGS", f"{XLA_ONEDNN_FLAG}=true")
 
 
 def tune_memory(*, on_accelerator: bool) -> None:

@@ -10,8 +10,12 @@ from bertsmith.cli import main
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The models here are so small that tracing and compiling them is nearly all the work.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-# Tolerances are those of float32, which is then the default on any processor.
-os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+# Tolerances are those of float32, which is then the default on any processor, in subprocesses too.
+# cli/test_precision.py tests the default that users get.
+os.environ["BERTSMITH_CPU_BFLOAT16"] = "0"
+# Tests that ask for half precision in this process need all of oneDNN's kernels.
+os.environ.pop("ONEDNN_MAX_CPU_ISA", None)
+os.environ.pop("DNNL_MAX_CPU_ISA", None)
 gc.set_threshold(50_000)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None

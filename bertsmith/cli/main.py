@@ -17,7 +17,7 @@ from bertsmith.cli import flags, terminal
 from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING, RUN_EXAMPLE, RUN_SUMMARY, RUN_USAGE, TRAINING
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import stopping
-from bertsmith.estimator.bfloat16 import cpu_has_bfloat16
+from bertsmith.estimator.bfloat16 import cpu_has_bfloat16, onednn_lacks
 from bertsmith.gpus import check_gpus, has_nvidia_gpu
 from bertsmith.options import Options
 from bertsmith.runs.plan import read_settings
@@ -114,9 +114,10 @@ def _run_command(name: str, options: Options) -> None:
     with stopping.at_once(given["output_dir"]) if name in TRAINING else contextlib.nullcontext():
         if name not in PREPARING or is_remote:
             on_accelerator = given.get("use_tpu") or has_nvidia_gpu()
-            runtime.start_tensorflow(on_accelerator=on_accelerator)
-            if name in TRAINING and not on_accelerator and _uses_bfloat16(options):
-                runtime.speed_up_bfloat16()
+            if name in TRAINING and not on_accelerator:
+                _start_for_training_on_cpu(options)
+            else:
+                runtime.start_tensorflow(on_accelerator=on_accelerator)
         with terminal.progress() as progress, _naming_flags(options):
             result = getattr(bertsmith, COMMANDS[name].function)(options, progress=progress)
     COMMANDS[name].report(options, result)
@@ -134,7 +135,23 @@ def _naming_flags(options: Options) -> Iterator[None]:
         raise BertsmithError(message) from error
 
 
-def _uses_bfloat16(options: Any) -> bool:
-    """A resumed run keeps its precision, and must multiply as it did."""
-    usual = options.usual_precision if cpu_has_bfloat16() else None
-    return (options.precision or read_settings(options.output_dir).get("precision") or usual) == "bfloat16"
+def _start_for_training_on_cpu(options: Any) -> None:
+    """Starts TensorFlow with the kernels that suit the run's precision."""
+    if "://" in options.output_dir:  # Only TensorFlow can read what such a run has stored.
+        _start_on_cpu(options.precision)
+    precision = _expected_precision(options)
+    _start_on_cpu(precision)
+    if precision == "bfloat16" and not onednn_lacks(precision):
+        runtime.speed_up_bfloat16()
+
+
+def _start_on_cpu(precision: str | None) -> None:
+    if onednn_lacks(precision):
+        runtime.avoid_onednn()
+    runtime.start_tensorflow(on_accelerator=False)
+
+
+def _expected_precision(options: Any) -> str:
+    """Returns the precision that was given, or else that of the run which resumes, or else the default."""
+    default = options.usual_precision if cpu_has_bfloat16() else "float32"
+    return options.precision or read_settings(options.output_dir).get("precision") or default

@@ -7,6 +7,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from bertsmith.errors import BertsmithError
+from bertsmith.runtime import XLA_ONEDNN_FLAG
+
 if TYPE_CHECKING:
     from bertsmith.estimator.devices import Devices
 
@@ -16,16 +19,62 @@ Precision = Literal["float32", "bfloat16", "float16"]
 CPU_INFO = Path("/proc/cpuinfo")
 _AMPERE = (8, 0)
 
+# oneDNN computes the products on a CPU. It obeys the first of these variables that has a value.
+_LIMIT_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
+# Their values, by what they take away. With AVX-512 alone, oneDNN emulates bfloat16.
+_LIMITS_BELOW_AVX512 = {"SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2"}
+_LIMITS_BELOW_BFLOAT16 = _LIMITS_BELOW_AVX512 | {"AVX512_CORE", "AVX512_CORE_VNNI"}
+_LIMITS_WITHOUT_KERNELS = {
+    "bfloat16": _LIMITS_BELOW_AVX512,
+    "float16": _LIMITS_BELOW_BFLOAT16 | {"AVX512_CORE_BF16"},
+}
+
+
+def _limit_variable() -> str:
+    """Returns the name of the variable from which oneDNN takes its limit on instructions."""
+    return next(filter(os.environ.get, _LIMIT_VARIABLES), _LIMIT_VARIABLES[0])
+
+
+def _instruction_limit() -> str:
+    return os.environ.get(_limit_variable(), "").upper()
+
 
 def cpu_has_bfloat16() -> bool:
-    """oneDNN computes the products, and can be told to leave the newer instructions unused."""
-    if re.fullmatch(
-        r"SSE41|AVX2?(_VNNI)?|AVX512_CORE(_VNNI)?", os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
-    ):
+    """Returns whether the processor has bfloat16 instructions that the user has not ruled out."""
+    if os.environ.get("BERTSMITH_CPU_BFLOAT16") == "0" or _instruction_limit() in _LIMITS_BELOW_BFLOAT16:
         return False
     with contextlib.suppress(OSError):
         return bool({"avx512_bf16", "amx_bf16"}.intersection(CPU_INFO.read_text().split()))
     return False
+
+
+def onednn_lacks(precision: str | None) -> bool:
+    """Returns whether the user's limit on instructions leaves oneDNN without kernels for this type.
+
+    TensorFlow and XLA do not read that limit. They look at the processor, hand oneDNN a product that it
+    cannot compute, and do not catch its exception, so the process aborts.
+    """
+    return _instruction_limit() in _LIMITS_WITHOUT_KERNELS.get(precision or "", ())
+
+
+def check_onednn(precision: str, devices: "Devices", *, is_compiled: bool) -> None:
+    """Raises an error where training in this type would abort the process. See `onednn_lacks`."""
+    if devices.kind != "CPU" or not onednn_lacks(precision):
+        return
+    from tensorflow.python.util import _pywrap_util_port
+
+    if is_compiled:
+        uses_onednn = re.search(rf"{XLA_ONEDNN_FLAG}(?!=(false|0))", os.environ.get("XLA_FLAGS", ""))
+        way_around = f"take {XLA_ONEDNN_FLAG} out of XLA_FLAGS"
+    else:
+        uses_onednn = _pywrap_util_port.IsMklEnabled()
+        way_around = "set TF_ENABLE_ONEDNN_OPTS=0"
+    if uses_onednn:
+        variable = _limit_variable()
+        raise BertsmithError(
+            f"With {variable}={os.environ[variable]}, oneDNN cannot compute in {precision}. Before Python "
+            f"starts, unset that variable or {way_around}. Or train with `precision`=float32."
+        )
 
 
 def _has_bfloat16(devices: "Devices") -> bool:

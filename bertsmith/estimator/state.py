@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, hardware, mistakes
+from bertsmith.estimator.bfloat16 import check_onednn
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.optimizers import Update
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, call_with_accepted, features_and_labels
@@ -41,6 +42,7 @@ class BoundModel:
         self.devices = devices.connect(config)
         # Metrics are those of the weights as they are saved and exported.
         self._dtype = tf.as_dtype(config.precision) if mode == ModeKeys.TRAIN else tf.float32
+        check_onednn(self._dtype.name, self.devices, is_compiled=config.jit_compile)
         self.outline: EstimatorSpec
         self.state: dict[str, Any] = {}
 

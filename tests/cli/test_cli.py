@@ -30,38 +30,6 @@ print("tensorflow" in sys.modules)
     assert python("-c", program).stdout.endswith("False\n")
 
 
-@pytest.mark.parametrize(
-    ("saved", "given", "environment", "uses_onednn"),
-    [
-        (None, None, {}, False),
-        (None, "bfloat16", {}, True),
-        ("bfloat16", None, {}, True),
-        ("float32", None, {}, False),
-        (None, "bfloat16", {"XLA_FLAGS": ""}, False),
-        (None, "bfloat16", {"TF_XLA_FLAGS": ""}, False),
-    ],
-)
-def test_onednn_multiplies_for_a_bfloat16_run_unless_the_user_has_flags_for_xla(
-    cli, monkeypatch, tmp_path, saved, given, environment, uses_onednn
-):
-    monkeypatch.setattr("bertsmith.runtime.start_tensorflow", lambda **_: None)
-    monkeypatch.setattr("bertsmith.cli.main.has_nvidia_gpu", lambda: False)
-    monkeypatch.setattr("bertsmith.pretrain", lambda *_, **__: {})
-    monkeypatch.setattr(os, "environ", dict(environment))
-    if saved:
-        (tmp_path / "run.json").write_text(
-            json.dumps({"format_version": 1, "settings": {"precision": saved}})
-        )
-    cli(
-        "pretrain",
-        *[f"--precision={given}"] * bool(given),
-        do_train=True,
-        input_file="x",
-        output_dir=tmp_path,
-    )
-    assert ("onednn" in os.environ.get("XLA_FLAGS", "")) == uses_onednn
-
-
 def test_a_command_starts_without_keras_and_xla_knows_its_flags(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     program = """

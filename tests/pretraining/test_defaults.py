@@ -155,7 +155,7 @@ def test_bfloat16_is_chosen_where_the_processor_has_it_and_given_up_elsewhere(
     cli, inputs, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(precision, "CPU_INFO", tmp_path / "cpuinfo")
-    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA")
+    monkeypatch.delenv("BERTSMITH_CPU_BFLOAT16")
 
     def trained_in(instructions, folder, steps, **flags):
         (tmp_path / "cpuinfo").write_text(f"flags : avx2 {instructions}\n")
