@@ -20,6 +20,7 @@ CHINESE_RANGES = (
 # For use between the brackets of a regular expression.
 CHINESE = "".join(f"{chr(first)}-{chr(last)}" for first, last in CHINESE_RANGES)
 PRIVATE_USE = "[\ue000-\uf8ff\U000f0000-\U000ffffd\U00100000-\U0010fffd]"
+_ZERO_WIDTH_SPACE = "\u200b"
 
 
 def is_whitespace(character: str) -> bool:
@@ -41,6 +42,17 @@ def is_punctuation(character: str) -> bool:
 
 def is_accent(character: str) -> bool:
     return unicodedata.category(character) == "Mn"
+
+
+def continues_word(character: str) -> bool:
+    """Returns whether a character stays in the word of the character before it.
+
+    Besides letters and digits, these are combining marks, such as the vowel signs of Hindi and Tamil, and
+    invisible characters, such as the joiners of Sinhala and Persian. A zero-width space separates words.
+    """
+    if is_chinese(character) or character == _ZERO_WIDTH_SPACE:
+        return False
+    return character.isalnum() or unicodedata.category(character) in ("Mn", "Mc", "Me", "Cf")
 
 
 def is_chinese(character: str) -> bool:

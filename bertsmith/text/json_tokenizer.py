@@ -13,11 +13,12 @@ import tokenizers
 
 from bertsmith.errors import BertsmithError
 from bertsmith.text.casing import Casing
-from bertsmith.text.characters import is_chinese
+from bertsmith.text.characters import continues_word
 from bertsmith.text.framing import Framed
 from bertsmith.text.vocabulary import CONTINUATION, Vocabulary
 
 _UNMATCHED = "\U0010fffd"  # Put before a token that no text should give.
+_PART_OF_A_CHARACTER = "\ufffd"  # What a token of some of its bytes decodes to.
 
 
 class JsonVocabulary(Vocabulary):
@@ -58,15 +59,20 @@ class JsonVocabulary(Vocabulary):
     def spellings(self) -> list[str]:
         """A decoder drops the space before a text's first token, so each is decoded after another."""
         pairs = [[self.mask_id, index] for index in range(len(self))]
-        skipped = len(self.backend.decode([self.mask_id], skip_special_tokens=False))
-        texts = (text[skipped:] for text in self.backend.decode_batch(pairs, skip_special_tokens=False))
+        backend = self.backend if self.backend.decoder else _with_decoder(self.spec)
+        skipped = len(backend.decode([self.mask_id], skip_special_tokens=False))
+        texts = (text[skipped:] for text in backend.decode_batch(pairs, skip_special_tokens=False))
         return [text.removeprefix(f" {CONTINUATION}") or text for text in texts]  # If there is no decoder.
 
     @functools.cached_property
     def word_starts(self) -> np.ndarray:
-        """As with WordPiece, punctuation and a Chinese character are words. U+FFFD is part of a character."""
+        """By id, whether the token begins a word. As in WordPiece, punctuation and Chinese characters do."""
         firsts = (text[:1] or " " for text in self.spellings)
-        return np.array([is_chinese(first) or not (first.isalnum() or first == "\ufffd") for first in firsts])
+        starts = np.array([first != _PART_OF_A_CHARACTER and not continues_word(first) for first in firsts])
+        if "unk_token" in self.specials:
+            # WordPiece's stands for a whole word. Others stand for characters in one, such as a rare mark.
+            starts[self.unk_id] = self.spellings[self.unk_id].startswith(" ")
+        return starts
 
     def readable(self, index: int) -> str:
         return self.spellings[index].strip() or self.tokens[index]
@@ -115,6 +121,18 @@ class JsonTokenizer:
 
     def ids_for_piece(self, spelling: str) -> list[int]:
         return self.encode(spelling) or [self.vocabulary.unk_id]
+
+
+def _with_decoder(spec: str) -> tokenizers.Tokenizer:
+    """Returns a tokenizer that was saved without a decoder, with the one that undoes its pre-tokenizer."""
+    backend = tokenizers.Tokenizer.from_str(spec)
+    pre_tokenizer = json.loads(spec)["pre_tokenizer"] or {}
+    for step in pre_tokenizer.get("pretokenizers", [pre_tokenizer]):
+        if step.get("type") == "ByteLevel":
+            backend.decoder = tokenizers.decoders.ByteLevel()
+        elif step.get("type") == "Metaspace":
+            backend.decoder = tokenizers.decoders.Metaspace(step["replacement"])
+    return backend
 
 
 def _without_specials(vocabulary: JsonVocabulary) -> tokenizers.Tokenizer:
