@@ -213,11 +213,14 @@ class BertConfig:
     def task_logits(self, encoded: Encoded, task: TaskInfo, is_training: bool = False) -> Any:
         from bertsmith.model import heads
         from bertsmith.model.dropout import dropout
+        from bertsmith.model.execution import in_float32
 
-        hidden = self.task_inputs(encoded, task)
-        if is_training and task.head.has_dropout:
-            hidden = dropout(hidden, self.hidden_dropout_prob)
-        return heads.task_logits(self, hidden, task.outputs, task.head.prefix)
+        # bfloat16 keeps under three digits, so it would round a score of 2021 to 2024.
+        with in_float32():
+            hidden = self.task_inputs(encoded, task)
+            if is_training and task.head.has_dropout:
+                hidden = dropout(hidden, self.hidden_dropout_prob)
+            return heads.task_logits(self, hidden, task.outputs, task.head.prefix)
 
     def task_inputs(self, encoded: Encoded, task: TaskInfo) -> Any:
         from bertsmith.model import heads

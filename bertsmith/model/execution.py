@@ -36,6 +36,18 @@ def current_execution() -> Execution:
 
 
 @contextlib.contextmanager
+def in_float32() -> Iterator[None]:
+    """Computes a part of the model in float32, whatever the precision of the run."""
+    execution = current_execution()  # It is changed in place, since a copy would count dropout's calls apart.
+    dtype = execution.dtype
+    execution.dtype = tf.float32
+    try:
+        yield
+    finally:
+        execution.dtype = dtype
+
+
+@contextlib.contextmanager
 def executing(execution: Execution) -> Iterator[None]:
     token = _current.set(execution)
     try:

@@ -1,4 +1,4 @@
-"""The layers on top of the encoder, and the cross-entropy of their logits. Both are float32."""
+"""The layers on top of the encoder, and the cross-entropy of their logits. Both return float32."""
 
 from collections.abc import Callable
 
