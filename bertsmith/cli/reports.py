@@ -208,7 +208,10 @@ def score(options: bertsmith.ScoreOptions, total: Likelihood) -> None:
 
 
 def _shown(value: object) -> object:
-    return f"{value:.4f}" if isinstance(value, float) else value
+    if not isinstance(value, float):
+        return value
+    # Scores and their errors may be of any size.
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e12 else f"{value:.3e}"
 
 
 def export(options: bertsmith.ExportOptions, summary: ExportSummary) -> None:

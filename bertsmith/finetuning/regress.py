@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.metrics import Metric
-from bertsmith.finetuning.task import Evaluation, Prediction, Use
+from bertsmith.estimator.optimizers import Optimizer
+from bertsmith.finetuning.score_scale import BIAS, WEIGHTS, ScaledOptimizer, ScoreScale
+from bertsmith.finetuning.task import Evaluation, Features, Prediction, Use
 from bertsmith.finetuning.text_task import TextTask
 from bertsmith.formats.sources import Weights
 from bertsmith.readers.columns import Columns
@@ -33,8 +35,13 @@ _USUAL_SCORES = (
     "stars",
     "分数",
 )
-_LARGEST_SCORE = 1e12  # The squares of the gradients must fit into float32.
-_SMALLEST_REACH = 0.05
+# The head's weights are of the scores' size, and must stay well inside the range of float32.
+_LARGEST_SCORE, _SMALLEST_SPREAD = 1e30, 1e-30
+_MOST_ROUNDING = 0.1  # What float32 may take from the scores, as a share of their standard deviation.
+# An inherited head is for another scale if it misses by this many standard deviations of the scores,
+_MOST_INHERITED_ERROR = 4
+_MOST_INHERITED_GAIN = 16  # or if its weights are too small by this factor.
+_MOST_RESCALED_NORM = 4  # Rescaled weights are at most this many times as large as a new head's.
 _IN_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _OTHER_MARK = str.maketrans(",.", ".,")
 
@@ -42,6 +49,8 @@ _OTHER_MARK = str.maketrans(",.", ".,")
 class Regress(TextTask):
     NAME, MAIN_METRIC, LABEL_TYPE = "regress", "eval_pearson", np.float32
     LEARNING_RATE = 2e-4
+    HAS_ROW_LOSS = False  # The square of an error may not fit into float32, so `score` gives the loss.
+    _scale = ScoreScale()
 
     def columns(self, use: Use) -> Columns:
         # -1 is a score like any other.
@@ -60,15 +69,12 @@ class Regress(TextTask):
             scores = np.array([example.label for example in examples])
             if scores.min() == scores.max():
                 raise BertsmithError(f"Every score in {file} is {scores[0]:g}. Give examples of two or more.")
+            _check_float32_holds(file, scores)
             self.labels = self.labels if len(self.labels) == 1 else ("score",)
             self._learn_range(scores)
             logger.info(
-                f"Scores: from {scores.min():g} to {scores.max():g}, with a mean of {self._mean:.4g}."
+                f"Scores: from {scores.min():.9g} to {scores.max():.9g}, with a mean of {self._mean:.4g}."
             )
-            if self._reach < _SMALLEST_REACH:
-                logger.warning(
-                    f"The scores in {file} differ too little to learn well. Multiply them by 100 or more."
-                )
         elif len(self.labels) > 1:
             raise BertsmithError(f"The model gives {len(self.labels)} scores, and only one can be evaluated.")
         return examples
@@ -84,17 +90,55 @@ class Regress(TextTask):
         return logits[0]
 
     def taught(self, groups: list[list[Row]], lessons: np.ndarray) -> list[list[Row]]:
-        self._learn_range(lessons)
+        self._learn_range(lessons.astype(float))
         return [[row._replace(labels=own)] for (row,), own in zip(groups, lessons, strict=True)]
 
     def new_head(self, seed: int) -> Weights:
         """It starts out able to give every score, since a run's small steps could not carry it far."""
         spread = 2 * self._reach / self.config.hidden_size  # The pooled output lies between -1 and 1.
         weights = np.random.default_rng(seed % 2**31).normal(0, spread, (1, self.config.hidden_size))
-        return {
-            "output_weights": weights.astype(np.float32),
-            "output_bias": np.array([self._mean], np.float32),
-        }
+        return {WEIGHTS: weights.astype(np.float32), BIAS: np.array([self._mean], np.float32)}
+
+    def prepare_training(self, rows: list[Row]) -> None:
+        self._scale = ScoreScale.of(_scores_of(rows))
+        if self._scale.unit != 1:
+            logger.info(
+                f"The training loss counts errors in units of {self._scale.unit:.3g}, the scores' standard "
+                "deviation. The model gives scores in their own units."
+            )
+
+    def adapted_head(
+        self, weights: Weights, run_sample: Callable[[Weights], tuple[list[Row], np.ndarray]]
+    ) -> Weights:
+        """Moves a head that was trained on another scale to that of these scores. It keeps its ranking."""
+        # A large bias would round away the differences between the rows.
+        rows, logits = run_sample(weights | {BIAS: np.zeros(1, np.float32)})
+        outputs = logits.ravel().astype(float)
+        scores = _scores_of(rows)
+        kernel = weights[WEIGHTS].astype(float)
+        spread = scores.std() or self._scale.unit
+        if not kernel.any():
+            return self.new_head(seed=0)
+        new_norm = np.linalg.norm(self.new_head(seed=0)[WEIGHTS].astype(float))
+        gain = _MOST_RESCALED_NORM * new_norm / np.linalg.norm(kernel)
+        if outputs.std():
+            gain = min(gain, spread / outputs.std())
+        error = _root_mean_square(outputs + weights[BIAS] - scores)
+        if error <= _MOST_INHERITED_ERROR * spread and gain <= _MOST_INHERITED_GAIN:
+            return {}
+        logger.info("The model's head gives scores on another scale, so it is moved to that of these scores.")
+        bias = scores.mean() - gain * outputs.mean()
+        return {WEIGHTS: (gain * kernel).astype(np.float32), BIAS: np.array([bias], np.float32)}
+
+    def loss(self, features: Features, params: Mapping[str, Any]) -> tuple[tf.Tensor, dict[str, Metric]]:
+        """Returns the mean squared error of the standardized scores."""
+        # A row that only fills its batch has a score of 0, which may be very far from the others.
+        scores = tf.where(features["label_weights"] > 0, features["labels"], self._scale.offset)
+        with self._scale.standardizing_head():
+            return super().loss(features | {"labels": self._scale.standardized_scores(scores)}, params)
+
+    def adapted_optimizer(self, optimizer: Optimizer) -> Optimizer:
+        return ScaledOptimizer(optimizer.learning_rate, optimizer, self._scale)
 
     def targets(self, label: Any) -> list[float]:
         return [label]
@@ -115,8 +159,34 @@ class Regress(TextTask):
         return example.naming() | found
 
     def score(self, examples: list[Text], predictions: list[Prediction]) -> Evaluation:
-        return score_numbers(
+        evaluation = score_numbers(
             np.array([each.label for each in examples]), np.array([each["score"] for each in predictions])
+        )
+        loss = evaluation.metrics["eval_mean_squared_error"]
+        return dataclasses.replace(evaluation, metrics=evaluation.metrics | {"eval_loss": loss})
+
+
+def _scores_of(rows: list[Row]) -> np.ndarray:
+    """Returns the scores as training sees them, and as the digest of the data covers them."""
+    return np.array([row.labels[0] for row in rows], np.float32).astype(float)
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return math.sqrt(np.mean(np.square(values)))
+
+
+def _check_float32_holds(file: DataFile, scores: np.ndarray) -> None:
+    """Refuses scores that no model could tell apart, since a head gives float32 in every format."""
+    if scores.std() < _SMALLEST_SPREAD:
+        raise BertsmithError(
+            f"The scores in {file} differ by only {np.ptp(scores):.3g}, which is too little for a model's "
+            "float32 weights. Multiply them by a power of ten."
+        )
+    if _root_mean_square(scores - scores.astype(np.float32)) > _MOST_ROUNDING * scores.std():
+        raise BertsmithError(
+            f"The scores in {file} run from {scores.min():.15g} to {scores.max():.15g}. A model's float32 "
+            f"outputs have 7 digits, too few to tell them apart. Subtract {scores.min():.15g} from each "
+            "score, and add it to the predictions."
         )
 
 

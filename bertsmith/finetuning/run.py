@@ -30,6 +30,9 @@ from bertsmith.model.execution import LONG, current_execution
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.run import Job, Metrics, Run
 from bertsmith.runs.summary import read_outcome, write_outcome
+from bertsmith.text.batches import Row
+
+_EXAMPLES_TO_TRY_A_HEAD = 256
 
 
 def finetune(options: FinetuneOptions, *, progress: Progress = no_progress) -> Evaluation | None:
@@ -126,16 +129,26 @@ class _Work:
         inputs, start, weights = self._inputs, self._inputs.head_start, self._first_weights
         if inputs.teacher:
             inputs.training = inputs.teacher.teach(self._devices, self._teacher, progress)
+        # The work on a head is not saved, so under a short time limit it would never end.
+        patient = functools.partial(progress, unless=stopping.TIME_LIMIT)
+        self._task.prepare_training(inputs.training.rows)
         weights |= inputs.new_head(self._plan.random_seed)
+        if inputs.start and inputs.keeps_head:
+            weights |= self._task.adapted_head(weights, functools.partial(self._run_sample, patient))
         if inputs.start and inputs.labelled and start in ("cls", "mean"):
             sample = head_start.sample_for_fit(inputs.labelled)
             summarize = functools.partial(head_start.summaries, self._task.config, start)
             compute = self._fixed(summarize, self._task.config, weights)
-            # The fit is not saved, so under a short time limit it would never end.
-            patient = functools.partial(progress, unless=stopping.TIME_LIMIT)
             vectors = [own for (own,) in sample.outputs(compute, self._plan.eval_batch_size, patient)]
             is_close = start == "mean" and inputs.start.pools_mean
             weights |= head_start.fitted_head(sample, start, np.stack(vectors), weights, is_close=is_close)
+
+    def _run_sample(self, progress: Progress, weights: Weights) -> tuple[list[Row], np.ndarray]:
+        """Returns some of the training rows, and their logits under these weights."""
+        sample = self._inputs.training.sample(_EXAMPLES_TO_TRY_A_HEAD)
+        compute = self._fixed(self._task.outputs, self._task.config, weights)
+        groups = sample.outputs(compute, self._plan.eval_batch_size, progress)
+        return sample.rows, np.stack([output["logits"] for group in groups for output in group])
 
     def model_fn(self, schedule: Schedule, features: Features, mode: str, params: Any) -> EstimatorSpec:
         plan, weights = self._plan, self._first_weights
@@ -149,6 +162,7 @@ class _Work:
         update = create_optimizer(
             loss, schedule, plan.num_train_steps, plan.num_warmup_steps, **self._settings
         )
+        update = dataclasses.replace(update, optimizer=self._task.adapted_optimizer(update.optimizer))
         return EstimatorSpec(mode, None, loss, update, training_metrics=metrics, init_checkpoint=hand_over)
 
     def validation(self, training: Training) -> Validation | None:

@@ -15,6 +15,7 @@ from scipy import special
 
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.estimator.metrics import Metric, accuracy
+from bertsmith.estimator.optimizers import Optimizer
 from bertsmith.finetuning.options import TaskOptions
 from bertsmith.formats import upgrades
 from bertsmith.formats.assets import Assets
@@ -208,6 +209,22 @@ class Task(abc.ABC, Generic[Example]):
     def new_head(self, seed: int) -> Weights:
         """First values for a head that is not to start as the original's do."""
         return {}
+
+    def prepare_training(self, rows: list[Row]) -> None:
+        """Takes what the loss must know from all the training rows. Every start of a run calls it."""
+
+    def adapted_head(
+        self, weights: Weights, run_sample: Callable[[Weights], tuple[list[Row], np.ndarray]]
+    ) -> Weights:
+        """Returns other first values for an inherited head that cannot learn the new labels as it is.
+
+        `run_sample` gives some training rows, and their logits under the weights that it is given.
+        """
+        return {}
+
+    def adapted_optimizer(self, optimizer: Optimizer) -> Optimizer:
+        """Returns the optimizer that suits the gradients of `loss`."""
+        return optimizer
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """[batch, choices]"""
