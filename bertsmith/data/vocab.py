@@ -10,9 +10,8 @@ from bertsmith.errors import BertsmithError
 from bertsmith.formats import sources
 from bertsmith.formats.assets import CONFIG_FILE
 from bertsmith.formats.tokenizer_files import SETTINGS_FILE, VOCAB_FILE
-from bertsmith.model.architecture import Architecture
-from bertsmith.model.config import BertConfig, ModelSize
-from bertsmith.model.modernbert import ModernBertConfig
+from bertsmith.model import ARCHITECTURES
+from bertsmith.model.architecture import Architecture, ModelSize
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers import corpus
@@ -66,7 +65,8 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
         options, Casing(True, False) if may_strip else casing, base, progress, may_strip=may_strip
     )
     if options.model_size or options.architecture or config is None:
-        kind = ModernBertConfig if options.architecture == "modernbert" else BertConfig
+        inherited = config.MODEL_TYPE if config else "bert"
+        kind = ARCHITECTURES[options.architecture or inherited]
         config = kind.of_size(options.model_size or "base", vocab_size=0)
     config.vocab_size = len(learned.vocabulary)
     learned.vocabulary.save(vocab_file)

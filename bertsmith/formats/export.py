@@ -27,6 +27,7 @@ from bertsmith.formats.loading import Model, WholeModelOptions, load_model
 from bertsmith.formats.model_card import MODEL_CARD_FILE
 from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights, companions_folder
 from bertsmith.lazy import public_names
+from bertsmith.model.architecture import Architecture
 from bertsmith.model.config import BertConfig
 from bertsmith.options import REQUIRED, PathName, option
 
@@ -54,6 +55,10 @@ _LAYOUTS = (
         tokenizer_files.SETTINGS_FILE,
         MODEL_CARD_FILE,
     },
+)
+_OUR_FAULT = (
+    "The model is unharmed, and the fault is in how bertsmith writes or reads the format {format}. "
+    "Please report it, and choose another --format if one holds this model."
 )
 
 
@@ -122,14 +127,9 @@ def write_export(
             from bertsmith.formats import saved_model  # The others can do without tensorflow-text.
 
             saved_model.write(model, folder)
-        difference = _difference(model, load_model(folder))
+        _check_read_back(model, load_model(folder), format)
         if format == "saved_model" and not saved_model.computes_like(folder, model):
-            difference = "outputs"
-        if difference:
-            raise BertsmithError(
-                f"Read back, the export differs from {model.name} in its {difference}, so it was discarded. "
-                "Check the disk and run the command again."
-            )
+            raise _discarded(model, "outputs", _OUR_FAULT.format(format=format))
         names = (path.removeprefix(f"{folder}/") for path in files.walk(folder))
         described = [
             name
@@ -155,7 +155,18 @@ def choose_format(asked: ExportFormat | None, model: Assets) -> ExportFormat:
     if asked in ("checkpoint", "saved_model"):
         what = "this tokenizer" if model.config.MODEL_TYPE == "bert" else f"a {model.config.MODEL_TYPE}"
         raise BertsmithError(f"The format {asked} cannot hold {what}. Choose huggingface.")
+    _check_transformers_holds(model.config)
     return asked or "huggingface"
+
+
+def _check_transformers_holds(config: Architecture) -> None:
+    """A `bert_config.json` can set what transformers has no key for. A run learns of that before it trains."""
+    config = dataclasses.replace(config, hidden_act=(config.hidden_act or "linear").lower())
+    if setting := _config_difference(config, config.from_transformers(config.to_transformers())):
+        raise BertsmithError(
+            f"transformers has no such {config.MODEL_TYPE}, so it cannot be exported: there, {setting}. "
+            "Train it with that value in the config."
+        )
 
 
 def check_export_dir(folder: str, inputs: Iterable[str] = ()) -> None:
@@ -285,8 +296,39 @@ def _warn_of_the_original(setting: str, habit: str) -> None:
     )
 
 
-def _difference(model: Model, copy: Model) -> str | None:
-    for field in ("config", "vocabulary", "casing"):
+def _check_read_back(model: Model, copy: Model, format: ExportFormat) -> None:
+    """Only a changed weight points to the disk. The other files would not parse if they were damaged."""
+    if difference := _difference_in_description(model, copy):
+        raise _discarded(model, difference, _OUR_FAULT.format(format=format))
+    written = _all_weights(model)
+    read = _all_weights(copy)
+    if unmatched := sorted(written.keys() ^ read.keys()):
+        raise _discarded(model, f"weight {unmatched[0]}", _OUR_FAULT.format(format=format))
+    for name in sorted(written):
+        if not np.array_equal(written[name], read[name]):
+            raise _discarded(model, f"weight {name}", "Check the disk and run the command again.")
+
+
+def _discarded(model: Model, difference: str, advice: str) -> BertsmithError:
+    return BertsmithError(
+        f"Read back, the export differs from {model.name} in its {difference}, so it was discarded. {advice}"
+    )
+
+
+def _config_difference(config: Architecture, copy: Architecture) -> str | None:
+    """Names the first setting that the copy has lost."""
+    if type(config) is not type(copy):
+        return f"the architecture {config.MODEL_TYPE} becomes {copy.MODEL_TYPE}"
+    for name, value in dataclasses.asdict(config).items():
+        if getattr(copy, name) != value:
+            return f"{name}={value} becomes {getattr(copy, name)}"
+    return None
+
+
+def _difference_in_description(model: Model, copy: Model) -> str | None:
+    if setting := _config_difference(model.config, copy.config):
+        return f"config ({setting})"
+    for field in ("vocabulary", "casing"):
         if getattr(model, field) != getattr(copy, field):
             return field
     if model.task and not (copy.task and model.task.labels == copy.task.labels):
@@ -295,8 +337,4 @@ def _difference(model: Model, copy: Model) -> str | None:
         copy.sentence_modules, "contents", None
     ):
         return "sentence-transformers modules"
-    written, read = _all_weights(model), _all_weights(copy)
-    for name in sorted(written.keys() | read.keys()):
-        if not np.array_equal(written.get(name, ()), read.get(name, ())):
-            return f"weight {name}"
     return None

@@ -14,6 +14,8 @@ from bertsmith.formats.assets import NOTES_FILE
 from bertsmith.formats.loading import Model
 from bertsmith.formats.model_card import MODEL_CARD_FILE, model_card
 
+_LAYOUT_VERSION = "5.0.0"  # The config has the keys of this version of transformers.
+
 
 def architecture(model: Model) -> str:
     """The class that has this model's parts."""
@@ -56,7 +58,12 @@ def _config(model: Model) -> dict[str, Any]:
     config = {
         "architectures": [architecture(model)],
         "model_type": model.config.MODEL_TYPE,
+        "transformers_version": _LAYOUT_VERSION,
+        "dtype": "float32",
+        "tie_word_embeddings": True,
         "pad_token_id": model.vocabulary.pad_id,
+        "bos_token_id": None,
+        "eos_token_id": None,
         **model.config.to_transformers(),
     }
     if model.config.MODEL_TYPE != "bert":  # Their defaults are those of one published vocabulary.

@@ -1,20 +1,29 @@
 """The encoders and their heads."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.model import transformers_keys
 from bertsmith.model.architecture import Architecture
 from bertsmith.model.config import BertConfig
 from bertsmith.model.distilbert import DistilBertConfig
 from bertsmith.model.modernbert import ModernBertConfig
-from bertsmith.model.roberta import RobertaConfig, XlmRobertaConfig
+from bertsmith.model.roberta import CamembertConfig, RobertaConfig, XlmRobertaConfig
 
 ARCHITECTURES: dict[str, type[Architecture]] = {
     kind.MODEL_TYPE: kind
-    for kind in (BertConfig, RobertaConfig, XlmRobertaConfig, DistilBertConfig, ModernBertConfig)
+    for kind in (
+        BertConfig,
+        RobertaConfig,
+        XlmRobertaConfig,
+        CamembertConfig,
+        DistilBertConfig,
+        ModernBertConfig,
+    )
 }
 WHAT_WORKS = f"The architectures that work are {', '.join(ARCHITECTURES)}."
 # The keys by which ALBERT, NEZHA and other forks change BERT, and the value of each that does not.
@@ -39,23 +48,40 @@ def read_config(path: str, *, stored: Mapping[str, Any] | None = None) -> Archit
     if "model_type" in new and not is_originals:
         return config_from_transformers(content, source=path)
     refuse_variant(new | {"hidden_size": content.get("hidden_size")}, source=path)
-    config = _named(content, "architecture", path).from_dict(content)
+    kind = _named(content, "architecture", path)
+    with _interpreting(path):
+        transformers_keys.check_fixed_values(new, kind.FIXED_VALUES)
+    config = kind.from_dict(content)
     config.validate(source=path)
     return config
 
 
 def config_from_transformers(content: Mapping[str, Any], *, source: str) -> Architecture:
+    """Returns the config that a `config.json` holds, if bertsmith knows the effect of every key in it."""
     kind = _named(content, "model_type", source)
     if kind is BertConfig:
         refuse_variant(content, source=source)
-    try:
+    with _interpreting(source):
+        transformers_keys.check_fixed_values(content, kind.FIXED_VALUES)
         config = kind.from_transformers(content)
+    config.validate(source=source)
+    known_keys = {*config.to_transformers(), *kind.FIXED_VALUES, *kind.OTHER_KEYS}
+    if kind is BertConfig:  # `refuse_variant` has checked their values.
+        known_keys |= {"embedding_size", *_PLAIN_VALUES}
+    with _interpreting(source):
+        transformers_keys.check_known_keys(content, known_keys)
+    return config
+
+
+@contextlib.contextmanager
+def _interpreting(source: str) -> Iterator[None]:
+    """Names the file in any error that its values cause."""
+    try:
+        yield
     except BertsmithError as error:
         raise BertsmithError(f"{source} is not of a model that bertsmith can run: {error}") from None
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise BertsmithError(f"{source} is not as transformers writes it ({error!r}). Restore it.") from error
-    config.validate(source=source)
-    return config
 
 
 def refuse_variant(content: Mapping[str, Any], *, source: str) -> None:

@@ -20,6 +20,7 @@ EMBEDDINGS = "bert/embeddings"
 WORD_EMBEDDINGS, POSITION_EMBEDDINGS = f"{EMBEDDINGS}/word_embeddings", f"{EMBEDDINGS}/position_embeddings"
 MASKED_LM_BIAS = "cls/predictions/output_bias"
 
+ModelSize = Literal["tiny", "mini", "small", "medium", "base", "large"]
 Part = Literal["encoder", "pooler", "masked-LM head", "head's first layer", "next-sentence head", "task head"]
 Shapes = dict[str, tuple[int, ...]]
 
@@ -40,6 +41,8 @@ class Architecture(Protocol):
     NAME: ClassVar[str]  # As its classes in transformers begin.
     MODEL_TYPE: ClassVar[str]  # As its config.json names it.
     SCOPE: ClassVar[str]  # Of the encoder's weights there. A model without a head leaves it out.
+    FIXED_VALUES: ClassVar[dict[str, Any]]  # The keys of its config.json that may have only this value.
+    OTHER_KEYS: ClassVar[frozenset[str]]  # Those that it accepts besides the keys that it writes.
 
     vocab_size: int
     hidden_size: int
@@ -53,6 +56,9 @@ class Architecture(Protocol):
     initializer_range: float
 
     @classmethod
+    def of_size(cls, size: ModelSize, *, vocab_size: int) -> Self: ...
+
+    @classmethod
     def from_dict(cls, json_object: Mapping[str, Any]) -> Self: ...
 
     def to_json_string(self) -> str: ...
@@ -62,7 +68,8 @@ class Architecture(Protocol):
     @classmethod
     def from_transformers(cls, config: Mapping[str, Any]) -> Self: ...
 
-    def to_transformers(self) -> dict[str, Any]: ...
+    def to_transformers(self) -> dict[str, Any]:
+        """Returns every key that transformers writes for it, but for the ids and the description."""
 
     def parts(self, task: TaskInfo | None) -> dict[Part, Shapes]:
         """Its weights, with the head of the task or else those of pretraining."""

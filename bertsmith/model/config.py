@@ -6,16 +6,18 @@ import difflib
 import json
 import logging
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.model import transformers_keys
 from bertsmith.model.architecture import (
     EMBEDDINGS,
     MASKED_LM_BIAS,
     POSITION_EMBEDDINGS,
     WORD_EMBEDDINGS,
     Encoded,
+    ModelSize,
     Part,
     Shapes,
     count_parameters,
@@ -28,7 +30,6 @@ from bertsmith.model.task_heads import TaskInfo
 
 logger = logging.getLogger(__name__)
 
-ModelSize = Literal["tiny", "mini", "small", "medium", "base", "large"]
 _LAYERS_AND_WIDTH = {
     "tiny": (2, 128),
     "mini": (4, 256),
@@ -60,6 +61,10 @@ class BertConfig:
     MODEL_TYPE: ClassVar[str] = "bert"
     SCOPE: ClassVar[str] = "bert"
     TASK_POOLER: ClassVar[tuple[str, str]] = ("bert/pooler/dense", "tanh")  # Its scope and activation.
+    FIXED_VALUES: ClassVar[dict[str, Any]] = transformers_keys.FIXED_VALUES | {
+        "position_embedding_type": "absolute"
+    }
+    OTHER_KEYS: ClassVar[frozenset[str]] = frozenset({"classifier_dropout_prob"})
 
     vocab_size: int
     hidden_size: int = 768
@@ -77,7 +82,8 @@ class BertConfig:
     @classmethod
     def of_size(cls, size: ModelSize, *, vocab_size: int) -> Self:
         layers, width = _LAYERS_AND_WIDTH[size]
-        return cls(vocab_size, width, layers, width // 64, 4 * width, type_vocab_size=2)
+        segments = min(cls.type_vocab_size, 2)
+        return cls(vocab_size, width, layers, width // 64, 4 * width, type_vocab_size=segments)
 
     @classmethod
     def from_dict(cls, json_object: Mapping[str, Any]) -> Self:
@@ -121,15 +127,21 @@ class BertConfig:
     def from_transformers(cls, config: Mapping[str, Any]) -> Self:
         """Where a key is left out, transformers assumes other values than the original."""
         theirs = {"vocab_size": 30522, "type_vocab_size": 2, "hidden_act": "gelu", **config}
-        for key, expected in (("position_embedding_type", "absolute"), ("is_decoder", False)):
-            if theirs.get(key) not in (None, expected):
-                raise BertsmithError(f"it has {key}={theirs[key]}. Choose a model with {key}={expected}.")
         if (activation := theirs["hidden_act"]) not in list(_ACTIVATIONS_OF_TRANSFORMERS):
             raise BertsmithError(f"it has hidden_act={activation}. Choose a model with gelu, relu or tanh.")
         ours = {field.name: theirs[field.name] for field in dataclasses.fields(cls) if field.name in theirs}
         return cls.from_dict(ours | {"hidden_act": _ACTIVATIONS_OF_TRANSFORMERS[activation]})
 
     def to_transformers(self) -> dict[str, Any]:
+        return self._fields_for_transformers() | {
+            "add_cross_attention": False,
+            "classifier_dropout": None,
+            "is_decoder": False,
+            "position_embedding_type": "absolute",
+            "use_cache": True,
+        }
+
+    def _fields_for_transformers(self) -> dict[str, Any]:
         activation = next(
             name for name, ours in _ACTIVATIONS_OF_TRANSFORMERS.items() if ours == self.hidden_act
         )

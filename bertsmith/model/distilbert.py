@@ -18,6 +18,15 @@ _THEIR_KEYS = {
     "hidden_dropout_prob": "dropout",
     "attention_probs_dropout_prob": "attention_dropout",
 }
+# transformers reads these of BERT's keys too. The last three then take the place of its own.
+_KEYS_AS_IN_BERT = (
+    "vocab_size",
+    "max_position_embeddings",
+    "initializer_range",
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+)
 
 
 @dataclasses.dataclass
@@ -26,6 +35,10 @@ class DistilBertConfig(BertConfig):
     MODEL_TYPE: ClassVar[str] = "distilbert"
     SCOPE: ClassVar[str] = "distilbert"
     TASK_POOLER: ClassVar[tuple[str, str]] = (TASK_DENSE, "relu")
+    # A student often keeps the keys of its teacher.
+    OTHER_KEYS: ClassVar[frozenset[str]] = frozenset(
+        {*_THEIR_KEYS, "classifier_dropout", "layer_norm_eps", "type_vocab_size"}
+    )
 
     num_hidden_layers: int = 6
     type_vocab_size: int = dataclasses.field(default=0, metadata={"least": 0})
@@ -33,12 +46,17 @@ class DistilBertConfig(BertConfig):
     @classmethod
     def from_transformers(cls, config: Mapping[str, Any]) -> Self:
         ours = {name: config[theirs] for name, theirs in _THEIR_KEYS.items() if theirs in config}
-        return super().from_transformers({**config, **ours, "type_vocab_size": 0, "layer_norm_eps": 1e-12})
+        ours |= {name: config[name] for name in _KEYS_AS_IN_BERT if name in config}
+        return super().from_transformers(ours | {"type_vocab_size": 0})
 
     def to_transformers(self) -> dict[str, Any]:
-        ours = super().to_transformers()
+        ours = self._fields_for_transformers()
         del ours["type_vocab_size"], ours["layer_norm_eps"]
-        return {_THEIR_KEYS.get(name, name): value for name, value in ours.items()}
+        return {_THEIR_KEYS.get(name, name): value for name, value in ours.items()} | {
+            "qa_dropout": self.hidden_dropout_prob,
+            "seq_classif_dropout": self.hidden_dropout_prob,
+            "sinusoidal_pos_embds": False,  # This only says how the stored table was first filled.
+        }
 
     def parts(self, task: TaskInfo | None) -> dict[Part, Shapes]:
         parts = super().parts(task)

@@ -7,25 +7,37 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bertsmith.errors import BertsmithError
+from bertsmith.model import transformers_keys
 from bertsmith.model.architecture import (
     EMBEDDINGS,
     MASKED_LM_BIAS,
     WORD_EMBEDDINGS,
     Encoded,
+    ModelSize,
     Part,
     Shapes,
     head_shapes,
     layer_scope,
 )
-from bertsmith.model.config import BertConfig, ModelSize
+from bertsmith.model.config import BertConfig
 from bertsmith.model.task_heads import TaskInfo
 
 FINAL_NORM, TRANSFORM = "bert/encoder/final/LayerNorm", "cls/predictions/transform"
 _PUBLISHED_SIZES = {"base": (22, 1152), "large": (28, 2624)}  # Layers, and the feed-forward width.
-_ONLY_VALUES = {
-    **dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), False),
+_BIASES = {
+    "attention_bias": False,
+    "classifier_bias": False,
     "decoder_bias": True,
-    "rope_scaling": None,
+    "mlp_bias": False,
+    "norm_bias": False,
+}
+# These are transformers' defaults for how it initialises and runs the model.
+_EXECUTION_DEFAULTS = {
+    "deterministic_flash_attn": False,
+    "initializer_cutoff_factor": 2.0,
+    "repad_logits_with_grad": False,
+    "sparse_pred_ignore_index": -100,
+    "sparse_prediction": False,
 }
 _THEIR_KEYS = {
     "hidden_act": "hidden_activation",
@@ -44,6 +56,11 @@ class ModernBertConfig(BertConfig):
     NAME: ClassVar[str] = "ModernBert"
     MODEL_TYPE: ClassVar[str] = "modernbert"
     SCOPE: ClassVar[str] = "model"
+    FIXED_VALUES: ClassVar[dict[str, Any]] = transformers_keys.FIXED_VALUES | _BIASES | {"rope_scaling": None}
+    # `from_transformers` checks the first two, and transformers computes the same with any of the others.
+    OTHER_KEYS: ClassVar[frozenset[str]] = frozenset(
+        {"head_dim", "sliding_window", "layer_norm_eps", "position_embedding_type", "reference_compile"}
+    )
 
     num_hidden_layers: int = 22
     intermediate_size: int = 1152
@@ -67,37 +84,60 @@ class ModernBertConfig(BertConfig):
         return cls(vocab_size, bert.hidden_size, layers, bert.num_attention_heads, inner)
 
     @classmethod
+    def from_dict(cls, json_object: Mapping[str, Any]) -> Self:
+        """ModernBERT reads no segments, whatever a config that was copied from BERT's says."""
+        return super().from_dict({**json_object, "type_vocab_size": 0})
+
+    @classmethod
     def from_transformers(cls, config: Mapping[str, Any]) -> Self:
-        theirs = {"vocab_size": 50368, "classifier_pooling": "cls", **config, "type_vocab_size": 0}
-        theirs |= {"hidden_act": "gelu", "layer_norm_eps": 1e-5, "position_embedding_type": None}
+        theirs = {"vocab_size": 50368, "classifier_pooling": "cls", **config}
+        theirs |= {"hidden_act": "gelu", "layer_norm_eps": 1e-5}
         theirs |= {name: config[key] for name, key in _THEIR_KEYS.items() if key in config}
         for kind, rope in (config.get("rope_parameters") or {}).items():
-            theirs[_THETAS[kind]] = rope["rope_theta"]
-            if rope.get("rope_type", "default") != "default":
-                theirs["rope_scaling"] = rope["rope_type"]
+            transformers_keys.check_fixed_values(rope, {"rope_type": "default"})
+            transformers_keys.check_known_keys(rope, ("rope_theta", "rope_type"))
+            if "rope_theta" in rope:
+                theirs[_THETAS[kind]] = rope["rope_theta"]
         if theirs.get("local_rope_theta", True) is None:  # It then stands for the other.
             theirs["local_rope_theta"] = theirs.get("global_rope_theta", cls.global_rope_theta)
-        for key, expected in _ONLY_VALUES.items():
-            if theirs.get(key, expected) != expected:
-                raise BertsmithError(f"it has {key}={theirs[key]}. Choose a model with {key}={expected}.")
-        if kinds := config.get("layer_types"):
-            theirs["global_attn_every_n_layers"] = [*kinds, "full_attention"].index("full_attention", 1)
         ours = super().from_transformers(theirs)
-        if kinds and kinds != ours.to_transformers()["layer_types"]:
+        kinds = config.get("layer_types")
+        # The layers of a shallow model fit several periods, so the stated one is kept if it fits.
+        if kinds and ("global_attn_every_n_layers" not in config or kinds != ours.layer_types()):
+            ours.global_attn_every_n_layers = [*kinds, "full_attention"].index("full_attention", 1)
+        if kinds and kinds != ours.layer_types():
             raise BertsmithError(
                 "its layer_types follow no period. Choose a model whose every nth layer is global."
             )
+        implied = {
+            "head_dim": ours.hidden_size // ours.num_attention_heads,
+            "sliding_window": ours.local_attention // 2,
+        }
+        transformers_keys.check_fixed_values(config, implied)
         return ours
 
     def to_transformers(self) -> dict[str, Any]:
-        ours = {_THEIR_KEYS.get(name, name): value for name, value in super().to_transformers().items()}
-        del ours["type_vocab_size"]
-        kinds = [
-            "sliding_attention" if self.is_local(i) else "full_attention"
-            for i in range(self.num_hidden_layers)
-        ]
-        dropouts = dict.fromkeys(("embedding_dropout", "classifier_dropout"), self.hidden_dropout_prob)
-        return ours | dropouts | {"layer_types": kinds}
+        """The period and the rotary bases are given twice: for transformers 5, and for earlier readers."""
+        theirs = {_THEIR_KEYS.get(name, name): x for name, x in self._fields_for_transformers().items()}
+        del theirs["type_vocab_size"]
+        rope_parameters = {
+            kind: {"rope_theta": getattr(self, name), "rope_type": "default"}
+            for kind, name in _THETAS.items()
+        }
+        return {
+            **theirs,
+            **_BIASES,
+            **_EXECUTION_DEFAULTS,
+            "classifier_dropout": self.hidden_dropout_prob,
+            "embedding_dropout": self.hidden_dropout_prob,
+            "layer_types": self.layer_types(),
+            "rope_parameters": rope_parameters,
+        }
+
+    def layer_types(self) -> list[str]:
+        """Returns transformers' name for the attention of each layer."""
+        layers = range(self.num_hidden_layers)
+        return ["sliding_attention" if self.is_local(layer) else "full_attention" for layer in layers]
 
     def validate(self, *, source: str = "The config") -> None:
         super().validate(source=source)

@@ -1,4 +1,4 @@
-"""RoBERTa and XLM-R: BERT's layers, with positions that begin after the padding id, and their own heads."""
+"""RoBERTa, XLM-R and CamemBERT: BERT's layers with other heads, and positions after the padding id."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -82,4 +82,10 @@ class RobertaConfig(BertConfig):
 
 
 class XlmRobertaConfig(RobertaConfig):
-    NAME, MODEL_TYPE = "XLMRoberta", "xlm-roberta"
+    NAME = "XLMRoberta"
+    MODEL_TYPE = "xlm-roberta"
+
+
+class CamembertConfig(RobertaConfig):
+    NAME = "Camembert"
+    MODEL_TYPE = "camembert"
