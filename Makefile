@@ -29,7 +29,7 @@ lint: setup
 test: setup
 	$(PYTEST)
 
-peers: $(PEERS)/original/.ready $(PEERS)/estimator/.ready $(PEERS)/transformers/.ready $(PEERS)/serving/.ready
+peers: $(foreach name,original estimator transformers serving javascript,$(PEERS)/$(name)/.ready)
 
 $(PEERS)/%/.ready: tests/peers/%.txt
 	PYTHON=$(PYTHON) scripts/make_peer.sh $* $(@D)

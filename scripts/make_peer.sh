@@ -19,6 +19,32 @@ with_python() {
     exit 1
 }
 
+with_node() {
+    rm -rf "$folder"
+    if command -v npm >/dev/null && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
+        mkdir -p "$folder/bin"
+        ln -s "$(command -v node)" "$folder/bin/node"
+        return
+    fi
+    for conda in micromamba mamba conda; do
+        if command -v $conda >/dev/null; then
+            $conda create --yes --quiet --prefix "$(realpath -m "$folder")" --channel conda-forge "nodejs>=20"
+            return
+        fi
+    done
+    echo "The peer '$name' needs Node.js 20 or later, with npm. Install it, or micromamba." >&2
+    exit 1
+}
+
+if [ "$name" = javascript ]; then
+    with_node
+    PATH="$(realpath "$folder")/bin:$PATH"
+    # The packages hold their binaries for a CPU. ONNX Runtime's script would download more from elsewhere.
+    xargs npm install --prefix "$folder" --ignore-scripts --no-audit --no-fund --loglevel=error \
+        <"tests/peers/$name.txt"
+    exit
+fi
+
 case $name in
     original) with_python 3.7 ;;    # The last that TensorFlow 1.15 supports.
     estimator | lowest) with_python 3.11 ;;  # The last that TensorFlow 2.15 supports.

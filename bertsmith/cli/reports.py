@@ -216,11 +216,14 @@ def _shown(value: object) -> object:
 
 def export(options: bertsmith.ExportOptions, summary: ExportSummary) -> None:
     but = f", but for {listing(summary.left_out, 4)}, left out" if summary.left_out else ""
+    size = f"{summary.size_in_bytes / 1e6:,.1f} MB"
+    if summary.onnx_file:  # The folder holds the model two or three times.
+        size = f"{summary.onnx_size_in_bytes / 1e6:,.1f} MB in {summary.onnx_file}"
     terminal.print_facts(
         {
             "source": summary.source,
             "export": f"{options.export_dir} ({summary.format})",
-            "size": f"{summary.parameters:,} parameters, {summary.size_in_bytes / 1e6:,.1f} MB",
+            "size": f"{summary.parameters:,} parameters, {size}",
             "check": f"read back, and equal to the source{but}",
             **summary.int8,
         }

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.options import EvaluateOptions
 from bertsmith.formats.export import ExportOptions, ExportSummary, Facts, write_export
@@ -33,7 +32,7 @@ def export(options: ExportOptions, *, progress: Progress = no_progress) -> Expor
 
 
 def _quantize(options: ExportOptions, progress: Progress, model: Model, folder: str) -> Facts:
-    from bertsmith.formats.onnx import quantizing, runtime
+    from bertsmith.formats.onnx import quantizing, runtime, writer
     from bertsmith.formats.onnx.writer import FLOAT_FILE, INT8_FILE
 
     exact = runtime.Session(os.path.join(folder, FLOAT_FILE))
@@ -48,11 +47,7 @@ def _quantize(options: ExportOptions, progress: Progress, model: Model, folder: 
     after, matrices = quantizing.write_int8(
         model, os.path.join(folder, INT8_FILE), measure, before, options.max_int8_loss
     )
-    paths = files.walk(folder)  # With their external data.
-    sizes = (
-        sum(files.size(path) for path in paths if path.startswith(f"{folder}/{name}"))
-        for name in (FLOAT_FILE, INT8_FILE)
-    )
+    sizes = (writer.size(folder, name) for name in (FLOAT_FILE, INT8_FILE))
     return {
         "ONNX files": "{:,.1f} MB in float32, {:,.1f} MB in int8".format(*(size / 1e6 for size in sizes)),
         "in int8": f"the embeddings and {matrices}, in {INT8_FILE}",

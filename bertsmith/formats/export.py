@@ -19,6 +19,7 @@ from bertsmith.formats import (
     hub,
     huggingface_reader,
     huggingface_writer,
+    roberta_positions,
     tokenizer_files,
     upgrades,
 )
@@ -103,6 +104,8 @@ class ExportSummary:
     left_out: tuple[str, ...] = ()  # The source's weights for which the format has no place.
     format: ExportFormat = "checkpoint"
     int8: Facts = dataclasses.field(default_factory=dict)  # What was measured.
+    onnx_file: str | None = None  # The one that the card's program loads.
+    onnx_size_in_bytes: int = 0  # That file's size, with its external data. `size_in_bytes` is the folder's.
 
 
 def write_export(
@@ -139,9 +142,12 @@ def write_export(
         outputs.sign(folder, described, into=assets.NOTES_FILE)
     kept = _all_weights(model)
     parameters, size = sum(value.size for value in kept.values()), sum(map(files.size, files.walk(target)))
-    return ExportSummary(
-        model.name, parameters, size, tuple(sorted(_all_weights(source).keys() - kept)), format, int8
-    )
+    left_out = tuple(sorted(_all_weights(source).keys() - kept))
+    summary = ExportSummary(model.name, parameters, size, left_out, format, int8)
+    if format == "onnx":
+        served = writer.served_file(is_quantized=bool(quantize))
+        return dataclasses.replace(summary, onnx_file=served, onnx_size_in_bytes=writer.size(target, served))
+    return summary
 
 
 def choose_format(asked: ExportFormat | None, model: Assets) -> ExportFormat:
@@ -160,8 +166,9 @@ def choose_format(asked: ExportFormat | None, model: Assets) -> ExportFormat:
 
 
 def _check_transformers_holds(config: Architecture) -> None:
-    """A `bert_config.json` can set what transformers has no key for. A run learns of that before it trains."""
+    """A `bert_config.json` can set what transformers has no key for. This says so before a run trains."""
     config = dataclasses.replace(config, hidden_act=(config.hidden_act or "linear").lower())
+    config = roberta_positions.with_plain_positions(config, None)  # There, the tokenizer has a say in that.
     if setting := _config_difference(config, config.from_transformers(config.to_transformers())):
         raise BertsmithError(
             f"transformers has no such {config.MODEL_TYPE}, so it cannot be exported: there, {setting}. "
@@ -270,7 +277,8 @@ def _as_exported(model: Model, format: ExportFormat) -> Model:
     for name in ("init_checkpoint", "teacher"):
         if (path := facts.get(name)) and not hub.is_name(str(path)):  # An export may be published.
             facts = facts | {name: os.path.basename(str(path).rstrip("/"))}
-    return dataclasses.replace(model, weights=weights, other_weights=others, facts=facts)
+    config, weights = roberta_positions.for_transformers(model.config, weights, model.vocabulary)
+    return dataclasses.replace(model, config=config, weights=weights, other_weights=others, facts=facts)
 
 
 def _all_weights(model: Model) -> Weights:

@@ -26,7 +26,8 @@ def architecture(model: Model) -> str:
     return model.config.NAME + ("ForMaskedLM" if model.has("masked-LM head") else "Model")
 
 
-def write(model: Model, folder: str) -> None:
+def write(model: Model, folder: str, *, for_javascript: bool = False) -> None:
+    """Writes the folder. With `for_javascript`, its tokenizer is also fit for transformers.js."""
     renames = model.config.renames(model.task)
     tensors = {
         names.to_transformers(name, renames): np.ascontiguousarray(
@@ -46,6 +47,7 @@ def write(model: Model, folder: str) -> None:
         model.vocabulary,
         model.casing,
         has_segments=model.config.type_vocab_size > 1,
+        for_javascript=for_javascript,
         truncation=_truncation(model),
         model_max_length=length,
         truncation_side="left" if model.truncation == "tail" else "right",

@@ -11,6 +11,7 @@ from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.formats.sources import ReadModules, Source, Weights, find_vocabulary, open_model
+from bertsmith.formats.unsupported_tokenizers import refuse_sentencepiece
 from bertsmith.formats.warm_start import choose_config, refuse_shared_layers
 from bertsmith.model.architecture import Architecture, Part, count_layers
 from bertsmith.model.task_heads import HEADS, TaskInfo, TaskName
@@ -121,6 +122,8 @@ class AssetOptions(CasingOptions):
                 logger.warning(f"{source.name} comes with another vocabulary. Using yours, as asked.")
         if to_train:
             config = choose_config(self.bert_config_file, config, vocabulary)
+        if vocabulary is None:
+            refuse_sentencepiece(source.sentencepiece_file, source.name)
         if config is None or vocabulary is None:
             absent = {"--bert_config_file": config, "--vocab_file": vocabulary}
             flags = " and ".join(flag for flag, value in absent.items() if value is None)

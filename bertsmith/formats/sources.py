@@ -14,7 +14,16 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
-from bertsmith.formats import checkpoint, hub, huggingface_reader, sentence_transformers, tokenizer_files
+from bertsmith.formats import (
+    checkpoint,
+    hub,
+    huggingface_reader,
+    roberta_positions,
+    sentence_transformers,
+    tokenizer_files,
+    unsupported_tokenizers,
+    upgrades,
+)
 from bertsmith.formats.assets import CONFIG_FILE, NOTES_FILE, Assets, read_vocabulary
 from bertsmith.formats.tokenizer_files import VOCAB_FILE, find_file
 from bertsmith.model import BertConfig, read_config, refuse_variant
@@ -53,6 +62,7 @@ class Source:
     read_sentence_modules: ReadModules = lambda: None
     read_datasets: Callable[[], set[str]] = set  # Those that its model card names.
     labels: tuple[str, ...] = ()  # Those in the config of a class that is not transformers' own.
+    sentencepiece_file: str | None = None  # It explains why the model has no vocabulary.
 
     @functools.cached_property
     def weights(self) -> Weights:
@@ -108,12 +118,13 @@ def digest_of(weights: Weights) -> str:
 def find_vocabulary(name: str) -> tuple[Vocabulary, Casing | None]:
     """The vocabulary in a file, or that of a model, with the casing if it is recorded. Reads no weights."""
     folder = _folder_of(name)
-    if files.exists(name) and not files.is_dir(name) and not checkpoint.SUFFIX.search(name):
-        if not name.endswith(".json"):
-            return Vocabulary.load(name), _recorded_casing(folder)
-        if os.path.basename(name) != tokenizer_files.TOKENIZER_FILE:
+    is_file = files.exists(name) and not files.is_dir(name) and not checkpoint.SUFFIX.search(name)
+    if is_file and not tokenizer_files.is_part_of_folder(name):
+        if name.endswith(".json"):
             return tokenizer_files.read_json_file(name), None
+        return tokenizer_files.read_wordpiece_file(name, name=name), _recorded_casing(folder)
     if (vocabulary := read_vocabulary(folder, name=name)) is None:
+        unsupported_tokenizers.refuse_sentencepiece(unsupported_tokenizers.find_sentencepiece(folder), name)
         raise BertsmithError(
             f"{name} has no {VOCAB_FILE} and no tokenizer.json. Give a model, or the vocabulary file itself."
         )
@@ -242,8 +253,10 @@ def _open_checkpoint(prefix: str, config_file: str | None) -> Source:
             )
         return checkpoint.read(prefix, checkpoint.without_training_state(shapes))
 
-    assets = Assets.load(companions_folder(os.path.dirname(prefix)), config_file=config_file)
-    return Source(prefix, assets, read_weights, lambda: assets.modules)
+    folder = companions_folder(os.path.dirname(prefix))
+    assets = Assets.load(folder, config_file=config_file)
+    sentencepiece_file = None if assets.vocabulary else unsupported_tokenizers.find_sentencepiece(folder)
+    return Source(prefix, assets, read_weights, lambda: assets.modules, sentencepiece_file=sentencepiece_file)
 
 
 def _read_saved_model(folder: str) -> Weights:
@@ -309,6 +322,8 @@ def _open_huggingface(folder: str, config_file: str | None, name: str, fetch: Ca
     if task and notes.task and task.name == notes.task.name:
         task = dataclasses.replace(notes.task, labels=task.labels or notes.task.labels)
     vocabulary = read_vocabulary(folder, name=name)
+    if config and not upgrades.counts_every_position(folder):
+        config = roberta_positions.as_trained_by_transformers(config, vocabulary)
     casing = _model_casing(folder, vocabulary)
     for file in (sentence_transformers.MODULES_FILE, sentence_transformers.ENCODER_FILE):
         fetch(file, needed=False)
@@ -317,4 +332,5 @@ def _open_huggingface(folder: str, config_file: str | None, name: str, fetch: Ca
         if isinstance(vocabulary, JsonVocabulary):
             vocabulary = tokenizer_files.lower_cased(vocabulary)
     assets = Assets(config, vocabulary, casing, task, notes.facts)
-    return Source(name, assets, read_weights, read_modules, read_datasets, labels)
+    sentencepiece_file = unsupported_tokenizers.find_sentencepiece(folder)
+    return Source(name, assets, read_weights, read_modules, read_datasets, labels, sentencepiece_file)

@@ -12,19 +12,26 @@ from tokenizers import processors
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.formats import tokenizer_classes, unsupported_tokenizers
+from bertsmith.formats.tokenizer_classes import LONGEST_WORD_OF_TRANSFORMERS
 from bertsmith.text.casing import Casing, casing_from_json, guess_casing
 from bertsmith.text.json_tokenizer import JsonVocabulary
-from bertsmith.text.vocabulary import BERT_SPECIALS, CONTINUATION, MAX_WORD_CHARACTERS, Vocabulary
+from bertsmith.text.vocabulary import (
+    BERT_SPECIALS,
+    CONTINUATION,
+    MAX_WORD_CHARACTERS,
+    Vocabulary,
+    read_tokens,
+)
 
 VOCAB_FILE, TOKENIZER_FILE, SETTINGS_FILE = "vocab.txt", "tokenizer.json", "tokenizer_config.json"
+_CONFIG_FILE = "config.json"
 _ADDED_FILE, _SPECIALS_FILE, _BPE_FILES = (
     "added_tokens.json",
     "special_tokens_map.json",
     ("vocab.json", "merges.txt"),
 )
 
-LONGEST_WORD_OF_TRANSFORMERS = 100  # Its BertTokenizer has this limit, whatever tokenizer.json says.
-ANY_TOKENIZER_CLASS = "PreTrainedTokenizerFast"  # This one follows tokenizer.json in everything.
 _OTHER_SPECIALS = {
     "cls_token": ("<s>", "<cls>", "<bos>"),
     "sep_token": ("</s>", "<sep>", "<eos>"),
@@ -47,7 +54,10 @@ def fetch_files(fetch: Callable[..., bool]) -> None:
     for name in (_ADDED_FILE, _SPECIALS_FILE):
         fetch(name, needed=not is_whole)
     is_bpe = not is_whole and all(fetch(name, needed=False) for name in _BPE_FILES)
-    fetch(VOCAB_FILE, needed=not (is_whole or is_bpe))
+    has_wordpiece = fetch(VOCAB_FILE, needed=not (is_whole or is_bpe))
+    if not (is_whole or is_bpe or has_wordpiece):  # The refusal names the file.
+        for name in unsupported_tokenizers.SENTENCEPIECE_FILES:
+            fetch(name, needed=False)
 
 
 def read_object(folder: str, name: str) -> dict[str, Any]:
@@ -95,17 +105,18 @@ def read_vocabulary(folder: str, *, name: str, longest_word: int | None = None) 
     with reading(f"The tokenizer of {name}"):
         spec, settings = read_object(folder, TOKENIZER_FILE), read_object(folder, SETTINGS_FILE)
         settings = read_object(folder, _SPECIALS_FILE) | settings
-        if "Japanese" in str(settings.get("tokenizer_class")):
-            raise BertsmithError(
-                f"{name} finds its words with MeCab, which bertsmith lacks. Choose another model."
-            )
+        tokenizer_class = _named_class(folder)
+        unsupported_tokenizers.check_word_splitter(tokenizer_class, name)
         added = _added_tokens(folder, spec, settings)
         if spec and not _is_berts(spec, settings):
             return _from_backend(tokenizers.Tokenizer.from_str(json.dumps(spec)), added, settings, name)
         if all(find_file(folder, each) for each in _BPE_FILES):
+            if not spec:
+                pieces = list(read_object(folder, _BPE_FILES[0]))
+                unsupported_tokenizers.check_byte_level_bpe(pieces, tokenizer_class, name)
             return _from_backend(_byte_level_bpe(folder), added, settings, name)
         if path := find_file(folder, VOCAB_FILE):
-            tokens = Vocabulary.load(path).tokens
+            tokens = read_wordpiece_file(path, name=name).tokens
         elif spec:
             tokens = Vocabulary.numbered({index: token for token, index in spec["model"]["vocab"].items()})
         else:
@@ -114,7 +125,7 @@ def read_vocabulary(folder: str, *, name: str, longest_word: int | None = None) 
             longest_word = int(spec["model"]["max_input_chars_per_word"])
         elif not longest_word:
             longest_word = (
-                LONGEST_WORD_OF_TRANSFORMERS if find_file(folder, "config.json") else MAX_WORD_CHARACTERS
+                LONGEST_WORD_OF_TRANSFORMERS if find_file(folder, _CONFIG_FILE) else MAX_WORD_CHARACTERS
             )
         vocabulary, cuts_chinese = (
             Vocabulary(tokens, longest_word),
@@ -125,6 +136,48 @@ def read_vocabulary(folder: str, *, name: str, longest_word: int | None = None) 
         spec = wordpiece_spec(vocabulary, read_casing(folder) or guess_casing(vocabulary))
         spec["normalizer"]["handle_chinese_chars"] = bool(cuts_chinese)
         return _from_backend(tokenizers.Tokenizer.from_str(json.dumps(spec)), added, settings, name)
+
+
+def _named_class(folder: str) -> str:
+    """Returns the tokenizer's class, which may be named in its own settings or in the model's config."""
+    named = read_object(folder, SETTINGS_FILE).get("tokenizer_class")
+    return str(named or _model_config(folder).get("tokenizer_class") or "")
+
+
+def _model_config(folder: str) -> dict[str, Any]:
+    with contextlib.suppress(BertsmithError):  # Whoever reads the config reports its faults.
+        return read_object(folder, _CONFIG_FILE)
+    return {}
+
+
+def read_wordpiece_file(path: str, *, name: str) -> Vocabulary:
+    """Reads a `vocab.txt` under any name, unless it or its folder shows another kind of tokenizer."""
+    folder = os.path.dirname(path)
+    is_the_folders = os.path.basename(path) == VOCAB_FILE
+    unsupported_tokenizers.check_file(path)
+    if is_the_folders and not find_file(folder, TOKENIZER_FILE):
+        unsupported_tokenizers.check_wordpiece(folder, _named_class(folder), name)
+    try:
+        return Vocabulary.load(path)
+    except BertsmithError:
+        # To add the tokens that it lacks would not give the ids with which a model was trained.
+        tokens = read_tokens(path)
+        unsupported_tokenizers.check_counts(tokens, name)
+        if is_the_folders and "model_type" in _model_config(folder):
+            unsupported_tokenizers.refuse_sentencepiece(
+                unsupported_tokenizers.find_sentencepiece(folder), name
+            )
+            missing = [token for token in BERT_SPECIALS.values() if token not in tokens]
+            reason = f"its {VOCAB_FILE} lacks {', '.join(missing)}"
+            raise unsupported_tokenizers.other_kind_refusal(name, reason) from None
+        raise
+
+
+def is_part_of_folder(path: str) -> bool:
+    """Tells whether a file is one of those from which `read_vocabulary` reads its folder's tokenizer."""
+    folder, base_name = os.path.split(path)
+    is_bpe = base_name in _BPE_FILES and all(find_file(folder, each) for each in _BPE_FILES)
+    return is_bpe or base_name == TOKENIZER_FILE
 
 
 def read_json_file(path: str) -> Vocabulary:
@@ -143,7 +196,7 @@ def lower_cased(vocabulary: JsonVocabulary) -> JsonVocabulary:
 
 
 def _follows_json(settings: dict[str, Any]) -> bool:
-    return settings.get("tokenizer_class") in (ANY_TOKENIZER_CLASS, "TokenizersBackend")
+    return settings.get("tokenizer_class") in tokenizer_classes.FOLLOWING_JSON
 
 
 def _is_berts(spec: dict[str, Any], settings: dict[str, Any]) -> bool:
@@ -220,8 +273,12 @@ def _from_backend(
     if len(framed) == 2:
         specials |= {"cls_token": framed[0], "sep_token": framed[1]}
     elif not framed and {"cls_token", "sep_token"} <= specials.keys():  # As after training a new tokenizer.
-        ends = [_with_id(backend, specials[role]) for role in ("sep_token", "cls_token")]
-        backend.post_processor = processors.BertProcessing(*ends)
+        sep, cls = [_with_id(backend, specials[role]) for role in ("sep_token", "cls_token")]
+        if str(settings.get("tokenizer_class")).startswith("Roberta"):
+            has_prefix = bool(settings.get("add_prefix_space"))
+            backend.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=has_prefix)
+        else:
+            backend.post_processor = processors.BertProcessing(sep, cls)
     backend.add_special_tokens([token for token in specials.values() if token not in known | added.keys()])
     has_segments = "token_type_ids" in settings.get("model_input_names", ["token_type_ids"])
     try:
@@ -270,18 +327,19 @@ def write(
     casing: Casing,
     *,
     has_segments: bool,
+    for_javascript: bool = False,
     truncation: Any = None,
     **more: Any,
 ) -> None:
     """The two files that transformers and the `tokenizers` library read. `more` are settings."""
-    settings: dict[str, Any] = {"tokenizer_class": ANY_TOKENIZER_CLASS}
+    settings = tokenizer_classes.class_settings(
+        vocabulary, has_segments=has_segments, for_javascript=for_javascript
+    )
     if isinstance(vocabulary, JsonVocabulary):
         spec, has_segments = json.loads(vocabulary.spec), has_segments and vocabulary.has_segments
     else:
         spec = wordpiece_spec(vocabulary, casing)
         settings |= dataclasses.asdict(casing) | {"tokenize_chinese_chars": True}
-        if vocabulary.longest_word == LONGEST_WORD_OF_TRANSFORMERS and has_segments:
-            settings["tokenizer_class"] = "BertTokenizer"
     inputs = (
         ["input_ids", "token_type_ids", "attention_mask"] if has_segments else ["input_ids", "attention_mask"]
     )

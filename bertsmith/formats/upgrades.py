@@ -5,7 +5,7 @@ from typing import Any
 
 from bertsmith import files, outputs
 from bertsmith.formats.assets import DROPOUTS, NOTES_FILE, Assets
-from bertsmith.formats.tokenizer_files import find_file
+from bertsmith.formats.tokenizer_files import find_file, read_object
 from bertsmith.readers.columns import listed
 
 _DIGESTS = {"input_file": "train_data", "training_data": "train_data", "eval_file": "eval_data"}
@@ -21,6 +21,12 @@ def edited_without_receipts(export_dir: str) -> list[str]:
     """Exports did not note their files' digests. But their card, the likeliest to be edited, had one form."""
     card = None if outputs.receipts(export_dir, NOTES_FILE) else find_file(export_dir, "README.md")
     return ["README.md"] if card and not _CARD.fullmatch(files.read_text(card)) else []
+
+
+def counts_every_position(export_dir: str) -> bool:
+    """Exports without a `transformers_version` gave a RoBERTa a `pad_token_id` that our own model ignored."""
+    is_ours = bool(find_file(export_dir, NOTES_FILE))
+    return is_ours and "transformers_version" not in read_object(export_dir, "config.json")
 
 
 def task_settings(old: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
+from bertsmith.formats import roberta_positions, unsupported_tokenizers
 from bertsmith.formats.sources import Source, Weights, find_model
 from bertsmith.model import WHAT_WORKS, read_config
 from bertsmith.model.architecture import (
@@ -19,6 +20,7 @@ from bertsmith.model.architecture import (
     Shapes,
     count_layers,
 )
+from bertsmith.model.roberta import RobertaConfig
 from bertsmith.text.characters import is_punctuation
 from bertsmith.text.vocabulary import UNK, Vocabulary
 from bertsmith.text.wordpiece import split_pieces
@@ -50,7 +52,17 @@ def choose_config(
             )
         if (inherited.hidden_act, config.hidden_act) == ("gelu_erf", "gelu"):
             config.hidden_act = inherited.hidden_act
+    if isinstance(config, RobertaConfig) and isinstance(inherited, RobertaConfig):
+        # The weights decide how positions are counted, and the file decides the rows of their table.
+        config.max_position_embeddings += config.first_position - inherited.first_position
+        config.first_position = inherited.first_position
+        config.skips_pad_token_id = inherited.skips_pad_token_id
     return config
+
+
+def config_for_vocabulary(config: Architecture, old: Vocabulary | None, new: Vocabulary) -> Architecture:
+    """Returns the config of the model that `with_vocabulary` makes."""
+    return dataclasses.replace(roberta_positions.with_plain_positions(config, old), vocab_size=len(new))
 
 
 def fit_weights(
@@ -117,6 +129,7 @@ def refuse_shared_layers(name: str, weights: Collection[str]) -> None:
 def with_vocabulary(source: Source, new: Vocabulary, rows: int) -> Source:
     """The same model for other tokens. Each gets its own old row, or else the mean of its old pieces."""
     if not (old := source.assets.vocabulary):
+        unsupported_tokenizers.refuse_sentencepiece(source.sentencepiece_file, source.name)
         raise BertsmithError(
             f"--transfer_vocabulary needs the tokens of {source.name}. Put its vocab.txt beside it."
         )
@@ -133,7 +146,9 @@ def with_vocabulary(source: Source, new: Vocabulary, rows: int) -> Source:
         f"{kept:,} tokens keep their embeddings from {source.name}, and {len(new) - kept:,} start from the "
         "mean of their old pieces."
     )
-    return Source(source.name, dataclasses.replace(source.assets, vocabulary=new), lambda: weights)
+    config = source.assets.config and config_for_vocabulary(source.assets.config, old, new)
+    assets = dataclasses.replace(source.assets, config=config, vocabulary=new)
+    return Source(source.name, assets, lambda: weights)
 
 
 def _same_tokens(old: Vocabulary, new: Vocabulary) -> dict[int, int]:

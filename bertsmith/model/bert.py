@@ -8,7 +8,7 @@ import tensorflow as tf
 from bertsmith.model.architecture import Encoded
 from bertsmith.model.attention import Mask
 from bertsmith.model.config import BertConfig
-from bertsmith.model.embeddings import embed
+from bertsmith.model.embeddings import embed, positions_skipping
 from bertsmith.model.layers import Dense, get_shape_list
 from bertsmith.model.transformer import encoder_layer
 
@@ -124,15 +124,20 @@ def encode_without_pooler(
     output_positions: tf.Tensor | None,
     one_hot: bool,
     first_position: int = 0,
+    skipped_id: int | None = None,
 ) -> Encoded:
-    """For the architectures that share BERT's layers."""
+    """Runs an architecture that shares BERT's layers. The token `skipped_id` takes up no position."""
+    input_ids = tf.convert_to_tensor(inputs["input_ids"])
+    position_ids = inputs.get("position_ids")
+    if skipped_id is not None:
+        position_ids = positions_skipping(skipped_id, input_ids, position_ids)
     with v1.variable_scope("bert"):
         _, table, layers, attention = _encode(
             config if is_training else config.without_dropout(),
-            tf.convert_to_tensor(inputs["input_ids"]),
+            input_ids,
             attention_mask_of(inputs),
             inputs["segment_ids"],
-            inputs.get("position_ids"),
+            position_ids,
             output_positions,
             one_hot,
             first_position,

@@ -28,6 +28,19 @@ def check_length(sequences: tf.Tensor, max_position_embeddings: int) -> None:
         )
 
 
+def positions_skipping(skipped_id: int, input_ids: tf.Tensor, position_ids: tf.Tensor | None) -> tf.Tensor:
+    """Returns positions [batch, length] in which one token is not counted, and is itself at -1.
+
+    In a packed row, `position_ids` begin at 0 for each example, and so does the count of skipped tokens.
+    """
+    columns = tf.broadcast_to(tf.range(tf.shape(input_ids)[1]), tf.shape(input_ids))
+    places = columns if position_ids is None else tf.cast(position_ids, tf.int32)
+    is_skipped = tf.equal(input_ids, skipped_id)
+    skipped_in_row = tf.cumsum(tf.cast(is_skipped, tf.int32), axis=1, exclusive=True)
+    skipped_in_earlier_examples = tf.gather(skipped_in_row, columns - places, batch_dims=1)
+    return tf.where(is_skipped, -1, places - (skipped_in_row - skipped_in_earlier_examples))
+
+
 def embed(
     config: BertConfig,
     input_ids: tf.Tensor,

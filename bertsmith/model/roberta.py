@@ -13,7 +13,11 @@ TASK_DENSE = "cls/task/dense"  # A classifier's own pooler, which starts anew.
 
 @dataclasses.dataclass
 class RobertaConfig(BertConfig):
-    """transformers' `max_position_embeddings` is the table's rows, which are `first_position` more."""
+    """transformers' `max_position_embeddings` is the table's rows, which are `first_position` more.
+
+    With `skips_pad_token_id`, a token whose id is `pad_token_id` takes that row of the table and is not
+    counted. transformers trains a model so if its config gives the id of a token that texts have.
+    """
 
     NAME: ClassVar[str] = "Roberta"
     MODEL_TYPE: ClassVar[str] = "roberta"
@@ -21,7 +25,20 @@ class RobertaConfig(BertConfig):
     TASK_POOLER: ClassVar[tuple[str, str]] = (TASK_DENSE, "tanh")
 
     type_vocab_size: int = 1
-    first_position: int = 2
+    first_position: int = dataclasses.field(default=2, metadata={"least": 0})
+    # `compare` names its folders by a digest of the repr, which must stay the same for stored comparisons.
+    skips_pad_token_id: bool = dataclasses.field(default=False, repr=False)
+
+    @property
+    def pad_token_id(self) -> int:
+        """Returns the id that transformers needs in its config to begin at `first_position`."""
+        return self.first_position - 1
+
+    def to_dict(self) -> dict[str, Any]:
+        values = super().to_dict()
+        if not self.skips_pad_token_id:
+            del values["skips_pad_token_id"]
+        return values
 
     @classmethod
     def from_transformers(cls, config: Mapping[str, Any]) -> Self:
@@ -35,9 +52,10 @@ class RobertaConfig(BertConfig):
     def to_transformers(self) -> dict[str, Any]:
         theirs = super().to_transformers()
         first = theirs.pop("first_position")
+        del theirs["skips_pad_token_id"]  # There, this follows from the tokenizer.
         return theirs | {
             "max_position_embeddings": self.max_position_embeddings + first,
-            "pad_token_id": first - 1,
+            "pad_token_id": self.pad_token_id,
         }
 
     def parts(self, task: TaskInfo | None) -> dict[Part, Shapes]:
@@ -76,8 +94,9 @@ class RobertaConfig(BertConfig):
 
         if self.type_vocab_size == 1:  # Records with pairs will do.
             inputs = {**inputs, "segment_ids": 0 * inputs["segment_ids"]}
+        skipped_id = self.pad_token_id if self.skips_pad_token_id else None
         return encode_without_pooler(
-            self, inputs, is_training, output_positions, one_hot, self.first_position
+            self, inputs, is_training, output_positions, one_hot, self.first_position, skipped_id
         )
 
 

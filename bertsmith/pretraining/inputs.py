@@ -7,7 +7,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.estimator.spec import Shapes, WarmStart
 from bertsmith.formats import sources
 from bertsmith.formats.assets import Assets
-from bertsmith.formats.warm_start import choose_config, fit_weights, with_vocabulary
+from bertsmith.formats.warm_start import choose_config, config_for_vocabulary, fit_weights, with_vocabulary
 from bertsmith.model.architecture import Architecture, has_next_sentence_head
 from bertsmith.pretraining.evaluation import EvalSample
 from bertsmith.pretraining.options import PretrainOptions, shares_of
@@ -54,7 +54,7 @@ def gather_inputs(options: PretrainOptions, run: Run) -> Inputs:
     if transfers and not (vocabulary and vocabulary is not inherited.vocabulary):
         raise BertsmithError("--transfer_vocabulary needs the records' vocabulary. Give --vocab_file.")
     if transfers and vocabulary and inherited.config:
-        resized = dataclasses.replace(inherited.config, vocab_size=len(vocabulary))
+        resized = config_for_vocabulary(inherited.config, inherited.vocabulary, vocabulary)
         inherited = dataclasses.replace(inherited, config=resized)
     config = choose_config(options.bert_config_file, inherited.config, vocabulary)
     if not config:

@@ -61,6 +61,8 @@ def test_every_architecture_and_head(kind, settings, task, tmp_path):
     build(model).save(path)
     onnx.checker.check_model(path)
     assert computes_like(path, model)
+    attentions = [node for node in onnx.load(path).graph.node if node.op_type == "MultiHeadAttention"]
+    assert {node.input[4] for node in attentions} == {""}  # WebGPU refuses a key_padding_mask.
     name = "bert/encoder/layer_0/output/dense/kernel"
     assert not computes_like(
         path, dataclasses.replace(model, weights=model.weights | {name: 1.05 * model.weights[name]})
@@ -170,6 +172,20 @@ def test_int8_reports_the_tasks_metric_for_both_files(cli, tmp_path):
     assert (out / "onnx/model_quantized.onnx").stat().st_size < 0.34 * (
         out / "onnx/model.onnx"
     ).stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("quantize", "file"), [({}, "model.onnx"), ({"quantize": "int8"}, "model_quantized.onnx")]
+)
+def test_the_card_and_the_printed_size_are_of_the_file_that_was_asked_for(cli, quantize, file, tmp_path):
+    model = of_kind("bert", {"hidden_size": 128, "intermediate_size": 512}, None, 0.05)
+    out = tmp_path / "out"
+    flags = {"checkpoint": save_run(model, tmp_path / "run"), "export_dir": out, "format": "onnx"}
+    printed = cli("export", **flags, **quantize).out
+    assert f"parameters, {(out / 'onnx' / file).stat().st_size / 1e6:.1f} MB in onnx/{file}" in printed
+    for other in {*(out / "onnx").iterdir()} - {out / "onnx" / file}:
+        other.unlink()
+    np.testing.assert_allclose(run_card(out)["embed"](TEXTS[3]), embed(model, [TEXTS[3]])[0], atol=0.05)
 
 
 def test_a_matrix_that_int8_would_ruin_stays_in_float_and_a_limit_out_of_reach_is_refused(cli, tmp_path):

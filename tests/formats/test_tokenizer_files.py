@@ -6,7 +6,9 @@ import pytest
 
 from bertsmith.formats.loading import load_model
 from tests.formats import foreign
+from tests.formats.encoders import byte_level_vocabulary, random_encoder
 from tests.formats.foreign import LONG_WORD, TOKENIZERS
+from tests.formats.models import save_run
 
 
 def tokens(folder, text):
@@ -50,3 +52,28 @@ def test_a_format_that_would_lose_the_markers_says_so(cli, tmp_path):
     folder = TOKENIZERS["markers"](tmp_path / "model")
     refused = cli("export", checkpoint=folder, export_dir=tmp_path / "out", format="checkpoint", status=1)
     assert "cannot hold this tokenizer" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, {"tokenizer_class": "RobertaTokenizer", "add_prefix_space": False}),
+        ({"add_prefix_space": True}, {"tokenizer_class": "RobertaTokenizer", "add_prefix_space": True}),
+        ({"lowercase": True}, {"tokenizer_class": "PreTrainedTokenizerFast"}),  # RoBERTa's would drop that.
+    ],
+)
+def test_a_tokenizer_like_robertas_gets_the_class_that_obeys_add_prefix_space(
+    options, expected, cli, tmp_path
+):
+    model = random_encoder("roberta", byte_level_vocabulary(tmp_path / "bpe.json", **options))
+    cli("export", checkpoint=save_run(model, tmp_path / "run"), export_dir=tmp_path / "out")
+    assert expected.items() <= json.loads((tmp_path / "out/tokenizer_config.json").read_text()).items()
+    assert load_model(tmp_path / "out").tokenizer.encode("The cat") == model.tokenizer.encode("The cat")
+
+
+def test_an_onnx_export_has_a_class_with_segments_that_keeps_our_long_words(cli, run, tmp_path):
+    cli("export", checkpoint=run, export_dir=tmp_path / "out", format="onnx")
+    (tmp_path / "out/bertsmith.json").unlink()
+    settings = json.loads((tmp_path / "out/tokenizer_config.json").read_text())
+    assert settings["tokenizer_class"] == "ConvBertTokenizer"
+    assert tokens(tmp_path / "out", LONG_WORD) == "a" + " ##a" * 149

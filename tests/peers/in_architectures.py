@@ -20,6 +20,7 @@ MODERN = SIZES | {"num_hidden_layers": 5, "local_attention": 8, "max_position_em
 KINDS = {
     "roberta": ("Roberta", ROBERTA, "bpe"),
     "xlm-roberta": ("XLMRoberta", ROBERTA, "unigram"),
+    "camembert": ("Camembert", ROBERTA, "unigram"),
     "distilbert": ("DistilBert", {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24}, "wordpiece"),
     "modernbert": ("ModernBert", MODERN | {"classifier_pooling": "mean"}, "nfc-bpe"),
     "modernbert-cls": (

@@ -20,6 +20,7 @@ SCRIPT = ROOT / "tests/peers/in_architectures.py"
 KINDS = (
     "roberta",
     "xlm-roberta",
+    "camembert",
     "distilbert",
     "modernbert",
     "modernbert-cls",

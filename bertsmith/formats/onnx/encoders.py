@@ -14,7 +14,10 @@ from bertsmith.formats.onnx.sentences import sentence_embedding
 from bertsmith.model.architecture import EMBEDDINGS, POSITION_EMBEDDINGS, WORD_EMBEDDINGS, layer_scope
 from bertsmith.model.config import BertConfig
 from bertsmith.model.modernbert import FINAL_NORM, TRANSFORM, ModernBertConfig
+from bertsmith.model.roberta import RobertaConfig
 from bertsmith.model.sentence_head import SentenceHead
+
+_MASKED_SCORE = -1e4
 
 
 def build(model: Model, in_float: Container[str] | None = None) -> Graph:
@@ -45,7 +48,11 @@ class _Layers:
         self._graph, self._model, self._config = graph, model, model.config
         ids, mask = graph.input("input_ids"), graph.input("attention_mask")
         shape, flat_mask = graph("Shape", ids), graph("Reshape", mask, [-1])
-        self._mask, self._length = graph.cast(mask, np.int32), graph("Gather", shape, 1)
+        self._ids = ids
+        self._length = graph("Gather", shape, 1)
+        # [B, 1, 1, L]: what is added to the scores of the keys. WebGPU's attention takes no mask.
+        is_token = graph("Greater", graph("Unsqueeze", graph.cast(mask), [1, 2]), 0.0)
+        self._padding_bias = graph("Where", is_token, 0.0, _MASKED_SCORE)
         self._tokens = graph("Squeeze", graph("NonZero", flat_mask), [0])  # [T]: each one's place of B × L.
         # [B, L]: which token is at each place. Padding repeats the one before it.
         self._places = graph("Reshape", graph("Sub", graph("CumSum", flat_mask, 0), 1), shape)
@@ -59,11 +66,29 @@ class _Layers:
         """[T, width] -> [B, L, width]"""
         return self._graph("Gather", tokens, self._places)
 
+    def _bias_for_every_query(self) -> str:
+        """Returns the padding's bias as [B, 1, L, L], since attention does not broadcast it over queries."""
+        graph = self._graph
+        shape = graph("Concat", graph("Unsqueeze", self._length, [0]), [1], axis=0)
+        return graph("Expand", self._padding_bias, shape)
+
+    def _position_embeddings(self) -> str:
+        """Returns [T, H]."""
+        graph = self._graph
+        config = self._config
+        table = self._model.weights[POSITION_EMBEDDINGS]
+        if isinstance(config, RobertaConfig) and config.skips_pad_token_id:
+            is_counted = graph.cast(graph("Not", graph("Equal", self._ids, config.pad_token_id)), np.int64)
+            rows = graph("Mul", graph("CumSum", is_counted, 1), is_counted)
+            return graph.look_up(table[config.pad_token_id :], self._unpadded(rows, -1))
+        places = graph("Mod", self._tokens, self._length)
+        return graph.look_up(table[-config.max_position_embeddings :], places)  # RoBERTa skips rows.
+
     def bert(self) -> str:
         """[B, L, H], or [B, 1, H] for a task on whole texts."""
         graph, config, weights, task = self._graph, self._config, self._model.weights, self._model.task
-        table = weights[POSITION_EMBEDDINGS][-config.max_position_embeddings :]  # RoBERTa skips rows.
-        hidden = graph("Add", self._words, graph.look_up(table, graph("Mod", self._tokens, self._length)))
+        hidden = graph("Add", self._words, self._position_embeddings())
+        score_bias = self._bias_for_every_query()
         if (segments := weights.get(f"{EMBEDDINGS}/token_type_embeddings")) is not None:
             ids = self._unpadded(graph.input("token_type_ids"), -1) if self._model.reads_segments else 0
             hidden = graph("Add", hidden, graph("Gather", segments, ids))
@@ -77,9 +102,10 @@ class _Layers:
             queries, keys, values = graph.several(3, "Split", projected, axis=2)
             if is_pooled and index == config.num_hidden_layers - 1:
                 queries, hidden = (graph("Gather", x, [0], axis=1) for x in (queries, self._padded(hidden)))
-                context = self._attend(queries, keys, values)
+                context = self._attend(queries, keys, values, self._padding_bias)
             else:
-                context = self._unpadded(self._attend(queries, keys, values), -1, config.hidden_size)
+                context = self._attend(queries, keys, values, score_bias)
+                context = self._unpadded(context, -1, config.hidden_size)
             hidden = graph("Add", self._dense(context, f"{scope}/attention/output/dense"), hidden)
             hidden = self._norm(hidden, f"{scope}/attention/output/LayerNorm")
             inner = graph.activate(self._dense(hidden, f"{scope}/intermediate/dense"), config.hidden_act)
@@ -94,7 +120,9 @@ class _Layers:
         positions = graph("Unsqueeze", graph.cast(graph("Range", 0, self._length, 1)), [1])  # [L, 1]
         distances = graph("Abs", graph("Sub", positions, graph("Transpose", positions)))
         is_far = graph("Greater", distances, float(config.local_attention // 2))
-        local_bias, turns = graph("Unsqueeze", graph("Where", is_far, -1e4, 0.0), [0, 1]), {}  # [1, 1, L, L]
+        global_bias = self._bias_for_every_query()
+        local_bias = graph("Where", is_far, _MASKED_SCORE, global_bias)
+        turns = {}
         for is_local in dict.fromkeys(map(config.is_local, range(config.num_hidden_layers))):
             angles = graph("Mul", positions, config.frequencies(is_local))
             turns[is_local] = graph("Cos", angles), graph("Sin", angles)
@@ -105,7 +133,7 @@ class _Layers:
             projected = self._padded(self._dense(normalized, f"{scope}/attention/qkv"))
             *turned, values = graph.several(3, "Split", projected, axis=2)
             queries, keys = (graph("RotaryEmbedding", each, [0], *turns[is_local]) for each in turned)
-            context = self._attend(queries, keys, values, local_bias if is_local else "")
+            context = self._attend(queries, keys, values, local_bias if is_local else global_bias)
             context = self._unpadded(context, -1, config.hidden_size)
             hidden = graph("Add", self._dense(context, f"{scope}/attention/output"), hidden)
             normalized = self._norm(hidden, f"{scope}/intermediate/LayerNorm")
@@ -142,8 +170,6 @@ class _Layers:
             "LayerNormalization", inputs, gamma, beta, axis=-1, epsilon=float(self._config.layer_norm_eps)
         )
 
-    def _attend(self, queries: str, keys: str, values: str, score_bias: str = "") -> str:
+    def _attend(self, queries: str, keys: str, values: str, score_bias: str) -> str:
         heads = self._config.num_attention_heads
-        return self._graph(
-            "MultiHeadAttention", queries, keys, values, "", self._mask, score_bias, num_heads=heads
-        )
+        return self._graph("MultiHeadAttention", queries, keys, values, "", "", score_bias, num_heads=heads)

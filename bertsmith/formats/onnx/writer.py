@@ -18,6 +18,17 @@ from bertsmith.formats.onnx.runtime import computes_like
 FLOAT_FILE, INT8_FILE = "onnx/model.onnx", "onnx/model_quantized.onnx"
 
 
+def served_file(*, is_quantized: bool) -> str:
+    """Returns the file that the export was made for."""
+    return INT8_FILE if is_quantized else FLOAT_FILE
+
+
+def size(folder: str, name: str) -> int:
+    """Returns the bytes of an ONNX file, with those of its external data."""
+    path = os.path.join(folder, name)
+    return sum(files.size(each) for each in (path, f"{path}_data") if files.exists(each))
+
+
 def write(
     model: Model, folder: str, quantize: Callable[[Model, str], dict[str, str]] | None
 ) -> dict[str, str]:
@@ -39,9 +50,10 @@ def write(
             "Upgrade onnxruntime, or choose --format=huggingface."
         )
     measured = quantize(model, folder) if quantize else {}
-    huggingface_writer.write(model, folder)
+    huggingface_writer.write(model, folder, for_javascript=True)
     described = dataclasses.replace(model, facts=model.facts | measured)
-    card = model_card(described, huggingface_writer.architecture(model), FLOAT_FILE)
+    served = served_file(is_quantized=bool(quantize))
+    card = model_card(described, huggingface_writer.architecture(model), served)
     files.write_text(os.path.join(folder, MODEL_CARD_FILE), card)
     if not (model.task or model.sentence_modules):  # Text Embeddings Inference does not start without it.
         pooling = {"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True}
