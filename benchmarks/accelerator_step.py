@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.accelerator_step_run import first_value
 from benchmarks.training import operations_a_sequence
-from bertsmith import runtime
+from bertsmith.machine import runtime
 from bertsmith.model.config import BertConfig
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
 from benchmarks.peers import PEERS
+from bertsmith.machine.workers import usable_cpus
 from bertsmith.records import statistics
 from bertsmith.records.sets import open_records
 from bertsmith.text.vocabulary import Vocabulary
-from bertsmith.workers import usable_cpus
 
 LAYOUTS = ("one file", "50,000 files", "one document")
 COMPARED = (

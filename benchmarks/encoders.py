@@ -65,9 +65,9 @@ def one_length(folder, length):
     import tensorflow as tf
 
     from bertsmith.estimator.hardware import peak_bytes
+    from bertsmith.execution.weights import using_weights
     from bertsmith.model.architecture import all_shapes
     from bertsmith.model.modernbert import ModernBertConfig
-    from bertsmith.model.weights import using_weights
 
     class OnlyLocal(ModernBertConfig):
         def is_local(self, layer):

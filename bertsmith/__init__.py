@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from bertsmith.lazy import public_names
 
 if TYPE_CHECKING:
+    from bertsmith.corpus.prepare import PrepareOptions, prepare
+    from bertsmith.corpus.vocab import VocabOptions, make_vocab
     from bertsmith.data import CreateDataOptions, create_data
-    from bertsmith.data.prepare import PrepareOptions, prepare
-    from bertsmith.data.vocab import VocabOptions, make_vocab
     from bertsmith.downstream.attention import AttentionOptions, draw_attention
     from bertsmith.downstream.embed import EmbedOptions, embed_file
     from bertsmith.downstream.export import export
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from bertsmith.finetuning.predict import evaluate, predict
     from bertsmith.finetuning.run import finetune
     from bertsmith.formats.export import ExportOptions
-    from bertsmith.inspection import InspectOptions, inspect
     from bertsmith.pretraining.options import PretrainOptions
     from bertsmith.pretraining.run import pretrain
+    from bertsmith.runs.inspection import InspectOptions, inspect
 
 if sys.platform == "win32":
     raise ImportError(
@@ -43,10 +43,10 @@ __all__, __getattr__, __dir__ = public_names(
         "finetuning.predict": "evaluate predict",
         "finetuning.run": "finetune",
         "formats.export": "ExportOptions",
-        "data.vocab": "VocabOptions make_vocab",
-        "inspection": "InspectOptions inspect",
+        "corpus.vocab": "VocabOptions make_vocab",
+        "runs.inspection": "InspectOptions inspect",
         "pretraining.options": "PretrainOptions",
         "pretraining.run": "pretrain",
-        "data.prepare": "PrepareOptions prepare",
+        "corpus.prepare": "PrepareOptions prepare",
     },
 )

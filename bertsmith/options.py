@@ -13,6 +13,7 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError
 
 REQUIRED: Any = dataclasses.MISSING
+_OUTPUT_FLAGS = ("output_file", "heldout_file", "output_dir", "export_dir", "scratch_dir", "plot")
 
 # Both may be given as `os.PathLike`, and may begin with ~. A PathList is a comma list, or a list.
 PathName = Annotated[str, "PATH"]
@@ -24,6 +25,7 @@ def option(
     default: Any,
     help: str,
     *,
+    usual: Any = None,
     minimum: float | None = None,
     maximum: float | None = None,
     positional: bool = False,
@@ -32,7 +34,7 @@ def option(
 
     A positional option may also be given on the command line without its flag's name.
     """
-    metadata = {"default": default, "help": help, "minimum": minimum, "maximum": maximum}
+    metadata = {"default": default, "usual": usual, "help": help, "minimum": minimum, "maximum": maximum}
     # `Options` fills the default in, so that it can tell one that was typed from one that was left out.
     unset = REQUIRED if default is REQUIRED else None
     return dataclasses.field(default=unset, metadata=metadata | {"positional": positional})
@@ -66,6 +68,15 @@ class Options:
     def given(self) -> dict[str, Any]:
         """The options that were not left out. Each wins over what a recipe, a model or a run would choose."""
         return vars(self)["_given"]
+
+    def input_paths(self) -> list[str]:
+        """Returns every path that these options name for reading."""
+        paths = []
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value and value_type(field) in (PathName, PathList) and field.name not in _OUTPUT_FLAGS:
+                paths += files.split_list(value)
+        return paths
 
     def defaulting_to(self, values: Mapping[str, Any]) -> Self:
         """A copy that takes from `values` whichever of its options were not given."""

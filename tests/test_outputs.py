@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from bertsmith import PrepareOptions, outputs
 from bertsmith.errors import BertsmithError
+from bertsmith.files import outputs
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
 from tests.data.support import FIXTURES, contents
@@ -48,7 +48,7 @@ def test_an_input_is_recognised_under_another_name(tmp_path, link):
     (tmp_path / "in").touch()
     link(tmp_path / "in", tmp_path / "out")
     with pytest.raises(BertsmithError, match=r"--output_file: .*out is also an input"):
-        outputs.check_files(PrepareOptions(input_file=tmp_path / "in", output_file=tmp_path / "out"))
+        outputs.check_files([("--output_file", str(tmp_path / "out"))], inputs=[str(tmp_path / "in")])
 
 
 @pytest.mark.parametrize("may_hold_run", [False, True])

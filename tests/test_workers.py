@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from bertsmith import workers
+from bertsmith.machine import workers
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def reference(options_class: type[Options]) -> Iterator[tuple[str, str, str, str
     for field in sorted(fields, key=lambda field: (field.default is not REQUIRED, field.name not in own)):
         kind = value_type(field)
         words = ["true", "false"] if kind is bool else [w for w in typing.get_args(kind) if type(w) is str]
-        default = field.metadata["default"]
+        default = field.metadata["default"] if field.metadata["usual"] is None else field.metadata["usual"]
         default = {REQUIRED: "required", None: ""}.get(default, str(default))
         default = default.lower() if kind is bool else default
         yield field.name, "|".join(words) or kind.__name__.upper(), default, field.metadata["help"]

@@ -12,7 +12,7 @@ import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.errors import listing
 from bertsmith.formats.history import metrics_of
-from bertsmith.provenance import Start, describe_files, describe_hardware, describe_versions
+from bertsmith.formats.provenance import Start, describe_files, describe_hardware, describe_versions
 from bertsmith.text.casing import Casing
 
 

@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import bertsmith
-from bertsmith import runtime
 from bertsmith.cli import flags, terminal
 from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING, RUN_EXAMPLE, RUN_SUMMARY, RUN_USAGE, TRAINING
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import stopping
 from bertsmith.estimator.bfloat16 import cpu_has_bfloat16, onednn_lacks
-from bertsmith.gpus import check_gpus, has_nvidia_gpu
+from bertsmith.machine import runtime
+from bertsmith.machine.gpus import check_gpus, has_nvidia_gpu
 from bertsmith.options import Options
 from bertsmith.runs.plan import read_settings
 from bertsmith.tf1 import runner

@@ -16,13 +16,13 @@ from bertsmith.errors import counted, listing
 from bertsmith.formats import held_out_loss
 from bertsmith.formats.checkpoint import BEST_FOLDER, last_step
 from bertsmith.formats.history import by_part
-from bertsmith.provenance import describe_files
+from bertsmith.formats.provenance import describe_files
 from bertsmith.runs.summary import read_outcome, summarize_run
 
 if TYPE_CHECKING:
+    from bertsmith.corpus.prepare import PrepareReport
+    from bertsmith.corpus.vocab import VocabSummary
     from bertsmith.data import Summary
-    from bertsmith.data.prepare import PrepareReport
-    from bertsmith.data.vocab import VocabSummary
     from bertsmith.downstream.attention import Attention
     from bertsmith.downstream.fill_mask import Candidate
     from bertsmith.downstream.score import Likelihood

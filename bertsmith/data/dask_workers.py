@@ -13,7 +13,7 @@ from bertsmith import files
 from bertsmith.data import tasks
 from bertsmith.data.tasks import Runner, run_through
 from bertsmith.errors import import_extra
-from bertsmith.workers import WorkerError
+from bertsmith.machine.workers import WorkerError
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from bertsmith import files, outputs
+from bertsmith import files
 from bertsmith.data import (
     checks,
     chinese_words,
@@ -30,14 +30,15 @@ from bertsmith.data.tasks import Facts, Job, JobTask, Runner, run_through, versi
 from bertsmith.data.token_stream import TokenStream
 from bertsmith.data.workspace import open_job
 from bertsmith.errors import BertsmithError
+from bertsmith.files import outputs
 from bertsmith.formats.sources import find_config, find_vocabulary
+from bertsmith.machine.workers import process_pool, usable_cpus
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers.corpus import find_files
 from bertsmith.records.manifest import CorpusFile, HeldOut, Manifest, Shard, shard_paths
 from bertsmith.records.statistics import Example, read_examples
 from bertsmith.text.casing import Casing
 from bertsmith.text.tokenizer import tokenizer_for
-from bertsmith.workers import process_pool, usable_cpus
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +73,9 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
     casing = options.choose_casing(recorded, vocabulary, options.vocab_file)
     paths = find_files(options.input_file)
     written = (p for name in options.outputs for p in publishing.written_paths(name, options))
-    outputs.check_files(options, [("--output_file", path) for path in written], inputs=paths)
+    outputs.check_files(
+        [("--output_file", path) for path in written], inputs=[*paths, *options.input_paths()]
+    )
     inputs = probe_inputs(options, paths)
     options = checks.for_the_model(
         options, find_config(options.vocab_file), tokenizer_for(vocabulary, casing)

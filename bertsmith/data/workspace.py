@@ -15,8 +15,8 @@ from bertsmith.data.options import CreateDataOptions
 from bertsmith.data.publishing import staging_folder
 from bertsmith.data.tasks import Job, versions
 from bertsmith.errors import BertsmithError
+from bertsmith.machine.workers import WorkerError
 from bertsmith.text.vocabulary import Vocabulary
-from bertsmith.workers import WorkerError
 
 logger = logging.getLogger(__name__)
 

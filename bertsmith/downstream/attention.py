@@ -8,9 +8,9 @@ import numpy as np
 from bertsmith import files
 from bertsmith.downstream import attention_picture
 from bertsmith.downstream.inputs import TextOptions, choose, encode_with_masks, running
+from bertsmith.files.outputs import picture_format
 from bertsmith.formats.loading import Model, as_model
 from bertsmith.options import CommaList, PathName, option
-from bertsmith.outputs import picture_format
 from bertsmith.progress import Progress, no_progress
 from bertsmith.text.framing import pad
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.outputs import picture_format
+from bertsmith.files.outputs import picture_format
 
 logger = logging.getLogger(__name__)
 

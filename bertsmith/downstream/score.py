@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith import files, outputs
+from bertsmith import files
 from bertsmith.downstream.inputs import require_masked_lm, running
 from bertsmith.errors import BertsmithError
+from bertsmith.files import outputs
 from bertsmith.formats.loading import Model, ModelOptions
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
@@ -54,7 +55,7 @@ class Likelihood(NamedTuple):
 def score(options: ScoreOptions, *, progress: Progress = no_progress) -> Likelihood:
     """`bertsmith score`: writes each line's likelihood, and returns that of them all."""
     paths = corpus.find_files(options.input_file)
-    outputs.check_files(options, inputs=paths)
+    outputs.check_files([("--output_file", options.output_file)], inputs=[*paths, *options.input_paths()])
     count = options.count_texts(paths)
     model, total = options.load_model(), Likelihood(0.0, 0)
     require_masked_lm(model)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from bertsmith.errors import BertsmithError
-from bertsmith.runtime import XLA_ONEDNN_FLAG
+from bertsmith.machine.runtime import XLA_ONEDNN_FLAG
 
 if TYPE_CHECKING:
     from bertsmith.estimator.devices import Devices

@@ -19,7 +19,7 @@ from bertsmith.errors import BertsmithError, Diverged, TrainingStopped, counted,
 from bertsmith.estimator import slurm, stopping
 from bertsmith.estimator.config import EngineOptions
 from bertsmith.formats.checkpoint import LOCAL_CPU
-from bertsmith.gpus import check_gpus
+from bertsmith.machine.gpus import check_gpus
 
 logger = logging.getLogger(__name__)
 resolvers = tf.distribute.cluster_resolver

@@ -10,7 +10,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from bertsmith.estimator.devices import Devices
-from bertsmith.workers import usable_cpus
+from bertsmith.machine.workers import usable_cpus
 
 
 def memory_bytes() -> int:

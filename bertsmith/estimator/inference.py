@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from bertsmith.estimator.devices import Devices, in_one_process
 from bertsmith.estimator.step import part_of, traced
-from bertsmith.model.execution import Execution, executing, has_long_rows
-from bertsmith.model.weights import using_weights
+from bertsmith.execution.context import Execution, executing, has_long_rows
+from bertsmith.execution.weights import using_weights
 
 
 class Inference:

@@ -12,9 +12,9 @@ import numpy as np
 
 from bertsmith import files
 from bertsmith.estimator.events import EventWriter
+from bertsmith.files.outputs import one_trainer
 from bertsmith.formats import checkpoint, history
 from bertsmith.formats.checkpoint import BEST_FOLDER
-from bertsmith.outputs import one_trainer
 
 logger = logging.getLogger(__name__)
 

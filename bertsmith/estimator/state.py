@@ -13,11 +13,11 @@ from bertsmith.estimator.bfloat16 import check_onednn
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.optimizers import Update
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, call_with_accepted, features_and_labels
+from bertsmith.execution.context import Execution, executing, has_long_rows
+from bertsmith.execution.weights import discover, initial_values
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
 from bertsmith.formats.warm_start import values_from
-from bertsmith.model.execution import Execution, executing, has_long_rows
-from bertsmith.model.weights import discover, initial_values
 
 LOSS_SCALE, STEPS_AT_SCALE = "optimizer/loss_scale", "optimizer/steps_at_scale"
 Values = dict[str, np.ndarray]

@@ -12,9 +12,9 @@ from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.optimizers import Update
 from bertsmith.estimator.spec import features_and_labels
 from bertsmith.estimator.state import LOSS_SCALE, STEPS_AT_SCALE, BoundModel
+from bertsmith.execution.keys import fold_in
+from bertsmith.execution.weights import using_weights
 from bertsmith.formats.checkpoint import STEP
-from bertsmith.model.dropout import fold_in
-from bertsmith.model.weights import using_weights
 
 _STEPS_BEFORE_DOUBLING = 2000
 COUNTS = ("skipped", "tokens", "rows", "wait")  # Returned beside the metrics, and summed instead of averaged.

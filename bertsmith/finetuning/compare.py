@@ -8,10 +8,11 @@ import statistics
 import time
 from typing import Any
 
-from bertsmith import files, outputs
+from bertsmith import files
 from bertsmith.errors import BertsmithError, TrainingStopped, counted
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.config import EngineOptions
+from bertsmith.files import outputs
 from bertsmith.finetuning.intervals import Difference
 from bertsmith.finetuning.options import TEXT_TASKS, CompareOptions, TrainingOptions
 from bertsmith.finetuning.trials import FORMAT_VERSION, Candidate, Trial

@@ -14,12 +14,12 @@ import tensorflow as tf
 from scipy import optimize, special
 
 from bertsmith.errors import BertsmithError
+from bertsmith.execution.weights import using_weights
 from bertsmith.finetuning.examples import Examples
 from bertsmith.finetuning.options import HeadStart
 from bertsmith.formats.sources import Source, Weights
 from bertsmith.model.architecture import Architecture, Encoded, layer_scope
 from bertsmith.model.modernbert import ModernBertConfig
-from bertsmith.model.weights import using_weights
 
 _FEW_ROWS, _FEW_ROWS_A_LABEL, _MOST_LABELS, _SAMPLED_OF_EACH_LABEL = 5000, 200, 1000, 20
 _POOLER_SPREAD = 0.5  # Of tanh's input, which keeps it nearly linear.

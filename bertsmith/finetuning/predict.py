@@ -2,9 +2,10 @@
 
 import dataclasses
 
-from bertsmith import files, outputs
+from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.inference import local_function
+from bertsmith.files import outputs
 from bertsmith.finetuning.classify import Classify
 from bertsmith.finetuning.embed import Embed
 from bertsmith.finetuning.examples import Examples
@@ -27,7 +28,7 @@ TASKS: dict[TaskName, type[Task]] = {
 
 def predict(options: PredictOptions, *, progress: Progress = no_progress) -> int:
     """`bertsmith predict`: writes a line of JSON for each example, and returns how many."""
-    outputs.check_files(options)
+    outputs.check_files([("--output_file", options.output_file)], inputs=options.input_paths())
     if not (model := options.load_model()).task:
         raise BertsmithError(
             f"{model.name} is not fine-tuned to give labels. Run `bertsmith finetune` on it first, "
@@ -44,7 +45,7 @@ def predict(options: PredictOptions, *, progress: Progress = no_progress) -> int
 def evaluate(options: EvaluateOptions, *, progress: Progress = no_progress) -> Evaluation:
     """`bertsmith evaluate`"""
     if options.output_file:
-        outputs.check_files(options)
+        outputs.check_files([("--output_file", options.output_file)], inputs=options.input_paths())
     model = options.load_model()
     is_meant = model.task or options.task or model.sentence_modules
     unfit = (

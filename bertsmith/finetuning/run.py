@@ -15,6 +15,7 @@ from bertsmith.estimator.loop import Validation
 from bertsmith.estimator.optimizers import create_optimizer
 from bertsmith.estimator.schedules import Schedule
 from bertsmith.estimator.spec import EstimatorSpec, Shapes
+from bertsmith.execution.context import LONG, current_execution
 from bertsmith.finetuning import head_start
 from bertsmith.finetuning.examples import Compute
 from bertsmith.finetuning.inputs import Inputs
@@ -26,7 +27,6 @@ from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import variables_of
 from bertsmith.formats.sources import Source, Weights, open_model
 from bertsmith.model.architecture import Architecture
-from bertsmith.model.execution import LONG, current_execution
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.run import Job, Metrics, Run
 from bertsmith.runs.summary import read_outcome, write_outcome

@@ -18,13 +18,13 @@ from bertsmith.finetuning.options import CompareOptions, EvaluateOptions, Finetu
 from bertsmith.finetuning.plan import usual_rate, usual_steps
 from bertsmith.finetuning.predict import task_of
 from bertsmith.finetuning.run import finetune
+from bertsmith.finetuning.subprocesses import run_in_subprocess
 from bertsmith.finetuning.task import Evaluation
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.formats.history import metrics_of
 from bertsmith.formats.sources import open_model
 from bertsmith.progress import Progress, no_progress
-from bertsmith.runs.apart import call_apart
 from bertsmith.runs.summary import summarize_run
 
 FORMAT_VERSION = 1
@@ -75,7 +75,7 @@ class Candidate:
                 "keep_checkpoint_max": 1,
             }
             changes |= {"learning_rate": rate, "random_seed": seed, "max_run_minutes": minutes_left}
-            call_apart(make_trial, progress, flags=self._options.given, changes=changes)
+            run_in_subprocess(make_trial, progress, flags=self._options.given, changes=changes)
         self.trials.append(trial := _read_trial(os.path.join(folder, _RESULT_FILE)))
         self.keep_best_weights()
         return trial
@@ -107,7 +107,9 @@ class Candidate:
                 )
             paths = [os.path.join(os.path.dirname(best), _BY_EXAMPLE_FILE)]
             if not files.exists(paths[0]):
-                call_apart(score_best, no_progress, flags=self._options.given, folder=os.path.dirname(best))
+                run_in_subprocess(
+                    score_best, no_progress, flags=self._options.given, folder=os.path.dirname(best)
+                )
         return np.array([files.read_versioned_json(path, newest_version=1)["scores"] for path in paths])
 
 

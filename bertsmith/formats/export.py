@@ -10,8 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from bertsmith import files, outputs, provenance
+from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
+from bertsmith.files import outputs
 from bertsmith.formats import (
     assets,
     checkpoint,
@@ -19,6 +20,7 @@ from bertsmith.formats import (
     hub,
     huggingface_reader,
     huggingface_writer,
+    provenance,
     roberta_positions,
     tokenizer_files,
     upgrades,
@@ -112,7 +114,7 @@ def write_export(
     options: ExportOptions, quantize: Callable[[Model, str], Facts] | None = None
 ) -> ExportSummary:
     """`quantize` gets the model and the folder that has its ONNX file."""
-    check_export_dir(options.export_dir, outputs.inputs_of(options))
+    check_export_dir(options.export_dir, options.input_paths())
     source, target = options.load_model(), _full_path(options.export_dir)
     asked = options.format or ("onnx" if quantize else "huggingface" if source.sentence_modules else None)
     format, int8 = choose_format(asked, source.assets), {}

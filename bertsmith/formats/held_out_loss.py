@@ -2,9 +2,8 @@
 
 import dataclasses
 
-from bertsmith import provenance
 from bertsmith.errors import BertsmithError
-from bertsmith.formats import checkpoint
+from bertsmith.formats import checkpoint, provenance
 from bertsmith.formats.history import by_part, metrics_of, read_history
 
 LOSS = "masked_lm_loss"

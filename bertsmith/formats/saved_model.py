@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from bertsmith.execution.weights import using_weights
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import Model
 from bertsmith.model import heads
 from bertsmith.model.architecture import WORD_EMBEDDINGS
 from bertsmith.model.task_heads import THRESHOLD, TaskInfo
-from bertsmith.model.weights import using_weights
 from bertsmith.text.graph_tokenizer import GraphTokenizer
 from bertsmith.text.vocabulary import MASK
 

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from bertsmith import files, outputs
+from bertsmith import files
+from bertsmith.files import outputs
 from bertsmith.formats.assets import DROPOUTS, NOTES_FILE, Assets
 from bertsmith.formats.tokenizer_files import find_file, read_object
 from bertsmith.readers.columns import listed

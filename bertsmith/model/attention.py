@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from bertsmith.execution.context import current_execution
 from bertsmith.model.config import BertConfig
 from bertsmith.model.dropout import keyed_dropout
-from bertsmith.model.execution import current_execution
 from bertsmith.model.layers import gather_positions, get_shape_list, with_own_gradient
 
 BLOCK = 128

@@ -223,9 +223,9 @@ class BertConfig:
         return heads.masked_lm_logits(self, hidden, embedding_table)
 
     def task_logits(self, encoded: Encoded, task: TaskInfo, is_training: bool = False) -> Any:
+        from bertsmith.execution.context import in_float32
         from bertsmith.model import heads
         from bertsmith.model.dropout import dropout
-        from bertsmith.model.execution import in_float32
 
         # bfloat16 keeps under three digits, so it would round a score of 2021 to 2024.
         with in_float32():

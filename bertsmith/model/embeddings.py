@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
+from bertsmith.execution.context import current_execution
 from bertsmith.model.config import BertConfig
 from bertsmith.model.dropout import dropout
-from bertsmith.model.execution import current_execution
 from bertsmith.model.layers import LayerNorm, create_initializer
 
 v1 = tf.compat.v1

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
+from bertsmith.execution.context import current_execution
 from bertsmith.model.config import BertConfig
-from bertsmith.model.execution import current_execution
 
 v1 = tf.compat.v1
 Activation = Callable[[tf.Tensor], tf.Tensor]

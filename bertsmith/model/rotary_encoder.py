@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from bertsmith.execution.context import current_execution, executing
+from bertsmith.execution.keys import next_key, site_key
 from bertsmith.model.architecture import EMBEDDINGS, WORD_EMBEDDINGS, Encoded, layer_scope
 from bertsmith.model.attention import Mask, attend, probabilities
-from bertsmith.model.dropout import dropout, keyed_dropout, next_key, site_key
+from bertsmith.model.dropout import dropout, keyed_dropout
 from bertsmith.model.embeddings import check_length, get_table, look_up
-from bertsmith.model.execution import current_execution, executing
 from bertsmith.model.layers import LayerNorm, activate, get_shape_list, project
 from bertsmith.model.modernbert import FINAL_NORM, TRANSFORM, ModernBertConfig
 from bertsmith.model.transformer import at_positions, run_layer

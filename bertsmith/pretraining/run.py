@@ -6,7 +6,6 @@ import logging
 import math
 import time
 
-from bertsmith import outputs
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, stopping
 from bertsmith.estimator.estimator import Estimator, InputFn, Training
@@ -40,7 +39,7 @@ def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> d
     """
     with stopping.at_once(options.output_dir), devices.connect(options).in_this_process():
         if options.export_dir:
-            check_export_dir(options.export_dir, [options.output_dir, *outputs.inputs_of(options)])
+            check_export_dir(options.export_dir, [options.output_dir, *options.input_paths()])
         run = Run("pretrain", options, PretrainPlan)
         if options.do_train:
             options = with_defaults(options, run)

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith import files
+from bertsmith.machine.workers import usable_cpus
 from bertsmith.records import tfrecord
 from bertsmith.records.batches import BatchMaker, Features
 from bertsmith.records.bookmarks import Bookmarks, numbered
@@ -24,7 +25,6 @@ from bertsmith.records.schema import (
     decode_records,
 )
 from bertsmith.records.sets import RecordSet, RecordSource, open_records
-from bertsmith.workers import usable_cpus
 
 logger = logging.getLogger(__name__)
 

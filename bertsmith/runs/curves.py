@@ -7,8 +7,8 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.files.outputs import picture_format
 from bertsmith.formats.history import Entry, by_part, metrics_of
-from bertsmith.outputs import picture_format
 
 _ENDINGS = ("loss", "accuracy", "f1", "pearson", "exact_match")
 _ALWAYS_DRAWN = ("learning_rate", "gradient_norm", "tokens_per_second")

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from bertsmith import files, outputs, provenance
+from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, hardware
 from bertsmith.estimator.bfloat16 import choose_precision
@@ -18,7 +18,8 @@ from bertsmith.estimator.loop import Validation
 from bertsmith.estimator.model_dir import BEST_LOSS
 from bertsmith.estimator.schedules import SCHEDULES, Schedule
 from bertsmith.estimator.stopping import StopRequests
-from bertsmith.formats import checkpoint, hub
+from bertsmith.files import outputs
+from bertsmith.formats import checkpoint, hub, provenance
 from bertsmith.formats.assets import NOTES_FILE, Assets
 from bertsmith.formats.checkpoint import BEST_FOLDER, STEP
 from bertsmith.formats.history import HISTORY_FILE

@@ -10,7 +10,7 @@ from bertsmith import files
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.formats.history import HISTORY_FILE, Entry, read_history
-from bertsmith.provenance import read_starts
+from bertsmith.formats.provenance import read_starts
 from bertsmith.runs.plan import PLAN_FILE, read_settings
 
 RESULTS_FILE, OUTCOME_FILE = "eval_results.txt", "outcome.json"

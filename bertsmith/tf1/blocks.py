@@ -6,9 +6,10 @@ Shapes: B batch, F length of the queries, T length of the keys, H hidden.
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
+from bertsmith.execution.keys import next_key
 from bertsmith.model.attention import Mask, attend
 from bertsmith.model.config import BertConfig
-from bertsmith.model.dropout import dropout, next_key
+from bertsmith.model.dropout import dropout
 from bertsmith.model.embeddings import check_length, get_table, look_up
 from bertsmith.model.layers import Activation, Dense, assert_rank, gelu, get_shape_list, layer_norm
 from bertsmith.model.transformer import encoder_layer

@@ -34,7 +34,7 @@ def test_a_command_starts_without_keras_and_xla_knows_its_flags(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     program = """
 import sys
-from bertsmith import runtime
+from bertsmith.machine import runtime
 runtime.start_tensorflow()
 runtime.speed_up_bfloat16()
 import tensorflow as tf

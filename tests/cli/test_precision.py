@@ -117,7 +117,7 @@ def test_the_kernels_suit_the_processor_the_precision_and_the_variables(
 ):
     (tmp_path / "cpuinfo").write_text(f"flags : {instructions}\n")
     monkeypatch.setattr(bfloat16, "CPU_INFO", tmp_path / "cpuinfo")
-    monkeypatch.setattr("bertsmith.runtime.start_tensorflow", lambda **_: None)
+    monkeypatch.setattr("bertsmith.machine.runtime.start_tensorflow", lambda **_: None)
     monkeypatch.setattr("bertsmith.cli.main.has_nvidia_gpu", lambda: False)
     monkeypatch.setattr("bertsmith.pretrain", lambda *_, **__: {})
     monkeypatch.setattr(os, "environ", dict(environment))

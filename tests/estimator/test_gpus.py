@@ -10,13 +10,13 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
-from bertsmith import gpus
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig
 from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep, traced
 from bertsmith.finetuning.inputs import TASKS
 from bertsmith.finetuning.options import TaskOptions
+from bertsmith.machine import gpus
 from bertsmith.optimization import create_optimizer
 from bertsmith.pretraining import model_fn_builder
 from bertsmith.readers.rows import Text

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from bertsmith.execution.context import Execution, executing
+from bertsmith.execution.weights import discover
 from bertsmith.finetuning.score_scale import ScoreScale
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.onnx.runtime import Session, batch_of
 from bertsmith.model import ARCHITECTURES
-from bertsmith.model.execution import Execution, executing
-from bertsmith.model.weights import discover
 from tests.finetuning import samples
 from tests.finetuning.test_reruns import stop_after
 from tests.formats.models import TASKS

@@ -3,11 +3,11 @@
 import numpy as np
 import tokenizers
 
+from bertsmith.execution.weights import using_weights
 from bertsmith.formats.loading import Model
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.model import ARCHITECTURES
 from bertsmith.model.architecture import all_shapes
-from bertsmith.model.weights import using_weights
 from bertsmith.text.casing import Casing
 from bertsmith.text.framing import pad
 from tests.formats.models import VOCABULARY

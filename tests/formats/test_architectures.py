@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from bertsmith.downstream.attention import attention
 from bertsmith.downstream.embed import embed
 from bertsmith.downstream.fill_mask import fill_mask
+from bertsmith.execution.weights import discover, using_weights
 from bertsmith.formats import checkpoint
 from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import Model, load_model
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.model import ARCHITECTURES
 from bertsmith.model.architecture import WORD_EMBEDDINGS, all_shapes
-from bertsmith.model.weights import discover, using_weights
 from bertsmith.records.sets import open_records
 from tests.data.support import FIXTURES, read, unmasked, write_vocabulary
 from tests.estimator.test_devices import two_logical_cpus

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import bertsmith
+from bertsmith.execution.weights import using_weights
 from bertsmith.formats.loading import load_model
-from bertsmith.model.weights import using_weights
 from tests.data.support import FIXTURES
 from tests.long.corpus import real_lines
 from tests.peers.environments import run_peer

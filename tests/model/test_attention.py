@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from bertsmith.downstream.embed import embed
+from bertsmith.execution.context import Execution, executing
+from bertsmith.execution.weights import using_weights
 from bertsmith.model import ARCHITECTURES, attention
 from bertsmith.model.architecture import all_shapes
-from bertsmith.model.execution import Execution, executing
-from bertsmith.model.weights import using_weights
 from tests.formats.models import random_model
 
 LENGTH = 23
@@ -80,7 +80,7 @@ def test_embed_takes_long_rows_in_blocks_with_the_same_result(monkeypatch):
     monkeypatch.setattr(attention, "BLOCK", 50)
     model, texts = random_model(max_position_embeddings=300), ["the cat sat . " * 70, "dog ran " * 100, "a"]
     in_blocks = embed(model, texts)
-    monkeypatch.setattr("bertsmith.model.execution.LONG", 300)
+    monkeypatch.setattr("bertsmith.execution.context.LONG", 300)
     whole = embed(model, texts)
     np.testing.assert_allclose(in_blocks, whole, atol=1e-5)
 

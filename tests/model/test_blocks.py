@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from bertsmith import modeling
 from bertsmith.errors import BertsmithError
+from bertsmith.execution.weights import discover, using_weights
 from bertsmith.formats import checkpoint
-from bertsmith.model.weights import discover, using_weights
 from tests.model.test_model import IDS, START, model
 
 v1 = tf.compat.v1

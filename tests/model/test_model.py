@@ -5,12 +5,12 @@ import pytest
 import tensorflow as tf
 
 from bertsmith import modeling, pretraining
+from bertsmith.execution.context import Execution, executing
+from bertsmith.execution.keys import fold_in
+from bertsmith.execution.weights import discover, using_weights
 from bertsmith.formats import checkpoint
 from bertsmith.model import heads
 from bertsmith.model.architecture import count_parameters
-from bertsmith.model.dropout import fold_in
-from bertsmith.model.execution import Execution, executing
-from bertsmith.model.weights import discover, using_weights
 from bertsmith.modeling import BertConfig, BertModel
 from tests.data.support import read
 from tests.pretraining.support import FIXTURES, RECORDS, read_results

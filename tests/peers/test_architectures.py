@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 
 import bertsmith
+from bertsmith.execution.weights import using_weights
 from bertsmith.formats import names
 from bertsmith.formats.loading import load_model
-from bertsmith.model.weights import using_weights
 from bertsmith.pretraining.model_fn import encode, task_losses
 from bertsmith.records.packing import RowLayout
 from bertsmith.text.framing import pad

@@ -10,10 +10,10 @@ from bertsmith.downstream.attention import attention
 from bertsmith.downstream.embed import embed, embed_stream
 from bertsmith.downstream.fill_mask import fill_mask
 from bertsmith.downstream.inputs import encode_with_masks
+from bertsmith.execution.weights import using_weights
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
 from bertsmith.model import heads
-from bertsmith.model.weights import using_weights
 from bertsmith.text.casing import Casing
 from bertsmith.text.framing import pad
 from tests.formats.models import TASKS, assert_same_model, random_model, reference, save_run

@@ -84,7 +84,7 @@ def without_xla(*, rewriting=False):
 def in_this_process():
     """For `compare`, each of whose runs would import TensorFlow and compile anew."""
     return mock.patch.object(
-        trials, "call_apart", lambda function, progress, **rest: function(progress, **rest)
+        trials, "run_in_subprocess", lambda function, progress, **rest: function(progress, **rest)
     )
 
 

@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from bertsmith import CreateDataOptions, create_data
+from bertsmith.execution.weights import discover, initial_values, using_weights
 from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
-from bertsmith.model.weights import discover, initial_values, using_weights
 from bertsmith.modeling import BertConfig, BertModel
 from bertsmith.pretraining import fast_start
 from bertsmith.runs.plan import read_settings

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from bertsmith.execution.weights import using_weights
 from bertsmith.formats import checkpoint
 from bertsmith.model import heads
-from bertsmith.model.weights import using_weights
 from bertsmith.modeling import BertConfig
 from bertsmith.pretraining import model_fn_builder
 from bertsmith.records.feed import RecordFeed

@@ -11,10 +11,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from bertsmith import pretraining
 from bertsmith.data import CreateDataOptions, create_data
+from bertsmith.execution.weights import using_weights
 from bertsmith.formats import checkpoint
 from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
-from bertsmith.model.weights import using_weights
 from bertsmith.modeling import BertConfig, BertModel
 from tests.data.support import CLS, SEP, is_masked, read, unmasked
 from tests.pretraining import support

@@ -62,7 +62,7 @@ def batch_of(model: Model, texts: Iterable[Sequence[str]], length: int) -> Batch
 
 
 def computes_like(path: str, model: Model) -> bool:
-    from bertsmith.model.weights import using_weights
+    from bertsmith.execution.weights import using_weights
 
     session, texts, variables = Session(path), sample_texts(), model.variables()
     pairs, long = itertools.pairwise(texts[:4]), [(" ".join(texts[:20]),), (texts[0],)]

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.spec import ModeKeys
-from bertsmith.outputs import one_trainer
+from bertsmith.files.outputs import one_trainer
 from bertsmith.tf1.estimator import evaluations, serving
 from bertsmith.tf1.estimator.config import RunConfig
 from bertsmith.tf1.estimator.hooks import Initializing, watching, with_saving

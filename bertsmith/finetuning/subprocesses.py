@@ -15,14 +15,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from bertsmith import runtime
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import stopping
-from bertsmith.gpus import has_nvidia_gpu
+from bertsmith.machine import runtime
+from bertsmith.machine.gpus import has_nvidia_gpu
 from bertsmith.progress import Progress
 
 
-def call_apart(function: Callable[..., Any], progress: Progress, **arguments: Any) -> None:
+def run_in_subprocess(function: Callable[..., Any], progress: Progress, **arguments: Any) -> None:
     """`function(progress, **arguments)`. Its notes and warnings are dropped, and signals are passed on."""
     command, asked, ending = [sys.executable, "-P", "-m", __name__], [], None
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}

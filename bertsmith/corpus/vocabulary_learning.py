@@ -6,16 +6,16 @@ import logging
 from collections.abc import Container
 from typing import Literal
 
-from bertsmith.data.merges import merged_pieces
-from bertsmith.data.word_counts import count_words, stripped_if_harmless
+from bertsmith.corpus.merges import merged_pieces
+from bertsmith.corpus.word_counts import count_words, stripped_if_harmless
 from bertsmith.errors import BertsmithError
+from bertsmith.machine.workers import usable_cpus
 from bertsmith.options import option
 from bertsmith.progress import Progress
 from bertsmith.readers import corpus
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, SPECIAL_TOKENS, Vocabulary
 from bertsmith.text.wordpiece import split_pieces
-from bertsmith.workers import usable_cpus
 
 logger = logging.getLogger(__name__)
 

@@ -16,15 +16,16 @@ from typing import BinaryIO, NamedTuple
 
 from xopen import xopen
 
-from bertsmith import files, outputs
+from bertsmith import files
 from bertsmith.errors import BertsmithError, counted
+from bertsmith.files import outputs
+from bertsmith.machine.workers import can_fork, map_in_order, usable_cpus
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers import corpus
 from bertsmith.readers.documents import DocumentOptions, DocumentReader, Part
 from bertsmith.readers.lines import name_of
 from bertsmith.text.sentences import language_code, split_sentences
-from bertsmith.workers import can_fork, map_in_order, usable_cpus
 
 logger = logging.getLogger(__name__)
 
@@ -119,7 +120,9 @@ def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> Pre
     """`bertsmith prepare`: writes the corpus, and returns what went into it and what was dropped."""
     paths = corpus.find_files(options.input_file)
     wanted = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
-    outputs.check_files(options, [(flag, path) for flag, path in wanted.items() if path], inputs=paths)
+    outputs.check_files(
+        [(flag, path) for flag, path in wanted.items() if path], inputs=[*paths, *options.input_paths()]
+    )
     extensions = collections.Counter(map(_extension, paths))
     report = PrepareReport(len(paths), extensions=dict(extensions.most_common()))
     reader, language = DocumentReader(options), language_code(options.language)

@@ -5,7 +5,6 @@ whose name a command chooses may be replaced only if that command wrote it, and 
 """
 
 import contextlib
-import dataclasses
 import hashlib
 import json
 import os
@@ -14,9 +13,7 @@ from collections.abc import Iterable
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
-from bertsmith.options import Options, PathList, PathName, value_type
 
-_OUTPUT_FLAGS = ("output_file", "heldout_file", "output_dir", "export_dir", "scratch_dir", "plot")
 _RECEIPTS = "written_sha256"
 # A folder holds a model once it has one of these.
 MODEL_FILE = re.compile(
@@ -30,24 +27,9 @@ _DESCRIBING_FILE = re.compile(
 )
 
 
-def inputs_of(options: Options) -> list[str]:
-    """Every path that the options name for reading."""
-    fields = (field for field in dataclasses.fields(options) if value_type(field) in (PathName, PathList))
-    named = (getattr(options, field.name) for field in fields if field.name not in _OUTPUT_FLAGS)
-    return [path for paths in named if paths for path in files.split_list(paths)]
-
-
-def check_files(
-    options: Options, outputs: Iterable[tuple[str, str]] = (), *, inputs: Iterable[str] = ()
-) -> None:
-    """Refuses each (flag, path) that would replace an input, another output, a model or a non-file.
-
-    By default the output is `output_file`. `inputs` are the files that the options' patterns came to.
-    """
-    inputs, outputs = (
-        [*inputs, *inputs_of(options)],
-        outputs or [("--output_file", vars(options)["output_file"])],
-    )
+def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) -> None:
+    """Refuses each (flag, path) that would replace an input, another output, a model or a non-file."""
+    inputs = list(inputs)
     inputs += [
         os.path.join(folder, name) for folder in filter(os.path.isdir, inputs) for name in _describing(folder)
     ]

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.data import word_counts
-from bertsmith.data.merges import merged_pieces
+from bertsmith.corpus import word_counts
+from bertsmith.corpus.merges import merged_pieces
 from bertsmith.model.config import BertConfig
 from bertsmith.readers.corpus import CorpusOptions
 from bertsmith.text.vocabulary import SPECIAL_TOKENS

@@ -4,9 +4,10 @@ import dataclasses
 import os
 from typing import Literal
 
-from bertsmith import files, outputs
-from bertsmith.data.vocabulary_learning import Learned, LearningOptions, learn_vocabulary
+from bertsmith import files
+from bertsmith.corpus.vocabulary_learning import Learned, LearningOptions, learn_vocabulary
 from bertsmith.errors import BertsmithError
+from bertsmith.files import outputs
 from bertsmith.formats import sources
 from bertsmith.formats.assets import CONFIG_FILE
 from bertsmith.formats.tokenizer_files import SETTINGS_FILE, VOCAB_FILE
@@ -54,7 +55,8 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
     paths = vocab_file, config_file, casing_file = [os.path.join(options.output_dir, name) for name in FILES]
     outputs.check_folder("--output_dir", options.output_dir)
     outputs.check_files(
-        options, [("--output_dir", path) for path in paths], inputs=corpus.find_files(options.input_file)
+        [("--output_dir", path) for path in paths],
+        inputs=[*corpus.find_files(options.input_file), *options.input_paths()],
     )
     outputs.check_own(
         "--output_dir", options.output_dir, FILES, outputs.receipts(options.output_dir, SETTINGS_FILE)

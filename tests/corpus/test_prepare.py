@@ -231,7 +231,7 @@ def test_workers_change_no_byte(prepare, tmp_path, monkeypatch):
     text = "\n\n".join(f"Boat {number % 300} sailed.\n{PARAGRAPHS[number % 2]}" for number in range(400))
     flags, results = {"heldout_file": "heldout.txt", "heldout_fraction": 0.25, "deduplicate": True}, []
     for workers, batch_characters in ((1, 10**9), (2, 1000)):
-        monkeypatch.setattr("bertsmith.data.prepare.BATCH_CHARACTERS", batch_characters)
+        monkeypatch.setattr("bertsmith.corpus.prepare.BATCH_CHARACTERS", batch_characters)
         outcome = prepare(text, num_workers=workers, **flags)
         results.append((outcome.corpus, (tmp_path / "heldout.txt").read_text(), outcome.out))
     assert results[0] == results[1] and all(results[0])

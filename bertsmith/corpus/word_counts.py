@@ -5,12 +5,12 @@ import functools
 import re
 from collections.abc import Iterator
 
+from bertsmith.machine.workers import map_in_order
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers.corpus import CorpusOptions
 from bertsmith.text import characters
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS
-from bertsmith.workers import map_in_order
 
 MAX_WORDS = 1_000_000
 

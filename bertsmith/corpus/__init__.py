@@ -1,0 +1,1 @@
+"""Makes a corpus and a vocabulary of raw documents: `prepare` and `vocab`."""
