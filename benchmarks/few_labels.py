@@ -14,7 +14,7 @@ from benchmarks.finetune import SIDES, TINY
 from benchmarks.measuring import BERTSMITH, measure, read_results, run_named
 from benchmarks.peers import PEERS, ROOT
 from bertsmith.formats.history import read_history
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 
 MINILM, TIMED_PAIRS = "sentence-transformers/all-MiniLM-L6-v2", 64 * 40
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.finetune import TINY, find_files
 from benchmarks.measuring import BERTSMITH, measure, read_results
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 
 # The flags, and the main metric.
 CASES = {

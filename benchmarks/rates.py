@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.measuring import BERTSMITH, measure
 from bertsmith.formats.history import read_history
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 
 
 def train(folder, flags):

@@ -8,7 +8,7 @@ import bertsmith
 from bertsmith.cli.commands import COMMANDS
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import RunConfig
-from bertsmith.options import PathList, PathName, value_type
+from bertsmith.options import REQUIRED, PathList, PathName, value_type
 
 PATHS = {"input_file": "in", "output_file": "out", "vocab_file": "vocab"}
 
@@ -64,3 +64,19 @@ def test_every_option_that_names_a_path_is_declared_as_one(command):
     for field in dataclasses.fields(COMMANDS[command].options_class):
         if field.name.endswith(("_file", "_dir", "checkpoint")):
             assert value_type(field) in (PathName, PathList), field.name
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_options_hold_nothing_but_their_fields_and_a_copy_gains_no_flag(command):
+    options_class = COMMANDS[command].options_class
+    fields = dataclasses.fields(options_class)
+    flags = {
+        field.name: "classify" if field.name == "task" else "[MASK]"
+        for field in fields
+        if field.default is REQUIRED
+    }
+    if command == "finetune":
+        flags["train_file"] = "x"
+    options = options_class(**flags)
+    assert vars(options).keys() == {field.name for field in fields}
+    assert dataclasses.replace(options).as_flags() == options.as_flags() == flags

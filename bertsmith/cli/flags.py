@@ -32,8 +32,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
-    # A registry of our own, so that scripts that import us can define flags of the same names.
-    registry, fields = flags.FlagValues(), dataclasses.fields(options_class)
+    # The registry is our own, so that scripts that import us can define flags of the same names.
+    registry = flags.FlagValues()
+    fields = dataclasses.fields(options_class)
     for field in fields:
         kind = value_type(field)
         if typing.get_origin(kind) is Literal:
@@ -44,7 +45,8 @@ def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
         joined = _join_values(registry.read_flags_from_files(arguments), fields)
         _, *words = registry(["bertsmith", f"--undefok={','.join(_LOGGING_FLAGS)}", *joined])
     except flags.UnrecognizedFlagError as error:
-        flag, known = f"--{error.flagname}", [f"--{field.name}" for field in fields]
+        flag = f"--{error.flagname}"
+        known = [f"--{field.name}" for field in fields]
         raise UsageError(f"There is no flag {flag}.{suggestion(flag, known)}") from None
     except (flags.Error, ValueError) as error:
         raise UsageError(f"{error}.") from None
@@ -52,10 +54,15 @@ def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     given = {field.name: registry[field.name].value for field in fields if registry[field.name].present}
     for field in fields:
         if words and field.metadata["positional"] and field.name not in given:
-            given[field.name], words = (words, []) if field.type == PathList else (words[0], words[1:])
+            if field.type == PathList:
+                given[field.name] = words
+                words = []
+            else:
+                given[field.name] = words.pop(0)
     if words:
         raise UsageError(f"Unexpected argument {words[0]}. Write flags as --name=value, and quote globs.")
-    if missing := [f"--{f.name}" for f in fields if f.default is REQUIRED and f.name not in given]:
+    missing = [f"--{field.name}" for field in fields if field.default is REQUIRED and field.name not in given]
+    if missing:
         raise UsageError(f"Give {' and '.join(missing)}.")
     return options_class(**given)
 
@@ -70,7 +77,7 @@ def _join_values(arguments: Sequence[str], fields: Sequence[dataclasses.Field]) 
     while words and words[0] != "--":
         word = words.pop(0)
         if (flag := re.fullmatch(r"--?(\w+)(?:\s+(.*))?", word)) and flag[1] in kinds:
-            if flag[2]:  # A line of a flag file.
+            if flag[2]:  # This is a line of a flag file.
                 word = f"--{flag[1]}={flag[2]}"
             elif words and (kinds[flag[1]] is not bool or words[0].lower() in booleans):
                 word += f"={words.pop(0)}"
@@ -79,15 +86,31 @@ def _join_values(arguments: Sequence[str], fields: Sequence[dataclasses.Field]) 
 
 
 def reference(options_class: type[Options]) -> Iterator[tuple[str, str, str, str]]:
-    """Each flag's name, values, default and help. Required flags come first, and shared ones last."""
-    fields, own = dataclasses.fields(options_class), options_class.__annotations__
-    for field in sorted(fields, key=lambda field: (field.default is not REQUIRED, field.name not in own)):
-        kind = value_type(field)
-        words = ["true", "false"] if kind is bool else [w for w in typing.get_args(kind) if type(w) is str]
-        default = field.metadata["default"] if field.metadata["usual"] is None else field.metadata["usual"]
-        default = {REQUIRED: "required", None: ""}.get(default, str(default))
-        default = default.lower() if kind is bool else default
-        yield field.name, "|".join(words) or kind.__name__.upper(), default, field.metadata["help"]
+    """Yields each flag's name, values, default and help. Required flags come first, and shared ones last."""
+    own_names = options_class.__annotations__
+    fields = sorted(
+        dataclasses.fields(options_class),
+        key=lambda field: (field.default is not REQUIRED, field.name not in own_names),
+    )
+    for field in fields:
+        yield field.name, _shown_values(field), _shown_default(field), field.metadata["help"]
+
+
+def _shown_values(field: dataclasses.Field) -> str:
+    kind = value_type(field)
+    if kind is bool:
+        return "true|false"
+    words = [word for word in typing.get_args(kind) if isinstance(word, str)]  # These are choices, or PATH.
+    return "|".join(words) or kind.__name__.upper()
+
+
+def _shown_default(field: dataclasses.Field) -> str:
+    if field.default is REQUIRED:
+        return "required"
+    default = field.metadata["usual"] if field.default is None else field.default
+    if default is None:
+        return ""
+    return str(default).lower() if isinstance(default, bool) else str(default)
 
 
 def describe(options_class: type[Options]) -> str:

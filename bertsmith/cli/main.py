@@ -20,20 +20,24 @@ from bertsmith.estimator.bfloat16 import cpu_has_bfloat16, onednn_lacks
 from bertsmith.machine import runtime
 from bertsmith.machine.gpus import check_gpus, has_nvidia_gpu
 from bertsmith.options import Options
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 from bertsmith.tf1 import runner
 
 _HELP_FLAGS = {"-h", "--help", "--helpshort", "--helpfull"}
 _OS_ERROR_FIXES = {
     errno.ENOSPC: "Free some space and run the same command again; earlier output is intact.",
     errno.EDQUOT: "Free some quota and run the same command again; earlier output is intact.",
+    errno.EFBIG: "Raise the limit on a file's size and run the same command again; earlier output is intact.",
     errno.EACCES: "Check the permissions, or choose another path.",
     errno.ENOENT: "Check the path.",
 }
 
 
 def main(arguments: Sequence[str] | None = None, options_class: type[Options] | None = None) -> NoReturn:
-    """`options_class` stands in for the command's own, to give it other defaults."""
+    """Runs the command line and exits.
+
+    `options_class` stands in for the command's own, to give it other defaults.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # A cluster's locale may be unable to spell a token.
         sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(signal.signal, signal.SIGUSR1, signal.SIG_IGN)  # TensorFlow takes a second to shut down.
@@ -69,9 +73,11 @@ def run(arguments: Sequence[str], options_class: type[Options] | None = None) ->
 
 
 def _run_old_script(*words: str) -> int:
-    """Any error but ours is the script's own, and ends the process as it would under `python`."""
+    """Runs `bertsmith run`. Any error but ours ends the process as it would under `python`."""
     is_module = words[:1] == ("-m",)
-    target, *arguments = words[is_module:] or [""]
+    if is_module:
+        words = words[1:]
+    target, *arguments = words or [""]
     if target in _HELP_FLAGS:
         print(f"usage: {RUN_USAGE}\n\n{RUN_SUMMARY}\n\nexample:\n{RUN_EXAMPLE}")
         return 0
@@ -109,11 +115,11 @@ def _dispatch(options_class: type[Options] | None, name: str = "--help", *argume
 
 def _run_command(name: str, options: Options) -> None:
     # Preparing data needs TensorFlow only for paths such as gs://.
-    given = options.given
+    given = options.as_flags()
     is_remote = any("://" in str(given[flag]) for flag in given.keys() - {"dask_scheduler"})
     with stopping.at_once(given["output_dir"]) if name in TRAINING else contextlib.nullcontext():
         if name not in PREPARING or is_remote:
-            on_accelerator = given.get("use_tpu") or has_nvidia_gpu()
+            on_accelerator = "use_tpu" in given or has_nvidia_gpu()
             if name in TRAINING and not on_accelerator:
                 _start_for_training_on_cpu(options)
             else:
@@ -125,7 +131,7 @@ def _run_command(name: str, options: Options) -> None:
 
 @contextlib.contextmanager
 def _naming_flags(options: Options) -> Iterator[None]:
-    """The engine's errors name its `arguments`, which here are flags."""
+    """Rewrites the `arguments` that the engine's errors name as the flags that they are here."""
     try:
         yield
     except BertsmithError as error:
@@ -153,5 +159,5 @@ def _start_on_cpu(precision: str | None) -> None:
 
 def _expected_precision(options: Any) -> str:
     """Returns the precision that was given, or else that of the run which resumes, or else the default."""
-    default = options.usual_precision if cpu_has_bfloat16() else "float32"
+    default = options.default_precision if cpu_has_bfloat16() else "float32"
     return options.precision or read_settings(options.output_dir).get("precision") or default

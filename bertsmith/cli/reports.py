@@ -111,7 +111,7 @@ def pretrain(options: bertsmith.PretrainOptions, results: dict[str, float]) -> N
         terminal.print_table(["", *(part or "all" for part in parts)], rows)
     else:
         terminal.print_facts({name: round(results[name], 4) for name in sorted(results)})
-    if options.do_train and not options.dry_run:
+    if options.trains and not options.dry_run:
         changes = held_out_loss.loss_changes(options.output_dir, last_step(options.output_dir))
         terminal.print_facts(held_out_loss.describe(changes) | {"model": options.output_dir})
 

@@ -45,11 +45,7 @@ def for_the_model(
     options: CreateDataOptions, config: Architecture | None, tokenizer: Tokenizer
 ) -> CreateDataOptions:
     """Settles what the model and its tokenizer leave no choice in."""
-    if (
-        config
-        and "max_seq_length" not in options.given
-        and config.max_position_embeddings < options.max_seq_length
-    ):
+    if config and options.max_seq_length == 128 and config.max_position_embeddings < options.max_seq_length:
         length = config.max_position_embeddings
         logger.info(f"The model of {options.vocab_file} has {length} positions, so records get that length.")
         options = dataclasses.replace(options, max_seq_length=length)

@@ -7,9 +7,9 @@ from bertsmith.lazy import public_names
 if TYPE_CHECKING:
     from bertsmith.errors import TrainingStopped
     from bertsmith.estimator.config import RunConfig
-    from bertsmith.estimator.estimator import Estimator
     from bertsmith.estimator.metrics import Metric, accuracy, auc, f1, mean, precision, recall
     from bertsmith.estimator.spec import EstimatorSpec, ModeKeys
+    from bertsmith.runs.estimator import Estimator
     from bertsmith.tf1.bridge import as_tf_model_fn
 
 __all__, __getattr__, __dir__ = public_names(
@@ -17,9 +17,9 @@ __all__, __getattr__, __dir__ = public_names(
     {
         "errors": "TrainingStopped",
         "estimator.config": "RunConfig",
-        "estimator.estimator": "Estimator",
         "estimator.metrics": "Metric accuracy auc f1 mean precision recall",
         "estimator.spec": "EstimatorSpec ModeKeys",
+        "runs.estimator": "Estimator",
         "tf1.bridge": "as_tf_model_fn",
     },
 )

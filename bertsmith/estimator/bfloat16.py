@@ -1,17 +1,14 @@
-"""Whether the hardware has bfloat16 instructions, and so which precision a run gets."""
+"""Finds out whether the hardware has bfloat16 instructions, and so which precision a run gets."""
 
 import contextlib
 import logging
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 from bertsmith.errors import BertsmithError
 from bertsmith.machine.runtime import XLA_ONEDNN_FLAG
-
-if TYPE_CHECKING:
-    from bertsmith.estimator.devices import Devices
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +25,15 @@ _LIMITS_WITHOUT_KERNELS = {
     "bfloat16": _LIMITS_BELOW_AVX512,
     "float16": _LIMITS_BELOW_BFLOAT16 | {"AVX512_CORE_BF16"},
 }
+
+
+class Hardware(Protocol):
+    """What is needed here of `devices.Devices`, which cannot be imported without TensorFlow."""
+
+    @property
+    def kind(self) -> str: ...
+
+    def any(self, condition: bool) -> bool: ...
 
 
 def _limit_variable() -> str:
@@ -57,7 +63,7 @@ def onednn_lacks(precision: str | None) -> bool:
     return _instruction_limit() in _LIMITS_WITHOUT_KERNELS.get(precision or "", ())
 
 
-def check_onednn(precision: str, devices: "Devices", *, is_compiled: bool) -> None:
+def check_onednn(precision: str, devices: Hardware, *, is_compiled: bool) -> None:
     """Raises an error where training in this type would abort the process. See `onednn_lacks`."""
     if devices.kind != "CPU" or not onednn_lacks(precision):
         return
@@ -77,8 +83,8 @@ def check_onednn(precision: str, devices: "Devices", *, is_compiled: bool) -> No
         )
 
 
-def _has_bfloat16(devices: "Devices") -> bool:
-    """On every host, since they must all compute alike."""
+def _has_bfloat16(devices: Hardware) -> bool:
+    """Returns whether every host has it, since they must all compute alike."""
     import tensorflow as tf
 
     if devices.kind == "GPU":
@@ -86,11 +92,11 @@ def _has_bfloat16(devices: "Devices") -> bool:
         here = all(each.get("compute_capability", (0, 0)) >= _AMPERE for each in details)
     else:
         here = devices.kind != "CPU" or cpu_has_bfloat16()
-    return not devices.total(float(not here))[0]
+    return not devices.any(not here)
 
 
-def choose_precision(precision: str, devices: "Devices", *, is_asked: bool) -> str:
-    """`precision`, except that bfloat16 gives way where it would be emulated, unless it was asked for."""
+def choose_precision(precision: Precision, devices: Hardware, *, is_asked: bool) -> Precision:
+    """Returns `precision`, or float32 where bfloat16 would be emulated and the user did not ask for it."""
     if precision != "bfloat16" or _has_bfloat16(devices):
         return precision
     if not is_asked:

@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from bertsmith.errors import BertsmithError, Diverged, TrainingStopped, counted, import_extra
 from bertsmith.estimator import slurm, stopping
-from bertsmith.estimator.config import EngineOptions
+from bertsmith.estimator.config import DeviceOptions
 from bertsmith.formats.checkpoint import LOCAL_CPU
 from bertsmith.machine.gpus import check_gpus
 
@@ -30,11 +30,13 @@ _LOST_CONTACT = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.C
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
+    """The replicas of a run, over all its processes, as one of those processes sees them."""
+
     strategy: tf.distribute.Strategy
     kind: str
     processes: int = 1
-    index: int = 0  # Of this process.
-    remote_host: str | None = None  # The CPU beside the TPU, if that is on another machine.
+    index: int = 0  # This is the number of this process.
+    remote_host: str | None = None  # This is the CPU beside the TPU, if that is on another machine.
 
     @property
     def is_chief(self) -> bool:
@@ -54,16 +56,23 @@ class Devices:
             return np.array(values, np.float32) * self.replicas
         return self._sum(tf.constant(values, tf.float32)).numpy()
 
+    def any(self, condition: bool) -> bool:
+        """Returns whether the condition holds in any process. Every process must call it."""
+        return bool(self.total(float(condition))[0])
+
+    def wait_for_all(self) -> None:
+        self.total(0.0)
+
     def mean(self, value: float) -> float:
         return float(self.total(value)[0]) / self.replicas
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """Work that all processes do. Once it has ended, any of them may exit."""
+        """Surrounds work that all processes do. Once it has ended, any of them may exit."""
         try:
             yield
         except (TrainingStopped, Diverged):  # These come from an all-reduce, so every process raises them.
-            self._part()
+            self._take_leave()
             raise
         except _LOST_CONTACT as error:
             if self.processes == 1:
@@ -73,22 +82,24 @@ class Devices:
                 f"Lost contact with another process of this run ({reason}). Start them all again with the "
                 "same commands, and the run continues from its last checkpoint."
             ) from error
-        self._part()
+        self._take_leave()
 
-    def _part(self) -> None:
-        """A process can finish an all-reduce, and exit, before another has received its share.
+    def _take_leave(self) -> None:
+        """Ends the work with an all-reduce that carries nothing, and that may therefore fail.
 
-        So the last one carries nothing. Whoever gets through it knows that all have finished those before it.
+        A process can finish an all-reduce, and exit, before another has received its share. Whoever gets
+        through this last one knows that all have finished those before it.
         """
         with contextlib.suppress(*_LOST_CONTACT):
-            self.total(0.0)
+            self.wait_for_all()
 
     def in_this_process(self) -> contextlib.AbstractContextManager:
-        """Once connected to a remote TPU, TensorFlow runs everything on its host unless told otherwise."""
+        """Keeps operations here. Once connected to a remote TPU, TensorFlow would run them on its host."""
         return tf.device(LOCAL_CPU) if self.remote_host else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def computing(self, to_save_memory: str) -> Iterator[None]:
+        """Surrounds work on the devices. `to_save_memory` is the advice if they run out of memory."""
         try:
             with tf.device(self.remote_host) if self.remote_host else contextlib.nullcontext():
                 yield
@@ -103,8 +114,8 @@ class Devices:
         return tf.function(self.sum_over_replicas, autograph=False)
 
 
-def connect(options: EngineOptions) -> Devices:
-    """With several processes or a TPU, call this before any other TensorFlow operation."""
+def connect(options: DeviceOptions) -> Devices:
+    """Returns the run's devices. With several processes or a TPU, call it before any TensorFlow operation."""
     if options.use_tpu:
         address = options.tpu_name or options.master or os.environ.get("TPU_NAME") or "local"
         return connect_tpu(address, options.tpu_zone, options.gcp_project, options.num_tpu_cores)
@@ -153,29 +164,31 @@ def set_up_gpus() -> list[Any]:
 def connect_cpus_or_gpus() -> Devices:
     gpus = set_up_gpus()
     kind = "GPU" if gpus else "CPU"
-    if resolver := _cluster_from_environment(len(gpus)):
-        cluster = resolver.cluster_spec().as_dict()
-        addresses = [address for job in ("chief", "worker") for address in cluster.get(job, ())]
-        index = resolver.task_id + (len(cluster.get("chief", ())) if resolver.task_type == "worker" else 0)
-        logger.info(f"This is process {index}, waiting for all {len(addresses)}.")
-        wait_for_peers(addresses, index)
-        # Left to choose, TensorFlow would pass the gradients round a ring over gRPC.
-        communication = tf.distribute.experimental.CommunicationOptions(implementation=COLLECTIVES[kind])
-        with stopping.keeping_handlers():
-            strategy = tf.distribute.MultiWorkerMirroredStrategy(
-                resolver, communication_options=communication
-            )
-        return Devices(strategy, kind, len(addresses), index)
-    return _local(kind)
+    resolver = _cluster_from_environment(len(gpus))
+    if not resolver:
+        return _local(kind)
+    cluster = resolver.cluster_spec().as_dict()
+    chiefs = cluster.get("chief", [])
+    addresses = [*chiefs, *cluster.get("worker", [])]
+    index = resolver.task_id
+    if resolver.task_type == "worker":
+        index += len(chiefs)
+    logger.info(f"This is process {index}, waiting for all {len(addresses)}.")
+    wait_for_peers(addresses, index)
+    # Left to choose, TensorFlow would pass the gradients round a ring over gRPC.
+    communication = tf.distribute.experimental.CommunicationOptions(implementation=COLLECTIVES[kind])
+    with stopping.keeping_handlers():
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, communication_options=communication)
+    return Devices(strategy, kind, len(addresses), index)
 
 
 def wait_for_peers(addresses: list[str], index: int) -> None:
-    """Until each has opened its port. TensorFlow would wait too, but where no signal reaches Python."""
+    """Waits until each process has opened its port. TensorFlow's own wait lets no signal reach Python."""
     places = [urllib.parse.urlsplit(f"//{address}") for address in addresses]
-    both = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
+    has_ipv6 = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if has_ipv6 else socket.AF_INET
     with socket.create_server(
-        ("", places[index].port), family=family, backlog=2 * len(places), dualstack_ipv6=both
+        ("", places[index].port), family=family, backlog=2 * len(places), dualstack_ipv6=has_ipv6
     ):
         for place in places[:index] + places[index + 1 :]:
             while True:
@@ -187,12 +200,12 @@ def wait_for_peers(addresses: list[str], index: int) -> None:
 
 
 def is_one_of_several() -> bool:
-    """Whether the job has other processes. This takes no device."""
+    """Returns whether the job has other processes. This takes no device."""
     return bool(_cluster_from_environment(0))
 
 
 def in_one_process() -> Devices:
-    """For work that shares nothing with a job's other tasks."""
+    """Returns this process's own devices, for work that shares nothing with a job's other tasks."""
     return _local("GPU" if set_up_gpus() else "CPU")
 
 
@@ -204,21 +217,9 @@ def _local(kind: str) -> Devices:
 
 
 def _cluster_from_environment(gpus: int) -> Any:
-    if text := os.environ.get("TF_CONFIG"):
-        try:
-            described = json.loads(text)
-            cluster = described.get("cluster", {})
-            if sum(map(len, cluster.values())) < 2:
-                return None
-            cluster[described["task"]["type"]][int(described["task"]["index"])]
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise BertsmithError(
-                f"TF_CONFIG is not valid ({error!r}). It must look like "
-                '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
-            ) from None
-        if others := sorted(cluster.keys() - {"chief", "worker"}):
-            raise BertsmithError(f'TF_CONFIG has the job "{others[0]}". Use only "chief" and "worker".')
-        return resolvers.TFConfigClusterResolver()
+    """Returns the resolver of the cluster that TF_CONFIG or Slurm describes, or None for a lone process."""
+    if os.environ.get("TF_CONFIG"):
+        return _cluster_from_tf_config(os.environ["TF_CONFIG"])
     if not slurm.describes_the_cluster():
         return None
     addresses, index = slurm.addresses_and_index()
@@ -226,3 +227,22 @@ def _cluster_from_environment(gpus: int) -> Any:
     return resolvers.SimpleClusterResolver(
         cluster, task_type="worker", task_id=index, num_accelerators={"GPU": gpus}, rpc_layer="grpc"
     )
+
+
+def _cluster_from_tf_config(text: str) -> Any:
+    try:
+        described = json.loads(text)
+        cluster = described.get("cluster", {})
+        if sum(map(len, cluster.values())) < 2:
+            return None
+        # This raises if the task is not one of the cluster's.
+        cluster[described["task"]["type"]][int(described["task"]["index"])]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise BertsmithError(
+            f"TF_CONFIG is not valid ({error!r}). It must look like "
+            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
+        ) from None
+    other_jobs = sorted(cluster.keys() - {"chief", "worker"})
+    if other_jobs:
+        raise BertsmithError(f'TF_CONFIG has the job "{other_jobs[0]}". Use only "chief" and "worker".')
+    return resolvers.TFConfigClusterResolver()

@@ -1,25 +1,24 @@
 """The Estimator contract on `tf.function` and `tf.distribute`."""
 
+import abc
 import contextlib
+import dataclasses
 import inspect
-import itertools
 import logging
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
 
-import numpy as np
 import tensorflow as tf
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, mistakes
 from bertsmith.estimator.config import RunConfig
+from bertsmith.estimator.evaluation import Evaluation
 from bertsmith.estimator.inference import Inference
 from bertsmith.estimator.loop import TrainingLoop, Validation
-from bertsmith.estimator.metrics import Metric
 from bertsmith.estimator.model_dir import ModelDir
-from bertsmith.estimator.spec import ModeKeys, call_with_accepted
+from bertsmith.estimator.spec import ModeKeys, Shapes, Values, call_with_accepted
 from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep, check_divisible
 from bertsmith.estimator.stopping import StopRequests
@@ -31,17 +30,34 @@ logger = logging.getLogger(__name__)
 InputFn = Callable[..., Any]
 
 
-class Estimator:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingHooks:
+    """What the commands add to `train`. All of it happens while the folder is locked."""
+
+    # This does long work that comes before the weights are loaded. It must heed the requests to stop.
+    prepare: Callable[[StopRequests], None] | None = None
+    # This takes the place of `eval_input_fn`, for metrics that do not add up over batches.
+    make_validation: Callable[["Training"], Validation | None] | None = None
+    # The chief calls this with the step that was restored, once every process has read the folder.
+    before_first_step: Callable[[int], None] | None = None
+    resume_from_step: int | None = None  # Checkpoints after this step are passed over.
+    kept_step: int = 0  # This step gets a checkpoint that is never pruned.
+
+
+class BaseEstimator(abc.ABC):
     """Trains, evaluates and runs `model_fn(features, labels, mode, params)` on all visible devices.
 
     `input_fn(params)` returns a `tf.data.Dataset` of whole batches, the same in every process. In training,
-    one that also takes `host_share=(index, count)` returns only that part of each batch. `params`
-    also holds `batch_size`, `seed` and `start_step`; and for `model_fn`, `weight_totals`: for each feature
-    named `*_weights`, the divisor that makes a weighted sum the mean over the whole batch. Tokens per second
-    are counted from the [batch, length] feature named `*_mask` that has the most nonzero values.
+    an `input_fn` that also takes `host_share=(index, count)` returns only that part of each batch.
 
-    For a loss that compares rows, `params["whole_batch"](tensors)` takes float32 tensors with this part's
-    rows, and gives those of the whole batch. Call it once. A split batch then costs a second forward pass.
+    `params` also holds `batch_size`, `seed` and `start_step`. For `model_fn` it holds two more entries:
+
+    - `weight_totals` has, for each feature named `*_weights`, the divisor that makes a weighted sum the mean
+      over the whole batch.
+    - `whole_batch(tensors)` is for a loss that compares rows. It takes float32 tensors with this part's rows,
+      and gives those of the whole batch. Call it once. A split batch then costs a second forward pass.
+
+    Tokens per second are counted from the [batch, length] feature named `*_mask` that has the most nonzeros.
     """
 
     def __init__(
@@ -55,7 +71,8 @@ class Estimator:
         eval_batch_size: int | None = None,
         predict_batch_size: int | None = None,
     ) -> None:
-        self.config, self.params = config or RunConfig(), dict(params or {})
+        self.config = config or RunConfig()
+        self.params = dict(params or {})
         self.model_dir = files.as_path(model_dir or self.config.model_dir or "")
         self._model_fn = model_fn
         self._batch_sizes = {
@@ -64,7 +81,11 @@ class Estimator:
             ModeKeys.PREDICT: predict_batch_size,
         }
         self.devices = devices.connect(self.config)
-        self.last_evaluation: dict[str, float] = {}  # The last one that `train` made.
+        self.last_evaluation: dict[str, float] = {}  # This is the last one that `train` made.
+
+    @abc.abstractmethod
+    def read_model(self, name: str, shapes: Shapes) -> Values:
+        """Returns the values that the model of this name has for weights of these shapes."""
 
     def latest_checkpoint(self) -> str | None:
         steps = checkpoint.list_steps(self.model_dir) if self.model_dir else []
@@ -77,14 +98,18 @@ class Estimator:
         steps: int | None = None,
         max_steps: int | None = None,
         eval_input_fn: InputFn | None = None,
+        eval_steps: int | None = None,
         eval_every_steps: int | None = None,
         evaluate_first: bool = False,
         progress: Progress = no_progress,
-    ) -> "Estimator":
+        hooks: TrainingHooks | None = None,
+    ) -> Self:
         """Trains for `steps` more steps, up to step `max_steps`, or until the data ends.
 
-        `eval_input_fn` is evaluated every `eval_every_steps` (by default, at every checkpoint) and at the
-        end, and the weights with the lowest loss are kept in `best/`. `evaluate_first` adds step 0.
+        The first `eval_steps` batches of `eval_input_fn`, or all of them, are evaluated every
+        `eval_every_steps` (by default, at every checkpoint) and at the end. `evaluate_first` adds step 0.
+        The weights with the lowest loss are kept in `best/`.
+
         Raises `TrainingStopped` after a signal or `max_run_minutes`.
         """
         if steps is not None and max_steps is not None:
@@ -93,38 +118,31 @@ class Estimator:
             raise BertsmithError(
                 "To train, an Estimator needs a model_dir, as an argument or in its RunConfig."
             )
-        with self.session() as stop_requests:
-            training, validation = self.restore(input_fn), None
-            if eval_input_fn:
-                evaluation = training.evaluation(eval_input_fn)
-
-                def measure(progress: Progress) -> dict[str, float]:
-                    metrics = evaluation(progress)
-                    self.last_evaluation = metrics | {STEP: training.step}
-                    return metrics
-
-                period = eval_every_steps or self.config.save_checkpoints_steps
-                validation = Validation(measure, period, evaluate_first)
-            else:  # `evaluate` may meet a mistake only hours from now.
-                self._try_evaluation(training.dataset)
-            if not training.step:
-                _say_first_weights(training.model.outline.init_checkpoint)
-            last_step = max_steps if steps is None else training.step + steps
-            training.run(last_step, validation, stop_requests, progress)
-        return self
-
-    @contextlib.contextmanager
-    def session(self) -> Iterator[StopRequests]:
-        """Holds the folder's lock, and notes signals for the training loop to act on."""
+        is_users_model = hooks is None
+        hooks = hooks or TrainingHooks()
         stop_requests = StopRequests(self.devices.total, self.config.max_run_minutes)
         with stop_requests.listening(), self._folder().locked(), self.devices.together():
-            yield stop_requests
+            if hooks.prepare:
+                hooks.prepare(stop_requests)
+            training = self.restore(input_fn, up_to=hooks.resume_from_step)
 
-    def restore(self, input_fn: InputFn, *, up_to: float = math.inf) -> "Training":
-        """The newest checkpoint up to a step, or else the first weights, ready to train. Writes nothing."""
-        (model, dataset), folder = self._bind(input_fn, ModeKeys.TRAIN), self._folder()
-        model.create_variables(folder.read_newest(model.saved_values, up_to) or model.first_values())
-        return Training(self, input_fn, model, dataset, folder)
+            validation = None
+            if eval_input_fn:
+                measure = self._measuring(training, eval_input_fn, eval_steps)
+                period = eval_every_steps or self.config.save_checkpoints_steps
+                validation = Validation(measure, period, at_start=evaluate_first)
+            elif hooks.make_validation:
+                validation = hooks.make_validation(training)
+            if is_users_model:
+                self._check_users_model(training, is_evaluated=validation is not None)
+
+            # Every process must have read the folder before the chief changes it.
+            self.devices.wait_for_all()
+            if hooks.before_first_step and self.devices.is_chief:
+                hooks.before_first_step(training.step)
+            last_step = max_steps if steps is None else training.step + steps
+            training.run(last_step, validation, stop_requests, progress, hooks.kept_step)
+        return self
 
     def evaluate(
         self,
@@ -134,14 +152,15 @@ class Estimator:
         checkpoint_path: str | None = None,
         progress: Progress = no_progress,
     ) -> dict[str, float]:
-        """The metrics, `loss` and `global_step`, over the whole dataset or its first `steps` batches."""
+        """Returns the metrics, `loss` and `global_step`, over the dataset or its first `steps` batches."""
         model, dataset = self._bind(input_fn, ModeKeys.EVAL)
         with self.devices.together():
             self._load(model, checkpoint_path)
-            return Evaluation(model, dataset, steps)(progress) | {STEP: model.step}
+            evaluation = Evaluation(model, dataset, steps)
+            return evaluation(progress) | {STEP: model.step}
 
     def predict(self, input_fn: InputFn, *, checkpoint_path: str | None = None) -> Iterator[Any]:
-        """Each example's predictions as NumPy values, in input order."""
+        """Yields each example's predictions as NumPy values, in input order."""
         model, dataset = self._bind(input_fn, ModeKeys.PREDICT)
         self._load(model, checkpoint_path)
         inference = Inference(
@@ -158,30 +177,66 @@ class Estimator:
 
         return predictions()
 
-    def _try_evaluation(self, dataset: tf.data.Dataset) -> None:
-        try:
-            BoundModel(
-                self._model_fn, ModeKeys.EVAL, self._params(ModeKeys.EVAL), self.config, dataset.element_spec
+    def restore(self, input_fn: InputFn, *, up_to: int | None = None) -> "Training":
+        """Loads the newest checkpoint up to a step, or else the first weights, and writes nothing.
+
+        `train` begins with this. Steps that are only timed or tried out begin with it too.
+        """
+        model, dataset = self._bind(input_fn, ModeKeys.TRAIN)
+        folder = self._folder()
+        model.create_variables(folder.read_newest(model.saved_values, up_to) or self._first_values(model))
+        return Training(self, input_fn, model, dataset, folder)
+
+    def _measuring(
+        self, training: "Training", input_fn: InputFn, steps: int | None
+    ) -> Callable[[Progress], dict[str, float]]:
+        evaluation = training.evaluation(input_fn, steps)
+
+        def measure(progress: Progress) -> dict[str, float]:
+            metrics = evaluation(progress)
+            self.last_evaluation = metrics | {STEP: training.step}
+            return metrics
+
+        return measure
+
+    def _check_users_model(self, training: "Training", *, is_evaluated: bool) -> None:
+        """Points out mistakes that a ported `model_fn` would otherwise show only after hours of training."""
+        if not is_evaluated:
+            batch = training.dataset.element_spec
+            try:
+                BoundModel(self._model_fn, ModeKeys.EVAL, self._params(ModeKeys.EVAL), self.config, batch)
+            except mistakes.ForeignMetrics:
+                raise
+            except Exception as error:  # It may never be evaluated, or only on other features.
+                logger.info(f"model_fn cannot evaluate the training batches ({error!r}).")
+        if training.step:
+            return
+        start = training.model.outline.init_checkpoint
+        if start:
+            logger.info(f"The first weights are from {getattr(start, '__qualname__', start)}.")
+        else:
+            logger.warning(
+                "The first weights are random, because model_fn's EstimatorSpec has no init_checkpoint."
             )
-        except mistakes.ForeignMetrics:
-            raise
-        except Exception as error:  # It may never be evaluated, or be so on other features.
-            logger.info(f"model_fn cannot evaluate the training batches ({error!r}).")
 
     def _folder(self) -> ModelDir:
         return ModelDir(self.model_dir, is_chief=self.devices.is_chief, keep=self.config.keep_checkpoint_max)
 
     def _params(self, mode: str, start_step: int = 0) -> dict[str, Any]:
-        batch_size = {"batch_size": self._batch_sizes[mode]} if self._batch_sizes[mode] else {}
-        return {**self.params, **batch_size, "seed": self.config.random_seed, "start_step": start_step}
+        params = {**self.params, "seed": self.config.random_seed, "start_step": start_step}
+        if self._batch_sizes[mode]:
+            params["batch_size"] = self._batch_sizes[mode]
+        return params
 
     def _dataset(self, input_fn: InputFn, mode: str, start_step: int = 0) -> tf.data.Dataset:
-        if mode == ModeKeys.TRAIN:  # Now, or hosts might get shares of two sizes.
+        host_share = (0, 1)
+        if mode == ModeKeys.TRAIN:
+            # This is checked before `input_fn` runs, or hosts might get shares of two sizes.
             check_divisible(self._batch_sizes[mode] or 0, self.devices.replicas, self.config)
-        share = (self.devices.index, self.devices.processes) if mode == ModeKeys.TRAIN else (0, 1)
+            host_share = (self.devices.index, self.devices.processes)
         with self.devices.in_this_process():
             dataset = call_with_accepted(
-                input_fn, params=self._params(mode, start_step), mode=mode, host_share=share
+                input_fn, params=self._params(mode, start_step), mode=mode, host_share=host_share
             )
         if not isinstance(dataset, tf.data.Dataset):
             raise BertsmithError(f"input_fn returned {type(dataset)}, not a tf.data.Dataset of batches.")
@@ -192,82 +247,68 @@ class Estimator:
         model = BoundModel(self._model_fn, mode, self._params(mode), self.config, dataset.element_spec)
         return model, dataset
 
+    def _first_values(self, model: BoundModel) -> Values:
+        """Returns a new run's weights. Those that `init_checkpoint` lacks come from their initializers."""
+        model.check_memory()
+        start = model.outline.init_checkpoint
+        shapes = {name: weight.shape for name, weight in model.weights.items()}
+        values: Values = {}
+        if callable(start):
+            values = dict(start(shapes))
+        elif start:
+            values = self.read_model(start, shapes)
+        return model.with_initial_values(values)
+
     def _load(self, model: BoundModel, checkpoint_path: str | None) -> None:
-        values = model.saved_values(files.as_path(checkpoint_path)) if checkpoint_path else {}
-        if self.model_dir and not checkpoint_path:
+        """Gives the model the weights of that checkpoint, or of the newest one, or else its first weights."""
+        values: Values = {}
+        if checkpoint_path:
+            values = model.saved_values(files.as_path(checkpoint_path))
+        elif self.model_dir:
             values = self._folder().read_newest(model.saved_values)
         if model.weights and not values and not model.outline.init_checkpoint:
             lack = f"{self.model_dir} holds no checkpoint" if self.model_dir else "No checkpoint is named"
             raise BertsmithError(f"{lack}, so the weights would be random. Train first, or name a model.")
-        model.create_variables(values or model.first_values())
-
-
-class Evaluation:
-    """Calling it gives the metrics of a model's weights as they are then, over `steps` batches or all."""
-
-    def __init__(self, model: BoundModel, dataset: tf.data.Dataset, steps: int | None) -> None:
-        def batch_metrics(batch: Any) -> dict[str, list[tf.Tensor]]:
-            spec, rows = model(batch), tf.cast(tf.shape(tf.nest.flatten(batch)[0])[0], tf.float32)
-            metrics = {"loss": (spec.loss * rows, rows), **spec.eval_metric_ops}
-            return {name: [tf.cast(half, tf.float32) for half in pair[:2]] for name, pair in metrics.items()}
-
-        self.dataset, self._steps, self._described = dataset, steps, model.outline.eval_metric_ops
-        self._inference = Inference(
-            batch_metrics, model.state, model.devices, jit_compile=model.config.jit_compile
-        )
-
-    def __call__(self, progress: Progress) -> dict[str, float]:
-        return self.over(itertools.islice(self.dataset, self._steps), progress)
-
-    def over(self, batches: Iterable[Any], progress: Progress = no_progress) -> dict[str, float]:
-        totals = None
-        for done, batch in enumerate(batches, 1):
-            for sums in self._inference.sums(batch):
-                totals = sums if totals is None else tf.nest.map_structure(np.add, totals, sums)
-            progress("evaluating", done, self._steps)
-        if totals is None:
-            raise BertsmithError("There is nothing to evaluate: input_fn gave no batch.")
-        if done != self._steps:  # Only now is the total known.
-            progress("evaluating", done, done)
-        return {
-            name: float(Metric(*self._described.get(name, pair)).finish(*map(tf.constant, pair)))
-            for name, pair in totals.items()
-        }
+        model.create_variables(values or self._first_values(model))
 
 
 class Training:
-    """A model and its optimizer's state, in memory."""
+    """A model and its optimizer's state, in memory and ready to take steps."""
 
     def __init__(
         self,
-        estimator: Estimator,
+        estimator: BaseEstimator,
         input_fn: InputFn,
         model: BoundModel,
         dataset: tf.data.Dataset,
         folder: ModelDir,
     ) -> None:
-        self._estimator, self._input_fn, self._folder = estimator, input_fn, folder
-        self.model, self.dataset = model, dataset
+        self.model = model
+        self.dataset = dataset  # It begins at step 0.
+        self._estimator = estimator
+        self._input_fn = input_fn
+        self._folder = folder
 
     @property
     def step(self) -> int:
         return self.model.step
 
     def evaluation(self, input_fn: InputFn, steps: int | None = None) -> Evaluation:
+        """Returns an evaluation that shares the variables that are being trained."""
         model, dataset = self._estimator._bind(input_fn, ModeKeys.EVAL)
         model.state = self.model.state
         return Evaluation(model, dataset, steps)
 
     def rewind(self) -> None:
         """Undoes every step that has not been saved."""
-        model = self.model
-        model.assign_variables(self._folder.read_newest(model.saved_values) or model.first_values())
+        saved = self._folder.read_newest(self.model.saved_values)
+        self.model.assign_variables(saved or self._estimator._first_values(self.model))
 
     def stepping(self) -> contextlib.closing[TrainStep]:
-        """Its input starts to fill its buffers at once."""
-        dataset = (
-            self._estimator._dataset(self._input_fn, ModeKeys.TRAIN, self.step) if self.step else self.dataset
-        )
+        """Returns the function that takes steps. Its input starts to fill its buffers at once."""
+        dataset = self.dataset
+        if self.step:
+            dataset = self._estimator._dataset(self._input_fn, ModeKeys.TRAIN, self.step)
         takes_share = "host_share" in inspect.signature(self._input_fn).parameters
         is_share = takes_share and self.model.devices.processes > 1
         return contextlib.closing(TrainStep(self.model, dataset, is_share=is_share))
@@ -278,19 +319,20 @@ class Training:
         validation: Validation | None,
         stop_requests: StopRequests,
         progress: Progress,
-        kept_step: int = 0,
-    ) -> Mapping[str, float] | None:
-        """Trains up to `last_step`. Returns the metrics of the last weights, if it measured them."""
-        is_done = last_step is not None and self.step >= last_step
-        if is_done:
+        kept_step: int,
+    ) -> None:
+        """Trains up to `last_step`. A run that is there already may still owe its last evaluation."""
+        stepping: contextlib.AbstractContextManager[TrainStep | None]
+        if last_step is not None and self.step >= last_step:
             logger.info(f"Nothing is left to train: the run is at step {self.step:,} of {last_step:,}.")
+            stepping = contextlib.nullcontext()
         else:
             if self.step:
                 logger.info(f"Resuming at step {self.step:,} from {self._folder.prefix(self.step)}.")
             logger.info(f"Training on {self.model.devices} in {self.model.config.precision}.")
-        stepping = contextlib.nullcontext() if is_done else self.stepping()
+            stepping = self.stepping()
         with stepping as take_steps, self._folder.recording(self.step):
-            return TrainingLoop(
+            TrainingLoop(
                 model=self.model,
                 take_steps=take_steps,
                 last_step=last_step,
@@ -300,12 +342,3 @@ class Training:
                 stop_requests=stop_requests,
                 progress=progress,
             ).run()
-
-
-def _say_first_weights(start: object) -> None:
-    if start:
-        logger.info(f"The first weights are from {getattr(start, '__qualname__', start)}.")
-    else:
-        logger.warning(
-            "The first weights are random, because model_fn's EstimatorSpec has no init_checkpoint."
-        )

@@ -14,7 +14,7 @@ _SUFFIX = ".bertsmith"
 
 
 class EventWriter:
-    """Starts our event files anew. Writing the history into them again is what rules out doubled steps."""
+    """Writes event files. It starts them anew from the history, so that a resume shows no step twice."""
 
     def __init__(self, folder: str, entries: list[Entry]) -> None:
         self._folders = {"train": folder, "eval": os.path.join(folder, "eval")}

@@ -32,11 +32,13 @@ def describe(devices: Devices) -> dict[str, str]:
 
 
 def peak_bytes() -> dict[str, int]:
-    """Of this process, and of its fullest GPU if it has any."""
+    """Returns the peak memory of this process, and of its fullest GPU if it has any."""
     unit = 1 if platform.system() == "Darwin" else 1024
     peaks = {"memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit}
     with contextlib.suppress(OSError, IndexError):  # On Linux that starts at the peak of the parent process.
         peaks["memory"] = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * unit
     gpus = [f"GPU:{index}" for index, _ in enumerate(tf.config.get_visible_devices("GPU"))]
     used = [tf.config.experimental.get_memory_info(gpu)["peak"] for gpu in gpus]
-    return peaks | ({"gpu_memory": max(used)} if used else {})
+    if used:
+        peaks["gpu_memory"] = max(used)
+    return peaks

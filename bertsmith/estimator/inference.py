@@ -15,7 +15,10 @@ from bertsmith.execution.weights import using_weights
 
 
 class Inference:
-    """`function(batch)` asks for its `weights` by name. With `any_shape`, batches share their traces."""
+    """Runs `function(batch)`, which asks for its `weights` by name, on all replicas.
+
+    With `any_shape`, it is traced once for batches of every shape.
+    """
 
     def __init__(
         self,
@@ -30,14 +33,18 @@ class Inference:
             with using_weights(weights), executing(Execution(in_blocks=is_long)):
                 return function(batch)
 
-        self._devices, self._any_shape = devices, any_shape
+        self._devices = devices
+        self._any_shape = any_shape
         self._traced_for: set[bool] = set()
         self._compiled = traced(with_weights, jit_compile=jit_compile, reduce_retracing=True)
         self._summed = self._on_replicas(functools.partial(devices.strategy.reduce, "SUM", axis=None))
         self._gathered = self._on_replicas(functools.partial(devices.strategy.gather, axis=0))
 
     def rows(self, batch: Any) -> list[Any]:
-        """For a function whose outputs have a row for each of the batch's: those rows, as NumPy values."""
+        """Returns the outputs row by row, as NumPy values.
+
+        The function must give a row for each of the batch's.
+        """
         found = []
         for outputs, copies in self._shared_out(self._gathered, batch):
             columns = [np.asarray(column) for column in tf.nest.flatten(outputs)]
@@ -46,12 +53,14 @@ class Inference:
         return found
 
     def sums(self, batch: Any) -> Iterator[Any]:
-        """For a function whose outputs are sums over its rows: parts that add up to those of the batch."""
+        """Yields parts that add up to the batch's outputs. The function must give sums over its rows."""
         for sums, copies in self._shared_out(self._summed, batch):
             yield tf.nest.map_structure(lambda s, copies=copies: s.numpy().astype(float) / copies, sums)
 
     def _on_replicas(self, combine: Callable[[Any], Any]) -> Callable[[Any, int, bool], Any]:
-        strategy, compiled, is_tpu = self._devices.strategy, self._compiled, self._devices.kind == "TPU core"
+        strategy = self._devices.strategy
+        compiled = self._compiled
+        is_tpu = self._devices.kind == "TPU core"
         if self._devices.replicas == 1 and not is_tpu and not self._devices.remote_host:
             return lambda batch, parts, is_long: compiled(batch, is_long)
 
@@ -68,8 +77,9 @@ class Inference:
         return run
 
     def _shared_out(self, run: Callable[[Any, int, bool], Any], batch: Any) -> Iterator[tuple[Any, int]]:
-        """Results, each with the number of replicas that saw the same rows."""
-        replicas, rows = self._devices.replicas, len(tf.nest.flatten(batch)[0])
+        """Yields results, each with the number of replicas that computed the same rows."""
+        replicas = self._devices.replicas
+        rows = len(tf.nest.flatten(batch)[0])
         batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
         is_long = has_long_rows(batch)
         if self._any_shape and replicas == 1 and is_long not in self._traced_for:
@@ -90,7 +100,7 @@ class Inference:
 def local_function(
     function: Callable[[Any], Any], create_weights: Callable[[], Mapping[str, Any]]
 ) -> Callable[[Any], list[Any]]:
-    """`Inference.rows` on this process's own devices, for a model that is only used."""
+    """Returns `Inference.rows` on this process's own devices, for a model that is only used."""
     local = in_one_process()
     with local.strategy.scope():
         return Inference(function, create_weights(), local, any_shape=True).rows

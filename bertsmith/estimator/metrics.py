@@ -31,7 +31,7 @@ def mean(values: tf.Tensor, weights: tf.Tensor | None = None) -> Metric:
 
 
 def standard_error(values: tf.Tensor, weights: tf.Tensor) -> Metric:
-    """The standard error of the mean of the values whose weight is 1, if they are independent."""
+    """Returns the standard error of the mean of the values whose weight is 1, if they are independent."""
     sums = tf.stack([tf.reduce_sum(values * weights), tf.reduce_sum(tf.square(values) * weights)])
     return Metric(sums, tf.reduce_sum(weights), _standard_error)
 
@@ -53,7 +53,7 @@ def precision(
     *,
     num_classes: int | None = None,
 ) -> Metric:
-    """Anything but 0 counts as positive. With `num_classes`, it is the mean over the classes (macro)."""
+    """Returns the precision, with anything but 0 as positive. With `num_classes` it is the macro average."""
     right, _, predicted = _counts(labels, predictions, weights, num_classes)
     return Metric(right, predicted, _mean_ratio)
 
@@ -82,18 +82,18 @@ def f1(
 def _counts(
     labels: tf.Tensor, predictions: tf.Tensor, weights: tf.Tensor | None, num_classes: int | None
 ) -> list[tf.Tensor]:
-    """For each class, the weight of its true positives, its labels and its predictions."""
+    """Returns, for each class, the weight of its true positives, its labels and its predictions."""
 
     def marks(classes: tf.Tensor) -> tf.Tensor:  # [rows, classes]
         classes = tf.cast(tf.reshape(classes, [-1]), tf.int32)
-        return (
-            tf.one_hot(classes, num_classes)
-            if num_classes
-            else tf.cast(tf.not_equal(classes[:, None], 0), tf.float32)
-        )
+        if num_classes:
+            return tf.one_hot(classes, num_classes)
+        return tf.cast(tf.not_equal(classes[:, None], 0), tf.float32)
 
     weights = tf.broadcast_to(tf.cast(1 if weights is None else weights, tf.float32), tf.shape(labels))
-    actual, predicted, weights = marks(labels), marks(predictions), tf.reshape(weights, [-1, 1])
+    weights = tf.reshape(weights, [-1, 1])
+    actual = marks(labels)
+    predicted = marks(predictions)
     return [tf.reduce_sum(each * weights, 0) for each in (actual * predicted, actual, predicted)]
 
 
@@ -102,7 +102,7 @@ def _mean_ratio(totals: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 
 def auc(labels: tf.Tensor, probabilities: tf.Tensor, weights: tf.Tensor | None = None) -> Metric:
-    """The area under the ROC curve. Scores that share one of 1,000 bins of log-odds count as tied."""
+    """Returns the area under the ROC curve. Scores in the same one of 1,000 bins count as tied."""
     labels = tf.cast(labels, tf.float32)
     weights = tf.ones_like(labels) if weights is None else tf.cast(weights, tf.float32)
     # Bins of probability would merge a confident model's scores, which crowd at 0 and 1.

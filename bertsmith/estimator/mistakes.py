@@ -24,7 +24,7 @@ class ForeignMetrics(BertsmithError):
 
 @contextlib.contextmanager
 def naming_lost_metrics() -> Iterator[None]:
-    """In TensorFlow 2, `tf.metrics` is Keras's module, which lacks the old functions."""
+    """Explains the error that a call of the old `tf.metrics` gives, since that name is now Keras's module."""
     try:
         yield
     except AttributeError as error:
@@ -46,9 +46,10 @@ def check_graph(spec: EstimatorSpec, is_training: bool) -> None:
     has_objects = any(hasattr(metric, "update_state") for metric in spec.eval_metric_ops.values())
     if has_objects or graph.get_collection(tf.compat.v1.GraphKeys.METRIC_VARIABLES):
         raise ForeignMetrics
-    drawing = (op for op in operations if op.type in _RANDOM_OPS and "/Initializer/" not in op.name)
-    if is_training and (random := next(drawing, None)):
+    random_ops = [op for op in operations if op.type in _RANDOM_OPS and "/Initializer/" not in op.name]
+    if is_training and random_ops:
         logger.warning(
-            f"model_fn draws random numbers ({random.name}), as tf.nn.dropout does, so resuming will not be "
-            "exact. Use bertsmith.modeling.dropout, which depends only on the seed and the step."
+            f"model_fn draws random numbers ({random_ops[0].name}), as tf.nn.dropout does, so resuming "
+            "will not be exact. Use bertsmith.modeling.dropout, which depends only on the seed and "
+            "the step."
         )

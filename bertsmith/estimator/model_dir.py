@@ -24,12 +24,16 @@ SECONDS_BETWEEN_UPLOADS = 60
 
 class ModelDir:
     def __init__(self, path: str, *, is_chief: bool, keep: int) -> None:
-        self.path, self._is_chief, self._keep = path, is_chief, keep
+        """`keep` is the number of checkpoints to keep, and 0 keeps all."""
+        self.path = path
+        self._is_chief = is_chief
+        self._keep = keep
         self._best_folder = os.path.join(path, BEST_FOLDER)
         self._damaged: set[int] = set()
         self._events: EventWriter | None = None
         self._unwritten: list[history.Entry] = []
-        self._best_loss, self._flushed_at = math.inf, time.monotonic()
+        self._flushed_at = time.monotonic()
+        self._best_loss = math.inf
         self.evaluated_at: int | None = None
         self.best_step = 0
 
@@ -40,10 +44,10 @@ class ModelDir:
         return one_trainer(self.path) if self._is_chief else contextlib.nullcontext()
 
     def read_newest(
-        self, read: Callable[[str], dict[str, np.ndarray]], up_to: float = math.inf
+        self, read: Callable[[str], dict[str, np.ndarray]], up_to: int | None = None
     ) -> dict[str, np.ndarray]:
-        """`read(prefix)` of the newest whole checkpoint up to a step. Empty if there is none."""
-        steps = [step for step in checkpoint.list_steps(self.path) if step <= up_to]
+        """Returns `read(prefix)` of the newest whole checkpoint up to a step, or nothing if there is none."""
+        steps = [step for step in checkpoint.list_steps(self.path) if up_to is None or step <= up_to]
         for step in reversed(steps):
             try:
                 return read(self.prefix(step))
@@ -65,7 +69,7 @@ class ModelDir:
         if step:
             self._recall_best()
             for name in files.list_dir(self.path):
-                if name.startswith(".") and name.endswith(".partial"):  # Left by a killed run.
+                if name.startswith(".") and name.endswith(".partial"):  # A killed run has left it.
                     files.remove(os.path.join(self.path, name))
         history.write_history(self.path, entries)
         with contextlib.closing(EventWriter(self.path, entries)) as self._events:
@@ -75,32 +79,35 @@ class ModelDir:
                 self._flush()
 
     def _recall_best(self) -> None:
-        if step := checkpoint.last_step(self._best_folder):
-            with contextlib.suppress(checkpoint.DamagedCheckpoint):
-                saved = checkpoint.read(checkpoint.prefix_at(self._best_folder, step), [BEST_LOSS])
-                self.best_step, self._best_loss = step, float(saved[BEST_LOSS])
+        step = checkpoint.last_step(self._best_folder)
+        if not step:
+            return
+        with contextlib.suppress(checkpoint.DamagedCheckpoint):
+            saved = checkpoint.read(checkpoint.prefix_at(self._best_folder, step), [BEST_LOSS])
+            self._best_loss = float(saved[BEST_LOSS])
+            self.best_step = step
 
     def record(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:
         if mode == "eval":
             self.evaluated_at = step
-        if self._events:
-            rounded = {name: float(f"{value:.7g}") for name, value in metrics.items()}
-            self._unwritten.append({"mode": mode, "step": step, "time": round(time.time(), 3), **rounded})
-            # An object store cannot append, and uploads the whole file again.
-            if (
-                not files.is_remote(self.path)
-                or time.monotonic() - self._flushed_at > SECONDS_BETWEEN_UPLOADS
-            ):
-                self._flush()
+        if not self._events:
+            return
+        rounded = {name: float(f"{value:.7g}") for name, value in metrics.items()}
+        self._unwritten.append({"mode": mode, "step": step, "time": round(time.time(), 3), **rounded})
+        # An object store cannot append, so each flush uploads the whole file again.
+        is_upload_due = time.monotonic() - self._flushed_at > SECONDS_BETWEEN_UPLOADS
+        if is_upload_due or not files.is_remote(self.path):
+            self._flush()
 
     def _flush(self) -> None:
         if self._events and self._unwritten:
             history.append_history(self.path, self._unwritten)
             self._events.add(*self._unwritten)
-        self._unwritten, self._flushed_at = [], time.monotonic()
+        self._unwritten = []
+        self._flushed_at = time.monotonic()
 
     def save(self, step: int, state: Mapping[str, Any], also_kept: int = 0) -> None:
-        """Old checkpoints go only once the new one is whole."""
+        """Writes a checkpoint. Old ones are removed only once the new one is whole."""
         if self._is_chief:
             self._flush()
             checkpoint.write(self.prefix(step), state)
@@ -110,9 +117,13 @@ class ModelDir:
             checkpoint.keep_only(self.path, [old for old in whole if old in kept or old == also_kept])
 
     def save_if_best(self, step: int, weights: Mapping[str, Any], held_out_loss: float) -> None:
-        """A score for which higher is better is given with its sign changed."""
+        """Keeps the weights in `best/` if their loss is the lowest so far.
+
+        Give a score with its sign changed.
+        """
         if self._is_chief and held_out_loss < self._best_loss:
             prefix = checkpoint.prefix_at(self._best_folder, step)
             checkpoint.write(prefix, {**weights, BEST_LOSS: np.float64(held_out_loss)})
             checkpoint.keep_only(self._best_folder, [step])
-            self.best_step, self._best_loss = step, held_out_loss
+            self.best_step = step
+            self._best_loss = held_out_loss

@@ -16,7 +16,10 @@ v1 = tf.compat.v1
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer(abc.ABC):
-    """`learning_rate` is a number or a function of the step. In a plain graph it may be a tensor."""
+    """A rule for updating one weight. A new optimizer implements `updated`, and is listed in `OPTIMIZERS`.
+
+    `learning_rate` is a number or a function of the step. In a plain graph it may be a tensor.
+    """
 
     # Each trainable weight gets a variable of its shape for each of these, named WEIGHT/SLOT, at first zero.
     SLOTS: ClassVar[tuple[str, ...]] = ()
@@ -27,7 +30,7 @@ class Optimizer(abc.ABC):
     def updated(
         self, name: str, gradient: tf.Tensor, step: tf.Tensor, weight: tf.Tensor, *slots: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
-        """The next values of a weight and its slots, after `step` earlier updates."""
+        """Returns the next values of a weight and its slots, after `step` earlier updates."""
 
     def slots_of(self, weight_name: str) -> list[str]:
         return [f"{weight_name}/{slot}" for slot in self.SLOTS]
@@ -37,20 +40,23 @@ class Optimizer(abc.ABC):
         return tf.cast(rate, tf.float32)
 
     def at(self, step: tf.Tensor) -> "Optimizer":
-        """With that step's rate for its schedule, which would otherwise be traced again for each weight."""
+        """Returns a copy with that step's rate, so that the schedule is not traced again for each weight."""
         rate = self.learning_rate
         return dataclasses.replace(self, learning_rate=rate(step)) if callable(rate) else self
 
     def minimize(
         self, loss: tf.Tensor, *, max_gradient_norm: float = 0.0, frozen: Iterable[str] = ()
     ) -> "Update":
-        """A `train_op` for an `EstimatorSpec`. A norm of 0 means no clipping."""
+        """Returns a `train_op` for an `EstimatorSpec`. A norm of 0 means no clipping."""
         return Update(loss, self, max_gradient_norm, tuple(frozen))
 
     def apply_gradients(
         self, grads_and_vars: Iterable[tuple[Any, Any]], global_step: Any = None, name: str | None = None
     ) -> tf.Operation:
-        """An op for a plain graph. As in the original, it leaves the step for the caller to advance."""
+        """Returns an op for a plain graph.
+
+        As in the original, it leaves the step for the caller to advance.
+        """
         step = v1.train.get_or_create_global_step() if global_step is None else global_step
         assignments = []
         for gradient, weight in grads_and_vars:
@@ -102,11 +108,12 @@ class AdamWeightDecayOptimizer(Optimizer):
 
 
 class AdamW(AdamWeightDecayOptimizer):
-    """With bias correction (Loshchilov and Hutter, 2019)."""
+    """Adam with decoupled weight decay and bias correction (Loshchilov and Hutter, 2019)."""
 
     def _direction(self, name: str, gradient: tf.Tensor, m: tf.Tensor, v: tf.Tensor, step: tf.Tensor) -> Any:
         count = tf.cast(step + 1, tf.float32)
-        m, v = m * (1 / (1 - self.beta_1**count)), v * (1 / (1 - self.beta_2**count))
+        m = m * (1 / (1 - self.beta_1**count))
+        v = v * (1 / (1 - self.beta_2**count))
         return super()._direction(name, gradient, m, v, step)
 
 
@@ -114,7 +121,8 @@ class Lamb(AdamW):
     """AdamW whose change to a decayed weight is in proportion to that weight's norm (You et al., 2020)."""
 
     def _rescaled(self, change: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
-        weight_norm, change_norm = tf.norm(weight), tf.norm(change)
+        weight_norm = tf.norm(weight)
+        change_norm = tf.norm(change)
         return change * tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
 
 
@@ -124,7 +132,7 @@ class Muon(AdamW):
     def _direction(self, name: str, gradient: tf.Tensor, m: tf.Tensor, v: tf.Tensor, step: tf.Tensor) -> Any:
         if not name.endswith("/kernel") or len(m.shape) != 2:
             return super()._direction(name, gradient, m, v, step)
-        ahead = self.beta_1 * m + (1 - self.beta_1) * gradient  # Nesterov's momentum.
+        ahead = self.beta_1 * m + (1 - self.beta_1) * gradient  # This is Nesterov's momentum.
         # Adam's changes have a root mean square of about 0.2, so one learning rate suits both.
         return 0.2 * max(m.shape) ** 0.5 * orthogonalized(ahead)
 
@@ -150,7 +158,8 @@ class Update:
     loss: tf.Tensor
     optimizer: Optimizer
     max_gradient_norm: float
-    # Beginnings of names. Those weights keep their slots, so a run can thaw them.
+    # Weights whose names begin with one of these are not trained. They keep their slots, so a run can thaw
+    # them.
     frozen: tuple[str, ...] = ()
 
     def changes(self, weight_name: str) -> bool:
@@ -175,7 +184,7 @@ def create_optimizer(
     max_gradient_norm: float = 1.0,
     frozen: Iterable[str] = (),
 ) -> Update:
-    """The original's update by default. A function of the step as `init_lr` replaces its schedule.
+    """Returns a `train_op`, by default the original's. A function as `init_lr` replaces its schedule.
 
     Weights whose names begin with one of `frozen` are not trained. `use_tpu` has no effect: the Estimator
     sums gradients over replicas on any device.

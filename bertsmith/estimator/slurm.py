@@ -21,7 +21,10 @@ def _tasks_per_node() -> dict[str, int]:
 
 
 def addresses_and_index() -> tuple[list[str], int]:
-    """Tasks are numbered node by node. Slurm's own numbers would depend on --distribution."""
+    """Returns every task's address, and this task's place among them.
+
+    Tasks are numbered node by node, because Slurm's own numbers would depend on --distribution.
+    """
     nodes = [node for node, count in _tasks_per_node().items() for _ in range(count)]
     hosts = _node_addresses()
     index = nodes.index(os.environ["SLURMD_NODENAME"]) + int(os.environ["SLURM_LOCALID"])
@@ -30,7 +33,10 @@ def addresses_and_index() -> tuple[list[str], int]:
 
 
 def _node_addresses() -> dict[str, str]:
-    """A node's name need not be a host's name. In a container without `scontrol`, it has to be."""
+    """Returns each node's address.
+
+    Without `scontrol`, as in a container, its name must be its host's name.
+    """
     if not shutil.which("scontrol"):
         return {}
     command = ["scontrol", "--oneliner", "show", "node", os.environ["SLURM_STEP_NODELIST"]]
@@ -39,23 +45,28 @@ def _node_addresses() -> dict[str, str]:
 
 
 def _binding() -> str:
-    """How Slurm has bound GPUs to tasks. Version 23.11 moved that to the variables for any resource."""
-    if found := re.search(r"gpu:([^+]+)", os.environ.get("SLURM_TRES_BIND", "")):
+    """Returns how Slurm has bound GPUs to tasks. From 23.11 on, the variables for any resource say that."""
+    found = re.search(r"gpu:([^+]+)", os.environ.get("SLURM_TRES_BIND", ""))
+    if found:
         return found[1]
     is_per_task = "SLURM_GPUS_PER_TASK" in os.environ or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", "")
     return os.environ.get("SLURM_GPU_BIND", "per_task" if is_per_task else "none")
 
 
 def own_gpus(visible: list) -> list:
-    """Unless told to bind them, Slurm shows every task all the GPUs of its node. Then we share them out."""
-    tasks, on_node = _tasks_per_node()[os.environ["SLURMD_NODENAME"]], os.environ.get("SLURM_GPUS_ON_NODE", 0)
+    """Returns this task's share of the GPUs.
+
+    Unless told to bind them, Slurm shows it all those of its node.
+    """
+    tasks = _tasks_per_node()[os.environ["SLURMD_NODENAME"]]
+    gpus_on_node = int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
     binding = _binding()
-    if "closest" in binding and tasks * len(visible) > max(int(on_node), len(visible)):
+    if "closest" in binding and tasks * len(visible) > max(gpus_on_node, len(visible)):
         raise BertsmithError(
             f"With --gpu-bind=closest, the {tasks} tasks of this node may be shown the same GPUs. "
             "Use --gpus-per-task in its place, or --ntasks-per-node=1."
         )
-    if not binding.endswith("none") or len(visible) < max(int(on_node), 2):
+    if not binding.endswith("none") or len(visible) < max(gpus_on_node, 2):
         return visible
     each, spare = divmod(len(visible), tasks)
     if spare:
@@ -63,4 +74,5 @@ def own_gpus(visible: list) -> list:
             f"{tasks} tasks cannot share this node's {len(visible)} GPUs equally. Use --ntasks-per-node=1, "
             "and that task uses them all."
         )
-    return visible[int(os.environ["SLURM_LOCALID"]) * each :][:each]
+    first = int(os.environ["SLURM_LOCALID"]) * each
+    return visible[first : first + each]

@@ -11,6 +11,7 @@ import tensorflow as tf
 from bertsmith.estimator.optimizers import Update
 
 Shapes = dict[str, tuple[int, ...]]
+Values = dict[str, np.ndarray]
 WarmStart = Callable[[Shapes], Mapping[str, np.ndarray]]
 
 
@@ -48,4 +49,5 @@ def call_with_accepted(function: Callable[..., Any], **arguments: Any) -> Any:
 
 
 def features_and_labels(batch: Any) -> tuple[Any, Any]:
+    """Splits a batch into its two parts. The labels are None if it has only features."""
     return batch if isinstance(batch, tuple) else (batch, None)

@@ -12,20 +12,22 @@ from bertsmith.estimator import devices, hardware, mistakes
 from bertsmith.estimator.bfloat16 import check_onednn
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.optimizers import Update
-from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, call_with_accepted, features_and_labels
+from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, Values, call_with_accepted, features_and_labels
 from bertsmith.execution.context import Execution, executing, has_long_rows
 from bertsmith.execution.weights import discover, initial_values
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
-from bertsmith.formats.warm_start import values_from
 
-LOSS_SCALE, STEPS_AT_SCALE = "optimizer/loss_scale", "optimizer/steps_at_scale"
-Values = dict[str, np.ndarray]
+LOSS_SCALE = "optimizer/loss_scale"
+STEPS_AT_SCALE = "optimizer/steps_at_scale"
+_FIRST_LOSS_SCALE = 2**15
 
 
 class BoundModel:
-    """One trial call in a throw-away graph gives `weights`, and an `outline` spec whose tensors are dummies.
+    """A `model_fn` in one mode, with what it needs in order to be called on batches.
 
+    One trial call in a throw-away graph shows which `weights` it asks for. It also gives the `outline`:
+    an `EstimatorSpec` whose tensors are dummies, but whose optimizer and names of metrics are real.
     `state` has the variables: the weights, the step and, in training, the optimizer's.
     """
 
@@ -38,7 +40,10 @@ class BoundModel:
         batch: Any,
     ) -> None:
         """`batch` is a dataset's `element_spec`."""
-        self._model_fn, self._mode, self._params, self.config = model_fn, mode, params, config
+        self._model_fn = model_fn
+        self._mode = mode
+        self._params = params
+        self.config = config
         self.devices = devices.connect(config)
         # Metrics are those of the weights as they are saved and exported.
         self._dtype = tf.as_dtype(config.precision) if mode == ModeKeys.TRAIN else tf.float32
@@ -46,22 +51,23 @@ class BoundModel:
         self.outline: EstimatorSpec
         self.state: dict[str, Any] = {}
 
-        self.joins_rows = False  # Whether it calls params["whole_batch"].
+        self.uses_whole_batch = False
 
-        def noting(rows: Any) -> Any:
-            self.joins_rows = True
+        def whole_batch(rows: Any) -> Any:
+            self.uses_whole_batch = True
             return rows
 
         def try_out() -> None:
-            placeholders = tf.nest.map_structure(lambda s: tf.compat.v1.placeholder(s.dtype, s.shape), batch)
+            placeholders = tf.nest.map_structure(
+                lambda spec: tf.compat.v1.placeholder(spec.dtype, spec.shape), batch
+            )
+            execution = Execution(self._dtype, dropout_key=0)
             with mistakes.naming_lost_metrics():
-                self.outline = self._call(
-                    placeholders, Execution(self._dtype, dropout_key=0), {"whole_batch": noting}
-                )
+                self.outline = self._call(placeholders, execution, {"whole_batch": whole_batch})
             mistakes.check_graph(self.outline, mode == ModeKeys.TRAIN)
 
         self.weights = discover(try_out)
-        self.weights.pop(STEP, None)  # The Estimator has its own.
+        self.weights.pop(STEP, None)  # The Estimator keeps the step itself.
         if mode == ModeKeys.TRAIN and not isinstance(self.outline.train_op, Update):
             raise BertsmithError("train_op must come from create_optimizer or an optimizer's minimize.")
         needed = "predictions" if mode == ModeKeys.PREDICT else "loss"
@@ -70,42 +76,53 @@ class BoundModel:
         self.update: Any = self.outline.train_op if mode == ModeKeys.TRAIN else None
 
     def __call__(self, batch: Any, dropout_key: Any = 0, **params: Any) -> EstimatorSpec:
-        """Call it inside `using_weights`."""
+        """Returns the `model_fn`'s spec for a batch. Call it inside `using_weights`."""
         is_training = self._mode == ModeKeys.TRAIN
-        recompute = self.config.recompute_activations and is_training
-        return self._call(
-            batch, Execution(self._dtype, recompute, dropout_key, is_training, has_long_rows(batch)), params
+        execution = Execution(
+            dtype=self._dtype,
+            recompute_activations=self.config.recompute_activations and is_training,
+            dropout_key=dropout_key,
+            is_training=is_training,
+            in_blocks=has_long_rows(batch),
         )
+        return self._call(batch, execution, params)
 
     def _call(self, batch: Any, execution: Execution, params: Mapping[str, Any]) -> EstimatorSpec:
         features, labels = features_and_labels(batch)
-        unsplit = {"weight_totals": {}, "whole_batch": lambda rows: rows}
-        settings = {"params": {**self._params, **unsplit, **params}, "config": self.config}
+        for_a_whole_batch = {"weight_totals": {}, "whole_batch": lambda rows: rows}
         with executing(execution):
             return call_with_accepted(
-                self._model_fn, features=features, labels=labels, mode=self._mode, **settings
+                self._model_fn,
+                features=features,
+                labels=labels,
+                mode=self._mode,
+                params={**self._params, **for_a_whole_batch, **params},
+                config=self.config,
             )
 
     @property
     def step(self) -> int:
         return int(self.state[STEP].numpy())
 
-    def first_values(self) -> Values:
-        """A new run's weights: from `init_checkpoint` where it has them, else from their initializers."""
+    def check_memory(self) -> None:
         needed = sum(math.prod(weight.shape) * weight.dtype.size for weight in self.weights.values())
-        if needed > (memory := hardware.memory_bytes()):
+        memory = hardware.memory_bytes()
+        if needed > memory:
             raise BertsmithError(
                 f"The model's weights alone take {needed / 1e9:,.0f} GB, and this machine has "
                 f"{memory / 1e9:,.0f} GB of memory. Choose a smaller model."
             )
-        values = values_from(
-            self.outline.init_checkpoint, {name: w.shape for name, w in self.weights.items()}
-        )
+
+    def with_initial_values(self, values: Values) -> Values:
+        """Returns `values`, with the result of its initializer for each weight that they lack."""
         others = {name: weight for name, weight in self.weights.items() if name not in values}
         return values | initial_values(others, self.config.random_seed)
 
     def saved_values(self, prefix: str) -> Values:
-        """What a checkpoint of this same model holds for it."""
+        """Returns what a checkpoint of this same model holds for it.
+
+        Only training needs the optimizer's state.
+        """
         saved = checkpoint.shapes(prefix)
         for name, weight in self.weights.items():
             if saved.get(name) != weight.shape:
@@ -114,10 +131,14 @@ class BoundModel:
                     f"{prefix} belongs to another model: for {name} it has {found}, and this model needs "
                     f"{list(weight.shape)}. Use that run's config, or another folder."
                 )
-        return checkpoint.read(prefix, [n for n in saved if self.update or n == STEP or n in self.weights])
+        names = [name for name in saved if self.update or name == STEP or name in self.weights]
+        return checkpoint.read(prefix, names)
 
     def create_variables(self, values: Values) -> None:
-        """Empties `values` as it goes, so that a large model is not in memory twice."""
+        """Creates the variables.
+
+        It empties `values` as it goes, so that a large model is not in memory twice.
+        """
         dtypes = {name: weight.dtype for name, weight in self.weights.items()} | {STEP: tf.int64}
         with self.devices.strategy.scope():  # With several processes, all take the chief's values.
             for name, value in self._with_defaults(values):
@@ -135,6 +156,6 @@ class BoundModel:
             slots = self.update.optimizer.slots_of(name) if self.update and weight.trainable else []
             defaults |= dict.fromkeys(slots, np.broadcast_to(np.float32(0), weight.shape))
         if self.update and self.config.precision == "float16":
-            defaults |= {LOSS_SCALE: np.float32(2**15), STEPS_AT_SCALE: np.float32(0)}
+            defaults |= {LOSS_SCALE: np.float32(_FIRST_LOSS_SCALE), STEPS_AT_SCALE: np.float32(0)}
         for name in (*self.weights, *defaults):
             yield name, values.pop(name, defaults.get(name))

@@ -17,14 +17,15 @@ from bertsmith.execution.weights import using_weights
 from bertsmith.formats.checkpoint import STEP
 
 _STEPS_BEFORE_DOUBLING = 2000
-COUNTS = ("skipped", "tokens", "rows", "wait")  # Returned beside the metrics, and summed instead of averaged.
+# These are returned beside the metrics, and are summed instead of averaged.
+COUNTS = ("skipped", "tokens", "rows", "wait")
 Tensors = dict[str, tf.Tensor]
 # Code written for tf.estimator has no use for AutoGraph, which would double the time to the first step.
 traced = functools.partial(tf.function, autograph=False)
 
 
 def part_of(batch: Any, index: int | tf.Tensor, parts: int) -> Any:
-    """The rows of one of `parts` equal parts of a batch."""
+    """Returns the rows of one of `parts` equal parts of a batch."""
 
     def rows(tensor: tf.Tensor) -> tf.Tensor:
         size = (tensor.shape[0] or tf.shape(tensor)[0]) // parts
@@ -37,7 +38,7 @@ def part_of(batch: Any, index: int | tf.Tensor, parts: int) -> Any:
 
 
 def _dense(gradient: tf.Tensor | tf.IndexedSlices, weight: tf.Tensor) -> tf.Tensor:
-    """TensorFlow's own conversion of a lookup's gradient is slower than `scatter_nd`."""
+    """Returns a dense gradient. TensorFlow's own conversion of a lookup's is slower than `scatter_nd`."""
     if isinstance(gradient, tf.IndexedSlices):
         return tf.scatter_nd(tf.cast(gradient.indices[:, None], tf.int32), gradient.values, weight.shape)
     return tf.ensure_shape(gradient, weight.shape)  # A slice's gradient loses it when lengths vary.
@@ -60,12 +61,16 @@ class TrainStep:
     def __init__(self, model: BoundModel, dataset: tf.data.Dataset, *, is_share: bool = False) -> None:
         """If `is_share`, the dataset has this process's rows of each batch, and otherwise all of them."""
         self._update: Update = model.update
-        self._model, self._state = model, model.state
-        self._devices, self._config = model.devices, model.config
+        self._model = model
+        self._state = model.state
+        self._devices = model.devices
+        self._config = model.config
+        # Each batch is computed in this many parts, over all replicas.
         self._parts = model.devices.replicas * model.config.gradient_accumulation_steps
+        # It is read in this many shares, each by one process.
         self._shares = model.devices.processes if is_share else 1
         rows = tf.nest.flatten(dataset.element_spec)[0].shape[0]
-        self._rows = rows and rows * self._shares
+        self._rows = rows * self._shares if rows else None
         check_divisible(self._rows, model.devices.replicas, model.config)
         with model.devices.in_this_process():
             self._dataset = dataset
@@ -80,7 +85,7 @@ class TrainStep:
     def __call__(self, count: int) -> dict[str, Any]:
         """Takes fewer steps if the data ends. Reports none after one whose loss or gradient is not finite."""
         batches = self._sent_batches(count) if self._devices.remote_host else self._batches
-        with self._devices.computing(self._smaller):
+        with self._devices.computing(self._advice_to_save_memory):
             totals = self._steps(batches, tf.constant(count)).numpy()
         return dict(zip(self._names, totals, strict=True))
 
@@ -93,35 +98,42 @@ class TrainStep:
         self._read_from(self._dataset)
 
     def _read_from(self, dataset: tf.data.Dataset) -> None:
-        """Keeps the iterator itself, since the traced steps hold on to it."""
+        """Points the iterator at a dataset.
+
+        It stays the same object, since the traced steps hold on to it.
+        """
         (iterator,) = tf.nest.flatten(self._batches, expand_composites=True)
         with self._devices.in_this_process():
             tf.raw_ops.MakeIterator(dataset=tf.data.experimental.to_variant(dataset), iterator=iterator)
 
     @functools.cached_property
-    def _smaller(self) -> str:
-        rows, now = (self._rows or 1) // self._devices.replicas, self._config.gradient_accumulation_steps
-        if more := next(
-            (parts for parts in range(min(2 * now, rows), rows + 1) if parts > now and rows % parts == 0),
-            None,
-        ):
-            return f"Try `gradient_accumulation_steps`={more}, which gives the same update in smaller parts."
+    def _advice_to_save_memory(self) -> str:
+        rows = (self._rows or 1) // self._devices.replicas
+        current = self._config.gradient_accumulation_steps
+        for parts in range(min(2 * current, rows), rows + 1):
+            if parts > current and rows % parts == 0:
+                return f"Try `gradient_accumulation_steps`={parts}, for the same update in smaller parts."
         return "Try `recompute_activations`, `precision`=bfloat16, shorter sequences or a smaller model."
 
     def _sent_batches(self, count: int) -> Any:
-        """The input may call Python, so it runs here. A remote host cannot fetch from us, so we send it."""
+        """Returns an iterator on the remote host over the next batches.
+
+        The input may call Python, so it runs here. A remote host cannot fetch from us, so we send it.
+        """
         with self._devices.in_this_process():
             batches = list(itertools.islice(self._batches, count))
-            empty = lambda spec: tf.zeros([0, *spec.shape], spec.dtype)  # noqa: E731
-            stacked = (
-                tf.nest.map_structure(lambda *each: tf.stack(each), *batches)
-                if batches
-                else tf.nest.map_structure(empty, self._batches.element_spec)
-            )
+            if batches:
+                stacked = tf.nest.map_structure(lambda *each: tf.stack(each), *batches)
+            else:
+                stacked = tf.nest.map_structure(
+                    lambda spec: tf.zeros([0, *spec.shape], spec.dtype), self._batches.element_spec
+                )
         with tf.device(self._devices.remote_host):
             return iter(tf.data.Dataset.from_tensor_slices(stacked))
 
     def take_steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
+        """Takes up to `count` steps in one graph. Returns the sums of their metrics, [metrics, 2]."""
+
         def step(left: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             asked_at = tf.timestamp()
             with tf.control_dependencies([asked_at]):
@@ -142,13 +154,15 @@ class TrainStep:
         return totals
 
     def _step(self, batch: Any, wait: tf.Tensor) -> tf.Tensor:
-        """Each replica takes its own rows of what this process has read."""
-        strategy, readers = self._devices.strategy, self._devices.replicas // self._shares
+        """Takes one step, in which each replica gets its own rows of what this process has read."""
+        strategy = self._devices.strategy
+        readers = self._devices.replicas // self._shares  # This many replicas divide `batch` between them.
         features, _ = features_and_labels(batch)
         named = features if isinstance(features, Mapping) else {}
         masks = [each for name, each in named.items() if name.endswith("_mask") and each.shape.rank == 2]
         weights = {name: each for name, each in named.items() if name.endswith("_weights")}
         tokens = tf.reduce_max([*(tf.math.count_nonzero(mask, dtype=tf.float32) for mask in masks), 0.0])
+        # [1 + weights]: the number of tokens, and then the sum of each feature of weights.
         sums = tf.stack([tokens, *(tf.reduce_sum(tf.cast(each, tf.float32)) for each in weights.values())])
         if self._shares > 1:
             sums = self._devices.sum_over_replicas(sums) / readers
@@ -167,10 +181,12 @@ class TrainStep:
         return tf.stack([[tf.cast(half, tf.float32) for half in metrics[name]] for name in self._names])
 
     def _replica_step(self, share: tuple[Any, tf.Tensor], weight_totals: Tensors) -> dict[str, Any]:
+        """Sums the gradients over this replica's parts and then over all replicas, and applies them."""
         batch, replica = share
         parts = self._config.gradient_accumulation_steps
-
-        whole = self._whole_batch(batch, replica) if self._model.joins_rows and self._parts > 1 else None
+        whole = None
+        if self._model.uses_whole_batch and self._parts > 1:
+            whole = self._whole_batch(batch, replica)
 
         def arguments(part: tf.Tensor) -> tuple:
             return part_of(batch, part, parts), replica * parts + part, weight_totals, whole
@@ -194,11 +210,15 @@ class TrainStep:
         return metrics | self._apply(gradients)
 
     def _whole_batch(self, batch: Any, replica: tf.Tensor) -> Any:
-        """What every part gives `whole_batch`, as [parts, rows, ...], from a pass without gradients."""
+        """Returns what every part gives `whole_batch`, as [parts, rows, ...].
+
+        It is computed in a pass of its own, without gradients.
+        """
         parts = self._config.gradient_accumulation_steps
 
         def placed(part: tf.Tensor) -> Any:
-            rows = self._rows_to_join(part_of(batch, part, parts), index := replica * parts + part)
+            index = replica * parts + part
+            rows = self._rows_to_join(part_of(batch, part, parts), index)
             return tf.nest.map_structure(lambda x: tf.tensordot(tf.one_hot(index, self._parts), x, 0), rows)
 
         _, whole = tf.while_loop(
@@ -212,18 +232,23 @@ class TrainStep:
         return whole
 
     def rows_to_join(self, batch: Any, part: tf.Tensor) -> Any:
+        """Returns the tensors that the `model_fn` gives `whole_batch` for one part of a batch."""
         given = []
 
         def noting(rows: Any) -> Any:
             given.append(rows)
-            return tf.nest.map_structure(lambda x: tf.repeat(x, self._parts, 0), rows)  # For its shape alone.
+            # The rest of this pass is thrown away, so only the shape of the result matters.
+            return tf.nest.map_structure(lambda x: tf.repeat(x, self._parts, 0), rows)
 
         with using_weights(self._state):
             self._model(batch, self._dropout_key(part), whole_batch=noting)
         return given[0]
 
     def _joined(self, part: tf.Tensor, whole: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
-        """`whole`'s values, with a gradient in this part's rows. Each part has the whole batch's loss."""
+        """Returns the values of `whole`, with a gradient only in this part's rows.
+
+        Each part divides the whole batch's loss by the number of parts, so the gradient is scaled back up.
+        """
         change = tf.tensordot(tf.one_hot(part, self._parts), self._parts * (own - tf.stop_gradient(own)), 0)
         joined = tf.reshape(whole + change, tf.concat([[-1], tf.shape(own)[1:]], 0))
         return tf.ensure_shape(joined, [None, *own.shape[1:]])
@@ -234,7 +259,7 @@ class TrainStep:
     def compute_gradients(
         self, batch: Any, part: tf.Tensor, weight_totals: Tensors, whole: Any = None
     ) -> tuple[Tensors, dict]:
-        """This part's share of the batch's gradients. Weights that the loss does not use have none."""
+        """Returns this part's share of the gradients, and its metrics. An unused weight gets no gradient."""
         params: dict[str, Any] = {"weight_totals": weight_totals}
         if whole is not None:
             join = functools.partial(self._joined, part)
@@ -258,7 +283,9 @@ class TrainStep:
         )
 
     def apply_gradients(self, gradients: Tensors) -> dict[str, Any]:
-        state, step = self._state, tf.convert_to_tensor(self._state[STEP])
+        """Clips the gradients, updates the variables and advances the step. Returns the update's metrics."""
+        state = self._state
+        step = tf.convert_to_tensor(state[STEP])
         unscale = 1 / state.get(LOSS_SCALE, 1.0)
         norm = tf.linalg.global_norm(list(gradients.values())) * unscale
         factor = self._update.clipping_factor(norm) * unscale
@@ -276,11 +303,12 @@ class TrainStep:
         return {"gradient_norm": (tf.where(overflowed, 0.0, norm), 1 - skipped), "skipped": (skipped, 1.0)}
 
     def _adapt_loss_scale(self, norm: tf.Tensor) -> tf.Tensor:
-        """Halves the scale on overflow, doubles it after a long calm, and says whether to skip this step."""
-        scale, calm = self._state[LOSS_SCALE], self._state[STEPS_AT_SCALE]
+        """Halves the scale on overflow, and doubles it after many steps without. Returns whether to skip."""
+        scale = self._state[LOSS_SCALE]
+        steps_at_scale = self._state[STEPS_AT_SCALE]
         # An overflow at scale 1 is not the scale's fault, so it is left to stop the run.
         overflowed = ~tf.math.is_finite(norm) & (scale > 1)
-        doubling = calm + 1 >= _STEPS_BEFORE_DOUBLING
+        doubling = steps_at_scale + 1 >= _STEPS_BEFORE_DOUBLING
         scale.assign(scale * tf.where(overflowed, 0.5, tf.where(doubling, 2.0, 1.0)))
-        calm.assign(tf.where(overflowed | doubling, 0.0, calm + 1))
+        steps_at_scale.assign(tf.where(overflowed | doubling, 0.0, steps_at_scale + 1))
         return overflowed

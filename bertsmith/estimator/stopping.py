@@ -13,24 +13,27 @@ from bertsmith.formats import checkpoint
 
 TIME_LIMIT = "the time limit"
 REASONS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGUSR1: "SIGUSR1"}
-_unanswered: set[int] = set()  # Signals whose exception may have been swallowed by the code that it struck.
+# A signal is noted here as well as raised, since the code that it struck may have swallowed the exception.
+_unanswered: set[int] = set()
 
 
 class _Interruption(BaseException):
-    """Like KeyboardInterrupt, it passes through `except Exception`."""
+    """A signal has come. Like KeyboardInterrupt, this passes through `except Exception`."""
 
 
 @contextlib.contextmanager
 def handling(numbers: Sequence[int], handler: Any) -> Iterator[None]:
+    """Gives these signals a handler, and restores their earlier ones afterwards."""
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # Only it may set handlers.
             for number in numbers:
-                stack.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+                earlier_handler = signal.signal(number, handler) or signal.SIG_DFL
+                stack.callback(signal.signal, number, earlier_handler)
         yield
 
 
 def keeping_handlers() -> contextlib.AbstractContextManager:
-    """For joining a cluster, where TensorFlow takes SIGTERM over behind Python's back."""
+    """Restores the handler of SIGTERM, which TensorFlow replaces when it joins a cluster."""
     return handling([signal.SIGTERM], signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
 
 
@@ -59,22 +62,30 @@ def at_once(output_dir: str) -> Iterator[None]:
 
 
 class StopRequests:
-    """`total` sums values over all processes, so that they stop together whichever of them was asked."""
+    """Collects signals and the time limit during training, for the loop to act on between steps.
+
+    `total` sums values over all processes, so that they stop together whichever of them was asked.
+    """
 
     def __init__(self, total: Callable[..., Any], max_run_minutes: float | None) -> None:
-        self._total, self._received = total, set(_unanswered)
+        self._total = total
+        self._received = set(_unanswered)
         self._deadline = math.inf if max_run_minutes is None else time.monotonic() + 60 * max_run_minutes
 
     def reason(self) -> str | None:
-        wishes = {reason: number in self._received for number, reason in REASONS.items()}
-        wishes[TIME_LIMIT] = time.monotonic() >= self._deadline
-        totals = self._total(*map(float, wishes.values()))
-        return next((reason for reason, total in zip(wishes, totals, strict=True) if total), None)
+        """Returns why the run should stop, or None. Every process must call it."""
+        requests = {reason: number in self._received for number, reason in REASONS.items()}
+        requests[TIME_LIMIT] = time.monotonic() >= self._deadline
+        totals = self._total(*map(float, requests.values()))
+        for reason, total in zip(requests, totals, strict=True):
+            if total:
+                return reason
+        return None
 
     def listening(self) -> contextlib.AbstractContextManager:
         def note(number: int, _: Any) -> None:
             if number == signal.SIGINT and number in self._received:
-                raise KeyboardInterrupt
+                raise KeyboardInterrupt  # A second Ctrl-C does not wait for a checkpoint.
             self._received.add(number)
 
         return handling(list(REASONS), note)

@@ -11,97 +11,148 @@ from typing import Any
 from bertsmith import files
 from bertsmith.errors import BertsmithError, TrainingStopped, counted
 from bertsmith.estimator import devices, stopping
-from bertsmith.estimator.config import EngineOptions
 from bertsmith.files import outputs
 from bertsmith.finetuning.intervals import Difference
 from bertsmith.finetuning.options import TEXT_TASKS, CompareOptions, TrainingOptions
-from bertsmith.finetuning.trials import FORMAT_VERSION, Candidate, Trial
+from bertsmith.finetuning.settings import FinetunePlan, FinetuneSettings
+from bertsmith.finetuning.trial_files import FORMAT_VERSION, Trial
+from bertsmith.finetuning.trials import Candidate
 from bertsmith.formats import upgrades
+from bertsmith.options import given_or
 from bertsmith.progress import Progress, no_progress
+from bertsmith.runs.options import RunOptions
 
 logger = logging.getLogger(__name__)
 
-RESULTS_FILE, _SETTINGS_FILE = "comparison.json", "settings.json"
+RESULTS_FILE = "comparison.json"
+_SETTINGS_FILE = "settings.json"
+_INTERVAL_KEYS = ("margin", "within_noise", "examples", "seeds_needed", "examples_needed")
 
 
 def compare(options: CompareOptions, *, progress: Progress = no_progress) -> dict[str, Any]:
-    """`bertsmith compare`: returns what it writes to comparison.json. May raise `TrainingStopped`."""
+    """Runs `bertsmith compare`. Returns what it writes to comparison.json.
+
+    Raises `TrainingStopped` after a signal or `max_run_minutes`.
+    """
     outputs.check_folder("--output_dir", options.output_dir)
     with stopping.at_once(options.output_dir):
         if devices.is_one_of_several():
             raise BertsmithError(
                 "compare runs in one process, on all its devices. Start one task, not several."
             )
-        path = os.path.join(options.output_dir, _SETTINGS_FILE)
-        stored = files.read_versioned_json(path, newest_version=FORMAT_VERSION) if files.exists(path) else {}
-        if stored and options.task in TEXT_TASKS:
-            stored = upgrades.comparison_settings(stored)
-        kept = {name: getattr(options, name) or stored.get(name) for name in ("precision", "head_start")}
-        options = options.shared_with(CompareOptions, **kept)
+        stored = _read_shared_settings(options)
+        options = dataclasses.replace(
+            options,
+            precision=given_or(options.precision, stored.get("precision")),
+            head_start=given_or(options.head_start, stored.get("head_start")),
+        )
         candidates = [Candidate(options, name) for name in files.split_list(options.checkpoints)]
+        if options.test_file and files.sha256(options.test_file) == files.sha256(options.train_file):
+            raise BertsmithError(
+                "--test_file is the training file, so its scores would not be held out. "
+                "Give a file of other examples, or leave --test_file out."
+            )
         with outputs.one_trainer(options.output_dir):
-            _keep_settings(options, stored)
+            _keep_shared_settings(options, candidates[0].plan, stored)
             _run_all(options, candidates, progress)
             results = _summarize(options, candidates)
             files.write_json(os.path.join(options.output_dir, RESULTS_FILE), results)
     return results
 
 
-def _keep_settings(options: CompareOptions, before: dict[str, Any]) -> None:
-    """Finished runs are not made again, so they must have been made as those to come will be."""
-    of_one_start = {"output_dir", *(field.name for field in dataclasses.fields(EngineOptions))}
+def _read_shared_settings(options: CompareOptions) -> dict[str, Any]:
+    """Returns what `_keep_shared_settings` stored. That is nothing for a new comparison."""
+    path = os.path.join(options.output_dir, _SETTINGS_FILE)
+    if not files.exists(path):
+        return {}
+    stored = files.read_versioned_json(path, newest_version=FORMAT_VERSION)
+    return upgrades.comparison_settings(stored) if options.task in TEXT_TASKS else stored
+
+
+def _keep_shared_settings(options: CompareOptions, plan: FinetunePlan, stored: dict[str, Any]) -> None:
+    """Stores the settings that all trials share, and refuses any that differ from the stored ones.
+
+    Finished trials are not made again, so they must have been made as those to come will be.
+    """
+    of_one_start = {field.name for field in dataclasses.fields(RunOptions)}
     names = [field.name for field in dataclasses.fields(TrainingOptions) if field.name not in of_one_start]
-    settings = {name: getattr(options, name) for name in [*names, "precision"]}
-    for name in ("train_file", "eval_file", "test_file"):
-        settings[name] = (path := getattr(options, name)) and files.sha256(path)
-    if not before:
+    settings = {name: getattr(options, name) for name in names}
+    # The plan has the values of those that are the same for every model, whether or not they were given.
+    settings |= {
+        "precision": options.precision,
+        "freeze": plan.settings.freeze,
+        "train_batch_size": plan.settings.train_batch_size,
+        "eval_batch_size": plan.settings.eval_batch_size,
+        "eval_share": plan.settings.eval_share,
+        "repair_answers": plan.settings.repair_answers,
+        "warmup_proportion": plan.schedule.warmup_proportion,
+    }
+    paths = {"train_file": options.train_file, "eval_file": options.eval_file, "test_file": options.test_file}
+    for name, path in paths.items():
+        settings[name] = files.sha256(path) if path else path
+
+    if not stored:
         outputs.check_own("--output_dir", options.output_dir, [_SETTINGS_FILE, RESULTS_FILE], {})
-    if changed := [f"--{name}" for name in before if settings.get(name, before[name]) != before[name]]:
+    changed = [f"--{name}" for name, value in stored.items() if name in settings and settings[name] != value]
+    if changed:
         raise BertsmithError(
             f"{options.output_dir} holds a comparison with another {' and '.join(changed)}. "
             "Choose another --output_dir."
         )
-    files.write_json(
-        os.path.join(options.output_dir, _SETTINGS_FILE), {"format_version": FORMAT_VERSION, **settings}
-    )
+    path = os.path.join(options.output_dir, _SETTINGS_FILE)
+    files.write_json(path, {"format_version": FORMAT_VERSION, **settings})
 
 
 def _run_all(options: CompareOptions, candidates: list[Candidate], progress: Progress) -> None:
-    seeds = range(options.random_seed, options.random_seed + options.num_seeds)
-    jobs = [(each, rate, seed) for each in candidates for rate, seed in itertools.product(each.rates, seeds)]
-    left = [candidate.steps for candidate, rate, seed in jobs if not candidate.has_run(rate, seed)]
+    first_seed = given_or(options.random_seed, FinetuneSettings.random_seed)
+    seeds = range(first_seed, first_seed + options.num_seeds)
+    runs = [(each, rate, seed) for each in candidates for rate, seed in itertools.product(each.rates, seeds)]
+    steps_to_train = [
+        candidate.plan.schedule.num_train_steps
+        for candidate, rate, seed in runs
+        if not candidate.has_run(rate, seed)
+    ]
     logger.info(
         f"{counted(len(candidates), 'model')} × {counted(len(candidates[0].rates), 'rate')} × "
-        f"{counted(len(seeds), 'seed')} make {counted(len(jobs), 'run')}. "
-        f"Still to train: {len(left)}, with {sum(left):,} steps in all."
+        f"{counted(len(seeds), 'seed')} make {counted(len(runs), 'run')}. "
+        f"Still to train: {len(steps_to_train)}, with {sum(steps_to_train):,} steps in all."
     )
-    began, limit = time.monotonic(), options.max_run_minutes
-    for done, (candidate, rate, seed) in enumerate(jobs):
+    began = time.monotonic()
+    for done, (candidate, rate, seed) in enumerate(runs):
         name = f"{candidate.name}, rate {rate:g}, seed {seed}"
-        progress("runs", done, len(jobs), name)
-        minutes_left = limit and max(limit - (time.monotonic() - began) / 60, 0)
+        progress("runs", done, len(runs), name)
+        minutes_left = None
+        if options.max_run_minutes is not None:
+            minutes_left = max(options.max_run_minutes - (time.monotonic() - began) / 60, 0)
         try:
             trial = candidate.run(rate, seed, progress, minutes_left)
         except TrainingStopped:
-            logger.info(f"{done} of {len(jobs)} runs are finished.")
+            logger.info(f"{done} of {len(runs)} runs are finished.")
             raise
-        found = (
+        result = (
             f"{candidate.metric} {trial.eval[candidate.metric]:.4f}" if trial.eval else "the loss became NaN"
         )
-        logger.info(f"Run {done + 1} of {len(jobs)}, {name}: {found}.")
-    progress("runs", len(jobs), len(jobs))
+        logger.info(f"Run {done + 1} of {len(runs)}, {name}: {result}.")
+    progress("runs", len(runs), len(runs))
 
 
 def _summarize(options: CompareOptions, candidates: list[Candidate]) -> dict[str, Any]:
-    split, metric = "test" if options.test_file else "eval", candidates[0].metric
-    chosen = list(map(_at_best_rate, candidates))
-    first, *_ = all_scores = [[getattr(trial, split)[metric] for trial in trials] for trials in chosen]
+    """Returns the content of comparison.json. Every model is compared with the first."""
+    split = "test" if options.test_file else "eval"
+    metric = candidates[0].metric
+    chosen_trials = [_trials_at_best_rate(candidate) for candidate in candidates]
+    all_scores = [[getattr(trial, split)[metric] for trial in trials] for trials in chosen_trials]
+
     models = []
-    for candidate, trials, scores in zip(candidates, chosen, all_scores, strict=True):
-        interval = dict.fromkeys(("margin", "within_noise", "examples", "seeds_needed", "examples_needed"))
-        if scores is not first and len(scores) > 1:
-            by_example = candidate.by_example(trials), candidates[0].by_example(chosen[0])
-            interval = Difference.between((scores, first), by_example).described()
+    for index, (candidate, trials, scores) in enumerate(
+        zip(candidates, chosen_trials, all_scores, strict=True)
+    ):
+        has_several_seeds = len(scores) > 1
+        difference = statistics.fmean(scores) - statistics.fmean(all_scores[0]) if index else None
+        interval = dict.fromkeys(_INTERVAL_KEYS)
+        if index and has_several_seeds:
+            by_example = (candidate.by_example(trials), candidates[0].by_example(chosen_trials[0]))
+            interval = Difference.between((scores, all_scores[0]), by_example).described()
         models.append(
             {
                 "checkpoint": candidate.name,
@@ -110,32 +161,39 @@ def _summarize(options: CompareOptions, candidates: list[Candidate]) -> dict[str
                 "eval_mean": _eval_mean(trials, metric),
                 "scores": scores,
                 "mean": statistics.fmean(scores),
-                "standard_deviation": statistics.stdev(scores) if len(scores) > 1 else None,
-                "difference": None if scores is first else statistics.fmean(scores) - statistics.fmean(first),
+                "standard_deviation": statistics.stdev(scores) if has_several_seeds else None,
+                "difference": difference,
                 **interval,
                 "best_model": candidate.keep_best_weights(),
-                "runs": list(map(dataclasses.asdict, candidate.trials)),
+                "runs": [dataclasses.asdict(trial) for trial in candidate.trials],
             }
         )
-    header = {"format_version": FORMAT_VERSION, "task": options.task, "metric": metric, "scored_on": split}
-    return header | {"models": models}
+    return {
+        "format_version": FORMAT_VERSION,
+        "task": options.task,
+        "metric": metric,
+        "scored_on": split,
+        "models": models,
+    }
 
 
 def _eval_mean(trials: list[Trial], metric: str) -> float:
     return statistics.fmean(trial.eval[metric] for trial in trials if trial.eval)
 
 
-def _at_best_rate(candidate: Candidate) -> list[Trial]:
-    """Chosen by the mean on the eval file, among the rates at which no run diverged."""
+def _trials_at_best_rate(candidate: Candidate) -> list[Trial]:
+    """Returns the trials with the best mean on the eval file, among the rates at which none diverged."""
     groups = [
         [trial for trial in candidate.trials if trial.learning_rate == rate] for rate in candidate.rates
     ]
-    if not (sound := [group for group in groups if all(trial.eval for trial in group)]):
+    sound_groups = [group for group in groups if all(trial.eval for trial in group)]
+    if not sound_groups:
         raise BertsmithError(
             f"The loss of {candidate.name} became NaN at every rate. Give lower --learning_rates."
         )
-    best = max(sound, key=lambda group: _eval_mean(group, candidate.metric))
-    if len(groups) > 1 and (rate := best[0].learning_rate) in (min(candidate.rates), max(candidate.rates)):
+    best = max(sound_groups, key=lambda group: _eval_mean(group, candidate.metric))
+    rate = best[0].learning_rate
+    if len(groups) > 1 and rate in (min(candidate.rates), max(candidate.rates)):
         side = "lower" if rate == min(candidate.rates) else "higher"
         logger.warning(
             f"{candidate.name} did best at the rate {rate:g}, and no {side} one was tried. "

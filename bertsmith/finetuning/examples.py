@@ -15,8 +15,6 @@ from bertsmith.readers.data_file import DataFile
 from bertsmith.records.feed import without_autograph
 from bertsmith.text.batches import BATCHES_SORTED_TOGETHER, Row
 
-_SHORTEST_NAMED = 128
-
 Compute = Callable[[Any], list[Any]]  # `Task.outputs` for a batch, row by row.
 
 
@@ -77,12 +75,8 @@ class Examples:
     def longest(self) -> int:
         return max(len(row.inputs.input_ids) for row in self.rows)
 
-    def __str__(self) -> str:
-        """`compare` names its folders after this, so it must not change for data that is read the same."""
-        task, length = self.task, self.task.max_length
-        if not (task.DEFAULTS["max_seq_length"] or "max_seq_length" in task.options.given):
-            length = min(length, max(self.longest, _SHORTEST_NAMED))
-        return f"{len(self.rows)} rows of up to {length} tokens ({self.digest})"
+    def describe(self) -> str:
+        return f"{len(self.rows)} rows of up to {self.longest} tokens ({self.digest})"
 
     @functools.cached_property
     def epoch_size(self) -> int:

@@ -16,7 +16,7 @@ from scipy import optimize, special
 from bertsmith.errors import BertsmithError
 from bertsmith.execution.weights import using_weights
 from bertsmith.finetuning.examples import Examples
-from bertsmith.finetuning.options import HeadStart
+from bertsmith.finetuning.settings import HeadStart
 from bertsmith.formats.sources import Source, Weights
 from bertsmith.model.architecture import Architecture, Encoded, layer_scope
 from bertsmith.model.modernbert import ModernBertConfig

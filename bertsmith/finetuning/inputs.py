@@ -6,85 +6,209 @@ import logging
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning import head_start
 from bertsmith.finetuning.examples import Examples
-from bertsmith.finetuning.options import TEXT_TASKS, CompareOptions, FinetuneOptions, HeadStart
+from bertsmith.finetuning.options import TEXT_TASKS, FinetuneOptions
+from bertsmith.finetuning.plan import ScheduleFacts, StoredFinetuning
 from bertsmith.finetuning.predict import TASKS
-from bertsmith.finetuning.teacher import Teacher
+from bertsmith.finetuning.settings import FinetuneSettings, HeadStart
+from bertsmith.finetuning.task import Task
+from bertsmith.finetuning.teacher import Distillation, Teacher
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sentence_transformers import modules_for_search
-from bertsmith.formats.sources import Source, Weights
+from bertsmith.formats.sources import Source, Weights, open_model
 from bertsmith.formats.warm_start import fit_weights
 from bertsmith.model.task_heads import TaskInfo
+from bertsmith.options import given_or
+from bertsmith.runs.plan import DataFacts
 from bertsmith.text.casing import warn_of_lost_tokens
 
 logger = logging.getLogger(__name__)
 
-_BY_LABEL = ("output_weights", "output_bias")
+_WEIGHTS_BY_LABEL = ("output_weights", "output_bias")
 
 
-class Inputs:
-    """`model` is the one to start from, or else what describes the run that resumes."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FinetuneInputs:
+    start: Source | None  # A resumed run does without its --init_checkpoint, which may be gone by then.
+    model: Assets
+    task: Task
+    labelled: Examples | None  # These are from --train_file, which a student can do without.
+    held_out: Examples | None
+    distillation: Distillation | None
+    training: Examples  # These are the labelled examples, mixed with any texts for the teacher.
+    head_start: HeadStart | None
+    kept_head: TaskInfo | None  # This is the start's own head, if the run trains that further.
 
-    def __init__(self, options: FinetuneOptions | CompareOptions, model: Source | Assets) -> None:
-        self.start = model if isinstance(model, Source) else None
-        assets = options.describe(model, to_train=True) if isinstance(model, Source) else model
-        self.teacher = Teacher(options) if isinstance(options, FinetuneOptions) and options.teacher else None
-        # A head for the same task may be trained further, but with settings of this run's own.
-        old = assets.task
-        self._old_head = TaskInfo(old.name, old.labels) if old and old.name == options.task else None
-        begun = old if not self.start else self.teacher.students_task if self.teacher else self._old_head
-        if self.start and options.task == "embed":
-            assets = dataclasses.replace(assets, modules=self.start.read_sentence_modules())
-        self.task = task = TASKS[options.task](dataclasses.replace(assets, task=begun), options)
-        task.is_new &= not self.teacher  # A student keeps its teacher's labels.
-        if self.start and assets.vocabulary and assets.casing:
-            warn_of_lost_tokens(assets.vocabulary, assets.casing)
+    @property
+    def data_facts(self) -> DataFacts:
+        return DataFacts(
+            train_data=self.training.digest,
+            train_rows=self.training.epoch_size,
+            max_seq_length=self.task.max_length,
+            eval_data=self.held_out.digest if self.held_out else None,
+        )
 
-        if options.eval_share and (options.eval_file or not options.train_file):
-            raise BertsmithError(
-                "--eval_share takes part of --train_file in the place of --eval_file. Choose one."
-            )
-        self.labelled = Examples.read(task, options.train_file, "train") if options.train_file else None
-        self.held_out = Examples.read(task, options.eval_file, "evaluate") if options.eval_file else None
-        if self.labelled and options.eval_share:
-            self.labelled, self.held_out = self.labelled.split(options.eval_share)
-            logger.info(f"Holding out {len(self.held_out.examples):,} {task.UNIT} of {options.train_file}.")
-        if self.labelled and self.held_out and self.held_out.examples == self.labelled.examples:
-            logger.warning("The evaluation uses the training examples, so its metrics are not held out.")
-        training = self.teacher.read(task, self.labelled) if self.teacher else self.labelled
-        assert training
-        self.training = training
-
-        self.keeps_head = bool(self._old_head and sorted(self._old_head.labels) == sorted(task.labels))
-        self.head_start: HeadStart | None = options.head_start
-        if self.start and self.labelled and options.task in TEXT_TASKS:
-            self.keeps_head &= self.head_start in (None, "random")
-            usual = "random" if self.keeps_head else head_start.usual_start(self.start, self.labelled)
-            self.head_start = self.head_start or usual
-        if self.head_start == "mean" and (self.start or options.bert_config_file):
-            task.config = head_start.with_mean_layer(task.config)
-        self.assets = dataclasses.replace(assets, config=task.config, task=task.info, modules=None)
-        if options.task == "embed":
-            task.modules = modules_for_search(assets.modules, task.config.hidden_size, task.max_length)
-            self.assets = dataclasses.replace(self.assets, modules=task.modules)
+    @property
+    def schedule_facts(self) -> ScheduleFacts:
+        task = self.task
+        is_student = self.distillation is not None
+        reads_the_mean = task.NAME == "embed" or (task.NAME == "classify" and self.head_start == "mean")
+        may_start_from_vectors = reads_the_mean and not is_student
+        return ScheduleFacts(
+            rows_per_epoch=self.training.epoch_size,
+            has_held_out=self.held_out is not None,
+            hidden_size=task.config.hidden_size,
+            is_student=is_student,
+            starts_from_sentence_vectors=bool(
+                may_start_from_vectors and self.start and self.start.pools_mean
+            ),
+            learning_rate=task.LEARNING_RATE,
+            enough_steps=task.ENOUGH_STEPS,
+            student_lr_multiplier=task.STUDENTS_PACE,
+            sentence_vectors_lr_multiplier=task.PACE_FROM_GOOD_VECTORS,
+        )
 
     def inherited_weights(self) -> Weights:
-        """Those that come from the start. A run that resumes has none."""
-        if not self.start:
+        """Returns the weights that come from the start. A run that resumes has none."""
+        start = self.start
+        if not start:
             return {}
-        task, shapes, vocabulary = self.task, self.task.shapes, self.assets.vocabulary
-        if task.NAME == "embed":  # Nothing reads a pooler, so the start need not have one.
-            shapes = {
-                n: shape for n, shape in shapes.items() if "/pooler/" not in n or n in self.start.weights
-            }
-            return fit_weights(self.start, shapes, vocabulary=vocabulary)
-        if self._old_head and self.keeps_head:
-            weights = fit_weights(self.start, shapes, vocabulary=vocabulary)
-            old_ids = {label: index for index, label in enumerate(self._old_head.labels)}
-            order = [old_ids[label] for label in task.labels]
-            return weights | {name: weights[name][order] for name in _BY_LABEL if name in weights}
-        fresh = [*task.config.parts(task.info)["task head"]]
-        fresh += head_start.fresh_names(task.config, self.head_start or "random", shapes)
-        return fit_weights(self.start, shapes, vocabulary=vocabulary, fresh=fresh)
+        shapes = self.task.shapes
+        vocabulary = self.model.vocabulary
+        if self.task.NAME == "embed":  # Nothing reads a pooler, so the start need not have one.
+            needed = {name for name in shapes if "/pooler/" not in name or name in start.weights}
+            shapes = {name: shape for name, shape in shapes.items() if name in needed}
+            return fit_weights(start, shapes, vocabulary=vocabulary)
+        if self.kept_head:
+            weights = fit_weights(start, shapes, vocabulary=vocabulary)
+            old_ids = {label: index for index, label in enumerate(self.kept_head.labels)}
+            new_order = [old_ids[label] for label in self.task.labels]
+            return weights | {name: weights[name][new_order] for name in _WEIGHTS_BY_LABEL if name in weights}
+        fresh = list(self.task.config.parts(self.task.info)["task head"])
+        fresh += head_start.fresh_names(self.task.config, self.head_start or "random", shapes)
+        return fit_weights(start, shapes, vocabulary=vocabulary, fresh=fresh)
 
     def new_head(self, seed: int) -> Weights:
-        return self.task.new_head(seed) if self.start and not self.keeps_head else {}
+        """Returns the first values that the task gives a new head, if it has any and the run needs one."""
+        return self.task.new_head(seed) if self.start and not self.kept_head else {}
+
+
+def read_inputs(
+    options: FinetuneOptions, settings: FinetuneSettings, stored: StoredFinetuning
+) -> FinetuneInputs:
+    start = None
+    if stored.step:
+        model = _model_of_resumed_run(options, stored.model)
+    else:
+        start = open_model(options.init_checkpoint, options.bert_config_file)
+        model = _model_of_new_run(options, start)
+    teacher = Teacher(settings.teacher, options) if settings.teacher else None
+
+    # Reading the training file gives the task its labels, and the settings that depend on the data.
+    task = _make_task(_options_for_reading(options, settings, stored), model, teacher, is_resuming=not start)
+    labelled, held_out = _read_labelled(task, options.train_file, settings)
+    distillation = None
+    if teacher and settings.unlabeled_file:
+        distillation = Distillation(teacher, task, settings.unlabeled_file, labelled)
+    training = distillation.without_targets() if distillation else labelled
+    assert training  # The options demand a --train_file or a teacher.
+
+    kept_head = _head_to_keep(model.task, task, settings.head_start) if start else None
+    chosen_start = settings.head_start
+    if start and labelled and task.NAME in TEXT_TASKS and not chosen_start:
+        chosen_start = "random" if kept_head else head_start.usual_start(start, labelled)
+    # A resumed run's own config has the added layer already.
+    if chosen_start == "mean" and (start or options.bert_config_file):
+        task.config = head_start.with_mean_layer(task.config)
+    if task.NAME == "embed":
+        task.modules = modules_for_search(model.modules, task.config.hidden_size, task.max_length)
+
+    modules = task.modules if task.NAME == "embed" else None
+    return FinetuneInputs(
+        start=start,
+        model=dataclasses.replace(model, config=task.config, task=task.info, modules=modules),
+        task=task,
+        labelled=labelled,
+        held_out=held_out,
+        distillation=distillation,
+        training=training,
+        head_start=chosen_start,
+        kept_head=kept_head,
+    )
+
+
+def _model_of_new_run(options: FinetuneOptions, start: Source) -> Assets:
+    model = options.describe(start, to_train=True)
+    if model.vocabulary and model.casing:
+        warn_of_lost_tokens(model.vocabulary, model.casing)
+    if options.task == "embed":
+        model = dataclasses.replace(model, modules=start.read_sentence_modules())
+    return model
+
+
+def _model_of_resumed_run(options: FinetuneOptions, stored: Assets) -> Assets:
+    if not (stored.config and stored.vocabulary and stored.task and stored.task.name == options.task):
+        raise BertsmithError(
+            f"{options.output_dir} holds a run that is not one of finetune --task={options.task}. "
+            "Choose another --output_dir."
+        )
+    without_weights = Source(options.output_dir, stored, dict)
+    model = options.describe(without_weights, to_train=True)
+    return dataclasses.replace(model, task=stored.task, modules=stored.modules)
+
+
+def _options_for_reading(
+    options: FinetuneOptions, settings: FinetuneSettings, stored: StoredFinetuning
+) -> FinetuneOptions:
+    """Returns the options with which the task reads its files. A resumed run reads them as it did before."""
+    stored_task_settings = stored.model.task.settings if stored.model.task else {}
+    return dataclasses.replace(
+        options,
+        input_encoding=settings.input_encoding,
+        column_names=settings.column_names,
+        repair_answers=settings.repair_answers,
+        skip_bad_lines=given_or(options.skip_bad_lines, stored_task_settings.get("skip_bad_lines")),
+    )
+
+
+def _make_task(
+    options: FinetuneOptions, model: Assets, teacher: Teacher | None, *, is_resuming: bool
+) -> Task:
+    """Returns the task, with whatever labels and settings it inherits before it has read any file."""
+    if is_resuming:
+        inherited = model.task
+    elif teacher:
+        inherited = teacher.task_for_student
+    elif model.task and model.task.name == options.task:
+        # A head for the same task may be trained further, but the new run has settings of its own.
+        inherited = TaskInfo(model.task.name, model.task.labels)
+    else:
+        inherited = None
+    task = TASKS[options.task](dataclasses.replace(model, task=inherited), options)
+    if teacher:
+        task.is_new = False  # A student keeps its teacher's labels.
+    return task
+
+
+def _read_labelled(
+    task: Task, train_file: str | None, settings: FinetuneSettings
+) -> tuple[Examples | None, Examples | None]:
+    """Returns the examples to train on, and those that are held out."""
+    if settings.eval_share and (settings.eval_file or not train_file):
+        raise BertsmithError(
+            "--eval_share takes part of --train_file in the place of --eval_file. Choose one."
+        )
+    labelled = Examples.read(task, train_file, "train") if train_file else None
+    held_out = Examples.read(task, settings.eval_file, "evaluate") if settings.eval_file else None
+    if labelled and settings.eval_share:
+        labelled, held_out = labelled.split(settings.eval_share)
+        logger.info(f"Holding out {len(held_out.examples):,} {task.UNIT} of {train_file}.")
+    if labelled and held_out and held_out.examples == labelled.examples:
+        logger.warning("The evaluation uses the training examples, so its metrics are not held out.")
+    return labelled, held_out
+
+
+def _head_to_keep(head: TaskInfo | None, task: Task, asked_start: HeadStart | None) -> TaskInfo | None:
+    """Returns the start's head if it has this task's labels, unless --head_start asks for a new fit."""
+    if not head or head.name != task.NAME or sorted(head.labels) != sorted(task.labels):
+        return None
+    return head if asked_start in (None, "random") else None

@@ -3,10 +3,11 @@
 import dataclasses
 import logging
 import math
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import MAX_BATCH_SIZE
+from bertsmith.finetuning.settings import WARMUP_PROPORTION, FinetuneSettings, HeadStart
 from bertsmith.formats.loading import AssetOptions, HeadOptions, WholeModelOptions
 from bertsmith.model.task_heads import TaskName
 from bertsmith.options import REQUIRED, CommaList, Options, PathList, PathName, option
@@ -16,13 +17,10 @@ from bertsmith.text.framing import Truncation
 
 logger = logging.getLogger(__name__)
 
-OptionsT = TypeVar("OptionsT", bound=Options)
-
-HeadStart = Literal["random", "cls", "mean"]
-
 TEXT_TASKS = ("classify", "regress", "multilabel")
-_BATCH_FOR_SEARCH, _USUAL_EVAL_SHARE = 64, 0.2
+_DEFAULT_EVAL_SHARE = 0.2
 _FILE_KINDS = "TSV, CSV, JSON Lines or Parquet. For tag also CoNLL-style columns, and for qa SQuAD's JSON."
+_EVAL_BATCH_SIZE_HELP = "Texts or windows in one batch of evaluation."
 _TASKS_OF_FLAG = {
     **dict.fromkeys(
         ("text_column", "label_column", "column_names", "teacher"), (*TEXT_TASKS, "tag", "embed")
@@ -80,7 +78,7 @@ class TaskOptions(ColumnOptions):
     )
 
     def get(self, name: str) -> Any:
-        """The value of an option that not every command has, or None."""
+        """Returns the value of an option that not every command has, or None."""
         return getattr(self, name, None)
 
     def check_for(self, task: TaskName) -> None:
@@ -93,7 +91,7 @@ class TaskOptions(ColumnOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelOptions(TaskOptions):
-    """For files with labels. `evaluate` takes what is left out from the fine-tuned model."""
+    """How files with labels are read. `evaluate` takes what is left out from the fine-tuned model."""
 
     label_column: str | None = option(
         None,
@@ -119,7 +117,6 @@ class LabelOptions(TaskOptions):
     label_separator: str | None = option(
         None, "multilabel: the characters that may stand between a cell's labels. In a new run, , ; and |."
     )
-    eval_batch_size: int = option(32, "Texts or windows in one batch of evaluation.", minimum=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,7 +128,7 @@ class LabelOptions(TaskOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
-    """What `finetune` and `compare` share."""
+    """The flags that `finetune` and `compare` share."""
 
     task: TaskName = option(
         REQUIRED,
@@ -151,8 +148,10 @@ class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
         "How a new head for whole texts starts: at random, fitted to the outputs at [CLS], or fitted to "
         "their mean, which adds a layer. By default it is fitted where the labels are few.",
     )
-    repair_answers: bool = option(
-        False, "qa: moves a misplaced answer to the nearest place that has its text, or leaves it out."
+    repair_answers: bool | None = option(
+        None,
+        "qa: moves a misplaced answer to the nearest place that has its text, or leaves it out.",
+        usual=FinetuneSettings.repair_answers,
     )
     num_train_epochs: float | None = option(
         None,
@@ -164,10 +163,16 @@ class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
     early_stopping_patience: int | None = option(
         None, "Stops after this many epochs without a better score on --eval_file. 0 never does.", minimum=0
     )
-    warmup_proportion: float = option(0.1, "The share of steps with a rising rate.", minimum=0, maximum=1)
-    train_batch_size: int = option(
-        32,
+    warmup_proportion: float | None = option(
+        None, "The share of steps with a rising rate.", usual=WARMUP_PROPORTION, minimum=0, maximum=1
+    )
+    eval_batch_size: int | None = option(
+        None, _EVAL_BATCH_SIZE_HELP, usual=FinetuneSettings.eval_batch_size, minimum=1
+    )
+    train_batch_size: int | None = option(
+        None,
         "Texts or windows in one update, over all replicas. For embed, 64 pairs.",
+        usual=FinetuneSettings.train_batch_size,
         minimum=1,
         maximum=MAX_BATCH_SIZE,
     )
@@ -175,8 +180,6 @@ class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_for(self.task)
-        if self.task == "embed" and "train_batch_size" not in self.given:
-            object.__setattr__(self, "train_batch_size", _BATCH_FOR_SEARCH)
         if self.num_train_epochs == 0:
             raise BertsmithError("--num_train_epochs is 0, so nothing would be trained. Give more.")
 
@@ -234,8 +237,6 @@ class CompareOptions(TrainingOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.eval_file or self.eval_share):
-            self.given["eval_share"] = vars(self)["eval_share"] = _USUAL_EVAL_SHARE
         if not self.checkpoints:
             raise BertsmithError("--checkpoints is empty. Give a comma list of models.")
         if not all(0 < rate <= 1 for rate in self.rates):
@@ -245,17 +246,36 @@ class CompareOptions(TrainingOptions):
 
     @property
     def rates(self) -> list[float]:
+        """The rates of --learning_rates, in ascending order and rounded as the names of their folders are."""
+        words = filter(None, (self.learning_rates or "").split(","))
         try:
-            return sorted(
-                {float(f"{float(rate):g}") for rate in (self.learning_rates or "").split(",") if rate}
-            )
+            return sorted({float(f"{float(word):g}") for word in words})
         except ValueError:
             return [math.nan]
 
-    def shared_with(self, other: type[OptionsT], **changes: Any) -> OptionsT:
-        """Another command's options, with the values of the flags that both have."""
-        shared = {field.name: self.given.get(field.name) for field in dataclasses.fields(other)}
-        return other(**shared | changes)
+    @property
+    def held_out_share(self) -> float | None:
+        """The share of --train_file on which rate and epoch are chosen, if there is no --eval_file."""
+        return self.eval_share if self.eval_file or self.eval_share else _DEFAULT_EVAL_SHARE
+
+    def for_finetune(self, model: str, output_dir: str) -> FinetuneOptions:
+        """Returns the options with which one of the models is fine-tuned."""
+        flags = self._flags_shared_with(FinetuneOptions)
+        flags |= {"init_checkpoint": model, "output_dir": output_dir, "eval_share": self.held_out_share}
+        return FinetuneOptions(**flags)
+
+    def for_evaluate(self, model: str, eval_file: str) -> "EvaluateOptions":
+        """Returns the options with which a fine-tuned model is scored.
+
+        It has its own config and vocabulary.
+        """
+        flags = self._flags_shared_with(EvaluateOptions)
+        flags |= {"checkpoint": model, "eval_file": eval_file, "bert_config_file": None, "vocab_file": None}
+        return EvaluateOptions(**flags)
+
+    def _flags_shared_with(self, other: type[Options]) -> dict[str, Any]:
+        names = {field.name for field in dataclasses.fields(other)}
+        return {name: value for name, value in self.as_flags().items() if name in names}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -266,6 +286,7 @@ class EvaluateOptions(WholeModelOptions, LabelOptions):
     """
 
     eval_file: PathName = option(REQUIRED, "A file like the model's training file.")
+    eval_batch_size: int = option(FinetuneSettings.eval_batch_size, _EVAL_BATCH_SIZE_HELP, minimum=1)
     output_file: PathName | None = option(None, "A file for the metrics, as lines of `key = number`.")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bertsmith.finetuning.examples import Compute, Examples
-from bertsmith.finetuning.inputs import Inputs
+from bertsmith.finetuning.inputs import FinetuneInputs
 from bertsmith.finetuning.task import NothingToScore
 from bertsmith.progress import no_progress
 from bertsmith.runs.run import Metrics
@@ -15,9 +15,13 @@ _SAMPLED = 500  # The examples on which the fit to the training data, and a mode
 
 
 def measure_outcome(
-    inputs: Inputs, metrics: Metrics, student: Compute, start_teacher: Callable[[], Compute], batch_size: int
+    inputs: FinetuneInputs,
+    metrics: Metrics,
+    student: Compute,
+    start_teacher: Callable[[], Compute],
+    batch_size: int,
 ) -> dict[str, Any]:
-    """`metrics` are the student's, on the held-out data."""
+    """Returns the content of outcome.json. `metrics` are the student's, on the held-out data."""
     metric = inputs.task.MAIN_METRIC
 
     def score(data: Examples, compute: Compute) -> float | None:
@@ -36,9 +40,11 @@ def measure_outcome(
     outcome: dict[str, Any] = {"metric": metric}
     if inputs.labelled:
         outcome["training_score"] = score(inputs.labelled.sample(_SAMPLED), student)
-    if teacher := inputs.teacher:
-        texts, compute = teacher.texts.sample(_SAMPLED), start_teacher()
-        teachers_score = inputs.held_out and score(teacher.reading(inputs.held_out), compute)
-        outcome["teacher"] = {"score": teachers_score, **costs(teacher.reading(texts), compute)}
+    if inputs.distillation:
+        teacher = inputs.distillation.teacher
+        texts = inputs.distillation.texts.sample(_SAMPLED)
+        compute = start_teacher()
+        teachers_score = score(teacher.in_own_tokens(inputs.held_out), compute) if inputs.held_out else None
+        outcome["teacher"] = {"score": teachers_score, **costs(teacher.in_own_tokens(texts), compute)}
         outcome["student"] = {"score": metrics.get(metric), **costs(texts, student)}
     return outcome

@@ -1,106 +1,130 @@
-"""Settles what `finetune` does, with defaults for the task, the model's size and the amount of data."""
+"""Resolves the options of `finetune` into its plan. Every function here is pure.
+
+Each value is the flag's if that was given, or else that of the run which resumes, or else a default for the
+task, the model's size and the amount of data. `resolve_settings` says which files to read and how, and
+`resolve_schedule` needs the facts that reading them gives.
+"""
 
 import dataclasses
 import math
-from typing import Any
 
 from bertsmith.errors import BertsmithError
-from bertsmith.finetuning.inputs import Inputs
-from bertsmith.finetuning.options import FinetuneOptions, TrainingOptions
-from bertsmith.runs.plan import Plan, incidental
+from bertsmith.finetuning.options import FinetuneOptions
+from bertsmith.finetuning.settings import BATCH_SIZE_FOR_SEARCH, WARMUP_PROPORTION, FinetuneSettings
+from bertsmith.options import given_or
+from bertsmith.runs.options import resolve_shared_settings
+from bertsmith.runs.plan import SchedulePlan
+from bertsmith.runs.stored import StoredRun
 
-_FEWEST_EPOCHS, _MOST_EPOCHS = 2, 20
-_EPOCHS_FROM_GOOD_VECTORS = 5  # A head that is fitted to a sentence encoder has little left to learn.
-_STUDENTS_STEPS = 3000  # A teacher's outputs are hard to overfit.
-_TINY_WIDTH, _BASE_WIDTH = 128, 768
-_HIGHEST_RATE, _HIGHEST_FOR_BASE = 2e-3, 5e-5  # The second is the top of the range that BERT's paper gives.
-_FACTS = (
-    *("init_checkpoint", "teacher", "head_start", "learning_rate", "train_batch_size", "num_train_epochs"),
-    *("num_train_steps", "warmup_proportion", "random_seed", "freeze"),
+StoredFinetuning = StoredRun[FinetuneSettings]
+
+_FEWEST_EPOCHS = 2
+_MOST_EPOCHS = 20
+_MOST_EPOCHS_FROM_SENTENCE_VECTORS = (
+    5  # A head that is fitted to a sentence encoder has little left to learn.
 )
+_ENOUGH_STEPS_FOR_A_STUDENT = 3000  # A teacher's outputs are hard to overfit.
+_TINY_WIDTH = 128
+_BASE_WIDTH = 768
+_HIGHEST_RATE = 2e-3
+_HIGHEST_RATE_FOR_BASE = 5e-5  # This is the top of the range that BERT's paper gives.
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FinetunePlan(Plan):
-    FIXED = ("train_data", "teacher_data", "head_start")
-
-    head_start: str | None = None
-    teacher: str | None = incidental(None)
-    teacher_data: str | None = None  # A digest of its weights and its texts.
-    # The original's Adam has no bias correction, which makes a short run's first steps too large.
-    optimizer: str = "adamw"
-    weight_decay_rate: float = 0.01
-    beta_1: float = 0.9
-    beta_2: float = 0.999
-    max_gradient_norm: float = 1.0
-    schedule: str = "linear"
-    # How the files are read. The digests show whether that changes anything.
-    input_encoding: str | None = incidental(None)
-    column_names: str | None = incidental(None)
-    repair_answers: bool = incidental(False)
-    eval_share: float | None = incidental(None)
-    unlabeled_file: str | None = incidental(None)
-
-    def facts(self) -> dict[str, Any]:
-        """For the model card."""
-        return {name: value for name in _FACTS if (value := getattr(self, name)) is not None}
-
-
-def make_plan(options: FinetuneOptions, inputs: Inputs, origin: dict[str, Any]) -> FinetunePlan:
-    if options.early_stopping_patience and not inputs.held_out:
-        raise BertsmithError("--early_stopping_patience needs an --eval_file. Give one, or a patience of 0.")
-    steps = usual_steps(options, inputs)
-    return FinetunePlan.of(
-        options,
-        **origin,
-        train_data=inputs.training.digest,
-        train_rows=inputs.training.epoch_size,
-        max_seq_length=inputs.task.max_length,
-        eval_data=inputs.held_out and inputs.held_out.digest,
-        head_start=inputs.head_start,
-        teacher=options.with_absolute_paths().get("teacher", options.teacher),
-        teacher_data=inputs.teacher and inputs.teacher.digest,
-        precision=options.precision or options.usual_precision,
-        learning_rate=usual_rate(options, inputs) if options.learning_rate is None else options.learning_rate,
-        num_train_epochs=_epochs(options, inputs),
-        num_train_steps=steps,
-        num_warmup_steps=int(steps * options.warmup_proportion),
-        eval_every_steps=_steps_per_epoch(options, inputs),
-        early_stopping_patience=options.early_stopping_patience or None,
+def resolve_settings(options: FinetuneOptions, stored: StoredFinetuning) -> FinetuneSettings:
+    if stored.plan:
+        fallback = stored.plan.settings
+    elif options.task == "embed":
+        fallback = FinetuneSettings(train_batch_size=BATCH_SIZE_FOR_SEARCH)
+    else:
+        fallback = FinetuneSettings()
+    return dataclasses.replace(
+        resolve_shared_settings(options, fallback),
+        train_batch_size=given_or(options.train_batch_size, fallback.train_batch_size),
+        head_start=given_or(options.head_start, fallback.head_start),
+        eval_file=given_or(options.eval_file, fallback.eval_file),
+        eval_share=given_or(options.eval_share, fallback.eval_share),
+        eval_batch_size=given_or(options.eval_batch_size, fallback.eval_batch_size),
+        teacher=given_or(options.teacher, fallback.teacher),
+        unlabeled_file=given_or(options.unlabeled_file, fallback.unlabeled_file),
+        input_encoding=given_or(options.input_encoding, fallback.input_encoding),
+        column_names=given_or(options.column_names, fallback.column_names),
+        repair_answers=given_or(options.repair_answers, fallback.repair_answers),
     )
 
 
-def usual_steps(options: TrainingOptions, inputs: Inputs) -> int:
-    return math.ceil(_epochs(options, inputs) * _steps_per_epoch(options, inputs))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScheduleFacts:
+    """What the schedule depends on, apart from the options and the stored run."""
+
+    rows_per_epoch: int
+    has_held_out: bool
+    hidden_size: int
+    is_student: bool
+    starts_from_sentence_vectors: bool  # The task reads the very vectors that the model was trained to give.
+    # These are the task's. Its learning rate suits BERT-Tiny, in a run of `enough_steps`.
+    learning_rate: float
+    enough_steps: int
+    student_lr_multiplier: float
+    sentence_vectors_lr_multiplier: float
 
 
-def usual_rate(options: TrainingOptions, inputs: Inputs) -> float:
-    """A task's rate suits BERT-Tiny and its usual steps. Wider models and longer runs want a lower one."""
-    task, width = inputs.task, inputs.task.config.hidden_size
-    pace = min(max(math.sqrt(_enough_steps(inputs) / usual_steps(options, inputs)), 0.5), 2)
-    if inputs.teacher:
-        pace *= task.STUDENTS_PACE
-    elif _has_good_vectors(inputs):
-        pace = min(pace, 1) * task.PACE_FROM_GOOD_VECTORS
-    highest = _HIGHEST_RATE if width < _BASE_WIDTH else _HIGHEST_FOR_BASE * _BASE_WIDTH / width
-    return float(f"{min(task.LEARNING_RATE * _TINY_WIDTH / width * pace, highest):.2g}")
+def resolve_schedule(
+    options: FinetuneOptions, stored: StoredFinetuning, settings: FinetuneSettings, facts: ScheduleFacts
+) -> SchedulePlan:
+    earlier = stored.plan.schedule if stored.plan else None
+    epochs = options.num_train_epochs
+    learning_rate = options.learning_rate
+    warmup_proportion = options.warmup_proportion
+    patience = options.early_stopping_patience
+    if earlier:
+        epochs = given_or(epochs, earlier.num_train_epochs)
+        learning_rate = given_or(learning_rate, earlier.learning_rate)
+        warmup_proportion = given_or(warmup_proportion, earlier.warmup_proportion)
+        patience = given_or(patience, earlier.early_stopping_patience)
+    if patience and not facts.has_held_out:
+        raise BertsmithError("--early_stopping_patience needs an --eval_file. Give one, or a patience of 0.")
+
+    steps_per_epoch = math.ceil(facts.rows_per_epoch / settings.train_batch_size)
+    if epochs is None:
+        epochs = default_epochs(facts, steps_per_epoch)
+    steps = math.ceil(epochs * steps_per_epoch)
+    if learning_rate is None:
+        learning_rate = default_learning_rate(facts, steps)
+    if warmup_proportion is None:
+        warmup_proportion = WARMUP_PROPORTION
+    return SchedulePlan(
+        learning_rate=learning_rate,
+        num_train_steps=steps,
+        num_train_epochs=epochs,
+        num_warmup_steps=int(steps * warmup_proportion),
+        warmup_proportion=warmup_proportion,
+        early_stopping_patience=patience or None,
+        eval_every_steps=steps_per_epoch,
+    )
 
 
-def _has_good_vectors(inputs: Inputs) -> bool:
-    """Whether the task starts from a sentence encoder's own vectors."""
-    reads_them = inputs.task.NAME == "embed" or (inputs.task.NAME, inputs.head_start) == ("classify", "mean")
-    return bool(reads_them and inputs.start and not inputs.teacher and inputs.start.pools_mean)
+def default_epochs(facts: ScheduleFacts, steps_per_epoch: int) -> float:
+    """Returns the whole epochs that give the task enough steps, within bounds."""
+    enough = math.ceil(_enough_steps(facts) / steps_per_epoch)
+    most = _MOST_EPOCHS_FROM_SENTENCE_VECTORS if facts.starts_from_sentence_vectors else _MOST_EPOCHS
+    return float(min(max(enough, _FEWEST_EPOCHS), most))
 
 
-def _enough_steps(inputs: Inputs) -> int:
-    return _STUDENTS_STEPS if inputs.teacher else inputs.task.ENOUGH_STEPS
+def default_learning_rate(facts: ScheduleFacts, steps: int) -> float:
+    """Returns the task's rate, lowered for a wider model and for a longer run."""
+    multiplier = math.sqrt(_enough_steps(facts) / steps)
+    multiplier = min(max(multiplier, 0.5), 2)
+    if facts.is_student:
+        multiplier *= facts.student_lr_multiplier
+    elif facts.starts_from_sentence_vectors:
+        multiplier = min(multiplier, 1) * facts.sentence_vectors_lr_multiplier
+    rate = facts.learning_rate * _TINY_WIDTH / facts.hidden_size * multiplier
+
+    highest = _HIGHEST_RATE
+    if facts.hidden_size >= _BASE_WIDTH:
+        highest = _HIGHEST_RATE_FOR_BASE * _BASE_WIDTH / facts.hidden_size
+    return float(f"{min(rate, highest):.2g}")
 
 
-def _steps_per_epoch(options: TrainingOptions, inputs: Inputs) -> int:
-    return math.ceil(inputs.training.epoch_size / options.train_batch_size)
-
-
-def _epochs(options: TrainingOptions, inputs: Inputs) -> float:
-    enough = math.ceil(_enough_steps(inputs) / _steps_per_epoch(options, inputs))
-    most = _EPOCHS_FROM_GOOD_VECTORS if _has_good_vectors(inputs) else _MOST_EPOCHS
-    return options.num_train_epochs or float(min(max(enough, _FEWEST_EPOCHS), most))
+def _enough_steps(facts: ScheduleFacts) -> int:
+    return _ENOUGH_STEPS_FOR_A_STUDENT if facts.is_student else facts.enough_steps

@@ -46,6 +46,8 @@ class AnswerQuestions(Task[Question]):
         lengths = [len(self.tokenizer.encode(each.answers[0])) for each in questions if each.answers]
         if not lengths:
             raise file.error(questions[0].line, "no question in this file has an answer. Give some that do.")
+        if not self.is_new:
+            return
         if self.options.max_answer_length is None:  # The original's 30 would cut many a Chinese answer short.
             needed = math.ceil(np.quantile(lengths, 0.99))
             self.settings["max_answer_length"] = max(needed, self.DEFAULTS["max_answer_length"])

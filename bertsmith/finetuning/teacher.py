@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import io
 import os
 from collections.abc import Callable
 
@@ -21,19 +22,22 @@ from bertsmith.formats.sources import digest_of
 from bertsmith.model.task_heads import TaskInfo
 from bertsmith.progress import Progress, quietly
 from bertsmith.readers.data_file import DataFile
+from bertsmith.text.batches import Row
 
 _TEXTS_IN_A_FILE = 2048
 _MOST_OUTPUTS = 500_000_000  # They are held in memory, as float32.
 _LEAST_LABELLED_SHARE = 0.2  # Labelled examples are repeated to make up about this much of an epoch.
 _NOT_INHERITED = ("max_seq_length", "skip_bad_lines")
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class Teacher:
-    def __init__(self, options: FinetuneOptions) -> None:
-        assert options.teacher
-        self.name, self._options = options.teacher, options
+    """A fine-tuned model, with the task that runs it."""
+
+    def __init__(self, name: str, options: FinetuneOptions) -> None:
+        self.name = name
         try:
-            self.model = load_model(options.teacher, task=options.task)
+            self.model = load_model(name, task=options.task)
         except BertsmithError as error:
             problem = str(error).replace("Leave it out.", f"Fine-tune it with --task={options.task} first.")
             raise BertsmithError(f"--teacher: {problem}") from error
@@ -45,78 +49,120 @@ class Teacher:
             )
 
     @property
-    def students_task(self) -> TaskInfo:
-        """The student has the teacher's labels, and reads files as the teacher did."""
-        settings = {name: x for name, x in self.task.settings.items() if name not in _NOT_INHERITED}
+    def task_for_student(self) -> TaskInfo:
+        """The labels and the settings that a student inherits, so that it reads files as the teacher did."""
+        settings = {name: value for name, value in self.task.settings.items() if name not in _NOT_INHERITED}
         return dataclasses.replace(self.task.info, settings=settings)
 
-    def read(self, student: Task, labelled: Examples | None) -> Examples:
-        """What the student trains on, though as yet without the teacher's outputs."""
-        if student.labels != self.task.labels:
-            (unknown, *_) = sorted(set(student.labels) - set(self.task.labels))
+    def in_own_tokens(self, data: Examples) -> Examples:
+        """Returns a student's examples in the teacher's tokens."""
+        with quietly("finetuning"):
+            return Examples(self.task, data.file, data.examples)
+
+
+class Distillation:
+    """The texts of --unlabeled_file, on which a student learns the soft targets that its teacher gives."""
+
+    def __init__(
+        self, teacher: Teacher, student: Task, unlabeled_file: str, labelled: Examples | None
+    ) -> None:
+        if student.labels != teacher.task.labels:
+            unknown = min(set(student.labels) - set(teacher.task.labels))
             raise BertsmithError(
-                f"--train_file has the label {unknown!r}, which {self.name} does not give. "
+                f"--train_file has the label {unknown!r}, which {teacher.name} does not give. "
                 "Correct it, or fine-tune the teacher on these labels."
             )
-        file = DataFile(str(self._options.unlabeled_file), self._options.input_encoding)
+        self.teacher = teacher
+        self._labelled = labelled
+        file = DataFile(unlabeled_file, student.options.input_encoding)
         self.texts = Examples(student, file, student.require_some(file, student.read_unlabelled(file)))
-        with (
-            quietly("finetuning") if self.task.max_length >= student.max_length else contextlib.nullcontext()
-        ):
-            self._texts = Examples(self.task, file, self.texts.examples)
-        self._counts = np.array([self.task.lesson_length(example) for example in self.texts.examples])
-        if (outputs := self._counts.sum() * self.task.lesson_width) > _MOST_OUTPUTS:
+        if teacher.task.max_length >= student.max_length:  # The student has said all there is to say.
+            self._teachers_texts = teacher.in_own_tokens(self.texts)
+        else:
+            self._teachers_texts = Examples(teacher.task, file, self.texts.examples)
+
+        # Each text has this many rows of targets: one, or one for each word.
+        self._target_rows = np.array([teacher.task.lesson_length(each) for each in self.texts.examples])
+        outputs = self._target_rows.sum() * teacher.task.lesson_width
+        if outputs > _MOST_OUTPUTS:
             raise BertsmithError(
                 f"The teacher would give {outputs:,} numbers for {file}, and the limit is {_MOST_OUTPUTS:,}. "
                 "Take a sample of that file."
             )
-        modules = self.task.modules.contents if self.task.modules else {}
-        identity = f"{digest_of(self.model.weights)} {self._texts.digest} {sorted(modules.items())}"
-        self.digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        self._labelled = list(zip(labelled.examples, labelled.groups, strict=True)) if labelled else []
-        wanted = len(self.texts.examples) * _LEAST_LABELLED_SHARE / (1 - _LEAST_LABELLED_SHARE)
-        self._labelled *= max(round(wanted / max(len(self._labelled), 1)), 1)
-        return self._mixed(self.texts.groups)
 
-    def reading(self, data: Examples) -> Examples:
-        """The student's examples, in the teacher's tokens."""
-        with quietly("finetuning"):
-            return Examples(self.task, data.file, data.examples)
+    @functools.cached_property
+    def digest(self) -> str:
+        """A digest of all that decides the teacher's outputs."""
+        modules = self.teacher.task.modules.contents if self.teacher.task.modules else {}
+        weights = digest_of(self.teacher.model.weights)
+        identity = f"{weights} {self._teachers_texts.digest} {sorted(modules.items())}"
+        return hashlib.sha256(identity.encode()).hexdigest()[:12]
 
-    def _mixed(self, groups: list) -> Examples:
-        return self.texts.having([*self._labelled, *zip(self.texts.examples, groups, strict=True)])
+    def without_targets(self) -> Examples:
+        """Returns what the student trains on, though as yet without the teacher's outputs."""
+        return self._mixed_with_labelled(self.texts.groups)
 
-    def teach(self, devices: Devices, start: Callable[[], Compute], progress: Progress) -> Examples:
-        """`read`'s examples, with the outputs. Only those that the run's folder lacks are computed."""
-        folder, total = os.path.join(self._options.output_dir, f"teacher-{self.digest}"), len(self._counts)
-        lessons, start = [], functools.cache(start)
-
-        def computed(part: range) -> np.ndarray:
-            def report(stage: str, done: int, total: int | None, detail: str = "") -> None:
-                progress("teacher", part.start + len(part) * done // (total or 1), len(self._counts))
-
-            texts = self._texts.at(part)
-            outputs = texts.outputs(start(), self._options.eval_batch_size, report)
-            logits = ([each["logits"] for each in own] for own in outputs)
-            return np.concatenate(list(map(self.task.lesson, texts.groups, logits)), dtype=np.float32)
-
+    def with_targets(
+        self,
+        run_folder: str,
+        devices: Devices,
+        start_teacher: Callable[[], Compute],
+        batch_size: int,
+        progress: Progress,
+    ) -> Examples:
+        """Returns what the student trains on. Only outputs that the run's folder lacks are computed."""
+        start_teacher = functools.cache(start_teacher)
+        total = len(self.texts.examples)
+        parts = []
         for first in range(0, total, _TEXTS_IN_A_FILE):
-            part, path = range(first, total)[:_TEXTS_IN_A_FILE], os.path.join(folder, f"{first}.npy")
-            lesson = _read(path, (self._counts[part].sum(), self.task.lesson_width))
-            if (
-                devices.total(float(lesson is None))[0] or lesson is None
-            ):  # All processes compute it, or none.
-                lesson = computed(part)
+            indices = range(first, min(first + _TEXTS_IN_A_FILE, total))
+            path = os.path.join(run_folder, f"teacher-{self.digest}", f"{first}.npy")
+            targets = _read_targets(path)
+            is_lacking = devices.any(targets is None)  # Either all processes compute it, or none does.
+            if is_lacking or targets is None:
+                targets = self._compute_targets(indices, start_teacher(), batch_size, progress)
                 if devices.is_chief:
-                    with files.atomic_write(path) as file:
-                        np.lib.format.write_array(file, lesson)
-            lessons.append(lesson)
-        return self._mixed(self.texts.task.taught(self.texts.groups, np.concatenate(lessons)))
+                    _write_targets(path, targets)
+            parts.append(targets)
+        return self._mixed_with_labelled(self.texts.task.taught(self.texts.groups, np.concatenate(parts)))
+
+    def _compute_targets(
+        self, indices: range, compute: Compute, batch_size: int, progress: Progress
+    ) -> np.ndarray:
+        def report(stage: str, done: int, total: int | None, detail: str = "") -> None:
+            texts_done = indices.start + len(indices) * done // (total or 1)
+            progress("teacher", texts_done, len(self.texts.examples))
+
+        texts = self._teachers_texts.at(indices)
+        targets = []
+        for rows, outputs in zip(texts.groups, texts.outputs(compute, batch_size, report), strict=True):
+            targets.append(self.teacher.task.lesson(rows, [output["logits"] for output in outputs]))
+        return np.concatenate(targets, dtype=np.float32)
+
+    def _mixed_with_labelled(self, groups: list[list[Row]]) -> Examples:
+        pairs = list(zip(self.texts.examples, groups, strict=True))
+        if not self._labelled:
+            return self.texts.having(pairs)
+        labelled_pairs = list(zip(self._labelled.examples, self._labelled.groups, strict=True))
+        wanted = len(pairs) * _LEAST_LABELLED_SHARE / (1 - _LEAST_LABELLED_SHARE)
+        copies = max(round(wanted / len(labelled_pairs)), 1)
+        return self.texts.having(labelled_pairs * copies + pairs)
 
 
-def _read(path: str, shape: tuple[int, int]) -> np.ndarray | None:
-    """None if the file is absent or damaged."""
-    with contextlib.suppress(FileNotFoundError, EOFError, ValueError), files.open_binary(path) as file:
-        lesson = np.lib.format.read_array(file, allow_pickle=False)
-        return lesson if lesson.shape == shape else None
+def _write_targets(path: str, targets: np.ndarray) -> None:
+    """Writes an .npy file, followed by the SHA-256 of its bytes. NumPy's own reader passes over that."""
+    buffer = io.BytesIO()
+    np.save(buffer, targets, allow_pickle=False)
+    with files.atomic_write(path) as file:
+        file.write(buffer.getbuffer())
+        file.write(hashlib.sha256(buffer.getbuffer()).digest())
+
+
+def _read_targets(path: str) -> np.ndarray | None:
+    """Returns None if the file is absent, or if no checksum vouches for it."""
+    with contextlib.suppress(FileNotFoundError):
+        content = files.read_bytes(path)
+        array_bytes = content[:-_CHECKSUM_BYTES]
+        if hashlib.sha256(array_bytes).digest() == content[-_CHECKSUM_BYTES:]:
+            return np.load(io.BytesIO(array_bytes), allow_pickle=False)
     return None

@@ -1,8 +1,11 @@
-"""One model's runs in a comparison. A finished run leaves its scores, and the best one its weights."""
+"""One model's trials in a comparison. Each is an ordinary run of `finetune`, in a folder of its own.
 
-import contextlib
+A finished trial keeps its scores, and only the best one keeps its weights.
+"""
+
 import dataclasses
 import hashlib
+import json
 import os
 import re
 from typing import Any
@@ -13,151 +16,200 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError, Diverged
 from bertsmith.estimator.inference import local_function
 from bertsmith.finetuning.examples import Examples
-from bertsmith.finetuning.inputs import Inputs
-from bertsmith.finetuning.options import CompareOptions, EvaluateOptions, FinetuneOptions
-from bertsmith.finetuning.plan import usual_rate, usual_steps
+from bertsmith.finetuning.inputs import FinetuneInputs
+from bertsmith.finetuning.options import CompareOptions
 from bertsmith.finetuning.predict import task_of
-from bertsmith.finetuning.run import finetune
+from bertsmith.finetuning.run import finetune, plan_finetuning
+from bertsmith.finetuning.settings import FinetunePlan, FinetuneSettings
 from bertsmith.finetuning.subprocesses import run_in_subprocess
 from bertsmith.finetuning.task import Evaluation
-from bertsmith.formats import checkpoint
+from bertsmith.finetuning.trial_files import (
+    Trial,
+    forget_trial,
+    read_scores,
+    read_trial,
+    write_scores,
+    write_trial,
+)
+from bertsmith.formats import checkpoint, upgrades
+from bertsmith.formats.assets import Assets
 from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.formats.history import metrics_of
-from bertsmith.formats.sources import open_model
-from bertsmith.progress import Progress, no_progress
+from bertsmith.progress import Progress, no_progress, quietly
+from bertsmith.runs.stored import StoredRun, read_plan
 from bertsmith.runs.summary import summarize_run
 
-FORMAT_VERSION = 1
-_RESULT_FILE, _BY_EXAMPLE_FILE = "result.json", "by_example.json"
 _RATE_FACTORS = (0.5, 1, 2)
-
-
-@dataclasses.dataclass(frozen=True)
-class Trial:
-    """One run's metrics at its best epoch. A run that diverged has none."""
-
-    learning_rate: float
-    random_seed: int
-    epoch: float | None = None
-    eval: dict[str, float] | None = None
-    test: dict[str, float] | None = None
+_LONGEST_LABEL = 60
 
 
 class Candidate:
-    """Making one checks the model and all three files. Its folder is named after its weights."""
+    """A model that is compared. Making one checks the model and all three files, and trains nothing."""
 
     def __init__(self, options: CompareOptions, name: str) -> None:
-        self._options, self.name = options, name
-        inputs = Inputs(options, open_model(name, options.bert_config_file))
+        self.name = name
+        self._options = options
+        # This is the plan that `finetune` would follow by default. A trial's differs only in rate and seed.
+        self.plan, inputs = plan_finetuning(options.for_finetune(name, options.output_dir), StoredRun())
         if options.test_file:
             Examples.read(inputs.task, options.test_file, "evaluate")
-        digest = hashlib.sha256(f"{inputs.assets.config} {inputs.assets.casing} {inputs.training}".encode())
-        for _, weight in sorted((inputs.inherited_weights() | inputs.new_head(options.random_seed)).items()):
-            digest.update(weight.tobytes())
-        label = re.sub(r"[^\w.-]", "_", os.path.basename(name.rstrip("/")))[:60].lstrip(".")
-        self.folder = os.path.join(options.output_dir, f"{label}-{digest.hexdigest()[:8]}")
-        self.metric, self.steps = inputs.task.MAIN_METRIC, usual_steps(options, inputs)
-        self.rates = options.rates or [
-            float(f"{usual_rate(options, inputs) * by:.2g}") for by in _RATE_FACTORS
-        ]
+        self.folder = _find_folder(options.output_dir, name, self.plan, inputs)
+        self.metric = inputs.task.MAIN_METRIC
+        default_rate = self.plan.schedule.learning_rate
+        self.rates = options.rates or [float(f"{default_rate * factor:.2g}") for factor in _RATE_FACTORS]
         self.trials: list[Trial] = []
 
     def has_run(self, rate: float, seed: int) -> bool:
-        return files.exists(os.path.join(self._folder(rate, seed), _RESULT_FILE))
+        with quietly("files"):  # `run` reports a damaged file.
+            return read_trial(self._trial_folder(rate, seed), self.metric) is not None
 
     def run(self, rate: float, seed: int, progress: Progress, minutes_left: float | None) -> Trial:
-        """Trains, or goes on training, unless the result is there already."""
-        folder = self._folder(rate, seed)
-        if not self.has_run(rate, seed):
-            changes: dict[str, Any] = {
-                "init_checkpoint": self.name,
-                "output_dir": folder,
-                "keep_checkpoint_max": 1,
-            }
-            changes |= {"learning_rate": rate, "random_seed": seed, "max_run_minutes": minutes_left}
-            run_in_subprocess(make_trial, progress, flags=self._options.given, changes=changes)
-        self.trials.append(trial := _read_trial(os.path.join(folder, _RESULT_FILE)))
+        """Trains a trial or goes on with it, unless its result is there already. Returns that result."""
+        folder = self._trial_folder(rate, seed)
+        trial = read_trial(folder, self.metric)
+        if not trial:
+            forget_trial(folder)
+            flags = self._options.as_flags() | {"max_run_minutes": minutes_left}
+            run_in_subprocess(
+                make_trial, progress, flags=flags, model=self.name, folder=folder, rate=rate, seed=seed
+            )
+            trial = read_trial(folder, self.metric)
+        assert trial
+        self.trials.append(trial)
         self.keep_best_weights()
         return trial
 
     def keep_best_weights(self) -> str | None:
-        """Removes all finished runs' checkpoints, but for the best one's best. Returns where that is."""
-        paths = (os.path.join(self.folder, name, _RESULT_FILE) for name in files.list_dir(self.folder))
-        finished = {os.path.dirname(path): _read_trial(path) for path in paths if files.exists(path)}
-        scores = {folder: trial.eval[self.metric] for folder, trial in finished.items() if trial.eval}
-        kept = [folder for folder in scores if files.exists(os.path.join(folder, BEST_FOLDER))]
-        best = max(kept, key=scores.__getitem__, default=None)
-        for folder in finished:
-            checkpoint.remove_all(folder)
-            if folder != best:
-                files.remove(os.path.join(folder, BEST_FOLDER))
-        return best and os.path.join(best, BEST_FOLDER)
-
-    def _folder(self, rate: float, seed: int) -> str:
-        return os.path.join(self.folder, f"rate-{rate:g}-seed-{seed}")
+        """Removes the weights of all finished trials but the best. Returns where the best ones are."""
+        folders = [os.path.join(self.folder, name) for name in files.list_dir(self.folder)]
+        with quietly("files"):
+            trials = {folder: read_trial(folder, self.metric) for folder in filter(files.is_dir, folders)}
+        scores = {
+            folder: trial.eval[self.metric]
+            for folder, trial in trials.items()
+            if trial and trial.eval and files.exists(os.path.join(folder, BEST_FOLDER))
+        }
+        best = max(scores, key=scores.__getitem__, default=None)
+        for folder, trial in trials.items():
+            if trial:
+                checkpoint.remove_all(folder)
+                if folder != best:
+                    files.remove(os.path.join(folder, BEST_FOLDER))
+        return os.path.join(best, BEST_FOLDER) if best else None
 
     def by_example(self, trials: list[Trial]) -> np.ndarray:
-        """[runs, examples]. Earlier releases did not keep these, so the best run's then stand for all."""
-        folders = [self._folder(trial.learning_rate, trial.random_seed) for trial in trials]
-        paths = [path for each in folders if files.exists(path := os.path.join(each, _BY_EXAMPLE_FILE))]
-        if not paths:
-            if not (best := self.keep_best_weights()):
-                raise BertsmithError(
-                    f"{self.folder} has lost its best model. Delete it, and it is made again."
-                )
-            paths = [os.path.join(os.path.dirname(best), _BY_EXAMPLE_FILE)]
-            if not files.exists(paths[0]):
-                run_in_subprocess(
-                    score_best, no_progress, flags=self._options.given, folder=os.path.dirname(best)
-                )
-        return np.array([files.read_versioned_json(path, newest_version=1)["scores"] for path in paths])
+        """Returns the scores [runs, examples] of these trials."""
+        folders = [self._trial_folder(trial.learning_rate, trial.random_seed) for trial in trials]
+        found = [scores for scores in map(read_scores, folders) if scores is not None]
+        if not found:
+            found = [self._scores_of_best_trial()]
+        if len({len(scores) for scores in found}) > 1:
+            raise BertsmithError(
+                f"The runs in {self.folder} have other examples. Delete it, and it is made again."
+            )
+        return np.array(found)
+
+    def _scores_of_best_trial(self) -> np.ndarray:
+        """Returns the scores that stand for all trials, if their release kept only the best one's weights."""
+        best_weights = self.keep_best_weights()
+        if not best_weights:
+            raise BertsmithError(f"{self.folder} has lost its best model. Delete it, and it is made again.")
+        folder = os.path.dirname(best_weights)
+        if read_scores(folder) is None:
+            run_in_subprocess(score_best, no_progress, flags=self._options.as_flags(), folder=folder)
+        scores = read_scores(folder)
+        assert scores is not None
+        return scores
+
+    def _trial_folder(self, rate: float, seed: int) -> str:
+        return os.path.join(self.folder, f"rate-{rate:g}-seed-{seed}")
 
 
-def make_trial(progress: Progress, flags: dict[str, Any], changes: dict[str, Any]) -> None:
-    options, folder = CompareOptions(**flags), changes["output_dir"]
-    trial = Trial(changes["learning_rate"], changes["random_seed"])
-    with contextlib.suppress(Diverged):
-        finetune(options.shared_with(FinetuneOptions, **changes), progress=progress)
-        logged, scored = metrics_of(summarize_run(folder)["best"] or {}), score_best(progress, flags, folder)
-        epoch = logged.pop("epoch", None)
-        if not options.test_file:
-            logged = scored.metrics
-        elif not logged.keys() >= scored.metrics.keys():  # The log is damaged.
-            logged = _scored(options, folder, options.eval_file).metrics
-        test = scored.metrics if options.test_file else None
-        trial = dataclasses.replace(trial, epoch=epoch, eval=logged, test=test)
-    content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(trial)}
-    files.write_json(os.path.join(folder, _RESULT_FILE), content)
+def _find_folder(output_dir: str, name: str, plan: FinetunePlan, inputs: FinetuneInputs) -> str:
+    """Returns the folder whose trials have this plan, or else the path of a new one.
+
+    A folder is known by the plans in it. The digest in its name only keeps two models of one name apart.
+    """
+    label = re.sub(r"[^\w.-]", "_", os.path.basename(name.rstrip("/")))[:_LONGEST_LABEL].lstrip(".")
+    for entry in sorted(files.list_dir(output_dir)):
+        folder = os.path.join(output_dir, entry)
+        if entry.rpartition("-")[0] == label and files.is_dir(folder):
+            trial_folders = [os.path.join(folder, trial) for trial in files.list_dir(folder)]
+            if any(_is_trial_of(trial_folder, plan, inputs) for trial_folder in trial_folders):
+                return folder
+    config = inputs.task.config.to_json_string()
+    identity = json.dumps([plan.origin.first_weights, plan.data.train_data, config])
+    return os.path.join(output_dir, f"{label}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
+
+
+def _is_trial_of(folder: str, plan: FinetunePlan, inputs: FinetuneInputs) -> bool:
+    """Returns whether a trial trained the same model from the same weights on the same rows.
+
+    The comparison's settings.json guards the settings that all its models share.
+    """
+    stored_plan = read_plan(folder, FinetuneSettings) if files.is_dir(folder) else None
+    if not stored_plan or stored_plan.data.train_data != plan.data.train_data:
+        return False
+    try:
+        stored_model = Assets.load(folder)
+    except BertsmithError:
+        return False
+    if stored_model.config != inputs.model.config:
+        return False
+    if stored_plan.origin.first_weights:
+        return stored_plan.origin.first_weights == plan.origin.first_weights
+    weights = inputs.inherited_weights() | inputs.new_head(plan.settings.random_seed)
+    digest = upgrades.comparison_folder_digest(
+        inputs.model, stored_model.facts.get("training_data", ""), weights
+    )
+    return os.path.dirname(folder).endswith(f"-{digest}")
+
+
+def make_trial(
+    progress: Progress, flags: dict[str, Any], model: str, folder: str, rate: float, seed: int
+) -> None:
+    """Fine-tunes and scores one trial. It runs in a process of its own, so it takes the options as flags."""
+    options = CompareOptions(**flags)
+    trial_options = dataclasses.replace(
+        options.for_finetune(model, folder), learning_rate=rate, random_seed=seed, keep_checkpoint_max=1
+    )
+    try:
+        finetune(trial_options, progress=progress)
+    except Diverged:
+        write_trial(folder, Trial(rate, seed), examples=None)
+        return
+
+    compared = score_best(progress, flags, folder)
+    logged = metrics_of(summarize_run(folder)["best"] or {})
+    epoch = logged.pop("epoch", None)
+    if not options.test_file:
+        trial = Trial(rate, seed, epoch, eval=compared.metrics)
+    elif logged.keys() >= compared.metrics.keys():
+        trial = Trial(rate, seed, epoch, eval=logged, test=compared.metrics)
+    else:  # The log is damaged.
+        held_out = _score(options, folder, options.eval_file)
+        trial = Trial(rate, seed, epoch, eval=held_out.metrics, test=compared.metrics)
+    write_trial(folder, trial, examples=len(compared.by_example))
 
 
 def score_best(progress: Progress, flags: dict[str, Any], folder: str) -> Evaluation:
-    """On the examples that the comparison is of."""
+    """Scores a trial's best weights on the examples that are compared, and stores each one's score."""
     options = CompareOptions(**flags)
-    scored = _scored(options, folder, options.test_file or options.eval_file)
-    content = {"format_version": 1, "scores": scored.by_example.round(6).tolist()}
-    files.write_json(os.path.join(folder, _BY_EXAMPLE_FILE), content)
-    return scored
+    evaluation = _score(options, folder, options.test_file or options.eval_file)
+    write_scores(folder, evaluation.by_example)
+    return evaluation
 
 
-def _scored(options: CompareOptions, folder: str, path: str | None) -> Evaluation:
-    """Without a path, on the held-out share of the training file."""
-    best, nothing = os.path.join(folder, BEST_FOLDER), dict.fromkeys(("bert_config_file", "vocab_file"))
-    asked = options.shared_with(
-        EvaluateOptions, checkpoint=best, eval_file=path or options.train_file, **nothing
-    )
-    model = asked.load_model()
-    data = Examples.read(task_of(model, asked), asked.eval_file, "evaluate" if path else "train")
-    data = data if path else data.split(options.eval_share or 0)[1]
+def _score(options: CompareOptions, folder: str, path: str | None) -> Evaluation:
+    """Scores a trial's best weights on a file or, without one, on the held-out share of the training file."""
+    evaluate_options = options.for_evaluate(os.path.join(folder, BEST_FOLDER), path or options.train_file)
+    model = evaluate_options.load_model()
+    task = task_of(model, evaluate_options)
+    if path:
+        data = Examples.read(task, path, "evaluate")
+    else:
+        assert options.held_out_share
+        _, data = Examples.read(task, options.train_file, "train").split(options.held_out_share)
     return data.score(
-        local_function(data.task.outputs, model.variables), options.eval_batch_size, no_progress
+        local_function(task.outputs, model.variables), evaluate_options.eval_batch_size, no_progress
     )
-
-
-def _read_trial(path: str) -> Trial:
-    content = files.read_versioned_json(path, newest_version=FORMAT_VERSION)
-    try:
-        return Trial(*(content[field.name] for field in dataclasses.fields(Trial)))
-    except KeyError as missing:
-        raise BertsmithError(
-            f"{path} lacks {missing}. Delete its folder, and that run is made again."
-        ) from None

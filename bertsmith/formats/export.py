@@ -92,7 +92,7 @@ class ExportOptions(WholeModelOptions):
         super().__post_init__()
         if self.quantize and self.format not in (None, "onnx"):
             raise BertsmithError(f"--quantize is for --format=onnx, not {self.format}. Leave one out.")
-        if not self.quantize and (flags := self.given.keys() & {"eval_file", "max_int8_loss"}):
+        if not self.quantize and (flags := self.as_flags().keys() & {"eval_file", "max_int8_loss"}):
             raise BertsmithError(
                 f"--{min(flags)} is for measuring --quantize=int8. Add that, or leave it out."
             )

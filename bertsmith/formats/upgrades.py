@@ -1,10 +1,15 @@
 """Brings what an earlier release stored up to date, as it is read. No other code knows of older formats."""
 
+import hashlib
 import re
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from bertsmith import files
 from bertsmith.files import outputs
+from bertsmith.formats import provenance
 from bertsmith.formats.assets import DROPOUTS, NOTES_FILE, Assets
 from bertsmith.formats.tokenizer_files import find_file, read_object
 from bertsmith.readers.columns import listed
@@ -13,6 +18,17 @@ _DIGESTS = {"input_file": "train_data", "training_data": "train_data", "eval_fil
 _OPTIMIZERS = {"AdamWeightDecayOptimizer": "bert_adam", "AdamW": "adamw", "Lamb": "lamb", "Muon": "muon"}
 _GONE = ("mask_block_rows", "even_pace", "decay_start", "epsilon", "replicas", "input_weights", *DROPOUTS)
 _LEFT_OUT_IF_UNSET = ("freeze", "num_train_epochs", "train_hours", "warmup_proportion")
+_KEPT_ONLY_AS_FLAGS = (
+    *("init_checkpoint", "input_file", "input_weights", "eval_file", "input_encoding", "column_names"),
+    *("repair_answers", "do_whole_word_mask", "max_predictions_per_seq", "early_stopping_patience"),
+    *("eval_every_steps", "eval_batch_size", "recompute_activations"),
+    *("save_checkpoints_steps", "keep_checkpoint_max", "save_summary_steps"),
+)
+_BERT_FIELDS_OF_FOLDER_NAMES = (
+    *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"),
+    *("hidden_act", "hidden_dropout_prob", "attention_probs_dropout_prob", "max_position_embeddings"),
+    *("type_vocab_size", "initializer_range", "layer_norm_eps"),
+)
 _CARD = re.compile(
     r"---\n(.*\n){3}---\n\n# A BERT exported by bertsmith\n\n```python\n(.*\n){4}```\n\n(\|.*\|\n)+"
 )
@@ -41,15 +57,42 @@ def comparison_settings(old: dict[str, Any]) -> dict[str, Any]:
     return {"head_start": "random"} | old
 
 
-def pretraining_settings(old: dict[str, Any]) -> dict[str, Any]:
-    """Before evaluation had a bound, a run read all its held-out records. Its later losses must compare."""
+def comparison_folder_digest(
+    model: Assets, training_data: str, first_weights: Mapping[str, np.ndarray]
+) -> str:
+    """Returns the digest in the name of a model's folder, for a comparison of plans without digests.
+
+    `training_data` is the sentence that such a run has among its facts. All those models were BERTs.
+    """
+    assert model.casing
+    fields = ", ".join(
+        f"{name}={getattr(model.config, name, None)!r}" for name in _BERT_FIELDS_OF_FOLDER_NAMES
+    )
+    casing = f"Casing(do_lower_case={model.casing.do_lower_case}, strip_accents={model.casing.strip_accents})"
+    digest = hashlib.sha256(f"BertConfig({fields}) {casing} {training_data}".encode())
+    for name in sorted(first_weights):
+        digest.update(first_weights[name].tobytes())
+    return digest.hexdigest()[:8]
+
+
+def plan_from_before_sampled_evaluation(old: dict[str, Any]) -> dict[str, Any]:
+    """Returns a plan that goes on reading all its held-out records, so that its losses stay comparable."""
     evaluated_all = old.get("eval_data") and "eval_sample" not in old
     return old | {"max_eval_steps": 0} if evaluated_all else old
 
 
 def plan_from_version_1(old: dict[str, Any], folder: str) -> dict[str, Any]:
-    """Version 1 of `run.json` described the data in a sentence. Its flags, as typed, are in `starts.json`."""
-    plan = {"schedule": "linear", **dict.fromkeys(_LEFT_OUT_IF_UNSET)}
+    """Returns the values of today's `run.json`.
+
+    Version 1 described the data in sentences. It left the paths to `starts.json`, which has the flags as they
+    were given, and the starting model and the length of a row to the facts in `bertsmith.json`.
+    """
+    starts = provenance.read_starts(folder)
+    flags = starts[-1]["flags"] if starts else {}
+    facts = Assets.load_notes(folder).facts
+    plan = {name: flags[name] for name in _KEPT_ONLY_AS_FLAGS if name in flags}
+    plan |= {name: facts[name] for name in ("init_checkpoint", "max_seq_length") if name in facts}
+    plan |= {"schedule": "linear", **dict.fromkeys(_LEFT_OUT_IF_UNSET)}
     plan |= {name: value for name, value in old.items() if name not in (*_DIGESTS, *_GONE)}
     for name, field in _DIGESTS.items():
         if name in old:

@@ -3,9 +3,10 @@
 import dataclasses
 import math
 
-from bertsmith.estimator.estimator import InputFn
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.sets import RecordSet
+from bertsmith.runs.plan import Settings
+from bertsmith.runs.run import EvalInput
 
 SAMPLED_RECORDS = 1024
 # An evaluated row costs at most about as much as a trained one, even where training has bfloat16.
@@ -25,7 +26,7 @@ class EvalSample:
     def of(
         cls, held_out: RecordSet, max_eval_steps: int | None, batch_size: int, vocab_size: int
     ) -> "EvalSample":
-        """`max_eval_steps` is None for the default sample, and 0 for all the records."""
+        """Draws the sample. `max_eval_steps` is None for the default sample, and 0 for all the records."""
         wanted = SAMPLED_RECORDS if max_eval_steps is None else max_eval_steps * batch_size
         records = held_out.sample(wanted) if wanted else held_out
         return cls(records, held_out.count, batch_size, vocab_size)
@@ -39,9 +40,10 @@ class EvalSample:
         return math.ceil(self.records.count / self.batch_size)
 
     @property
-    def input_fn(self) -> InputFn:
+    def eval_input(self) -> EvalInput:
         feed = RecordFeed(self.records, vocab_size=self.vocab_size)
-        return feed.for_evaluation_by_entry if len(self.records.entries) > 1 else feed.for_evaluation
+        input_fn = feed.for_evaluation_by_entry if len(self.records.entries) > 1 else feed.for_evaluation
+        return EvalInput(input_fn, self.batches)
 
     def __str__(self) -> str:
         if self.is_whole:
@@ -49,9 +51,12 @@ class EvalSample:
         return f"a fixed sample of {self.records.count:,} of {self.drawn_from:,} records"
 
 
-def default_steps_between_evaluations(
-    records: int, train_batch_size: int, save_checkpoints_steps: int
-) -> int:
-    """Evaluation falls on checkpoints, and skips as many as keep it under a twentieth of the run."""
-    least_steps = _TRAINED_ROWS_FOR_EACH_EVALUATED * records / train_batch_size
-    return math.ceil(least_steps / save_checkpoints_steps) * save_checkpoints_steps
+def steps_between_evaluations(sample: EvalSample, settings: Settings, eval_every_steps: int | None) -> int:
+    """Returns `eval_every_steps`, if that was given.
+
+    By default evaluation falls on checkpoints, and skips as many as keep it under a twentieth of the run.
+    """
+    if eval_every_steps:
+        return eval_every_steps
+    least_steps = _TRAINED_ROWS_FOR_EACH_EVALUATED * sample.records.count / settings.train_batch_size
+    return math.ceil(least_steps / settings.save_checkpoints_steps) * settings.save_checkpoints_steps

@@ -1,8 +1,9 @@
-"""What a run will do and cost: said in the log before it trains, and measured by `--dry_run`."""
+"""Says what a run will do before it trains, and works out its costs for `--dry_run`."""
 
 import dataclasses
 import datetime
 import logging
+import math
 import os
 import shutil
 import time
@@ -13,11 +14,12 @@ from bertsmith.estimator import hardware
 from bertsmith.estimator.timing import Timing
 from bertsmith.formats import checkpoint
 from bertsmith.model.architecture import count_parameters
-from bertsmith.pretraining.inputs import Inputs
-from bertsmith.pretraining.plan import PretrainPlan
+from bertsmith.pretraining.evaluation import steps_between_evaluations
+from bertsmith.pretraining.inputs import PretrainInputs
+from bertsmith.pretraining.plan import CHOSEN_BY_TRIALS
+from bertsmith.pretraining.settings import PretrainPlan
 from bertsmith.progress import Progress
 from bertsmith.records.feed import RecordFeed
-from bertsmith.runs.run import Run
 
 logger = logging.getLogger(__name__)
 
@@ -28,25 +30,41 @@ _PURPOSES = {
     "fast": "for training from scratch",
     "adapt": "for continuing a trained model",
 }
-_RATE_NOTES = {"trials": ", the lowest that came within the noise of the best trial"}
+_MOST_SHARE_FOR_OVERHEAD = 0.75
+
+
+@dataclasses.dataclass(frozen=True)
+class EntryShare:
+    """What a run takes from one weighted entry of --input_file."""
+
+    name: str
+    share: float
+    epochs: float
 
 
 class Epochs:
-    """How often a number of rows goes through the records."""
+    """Works out how often a number of rows goes through the records."""
 
     def __init__(self, feed: RecordFeed) -> None:
-        # Each estimate packs a window, and a list without weights may name hundreds of shards.
-        own = [each.estimated_rows() for each in (feed.by_entry() if feed.shares else [feed])]
-        self.rows = sum(own)  # In one pass over all entries.
-        self._entries = list(zip(feed.records.entries, feed.shares, own, strict=False))
+        self._feed = feed
+        # Each estimate packs a window of records, and a list without weights may name hundreds of shards.
+        feeds = feed.by_entry() if feed.shares else [feed]
+        self._rows_of_entries = [each.estimated_rows() for each in feeds]
+        self.rows = sum(self._rows_of_entries)  # This is one epoch over all entries.
 
-    def by_entry(self, rows: int) -> list[tuple[str, float, float]]:
-        """The name, the share and the epochs of each entry that has a weight."""
-        return [(entry.name, share, rows * share / own) for entry, share, own in self._entries if share]
+    def by_entry(self, rows: int) -> list[EntryShare]:
+        entries = zip(self._feed.records.entries, self._feed.shares, self._rows_of_entries, strict=False)
+        return [
+            EntryShare(entry.name, share, rows * share / entry_rows)
+            for entry, share, entry_rows in entries
+            if share
+        ]
 
 
 @dataclasses.dataclass(frozen=True)
 class Pace:
+    """How long a run takes, with its evaluations."""
+
     timing: Timing
     eval_batches: int
     steps_between_evaluations: int
@@ -60,76 +78,102 @@ class Pace:
         return self.evaluation_seconds * (2 + steps / self.steps_between_evaluations)
 
     def seconds_for(self, steps: int) -> float:
-        """With an evaluation at the start and one at the end."""
-        evaluation = self.evaluation_seconds
-        each_step = (
-            self.timing.step_seconds + evaluation / self.steps_between_evaluations
-        ) / _SHARE_FOR_STEPS
-        return self.timing.start_seconds + 2 * evaluation + steps * each_step
+        """Returns the time of a run, with an evaluation at its start and one at its end."""
+        return self.timing.start_seconds + 2 * self.evaluation_seconds + steps * self._seconds_per_step
 
     def steps_in(self, hours: float, seconds_gone: float, steps_done: int) -> int:
-        """`seconds_gone` went into measuring the pace, and into any earlier steps."""
-        seconds, overhead = 3600 * hours, seconds_gone + self.seconds_for(0)
-        if overhead > 0.75 * seconds and not steps_done:
+        """Returns the step at which the hours end.
+
+        `seconds_gone` went into measuring and into `steps_done`.
+        """
+        seconds = 3600 * hours
+        overhead = seconds_gone + self.seconds_for(0)
+        if overhead > _MOST_SHARE_FOR_OVERHEAD * seconds and not steps_done:
             logger.warning(
                 f"--train_hours is {hours:g}, and measuring, starting and evaluating take "
                 f"{overhead / 3600:.2g}. The steps get a quarter of the time anyway."
             )
-            overhead = 0.75 * seconds
-        each_step = self.seconds_for(1) - self.seconds_for(0)
-        return max(steps_done + int(max(seconds - overhead, 0) / each_step), 1)
+            overhead = _MOST_SHARE_FOR_OVERHEAD * seconds
+        more_steps = int(max(seconds - overhead, 0) / self._seconds_per_step)
+        return max(steps_done + more_steps, 1)
+
+    @property
+    def _seconds_per_step(self) -> float:
+        """The time of a step, with its share of the evaluations and the checkpoints."""
+        evaluating = self.evaluation_seconds / self.steps_between_evaluations
+        return (self.timing.step_seconds + evaluating) / _SHARE_FOR_STEPS
 
 
-def describe(plan: PretrainPlan, inputs: Inputs, epochs: Epochs) -> list[str]:
-    config, records, rows = inputs.config, inputs.records, plan.num_train_steps * plan.train_batch_size
-    data = f"Data: {records.count:,} records of length {records.max_seq_length}"
-    if plan.pack_sequences:
-        data += f", packed about {records.count / epochs.rows:.2f} to a row"
-    if not records.has_next_sentence:
-        data += ", without sentence pairs"
-    data += (
-        f". {plan.num_train_steps:,} steps of {plan.train_batch_size} are {rows / epochs.rows:,.2f} epochs"
-    )
-    if records.vocabulary and records.passes > 1.5:
-        data += f", or {rows / epochs.rows * records.passes:,.1f} passes over the text"
-    return [
+def describe(plan: PretrainPlan, inputs: PretrainInputs, epochs: Epochs) -> list[str]:
+    """Returns the lines with which a run's log states its plan."""
+    config = inputs.config
+    recipe = plan.settings.recipe
+    rows = plan.schedule.num_train_steps * plan.settings.train_batch_size
+    lines = [
         f"Model: depth {config.num_hidden_layers}, width {config.hidden_size}, {config.vocab_size:,} tokens, "
-        f"{count_parameters(config):,} parameters, from {plan.init_checkpoint or 'random weights'}.",
-        f"Recipe: {plan.recipe}, {_PURPOSES[plan.recipe]}.",
-        f"{data}.",
-        *(
-            f"{name}: {share:.1%} of the rows, {own:,.2f} epochs."
-            for name, share, own in epochs.by_entry(rows)
-        ),
-        f"Schedule: {plan.schedule}, with {counted(plan.num_warmup_steps, 'step')} of warm-up and a peak "
-        f"rate of {plan.learning_rate:.3g}{_RATE_NOTES.get(plan.learning_rate_chosen_by or '', '')}.",
-        _describe_evaluation(plan, inputs),
+        f"{count_parameters(config):,} parameters, from {plan.origin.init_checkpoint or 'random weights'}.",
+        f"Recipe: {recipe}, {_PURPOSES[recipe]}.",
+        _describe_data(plan, inputs, epochs),
     ]
+    for entry in epochs.by_entry(rows):
+        lines.append(f"{entry.name}: {entry.share:.1%} of the rows, {entry.epochs:,.2f} epochs.")
+    return [*lines, _describe_schedule(plan), _describe_evaluation(plan, inputs)]
 
 
-def _describe_evaluation(plan: PretrainPlan, inputs: Inputs) -> str:
-    sample = inputs.eval_sample(plan.max_eval_steps, plan.eval_batch_size)
-    if not sample and plan.eval_file is None:
+def _describe_data(plan: PretrainPlan, inputs: PretrainInputs, epochs: Epochs) -> str:
+    records = inputs.records
+    steps = plan.schedule.num_train_steps
+    batch_size = plan.settings.train_batch_size
+    epoch_count = steps * batch_size / epochs.rows
+    text = f"Data: {records.count:,} records of length {records.max_seq_length}"
+    if plan.settings.pack_sequences:
+        text += f", packed about {records.count / epochs.rows:.2f} to a row"
+    if not records.has_next_sentence:
+        text += ", without sentence pairs"
+    text += f". {steps:,} steps of {batch_size} are {epoch_count:,.2f} epochs"
+    if records.vocabulary and records.passes > 1.5:  # Only a manifest tells the passes.
+        text += f", or {epoch_count * records.passes:,.1f} passes over the text"
+    return f"{text}."
+
+
+def _describe_schedule(plan: PretrainPlan) -> str:
+    schedule = plan.schedule
+    text = (
+        f"Schedule: {schedule.schedule}, with {counted(schedule.num_warmup_steps, 'step')} of warm-up and a "
+        f"peak rate of {schedule.learning_rate:.3g}"
+    )
+    if schedule.learning_rate_chosen_by == CHOSEN_BY_TRIALS:
+        text += ", the lowest that came within the noise of the best trial"
+    return f"{text}."
+
+
+def _describe_evaluation(plan: PretrainPlan, inputs: PretrainInputs) -> str:
+    sample = inputs.eval_sample
+    eval_file = plan.settings.eval_file
+    if not sample and eval_file is None:
         return "Evaluation: none, since these records have no held-out part and there is no --eval_file."
     if not sample:
         return "Evaluation: none."
-    origin = "of --eval_file" if plan.eval_file else "that create-data set aside"
-    period = plan.steps_between_evaluations(sample)
-    between = f", every {counted(period, 'step')}" if period < plan.num_train_steps else ""
+    origin = "of --eval_file" if eval_file else "that create-data set aside"
+    period = steps_between_evaluations(sample, plan.settings, plan.schedule.eval_every_steps)
+    between = f", every {counted(period, 'step')}" if period < plan.schedule.num_train_steps else ""
     return f"Evaluation: {sample} {origin}, at the start{between} and at the end."
 
 
 def saying_the_time(progress: Progress) -> Progress:
-    """Passes everything on, and says once, after a few seconds of steps, how long the rest will take."""
-    first: tuple[float, int] | None = None  # After the step that was compiled.
+    """Returns a callback that passes everything on, and logs once how long the remaining steps will take."""
+    first_report: tuple[float, int] | None = None  # It comes after the step that was compiled.
     is_said = False
 
     def note(stage: str, done: int, total: int | None, detail: str = "") -> None:
-        nonlocal first, is_said
+        nonlocal first_report, is_said
         if stage == "training" and total and not is_said:
-            first = first or (time.monotonic(), done)
-            if done < total and (seconds := time.monotonic() - first[0]) > _SECONDS_TIMED:
-                left = datetime.timedelta(seconds=round(seconds * (total - done) / (done - first[1])))
+            now = time.monotonic()
+            first_report = first_report or (now, done)
+            first_time, first_done = first_report
+            seconds = now - first_time
+            if done < total and seconds > _SECONDS_TIMED:
+                left = datetime.timedelta(seconds=round(seconds * (total - done) / (done - first_done)))
                 logger.info(f"Time: the remaining {total - done:,} steps will take about {left}.")
                 is_said = True
         progress(stage, done, total, detail)
@@ -138,29 +182,53 @@ def saying_the_time(progress: Progress) -> Progress:
 
 
 def costs(
-    plan: PretrainPlan, run: Run, epochs: Epochs, pace: Pace, *, exports: bool, trials_seconds: float
+    plan: PretrainPlan,
+    epochs: Epochs,
+    pace: Pace,
+    *,
+    folder: str,
+    steps_done: int,
+    exports: bool,
+    trials_seconds: float,
 ) -> dict[str, float]:
-    """The result of a dry run."""
-    saves = -(-plan.num_train_steps // plan.save_checkpoints_steps)
-    kept = min(saves, (plan.keep_checkpoint_max or saves) + 1)  # An old one goes only once the new is whole.
-    if plan.schedule == "wsd":  # The one before the decay stays.
-        kept += 1
-    copies = len([wanted for wanted in (plan.eval_data, exports) if wanted])  # best/, and the export.
-    disk = kept * pace.timing.checkpoint_bytes + copies * pace.timing.weight_bytes
-    _check_room(run.folder, disk - len(checkpoint.list_steps(run.folder)) * pace.timing.checkpoint_bytes)
-    rows, left = plan.num_train_steps * plan.train_batch_size, max(plan.num_train_steps - run.step, 0)
-    return {
-        "steps": plan.num_train_steps,
-        **({"steps_left": left} if run.step else {}),
-        "epochs": rows / epochs.rows,
-        **{f"epochs of {name}": own for name, _, own in epochs.by_entry(rows)},
-        "sequences_per_second": plan.train_batch_size / pace.timing.step_seconds,
-        **({"rate_trials_seconds": trials_seconds} if trials_seconds else {}),
-        **({"evaluation_seconds": pace.seconds_evaluating(left)} if plan.eval_data else {}),
-        "total_seconds": pace.seconds_for(left) + trials_seconds,
-        **{f"peak_{name}_bytes": size for name, size in hardware.peak_bytes().items()},
-        "disk_bytes": disk,
-    }
+    """Returns the result of a dry run."""
+    steps = plan.schedule.num_train_steps
+    steps_left = max(steps - steps_done, 0)
+    rows = steps * plan.settings.train_batch_size
+    disk_bytes = _disk_bytes(plan, pace.timing, exports=exports)
+    _check_room(folder, disk_bytes - len(checkpoint.list_steps(folder)) * pace.timing.checkpoint_bytes)
+
+    found: dict[str, float] = {"steps": steps}
+    if steps_done:
+        found["steps_left"] = steps_left
+    found["epochs"] = rows / epochs.rows
+    for entry in epochs.by_entry(rows):
+        found[f"epochs of {entry.name}"] = entry.epochs
+    found["sequences_per_second"] = plan.settings.train_batch_size / pace.timing.step_seconds
+    if trials_seconds:
+        found["rate_trials_seconds"] = trials_seconds
+    if plan.data.eval_data:
+        found["evaluation_seconds"] = pace.seconds_evaluating(steps_left)
+    found["total_seconds"] = pace.seconds_for(steps_left) + trials_seconds
+    for name, size in hardware.peak_bytes().items():
+        found[f"peak_{name}_bytes"] = size
+    found["disk_bytes"] = disk_bytes
+    return found
+
+
+def _disk_bytes(plan: PretrainPlan, timing: Timing, *, exports: bool) -> int:
+    settings = plan.settings
+    checkpoints = math.ceil(plan.schedule.num_train_steps / settings.save_checkpoints_steps)
+    if settings.keep_checkpoint_max:  # An old checkpoint is removed only once the new one is whole.
+        checkpoints = min(checkpoints, settings.keep_checkpoint_max + 1)
+    if plan.schedule.schedule == "wsd":  # The checkpoint from before the decay stays.
+        checkpoints += 1
+    copies_of_weights = 0
+    if plan.data.eval_data:  # The best weights are kept apart.
+        copies_of_weights += 1
+    if exports:
+        copies_of_weights += 1
+    return checkpoints * timing.checkpoint_bytes + copies_of_weights * timing.weight_bytes
 
 
 def _check_room(folder: str, needed: int) -> None:
@@ -173,7 +241,8 @@ def _check_room(folder: str, needed: int) -> None:
         raise BertsmithError(
             f"--output_dir={folder} cannot be written, because of {place}. Choose another folder."
         )
-    if needed > (free := shutil.disk_usage(place).free):
+    free = shutil.disk_usage(place).free
+    if needed > free:
         logger.warning(
             f"The run needs {needed / 1e9:,.1f} GB more in {place}, and {free / 1e9:,.1f} GB are free. "
             "Lower --keep_checkpoint_max, or choose another --output_dir."

@@ -1,22 +1,18 @@
 """The flags of `bertsmith pretrain`."""
 
 import dataclasses
-import math
 from typing import Literal
 
-from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.bfloat16 import Precision
 from bertsmith.estimator.config import MAX_BATCH_SIZE
 from bertsmith.formats.export import ExportFormat
-from bertsmith.options import CommaList, PathList, PathName, option
-from bertsmith.records.sets import LEAST_SHARE
+from bertsmith.options import CommaList, PathList, PathName, given_or, option
+from bertsmith.pretraining.recipes import RECIPES
+from bertsmith.pretraining.settings import PretrainSettings, shares_of
 from bertsmith.runs.options import RunOptions
+from bertsmith.runs.plan import SchedulePlan
 from bertsmith.text.casing import CasingOptions
-
-# Of each of these, one may be given.
-LENGTHS = ("num_train_steps", "num_train_epochs", "train_hours")
-WARMUPS = ("num_warmup_steps", "warmup_proportion")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,8 +42,12 @@ class PretrainOptions(CasingOptions, RunOptions):
 
     do_train: bool | None = option(None, "Train. By default true, unless --do_eval is given.")
     dry_run: bool = option(False, "Take a few steps, write nothing, and report what the run would cost.")
-    train_batch_size: int = option(
-        32, "Rows in one update, over all replicas.", minimum=1, maximum=MAX_BATCH_SIZE
+    train_batch_size: int | None = option(
+        None,
+        "Rows in one update, over all replicas.",
+        usual=PretrainSettings.train_batch_size,
+        minimum=1,
+        maximum=MAX_BATCH_SIZE,
     )
     num_train_steps: int | None = option(
         None, "The step at which training ends. By default it follows the size of the corpus.", minimum=1
@@ -63,8 +63,10 @@ class PretrainOptions(CasingOptions, RunOptions):
         "A set of defaults: adapt with an --init_checkpoint, and else fast. "
         "original, the default of run_pretraining.py, has those of google-research/bert.",
     )
-    schedule: Literal["linear", "wsd"] = option(
-        "linear", "linear falls after warm-up. wsd stays level until late, so a run can be made longer."
+    schedule: Literal["linear", "wsd"] | None = option(
+        None,
+        "linear falls after warm-up. wsd stays level until late, so a run can be made longer.",
+        usual=SchedulePlan.schedule,
     )
     learning_rate: float | None = option(
         None, "The peak rate. By default the recipe's; adapt chooses it by short trials.", minimum=0
@@ -76,12 +78,21 @@ class PretrainOptions(CasingOptions, RunOptions):
     optimizer: Literal["bert_adam", "adamw", "lamb", "muon"] | None = option(
         None, "The optimizer; by default adamw, or bert_adam in the original recipe."
     )
-    weight_decay_rate: float = option(0.01, "Decoupled weight decay.", minimum=0)
-    beta_1: float = option(0.9, "Adam's beta 1.", minimum=0, maximum=0.999999)
+    weight_decay_rate: float | None = option(
+        None, "Decoupled weight decay.", usual=PretrainSettings.weight_decay_rate, minimum=0
+    )
+    beta_1: float | None = option(
+        None, "Adam's beta 1.", usual=PretrainSettings.beta_1, minimum=0, maximum=0.999999
+    )
     beta_2: float | None = option(
         None, "Adam's beta 2; by default 0.98, or 0.999 in the original recipe.", minimum=0, maximum=0.999999
     )
-    max_gradient_norm: float = option(1.0, "Gradients are clipped to this global norm; 0 is off.", minimum=0)
+    max_gradient_norm: float | None = option(
+        None,
+        "Gradients are clipped to this global norm; 0 is off.",
+        usual=PretrainSettings.max_gradient_norm,
+        minimum=0,
+    )
     dropout_prob: float | None = option(
         None,
         "Replaces the config's two dropout rates in this run, but not in its exports.",
@@ -113,7 +124,9 @@ class PretrainOptions(CasingOptions, RunOptions):
         "Steps between evaluations. By default each checkpoint gets one, unless that would slow the run.",
         minimum=1,
     )
-    eval_batch_size: int = option(8, "Records in one batch of evaluation.", minimum=1)
+    eval_batch_size: int | None = option(
+        None, "Records in one batch of evaluation.", usual=PretrainSettings.eval_batch_size, minimum=1
+    )
     max_eval_steps: int | None = option(
         None,
         "The most batches that an evaluation reads; 0 reads all. By default it reads 1,024 held-out records, "
@@ -128,63 +141,59 @@ class PretrainOptions(CasingOptions, RunOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.do_train is None:
-            object.__setattr__(self, "do_train", self.dry_run or not self.do_eval)
-        if not (self.do_train or self.do_eval):
+        if not (self.trains or self.do_eval):
             raise BertsmithError("There is nothing to do. Give --do_train, --do_eval or both.")
-        if self.dry_run and not self.do_train:
+        if self.dry_run and not self.trains:
             raise BertsmithError("--dry_run tries out training. Add --do_train.")
-        for name in ("num_train_epochs", "train_hours"):
-            if getattr(self, name) == 0:
-                raise BertsmithError(f"--{name} is 0, so nothing would be trained. Give more.")
-        for rivals, kind in ((LENGTHS, "the run's length"), (WARMUPS, "the warm-up")):
-            if len(both := [f"--{name}={x}" for name, x in self.given.items() if name in rivals]) > 1:
-                raise BertsmithError(f"{' and '.join(both)} each set {kind}. Give only one.")
+        if self.num_train_epochs == 0:
+            raise BertsmithError("--num_train_epochs is 0, so nothing would be trained. Give more.")
+        if self.train_hours == 0:
+            raise BertsmithError("--train_hours is 0, so nothing would be trained. Give more.")
+        _allow_only_one(
+            "the run's length",
+            num_train_steps=self.num_train_steps,
+            num_train_epochs=self.num_train_epochs,
+            train_hours=self.train_hours,
+        )
+        _allow_only_one(
+            "the warm-up", num_warmup_steps=self.num_warmup_steps, warmup_proportion=self.warmup_proportion
+        )
         if self.recipe == "fast" and self.init_checkpoint:
             raise BertsmithError(
                 "--recipe=fast trains from scratch. For --init_checkpoint, use --recipe=adapt."
             )
         if self.input_file:
-            shares_of(self.input_weights, self.input_file)
+            shares_of(
+                self.input_weights, self.input_file
+            )  # This refuses weights that do not fit the entries.
 
     @property
-    def usual_recipe(self) -> str:
-        """Of a new run."""
+    def trains(self) -> bool:
+        """Whether the command trains. Without --do_train it does, unless only --do_eval is asked for."""
+        return given_or(self.do_train, self.dry_run or not self.do_eval)
+
+    @property
+    def default_recipe(self) -> str:
+        """The recipe that a new run gets without --recipe."""
         return "adapt" if self.init_checkpoint else "fast"
 
     @property
-    def usual_precision(self) -> Precision:
-        return "float32" if (self.recipe or self.usual_recipe) == "original" else "bfloat16"
+    def default_precision(self) -> Precision:
+        return RECIPES[self.recipe or self.default_recipe].precision
 
 
 class OriginalOptions(PretrainOptions):
-    """Those of run_pretraining.py. A --recipe flag there would override that of a run that resumes."""
+    """The options of run_pretraining.py, under which a new run gets the original's recipe.
+
+    The script cannot add --recipe=original, since that would override the recipe of a run that resumes.
+    """
 
     @property
-    def usual_recipe(self) -> str:
+    def default_recipe(self) -> str:
         return "original"
 
 
-def shares_of(input_weights: str | None, input_file: str | None) -> list[float]:
-    """The weights, scaled to add up to 1. Empty if there are none."""
-    if not input_weights:
-        return []
-    said = f"--input_weights is {input_weights}"
-    try:
-        weights = [float(word) for word in input_weights.split(",")]
-    except ValueError:
-        weights = [math.nan]
-    if not (min(weights) >= 0 and 0 < sum(weights) < math.inf):
-        raise BertsmithError(
-            f"{said} for --input_file={input_file}. Give numbers such as 0.3,0.7: "
-            "none below 0, and not all 0."
-        )
-    if len(weights) != (entries := len(files.split_list(input_file or ""))):
-        raise BertsmithError(
-            f"{said}, but --input_file is {input_file}: {len(weights)} against {entries}. "
-            "Give one weight for each entry, or none with --input_weights=''."
-        )
-    shares = [weight / sum(weights) for weight in weights]
-    if any(0 < share < LEAST_SHARE * 0.999 for share in shares):
-        raise BertsmithError(f"{said}, but each must be 0 or at least {LEAST_SHARE:g} of their sum.")
-    return shares
+def _allow_only_one(purpose: str, **flags: float | None) -> None:
+    given = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+    if len(given) > 1:
+        raise BertsmithError(f"{' and '.join(given)} each set {purpose}. Give only one.")

@@ -15,14 +15,14 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.estimator.devices import Devices
-from bertsmith.estimator.estimator import Estimator, InputFn
-from bertsmith.estimator.schedules import LinearSchedule
+from bertsmith.estimator.estimator import BaseEstimator, InputFn
+from bertsmith.estimator.schedules import LearningRate, LinearSchedule
 from bertsmith.estimator.timing import Timing
 from bertsmith.formats.held_out_loss import LOSS, STANDARD_ERROR
 from bertsmith.pretraining import recipes
 from bertsmith.pretraining.evaluation import SAMPLED_RECORDS, EvalSample
-from bertsmith.pretraining.inputs import Inputs
-from bertsmith.pretraining.plan import PretrainPlan
+from bertsmith.pretraining.inputs import PretrainInputs
+from bertsmith.pretraining.settings import PretrainSettings
 from bertsmith.progress import Progress, no_progress, quietly
 
 logger = logging.getLogger(__name__)
@@ -35,6 +35,9 @@ _FEWEST_TIMED_STEPS = 5
 _GAIN_FROM_THE_SAME_DOCUMENT = 0.15
 
 
+MakeEstimator = Callable[[LearningRate], BaseEstimator]
+
+
 class Score(NamedTuple):
     loss: float
     standard_error: float
@@ -44,21 +47,19 @@ class Score(NamedTuple):
 class Trials:
     """Each trial takes the same `steps` from the run's first weights, with its own warm-up and decay."""
 
-    rates: list[float]  # In ascending order.
+    rates: list[float]  # They are in ascending order.
     steps: int
     input_fn: InputFn
     sample: EvalSample
-    discount: float  # How much of a gain on the sample may not carry over to other documents.
+    discount: float  # This much of a gain on the sample may not carry over to other documents.
 
     def most_seconds(self, timing: Timing) -> float:
         """Returns the time that the trials take if every rate is tried."""
         each = self.steps * timing.step_seconds + self.sample.batches * timing.eval_batch_seconds
         return timing.start_seconds + len(self.rates) * each
 
-    def choose_rate(
-        self, make_estimator: Callable[[Callable], Estimator], devices: Devices, progress: Progress
-    ) -> float:
-        """`make_estimator` takes the learning rate as a function of the step. Nothing is written."""
+    def choose_rate(self, make_estimator: MakeEstimator, devices: Devices, progress: Progress) -> float:
+        """Runs the trials, and returns the learning rate for the run. Nothing is written."""
         logger.info(f"Trying learning rates from {self.rates[0]:g} up, for {self.steps} steps each.")
         # The run loads the same weights, and says what there is to say of them.
         with quietly("formats"), devices.together():
@@ -67,16 +68,16 @@ class Trials:
         return lowest_rate_near_the_best(scores, self.discount)
 
     def _scores(
-        self, make_estimator: Callable[[Callable], Estimator], devices: Devices, progress: Progress
+        self, make_estimator: MakeEstimator, devices: Devices, progress: Progress
     ) -> dict[float, Score]:
         # As variables, these can change from trial to trial while the step is compiled only once.
         with devices.strategy.scope():
             peak_rate = tf.Variable(0.0, trainable=False)
             first_step = tf.Variable(0, dtype=tf.int64, trainable=False)
-        shape = LinearSchedule(1.0, self.steps, recipes.usual_warmup_steps("adapt", "linear", self.steps))
+        shape = LinearSchedule(1.0, self.steps, recipes.default_warmup_steps("adapt", "linear", self.steps))
         training = make_estimator(lambda step: peak_rate * shape(step - first_step)).restore(self.input_fn)
         first_step.assign(training.step)
-        evaluation = training.evaluation(self.sample.input_fn)
+        evaluation = training.evaluation(self.sample.eval_input.input_fn)
 
         with training.stepping() as take_steps:
 
@@ -101,11 +102,11 @@ class Trials:
 
 
 def plan_trials(
-    plan: PretrainPlan, inputs: Inputs, input_fn: InputFn, run_steps: int, *, is_timed: bool
+    settings: PretrainSettings, inputs: PretrainInputs, input_fn: InputFn, run_steps: int, *, is_timed: bool
 ) -> Trials | None:
     """Returns the trials for a run, or None if they cannot be made. `is_timed` is for --train_hours."""
     # The part that was set aside is like the training text, which an --eval_file need not be.
-    set_aside = inputs.records.held_out_parts(plan.shares)
+    set_aside = inputs.records.held_out_parts(settings.shares)
     held_out = set_aside or inputs.held_out
     if not held_out:
         logger.info(
@@ -113,7 +114,9 @@ def plan_trials(
             "For more gain on a new domain, give --eval_file, or records from `bertsmith create-data`."
         )
         return None
-    rates = recipes.trial_rates(inputs.config.hidden_size, plan.train_batch_size * plan.max_seq_length)
+    rates = recipes.trial_rates(
+        inputs.config.hidden_size, settings.train_batch_size * inputs.records.max_seq_length
+    )
     steps = min(run_steps, _MOST_STEPS)
     if is_timed:
         steps = min(steps, int(run_steps * _MOST_SHARE_OF_HOURS / len(rates)))
@@ -121,9 +124,9 @@ def plan_trials(
             logger.info("--train_hours leaves no time to try learning rates, so the run gets a low one.")
             return None
     # A trial is scored on no more rows than it trains on, so scoring stays the smaller part of it.
-    records = min(max(steps * plan.train_batch_size, _FEWEST_RECORDS), SAMPLED_RECORDS)
-    batches = math.ceil(records / plan.eval_batch_size)
-    sample = EvalSample.of(held_out, batches, plan.eval_batch_size, inputs.config.vocab_size)
+    records = min(max(steps * settings.train_batch_size, _FEWEST_RECORDS), SAMPLED_RECORDS)
+    batches = math.ceil(records / settings.eval_batch_size)
+    sample = EvalSample.of(held_out, batches, settings.eval_batch_size, inputs.config.vocab_size)
     has_document_ends = any(not part.has_whole_documents for part in held_out.listed_held_out)
     discount = _GAIN_FROM_THE_SAME_DOCUMENT if set_aside and has_document_ends else 0.0
     return Trials(rates, steps, input_fn, sample, discount)

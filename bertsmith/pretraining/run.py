@@ -1,64 +1,182 @@
-"""`bertsmith pretrain`: plan, train, evaluate, export."""
+"""`bertsmith pretrain`, the second step: it plans a run, trains it, evaluates it and exports it."""
 
 import dataclasses
-import functools
 import logging
 import math
-import time
 
-from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, stopping
-from bertsmith.estimator.estimator import Estimator, InputFn, Training
-from bertsmith.estimator.timing import time_steps
 from bertsmith.formats import checkpoint, held_out_loss
 from bertsmith.formats.export import ExportOptions, check_export_dir, choose_format, write_export
+from bertsmith.options import given_or
 from bertsmith.pretraining import forecast
-from bertsmith.pretraining.inputs import Inputs, gather_inputs
+from bertsmith.pretraining.inputs import PretrainInputs, gather_inputs
 from bertsmith.pretraining.job import make_job, training_feed
+from bertsmith.pretraining.measuring import Measurements
 from bertsmith.pretraining.model_fn import model_fn_builder
 from bertsmith.pretraining.options import PretrainOptions
-from bertsmith.pretraining.plan import PretrainPlan, draft_plan, with_defaults, with_schedule
-from bertsmith.pretraining.rate_trials import Trials, plan_trials
+from bertsmith.pretraining.plan import (
+    ScheduleFacts,
+    fit_to_records,
+    needs_rate_trials,
+    needs_timing,
+    resolve_schedule,
+    resolve_settings,
+)
+from bertsmith.pretraining.settings import PretrainSettings
 from bertsmith.progress import Progress, no_progress
 from bertsmith.records.diagnosis import naming_bad_records
 from bertsmith.records.feed import RecordFeed
-from bertsmith.runs.plan import read_settings
-from bertsmith.runs.run import Metrics, Run
-from bertsmith.runs.summary import summarize_run, write_eval_results
+from bertsmith.runs.origin import find_origin
+from bertsmith.runs.plan import Plan, SchedulePlan
+from bertsmith.runs.run import EvalInput, Metrics, Run
+from bertsmith.runs.stored import StoredRun, read_settings
 
 logger = logging.getLogger(__name__)
 
 _ORIGINAL_MAX_EVAL_STEPS = 100
-_SECONDS_OF_DRY_RUN, _MOST_SECONDS_OF_TIMING = 5, 60
+
+PretrainRun = Run[PretrainSettings]
 
 
 def pretrain(options: PretrainOptions, *, progress: Progress = no_progress) -> dict[str, float]:
-    """`bertsmith pretrain`: returns the metrics of `do_eval` or the costs of `dry_run`, if any.
+    """Runs `bertsmith pretrain`. Returns the metrics of `do_eval` or the costs of `dry_run`, if any.
 
-    May raise `TrainingStopped`.
+    Raises `TrainingStopped` after a signal or `max_run_minutes`.
     """
     with stopping.at_once(options.output_dir), devices.connect(options).in_this_process():
         if options.export_dir:
             check_export_dir(options.export_dir, [options.output_dir, *options.input_paths()])
-        run = Run("pretrain", options, PretrainPlan)
-        if options.do_train:
-            options = with_defaults(options, run)
-        inputs = gather_inputs(options, run)
+        run = Run("pretrain", options, PretrainSettings)
+        if options.trains:
+            run.require_plan()
+            settings = resolve_settings(options, run.stored)
+        else:  # An evaluation alone takes no settings from the run that it scores.
+            settings = resolve_settings(options, StoredRun())
+        inputs = gather_inputs(options, settings, run.stored)
         if options.export_dir:
-            choose_format(options.export_format, inputs.assets)
+            choose_format(options.export_format, inputs.model)  # This refuses now what would fail at the end.
+
         with naming_bad_records([inputs.records, inputs.evaluated], inputs.config.vocab_size):
-            results = (_train if options.do_train else _evaluate)(options, run, inputs, progress)
-        if options.dry_run or not devices.connect(options).is_chief:
-            return dict(results)
-        if options.do_train:
-            _check_gain(run.folder)
-        if options.export_dir:
-            model = run.folder if checkpoint.last_step(run.folder) else options.given["init_checkpoint"]
-            write_export(
-                ExportOptions(checkpoint=model, export_dir=options.export_dir, format=options.export_format)
-            )
-            logger.info(f"Exported to {options.export_dir}.")
+            if options.trains:
+                results = _train(options, settings, run, inputs, progress)
+            else:
+                results = _evaluate(options, settings, run, inputs, progress)
+
+        if devices.connect(options).is_chief and not options.dry_run:
+            if options.trains:
+                _check_gain(run.folder)
+            if options.export_dir:
+                _export(options, options.export_dir)
         return dict(results)
+
+
+def _train(
+    options: PretrainOptions,
+    settings: PretrainSettings,
+    run: PretrainRun,
+    inputs: PretrainInputs,
+    progress: Progress,
+) -> Metrics:
+    records = inputs.records
+    settings = fit_to_records(
+        settings,
+        options,
+        has_vocabulary=inputs.model.vocabulary is not None,
+        stored_masks=records.max_predictions_per_seq if records.has_masks else None,
+    )
+    origin = find_origin(options.init_checkpoint, inputs.start, run.folder, run.stored)
+    feed = training_feed(settings, inputs, run.folder)
+    epochs = forecast.Epochs(feed)
+    measurements = Measurements(options, settings, run, inputs, feed)
+    schedule = _plan_schedule(options, settings, run, inputs, epochs, measurements, progress)
+
+    plan = Plan(origin=origin, data=inputs.data_facts, settings=settings, schedule=schedule)
+    job = make_job(plan, inputs, feed, one_hot=options.use_tpu)
+    description = forecast.describe(plan, inputs, epochs)
+    if options.dry_run:
+        run.admit(plan, job.model, description)
+        return forecast.costs(
+            plan,
+            epochs,
+            measurements.pace,
+            folder=run.folder,
+            steps_done=run.stored.step,
+            exports=bool(options.export_dir),
+            trials_seconds=measurements.seconds_of_skipped_trials(),
+        )
+    estimator = run.train(plan, job, description, forecast.saying_the_time(progress))
+    if not options.do_eval:
+        return {}
+    return run.evaluate(estimator, _final_eval_input(settings, inputs), progress)
+
+
+def _plan_schedule(
+    options: PretrainOptions,
+    settings: PretrainSettings,
+    run: PretrainRun,
+    inputs: PretrainInputs,
+    epochs: forecast.Epochs,
+    measurements: Measurements,
+    progress: Progress,
+) -> SchedulePlan:
+    """Measures whatever `resolve_schedule` needs, and returns its result."""
+    facts = ScheduleFacts(
+        rows_per_epoch=epochs.rows,
+        passes_per_epoch=inputs.records.passes,
+        max_seq_length=inputs.records.max_seq_length,
+        hidden_size=inputs.config.hidden_size,
+    )
+    is_timed = needs_timing(options, run.stored)
+    if is_timed:
+        facts = dataclasses.replace(facts, steps_in_train_hours=measurements.steps_in_train_hours())
+    if needs_rate_trials(options, run.stored, settings):
+        steps = resolve_schedule(options, run.stored, settings, facts).num_train_steps
+        facts = dataclasses.replace(facts, rate_from_trials=measurements.rate_from_trials(steps, progress))
+        if is_timed:  # The trials have used up some of the hours.
+            facts = dataclasses.replace(facts, steps_in_train_hours=measurements.steps_in_train_hours())
+
+    schedule = resolve_schedule(options, run.stored, settings, facts)
+    if schedule.num_warmup_steps > schedule.num_train_steps:
+        logger.warning(
+            f"--num_warmup_steps ({schedule.num_warmup_steps:,}) is more than --num_train_steps "
+            f"({schedule.num_train_steps:,}), so the learning rate never reaches its peak. "
+            f"Try --num_warmup_steps={schedule.num_train_steps // 10}."
+        )
+    return schedule
+
+
+def _evaluate(
+    options: PretrainOptions,
+    settings: PretrainSettings,
+    run: PretrainRun,
+    inputs: PretrainInputs,
+    progress: Progress,
+) -> Metrics:
+    run.check_model_to_evaluate(options.init_checkpoint, inputs.model)
+    model_fn = model_fn_builder(
+        inputs.config,
+        inputs.warm_start,
+        learning_rate=0.0,
+        num_train_steps=0,
+        num_warmup_steps=0,
+        use_one_hot_embeddings=options.use_tpu,
+    )
+    estimator = run.make_estimator(model_fn, dataclasses.replace(settings, precision="float32"))
+    return run.evaluate(estimator, _final_eval_input(settings, inputs), progress)
+
+
+def _final_eval_input(settings: PretrainSettings, inputs: PretrainInputs) -> EvalInput:
+    """Returns the batches that `do_eval` reads."""
+    sample = inputs.eval_sample
+    if sample:
+        if not sample.is_whole:
+            logger.info(f"The metrics are those of {sample}. --max_eval_steps=0 reads all.")
+        return sample.eval_input
+    # As in the original, these are the first batches of the training records.
+    batches = math.ceil(inputs.records.count / settings.eval_batch_size)
+    limit = given_or(settings.max_eval_steps, _ORIGINAL_MAX_EVAL_STEPS)
+    feed = RecordFeed(inputs.records, vocab_size=inputs.config.vocab_size)
+    return EvalInput(feed.for_evaluation, min(limit, batches) if limit else batches)
 
 
 def _check_gain(folder: str) -> None:
@@ -72,95 +190,9 @@ def _check_gain(folder: str) -> None:
     logger.warning("The held-out loss has risen. A lower --learning_rate or a shorter run may do better.")
 
 
-def _train(options: PretrainOptions, run: Run[PretrainPlan], inputs: Inputs, progress: Progress) -> Metrics:
-    began, draft = time.monotonic(), draft_plan(options, run, inputs)
-    feed = training_feed(draft, inputs, run.folder)
-    epochs, trial_feed = forecast.Epochs(feed), dataclasses.replace(feed, bookmarks_file=None)
-    trial_job = make_job(draft, inputs, trial_feed, one_hot=options.use_tpu)
-    untried: list[Trials] = []  # A dry run only counts their cost.
-
-    def rate_from_trials(steps: int) -> float | None:
-        trials = plan_trials(draft, inputs, trial_job.input_fn, steps, is_timed=bool(options.train_hours))
-        if not trials:
-            return None
-        if options.dry_run:
-            untried.append(trials)
-            logger.info(f"A real run would try rates from {trials.rates[0]:g} to {trials.rates[-1]:g} first.")
-            return None
-        make_estimator = functools.partial(run.estimator, draft, trial_job)
-        return trials.choose_rate(make_estimator, devices.connect(options), progress)
-
-    @functools.cache
-    def pace() -> forecast.Pace:
-        """With `train_hours` it is timed for a hundredth of those."""
-        hours = options.train_hours
-        seconds = min(max(3600 * hours / 100, 1), _MOST_SECONDS_OF_TIMING) if hours else _SECONDS_OF_DRY_RUN
-        logger.info("Taking a few steps to measure the speed.")
-        sample = inputs.eval_sample(draft.max_eval_steps, draft.eval_batch_size)
-        estimator = run.estimator(draft, trial_job)
-        timing = time_steps(estimator, trial_job.input_fn, sample.input_fn if sample else None, seconds)
-        if not sample:
-            return forecast.Pace(timing, 0, draft.save_checkpoints_steps)
-        return forecast.Pace(timing, sample.batches, draft.steps_between_evaluations(sample))
-
-    def steps_in_hours(hours: float) -> int:
-        measured, earlier = pace(), summarize_run(run.folder)["seconds"] if run.step else 0
-        return measured.steps_in(
-            hours, devices.connect(options).mean(time.monotonic() - began + earlier), run.step
-        )
-
-    def results(training: Training, last: Metrics | None) -> Metrics:
-        return last or training.evaluation(*_final_evaluation(options, inputs))(progress)
-
-    per_epoch = epochs.rows / draft.train_batch_size
-    plan = with_schedule(
-        draft,
-        options,
-        run.stored,
-        inputs,
-        steps_per_epoch=per_epoch,
-        steps_in_hours=steps_in_hours,
-        rate_from_trials=rate_from_trials,
-    )
-    job, description = (
-        make_job(plan, inputs, feed, one_hot=options.use_tpu),
-        forecast.describe(plan, inputs, epochs),
-    )
-    if options.dry_run:
-        run.admit(plan, job.assets, description)
-        trials_seconds = sum(trials.most_seconds(pace().timing) for trials in untried)
-        return forecast.costs(
-            plan, run, epochs, pace(), exports=bool(options.export_dir), trials_seconds=trials_seconds
-        )
-    job = dataclasses.replace(job, results=results if options.do_eval else None)
-    return run.train(plan, job, description, forecast.saying_the_time(progress))
-
-
-def _evaluate(options: PretrainOptions, run: Run, inputs: Inputs, progress: Progress) -> Metrics:
-    run.check_model(inputs.assets, is_finished=True)
-    if run.named_step() not in (None, run.step):
-        raise BertsmithError(
-            f"--do_eval would score the newest checkpoint in {run.folder}, of step {run.step:,}. "
-            f"To score {options.init_checkpoint}, choose another --output_dir."
-        )
-    model_fn = model_fn_builder(
-        inputs.config, inputs.warm_start, 0.0, 1, 0, use_one_hot_embeddings=options.use_tpu
-    )
-    estimator = Estimator(model_fn, run.folder, options.run_config(), eval_batch_size=options.eval_batch_size)
-    results = estimator.evaluate(*_final_evaluation(options, inputs), progress=progress)
-    if estimator.devices.is_chief:
-        write_eval_results(run.folder, results)
-    return results
-
-
-def _final_evaluation(options: PretrainOptions, inputs: Inputs) -> tuple[InputFn, int]:
-    """The input of `do_eval`, and how many batches to read."""
-    if sample := inputs.eval_sample(options.max_eval_steps, options.eval_batch_size):
-        if not sample.is_whole:
-            logger.info(f"Evaluating {sample}. --max_eval_steps=0 reads all.")
-        return sample.input_fn, sample.batches
-    # As in the original, these are the first batches of the training records.
-    batches = math.ceil(inputs.records.count / options.eval_batch_size)
-    limit = _ORIGINAL_MAX_EVAL_STEPS if options.max_eval_steps is None else options.max_eval_steps
-    feed = RecordFeed(inputs.records, vocab_size=inputs.config.vocab_size)
-    return feed.for_evaluation, min(limit or batches, batches)
+def _export(options: PretrainOptions, export_dir: str) -> None:
+    model = options.output_dir
+    if options.init_checkpoint and not checkpoint.last_step(options.output_dir):  # It was only evaluated.
+        model = options.init_checkpoint
+    write_export(ExportOptions(checkpoint=model, export_dir=export_dir, format=options.export_format))
+    logger.info(f"Exported to {export_dir}.")

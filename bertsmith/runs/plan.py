@@ -1,115 +1,139 @@
-"""What a run does. It is settled once, and is then what gets printed, stored and compared on a resume."""
+"""A run's plan: everything that was decided about the run, with no choice left open.
+
+Each command resolves its options into a plan once. The plan is then printed, stored in `run.json`, compared
+with the stored one when the run resumes, and carried out. A field that has a flag's name holds that flag's
+value. Data and weights are known by their digests.
+"""
 
 import dataclasses
-import os
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
 
-from bertsmith import files
-from bertsmith.errors import BertsmithError
-from bertsmith.formats import upgrades
-from bertsmith.model.architecture import EMBEDDINGS, Architecture, layer_scope
-from bertsmith.options import Options
+import msgspec
 
-PLAN_FILE, RANDOM = "run.json", "random"
-_FORMAT_VERSION = 2
+from bertsmith.estimator.bfloat16 import Precision
+from bertsmith.estimator.config import RunConfig
+from bertsmith.options import PathList
+
+RANDOM_WEIGHTS = "random"
 
 
-def incidental(default: Any = dataclasses.MISSING) -> Any:
-    """A field that a resumed run keeps, but that may change freely since the result does not depend on it."""
-    return dataclasses.field(default=default, compare=False)
+def bookkeeping(default: Any) -> Any:
+    """Declares a field on which the run's result does not depend, so a resumed run may change it freely."""
+    return dataclasses.field(default=default, metadata={"affects_result": False})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    """A field that has a flag's name holds that flag's value. Data and weights are known by digests."""
+class Origin:
+    """The weights from which the run took its first step."""
 
-    FIXED: ClassVar[tuple[str, ...]] = ()  # The fields that no resume may change.
+    init_checkpoint: str | None = None
+    first_weights: str | None = None  # This is a digest, RANDOM_WEIGHTS, or None if it was not recorded.
 
-    init_checkpoint: str | None = incidental()  # That of the first start.
-    first_weights: str | None = incidental()  # A digest or RANDOM. None if the run began without noting it.
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataFacts:
+    """What the run trains on and is evaluated on."""
+
     train_data: str
-    train_rows: int = incidental()
-    max_seq_length: int
-    eval_file: str | None = incidental()
-    eval_data: str | None
-    eval_sample: int | None = incidental(None)  # The records that an evaluation reads, unless it reads all.
+    train_rows: int = bookkeeping(0)
+    max_seq_length: int = 0
+    eval_data: str | None = None
+    eval_sample: int | None = bookkeeping(None)  # An evaluation reads this many records, or all if None.
 
-    train_batch_size: int
-    random_seed: int
-    precision: str
-    freeze: str | None
-    optimizer: str
-    weight_decay_rate: float
-    beta_1: float
-    beta_2: float
-    max_gradient_norm: float
 
-    schedule: str
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How the run trains. The defaults here are those of a new run, and each command adds its own fields."""
+
+    # A run cannot go on with another value of these fields, even if it is unfinished.
+    FIXED: ClassVar[tuple[str, ...]] = ()
+
+    train_batch_size: int = 32
+    random_seed: int = RunConfig.random_seed
+    precision: Precision = "bfloat16"  # It gives way to float32 on hardware that lacks it.
+    freeze: str | None = None
+    optimizer: str = "adamw"
+    weight_decay_rate: float = 0.01
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    max_gradient_norm: float = 1.0
+
+    eval_file: PathList | None = bookkeeping(None)
+    eval_batch_size: int = bookkeeping(8)
+    gradient_accumulation_steps: int = bookkeeping(RunConfig.gradient_accumulation_steps)
+    recompute_activations: bool = bookkeeping(RunConfig.recompute_activations)
+    save_checkpoints_steps: int = bookkeeping(RunConfig.save_checkpoints_steps)
+    keep_checkpoint_max: int = bookkeeping(RunConfig.keep_checkpoint_max)
+    save_summary_steps: int = bookkeeping(RunConfig.save_summary_steps)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SchedulePlan:
+    """The run's length, its learning rate at each step, and when it is evaluated."""
+
+    schedule: str = "linear"
     learning_rate: float
+    learning_rate_chosen_by: str | None = bookkeeping(None)  # It is None unless pretrain chose the rate.
     num_train_steps: int
     num_warmup_steps: int
-    num_train_epochs: float | None = incidental()  # If the steps came from it.
-    warmup_proportion: float | None = incidental()  # Likewise.
-    rewarm_start: int = incidental(0)  # See `Schedule`.
-    rewarm_end: int = incidental(0)
-    rewarm_share: float = incidental(1.0)
     early_stopping_patience: int | None = None
+    eval_every_steps: int | None = bookkeeping(None)
 
-    eval_every_steps: int | None = incidental()
-    eval_batch_size: int = incidental()
-    gradient_accumulation_steps: int = incidental()
-    recompute_activations: bool = incidental()
-    save_checkpoints_steps: int = incidental()
-    keep_checkpoint_max: int = incidental()
-    save_summary_steps: int = incidental()
+    # Each of these is set only if the numbers of steps were worked out from it.
+    num_train_epochs: float | None = bookkeeping(None)
+    train_hours: float | None = bookkeeping(None)
+    warmup_proportion: float | None = bookkeeping(None)
 
-    @classmethod
-    def of(cls, options: Options, **settled: Any) -> Self:
-        """Takes each field from `settled`, or else from `options`."""
-        names = {field.name for field in dataclasses.fields(cls)}
-        return cls(**{name: value for name, value in (vars(options) | settled).items() if name in names})
-
-    @classmethod
-    def valid_fields(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The `values` that are fields and have their types. Any other in a stored plan is damage."""
-        kinds: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(cls)}
-        return {name: value for name, value in values.items() if isinstance(value, kinds.get(name, ()))}
-
-    def decisive(self) -> dict[str, Any]:
-        """The fields that the result depends on."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.compare}
-
-    def optimizer_settings(self, config: Architecture) -> dict[str, Any]:
-        """The keyword arguments of `create_optimizer`."""
-        names = ("optimizer", "weight_decay_rate", "beta_1", "beta_2", "max_gradient_norm")
-        return {name: getattr(self, name) for name in names} | {"frozen": frozen_scopes(self.freeze, config)}
-
-    def save(self, folder: str) -> None:
-        content = {"format_version": _FORMAT_VERSION, "settings": dataclasses.asdict(self)}
-        files.write_json(os.path.join(folder, PLAN_FILE), content)
+    # A run that was made longer warms up a second time. See `estimator.schedules.Schedule`.
+    rewarm_start: int = bookkeeping(0)
+    rewarm_end: int = bookkeeping(0)
+    rewarm_share: float = bookkeeping(1.0)
 
 
-def read_settings(folder: str) -> dict[str, Any]:
-    """The stored plan's fields, as far as they are known. Empty if the file is absent or damaged."""
-
-    def parse(content: dict[str, Any]) -> dict[str, Any]:
-        settings = {name: value for name, value in {**content["settings"]}.items() if name.isidentifier()}
-        return upgrades.plan_from_version_1(settings, folder) if content["format_version"] == 1 else settings
-
-    path, holds = os.path.join(folder, PLAN_FILE), "the settings that the run had"
-    return files.read_dispensable_json(path, parse, newest_version=_FORMAT_VERSION, holds=holds) or {}
+SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
-def frozen_scopes(freeze: str | None, config: Architecture) -> tuple[str, ...]:
-    """How the names of the frozen weights begin."""
-    words = (freeze or "").split(",")
-    layers = sum(int(word) for word in words if word.isdecimal())
-    if layers > config.num_hidden_layers:
-        raise BertsmithError(
-            f"--freeze names {layers} layers, and the model has {config.num_hidden_layers}. Lower it."
-        )
-    scopes = [layer_scope(index) for index in range(layers)]
-    if "embeddings" in words:
-        scopes.append(EMBEDDINGS)
-    return tuple(f"{scope}/" for scope in scopes)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan(Generic[SettingsT]):
+    origin: Origin
+    data: DataFacts
+    settings: SettingsT
+    schedule: SchedulePlan
+    # A stored plan from an earlier release may lack some fields. They have their defaults, and are named
+    # here.
+    unrecorded: frozenset[str] = frozenset()
+
+    @staticmethod
+    def from_dict(values: Mapping[str, Any], settings_class: type[SettingsT]) -> "Plan[SettingsT]":
+        """Reads what `to_dict` gave. Raises a ValueError if a value has the wrong type or is missing."""
+        try:
+            plan = Plan(
+                origin=msgspec.convert(values, Origin),
+                data=msgspec.convert(values, DataFacts),
+                settings=msgspec.convert(values, settings_class),
+                schedule=msgspec.convert(values, SchedulePlan),
+            )
+        except msgspec.ValidationError as error:
+            raise ValueError(str(error)) from error
+        return dataclasses.replace(plan, unrecorded=frozenset(plan.to_dict().keys() - values.keys()))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the fields of all four parts in one flat dictionary, as `run.json` holds them."""
+        return {field.name: value for field, value in self._fields_and_values()}
+
+    def values_that_affect_result(self) -> dict[str, Any]:
+        """Returns the recorded fields that a resumed run is compared by. The origin is compared apart."""
+        origin_names = vars(self.origin).keys()
+        return {
+            field.name: value
+            for field, value in self._fields_and_values()
+            if field.metadata.get("affects_result", True)
+            and field.name not in origin_names
+            and field.name not in self.unrecorded
+        }
+
+    def _fields_and_values(self) -> Iterator[tuple[dataclasses.Field, Any]]:
+        for part in (self.origin, self.data, self.settings, self.schedule):
+            for field in dataclasses.fields(part):
+                yield field, getattr(part, field.name)

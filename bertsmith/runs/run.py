@@ -1,305 +1,208 @@
-"""A run's life in its folder: it starts, resumes, is refused or is found finished."""
+"""The one path of every run, from a plan to the Estimator's `train` and `evaluate`."""
 
-import contextlib
 import dataclasses
+import gc
 import logging
-import math
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
-from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator import devices, hardware
 from bertsmith.estimator.bfloat16 import choose_precision
-from bertsmith.estimator.estimator import Estimator, InputFn, Training
+from bertsmith.estimator.estimator import InputFn, Training, TrainingHooks
 from bertsmith.estimator.loop import Validation
-from bertsmith.estimator.model_dir import BEST_LOSS
-from bertsmith.estimator.schedules import SCHEDULES, Schedule
+from bertsmith.estimator.schedules import LearningRate
 from bertsmith.estimator.stopping import StopRequests
-from bertsmith.files import outputs
-from bertsmith.formats import checkpoint, hub, provenance
-from bertsmith.formats.assets import NOTES_FILE, Assets
-from bertsmith.formats.checkpoint import BEST_FOLDER, STEP
-from bertsmith.formats.history import HISTORY_FILE
-from bertsmith.formats.sources import Source, open_model
-from bertsmith.progress import Progress, quietly
-from bertsmith.runs.options import RunOptions, spelled
-from bertsmith.runs.plan import PLAN_FILE, RANDOM, Plan, read_settings
-from bertsmith.runs.summary import OUTCOME_FILE, RESULTS_FILE, holds_only_metrics, write_eval_results
+from bertsmith.formats import provenance
+from bertsmith.formats.assets import Assets
+from bertsmith.model.architecture import Architecture
+from bertsmith.progress import Progress
+from bertsmith.runs import folder, lengthening, origin
+from bertsmith.runs.decision import Action, decide, refusal_of_other_model
+from bertsmith.runs.estimator import Estimator
+from bertsmith.runs.freezing import frozen_scopes
+from bertsmith.runs.options import RunOptions, absolute_paths
+from bertsmith.runs.plan import Plan, Settings, SettingsT
+from bertsmith.runs.stored import PLAN_FILE, StoredRun, read_run
+from bertsmith.runs.summary import write_eval_results
 
 logger = logging.getLogger(__name__)
 
-PlanT = TypeVar("PlanT", bound=Plan)
 Metrics = Mapping[str, float]
-_LENGTHS = ("num_train_steps", "num_train_epochs", "train_hours", "early_stopping_patience")
+ModelFn = Callable[..., Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalInput:
+    """The first `batches` of an `input_fn`, on which the Estimator computes the `model_fn`'s metrics."""
+
+    input_fn: InputFn
+    batches: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job:
-    """What a command trains. `results` gets the metrics of the last validation, if this start made it.
+    """What a command hands over to be trained."""
 
-    `prepare` does long work that comes before training. It must heed the requests to stop.
-    """
-
-    assets: Assets
-    model_fn: Callable[[Schedule], Callable[..., Any]]
+    model: Assets
+    make_model_fn: Callable[[LearningRate], ModelFn]
     input_fn: InputFn
-    prepare: Callable[[StopRequests], None] | None = None
-    validation: Callable[[Training], Validation | None] | None = None
-    results: Callable[[Training, Metrics | None], Metrics] | None = None
     jit_compile: bool = True
-    corpus: Mapping[str, int] = dataclasses.field(default_factory=dict)  # The text files and their sizes.
+    corpus: Mapping[str, int] = dataclasses.field(default_factory=dict)  # These are text files and sizes.
+    # Pretraining is evaluated on these batches, at step 0 and then so many steps apart.
+    eval_input: EvalInput | None = None
+    eval_every_steps: int | None = None
+    # Fine-tuning has long work before its first step, and scores its predictions itself. See `TrainingHooks`.
+    prepare: Callable[[StopRequests], None] | None = None
+    make_validation: Callable[[Training], Validation | None] | None = None
 
 
-class Run(Generic[PlanT]):
-    """The run in `options.output_dir`, as a command finds it. It is new if `step` is 0."""
+class Run(Generic[SettingsT]):
+    """One start of the run in `options.output_dir`. `stored` is what the earlier starts have left there."""
 
-    def __init__(self, command: str, options: RunOptions, kind: type[PlanT]) -> None:
-        self._command, self._options, self.folder = command, options, options.output_dir
-        outputs.check_folder("--output_dir", self.folder, may_hold_run=True)
-        self.step = checkpoint.last_step(self.folder)
-        self._check_optimizer_state()
-        must_not_exist = [] if holds_only_metrics(self.folder) else [RESULTS_FILE]
-        if not (self.step or read_settings(self.folder)):
-            must_not_exist += [
-                PLAN_FILE,
-                provenance.STARTS_FILE,
-                HISTORY_FILE,
-                NOTES_FILE,
-                OUTCOME_FILE,
-                "checkpoint",
-            ]
-        outputs.check_own("--output_dir", self.folder, must_not_exist, {})
-        self._written = outputs.receipts(self.folder, PLAN_FILE)  # By a start that saved no checkpoint.
-        self.assets = Assets.load(self.folder) if self.step else Assets(None, None, None)
-        starts = provenance.read_starts(self.folder) if self.step else []
-        self.earlier_flags = kind.valid_fields(starts[-1]["flags"]) if starts else {}
-        self.stored = dict(self.earlier_flags)
-        copy = starts[-1].get("plan") if starts else None  # Should `run.json` be damaged.
-        for values in (self.assets.facts, copy, read_settings(self.folder) if self.step else None):
-            self.stored |= kind.valid_fields(values) if isinstance(values, dict) else {}
+    def __init__(self, command: str, options: RunOptions, settings_class: type[SettingsT]) -> None:
+        self._command = command
+        self._options = options
+        self.folder = options.output_dir
+        folder.check_output_dir(self.folder)
+        self.stored: StoredRun[SettingsT] = read_run(self.folder, settings_class)
 
-    def origin(self, start: Source | None) -> dict[str, Any]:
-        """The plan's fields for where the weights and the files are from. Only a new run has a `start`."""
-        names = {
-            name: path for name, path in self._options.with_absolute_paths().items() if name.endswith("_file")
-        }
-        if self.step:
-            return names | {name: self.stored.get(name) for name in ("init_checkpoint", "first_weights")}
-        name = self._options.with_absolute_paths().get("init_checkpoint")
-        return names | {"init_checkpoint": name, "first_weights": start.digest if start else RANDOM}
-
-    def train(self, plan: PlanT, job: Job, description: Sequence[str], progress: Progress) -> Metrics:
-        """Takes the run to the end of `plan`, from wherever it stands. Returns the job's results, if any."""
-        self.admit(plan, job.assets, description)
-        if not self._has_ended(vars(plan)):
-            plan = self._rewarming(plan)
-        estimator, before_decay = self.estimator(plan, job), self._step_before_decay(plan)
-        with estimator.session() as stop_requests:
-            if job.prepare:
-                job.prepare(stop_requests)
-            training = estimator.restore(job.input_fn, up_to=before_decay or math.inf)
-            validation = job.validation(training) if job.validation else None
-            estimator.devices.total(0.0)  # Every process has read the folder before the chief changes it.
-            if estimator.devices.is_chief and not self._has_ended(vars(plan)):
-                if before_decay:
-                    self._set_decay_aside(training.step)
-                self._begin(dataclasses.replace(plan, precision=estimator.config.precision), job, training)
-            kept_step = _schedule(vars(plan)).decay_start
-            metrics = training.run(plan.num_train_steps, validation, stop_requests, progress, kept_step)
-        if not job.results:
-            return {}
-        with estimator.devices.together():
-            results = job.results(training, metrics)
-        results = results and {**results, STEP: training.step}
-        if results and estimator.devices.is_chief:
-            write_eval_results(self.folder, results)
-        return results
-
-    def admit(self, plan: PlanT, assets: Assets, description: Sequence[str]) -> None:
-        """Refuses a plan that this run's results would not belong to, and prints any other."""
-        # Without the digest of its data, a run could pass its results off as those of other data.
-        is_ours = self.earlier_flags or files.exists(os.path.join(self.folder, PLAN_FILE))
-        if self.step and is_ours and "train_data" not in self.stored:
+    def require_plan(self) -> None:
+        """Refuses to go on with a run that has lost its plan, since any data could then pass for its own."""
+        if self.stored.has_lost_its_plan:
             raise BertsmithError(
                 f"{os.path.join(self.folder, PLAN_FILE)} is missing or damaged, so the run cannot go on. "
                 "Restore it, or give this folder as --init_checkpoint with another --output_dir."
             )
-        changes = self._changes(plan, assets)
-        given = self._options.given
-        is_extended = any(given[name] != self.stored.get(name) for name in _LENGTHS if name in given)
-        is_finished = self._has_ended(vars(plan)) or (self._has_ended(self.stored) and not is_extended)
-        self.check_model(assets, is_finished=is_finished or self._has_ended(self.stored))
-        if not self.step:
-            outputs.check_own("--output_dir", self.folder, assets.changed_files(self.folder), self._written)
-        if changes and is_finished:
-            patience = " with --early_stopping_patience=0" if plan.early_stopping_patience else ""
+
+    def check_model_to_evaluate(self, init_checkpoint: str | None, model: Assets) -> None:
+        """Refuses to score the run's newest checkpoint if the flags describe any other weights."""
+        stored = self.stored
+        if not stored.step:
+            return
+        meant = origin.origin_of_resumed_run(init_checkpoint, self.folder, stored.origin, is_finished=True)
+        refusal = refusal_of_other_model(stored, meant, model)
+        if refusal:
+            raise BertsmithError(f"{self.folder} holds {refusal}")
+        if init_checkpoint and origin.step_named_in(self.folder, init_checkpoint) not in (None, stored.step):
             raise BertsmithError(
-                f"{self.folder} holds a finished run, and this one differs: {provenance.describe(changes)}. "
-                f"Choose another --output_dir, or make the run longer{patience}. To score the model as it "
-                "is, use `bertsmith evaluate` or `bertsmith pretrain --do_eval`."
+                f"--do_eval would score the newest checkpoint in {self.folder}, of step {stored.step:,}. "
+                f"To score {init_checkpoint}, choose another --output_dir."
             )
-        if changes.keys() & set(plan.FIXED):
-            raise self._another(provenance.describe(changes))
+
+    def admit(self, plan: Plan[SettingsT], model: Assets, description: Sequence[str]) -> Action:
+        """Raises the refusal if `decide` gives one. Otherwise it logs the plan's description."""
+        decision = decide(self.stored, plan, model)
+        if decision.action is Action.REFUSE:
+            raise BertsmithError(f"{self.folder} holds {decision.refusal}")
+        if decision.action is Action.START:
+            folder.check_model_files(self.folder, model)
         for line in description:
             logger.info(line)
-        if changes:
-            logger.warning(f"The run continues with other settings: {provenance.describe(changes)}.")
+        if decision.changes:
+            logger.warning(f"The run continues with other settings: {provenance.describe(decision.changes)}.")
+        return decision.action
 
-    def check_model(self, assets: Assets, *, is_finished: bool) -> None:
-        """Refuses another architecture, vocabulary or task than the run's, and other first weights."""
-        if self.step and (differences := assets.differences_from(self.assets)):
-            raise self._another(f"it has {' and '.join(differences)}")
-        name, began_from = self._options.given.get("init_checkpoint"), self.stored.get("init_checkpoint")
-        if not (self.step and name) or self.named_step() is not None:
-            return
-        is_where_it_was = self._options.with_absolute_paths()["init_checkpoint"] == began_from
-        if is_where_it_was and (hub.is_name(began_from or "") or not is_finished):
-            return  # What became of it since does not matter.
-        is_same = is_where_it_was or f"/{files.as_path(began_from or '')}".endswith(f"/{name}")
-        if digest := self.stored.get("first_weights"):
-            with contextlib.suppress(BertsmithError), quietly("formats"):  # It may be gone by now.
-                is_same = open_model(name).digest == digest
-        if not is_same and (digest or began_from):
-            raise self._another(f"it began from other weights than those now in {name}")
+    def train(
+        self, plan: Plan[SettingsT], job: Job, description: Sequence[str], progress: Progress
+    ) -> Estimator:
+        """Takes the run to the end of its plan, from wherever it stands.
 
-    def named_step(self) -> int | None:
-        """To go on in the original, people give the run or one of its checkpoints as the start."""
-        name = self._options.given.get("init_checkpoint", "")
-        step = None if files.is_dir(name) else re.search(r"model\.ckpt-(\d+)[^/]*$", name)
-        if not name or os.path.realpath(os.path.dirname(name) if step else name) != os.path.realpath(
-            self.folder
-        ):
-            return None
-        return int(step[1]) if step else self.step
+        Returns the Estimator that did so.
+        """
+        stored = self.stored
+        action = self.admit(plan, job.model, description)
 
-    def estimator(self, plan: PlanT, job: Job, schedule: Any = None) -> Estimator:
-        """`schedule` is a function of the step, which replaces the plan's learning rate."""
-        engine_settings = {
-            name: value for name, value in vars(plan).items() if name in vars(self._options.run_config())
-        }
-        is_asked = "precision" in (*self._options.given, *self.earlier_flags)
-        precision = choose_precision(plan.precision, devices.connect(self._options), is_asked=is_asked)
-        return Estimator(
-            job.model_fn(schedule or _schedule(vars(plan))),
-            self.folder,
-            self._options.run_config(
-                **engine_settings | {"precision": precision, "jit_compile": job.jit_compile}
+        schedule = plan.schedule
+        step_before_decay = None
+        if action is Action.RESUME and stored.plan:
+            step_before_decay = lengthening.step_before_decay(self.folder, stored, schedule)
+            next_step = step_before_decay or stored.step
+            schedule = lengthening.with_second_warmup(schedule, stored.plan.schedule, next_step)
+        learning_rate = lengthening.make_schedule(schedule)
+        estimator = self.make_estimator(job.make_model_fn(learning_rate), plan.settings, job.jit_compile)
+
+        def record_start(step: int) -> None:
+            if step_before_decay:
+                lengthening.set_decay_aside(self.folder, stored, step)
+            settings = dataclasses.replace(
+                plan.settings, precision=estimator.config.precision, **absolute_paths(plan.settings)
+            )
+            folder.record_start(
+                self._command,
+                self._options,
+                stored,
+                dataclasses.replace(plan, settings=settings, schedule=schedule),
+                job.model,
+                step=step,
+                corpus=job.corpus,
+                hardware=hardware.describe(estimator.devices),
+            )
+
+        hooks = TrainingHooks(
+            prepare=job.prepare,
+            make_validation=job.make_validation,
+            before_first_step=None if action is Action.FINISHED else record_start,
+            resume_from_step=step_before_decay,
+            kept_step=learning_rate.decay_start,
+        )
+        estimator.train(
+            job.input_fn,
+            max_steps=schedule.num_train_steps,
+            eval_input_fn=job.eval_input.input_fn if job.eval_input else None,
+            eval_steps=job.eval_input.batches if job.eval_input else None,
+            eval_every_steps=job.eval_every_steps,
+            evaluate_first=True,
+            progress=progress,
+            hooks=hooks,
+        )
+        return estimator
+
+    def evaluate(self, estimator: Estimator, eval_input: EvalInput, progress: Progress) -> Metrics:
+        """Returns the metrics of the newest weights, and writes them to eval_results.txt."""
+        metrics = estimator.last_evaluation  # Training ends with an evaluation, unless none was due.
+        if not metrics:
+            gc.collect()  # The weights are loaded again, so those of training must be freed first.
+            metrics = estimator.evaluate(eval_input.input_fn, eval_input.batches, progress=progress)
+        self.write_results(metrics)
+        return metrics
+
+    def write_results(self, metrics: Metrics) -> None:
+        if devices.connect(self._options).is_chief:
+            write_eval_results(self.folder, metrics)
+
+    def make_estimator(self, model_fn: ModelFn, settings: Settings, jit_compile: bool = True) -> Estimator:
+        was_precision_given = self._options.precision is not None or "precision" in self.stored.flags
+        config = dataclasses.replace(
+            self._options.run_config(),
+            random_seed=settings.random_seed,
+            precision=choose_precision(
+                settings.precision, devices.connect(self._options), is_asked=was_precision_given
             ),
-            train_batch_size=plan.train_batch_size,
-            eval_batch_size=plan.eval_batch_size,
+            gradient_accumulation_steps=settings.gradient_accumulation_steps,
+            recompute_activations=settings.recompute_activations,
+            save_checkpoints_steps=settings.save_checkpoints_steps,
+            keep_checkpoint_max=settings.keep_checkpoint_max,
+            save_summary_steps=settings.save_summary_steps,
+            jit_compile=jit_compile,
         )
-
-    def _another(self, difference: str) -> BertsmithError:
-        return BertsmithError(f"{self.folder} holds another run: {difference}. Choose another --output_dir.")
-
-    def _changes(self, plan: Plan, assets: Assets) -> provenance.Changes:
-        before, now = self.stored | self.assets.settings(), plan.decisive() | assets.settings()
-        return {
-            name: (before[name], value) for name, value in now.items() if before.get(name, value) != value
-        }
-
-    def _has_ended(self, settings: Mapping[str, Any]) -> bool:
-        patience = (settings.get("early_stopping_patience") or 0) * (settings.get("eval_every_steps") or 0)
-        best = checkpoint.last_step(os.path.join(self.folder, BEST_FOLDER))
-        is_out_of_patience = bool(patience and best) and self.step >= best + patience
-        return is_out_of_patience or self.step >= settings.get("num_train_steps", math.inf)
-
-    def _check_optimizer_state(self) -> None:
-        """Refuses a model that is only named like a run: a `best`, or a release of its weights alone."""
-        if not self.step or files.exists(os.path.join(self.folder, HISTORY_FILE)):
-            return
-        with contextlib.suppress(checkpoint.DamagedCheckpoint):  # Resuming passes over it.
-            shapes = checkpoint.shapes(checkpoint.prefix_at(self.folder, self.step))
-            if shapes.keys() <= {*checkpoint.without_training_state(shapes), STEP, BEST_LOSS}:
-                raise BertsmithError(
-                    f"--output_dir={self.folder} holds a model (model.ckpt-{self.step}) with no optimizer "
-                    "state to resume. Give it as --init_checkpoint, and choose another folder."
-                )
-
-    def _stored_schedule(self) -> Schedule | None:
-        is_known = self.stored.keys() >= {"schedule", "learning_rate", "num_train_steps", "num_warmup_steps"}
-        return _schedule(self.stored) if is_known else None
-
-    def _step_before_decay(self, plan: Plan) -> int:
-        """Where the decay began, if the run has gone past that step and is now to be longer. Otherwise 0."""
-        before = self._stored_schedule()
-        if (
-            not before
-            or plan.schedule != self.stored["schedule"]
-            or plan.num_train_steps <= before.num_train_steps
-        ):
-            return 0
-        return before.decay_start if before.decay_start in checkpoint.list_steps(self.folder)[:-1] else 0
-
-    def _rewarming(self, plan: PlanT) -> PlanT:
-        if not (before := self._stored_schedule()):
-            return plan
-        schedule = _schedule(vars(plan)).continuing(
-            before, step := self._step_before_decay(plan) or self.step
-        )
-        if schedule.rewarm_start == step:
-            logger.info(f"The run is longer now, so it warms up again until step {schedule.rewarm_end:,}.")
-        return dataclasses.replace(plan, **vars(schedule))
-
-    def _set_decay_aside(self, step: int) -> None:
-        """Takes the folder back to `step`. The shorter run's last weights get a folder of their own."""
-        last, aside = (
-            checkpoint.prefix_at(self.folder, self.step),
-            os.path.join(self.folder, f"decayed-{self.step}"),
-        )
-        with contextlib.suppress(checkpoint.DamagedCheckpoint):
-            names = [*checkpoint.without_training_state(checkpoint.shapes(last)), STEP]
-            checkpoint.write(checkpoint.prefix_at(aside, self.step), checkpoint.read(last, names))
-        self.assets.save(aside)
-        has_later_best = checkpoint.last_step(os.path.join(self.folder, BEST_FOLDER)) > step
-        for name in (RESULTS_FILE, BEST_FOLDER) if has_later_best else (RESULTS_FILE,):
-            if files.exists(path := os.path.join(self.folder, name)):
-                files.remove(os.path.join(aside, name))
-                files.rename(path, os.path.join(aside, name))
-        checkpoint.keep_only(
-            self.folder, [each for each in checkpoint.list_steps(self.folder) if each <= step]
-        )
-        logger.info(
-            f"The longer run goes on from before the decay. The weights of step {self.step:,} are in {aside}."
-        )
-
-    def _begin(self, plan: Plan, job: Job, training: Training) -> None:
-        """Stores the plan, and removes the results that do not belong to it."""
-        changes, best = self._changes(plan, job.assets), os.path.join(self.folder, BEST_FOLDER)
-        if self.step and self.stored.get("eval_sample") != plan.eval_sample and "eval_data" not in changes:
-            changes["eval_sample"] = (self.stored.get("eval_sample"), plan.eval_sample)
-        best_step = checkpoint.last_step(best)
-        if not training.step or (changes and best_step > training.step):
-            checkpoint.remove_all(best)
-        elif best_step and changes.keys() & {"eval_data", "eval_sample"} and plan.eval_data:
-            files.remove(aside := f"{best}-{best_step}")
-            files.rename(best, aside)
-            self.assets.save(aside)
-            logger.info(f"The best model on the earlier held-out data is now in {aside}.")
-        for name in (RESULTS_FILE, OUTCOME_FILE):
-            files.remove(os.path.join(self.folder, name))
-        kept = {name: x for name, x in self.earlier_flags.items() if getattr(plan, name) == x}
-        if left_out := {name: x for name, x in kept.items() if name not in self._options.given}:
-            logger.info(f"Keeping the run's {spelled(left_out)}.")
-        plan.save(self.folder)
-        provenance.add_start(
+        return Estimator(
+            model_fn,
             self.folder,
-            step=training.step,
-            command=f"bertsmith {self._command} {spelled(self._options.given)}",
-            flags=kept | self._options.with_absolute_paths(),
-            plan=dataclasses.asdict(plan),
-            changes=changes,
-            corpus=dict(job.corpus),
-            hardware=hardware.describe(training.model.devices),
+            config,
+            train_batch_size=settings.train_batch_size,
+            eval_batch_size=settings.eval_batch_size,
         )
-        changed = job.assets.save(self.folder)
-        if not training.step:
-            outputs.sign(self.folder, {*changed, *self._written}, into=PLAN_FILE)
 
 
-def _schedule(settings: Mapping[str, Any]) -> Schedule:
-    names = (field.name for field in dataclasses.fields(Schedule))
-    return SCHEDULES[settings["schedule"]](**{name: settings[name] for name in names if name in settings})
+def optimizer_arguments(settings: Settings, config: Architecture) -> dict[str, Any]:
+    """Returns the keyword arguments of `create_optimizer`."""
+    return {
+        "optimizer": settings.optimizer,
+        "weight_decay_rate": settings.weight_decay_rate,
+        "beta_1": settings.beta_1,
+        "beta_2": settings.beta_2,
+        "max_gradient_norm": settings.max_gradient_norm,
+        "frozen": frozen_scopes(settings.freeze, config),
+    }

@@ -11,7 +11,7 @@ from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.formats.history import HISTORY_FILE, Entry, read_history
 from bertsmith.formats.provenance import read_starts
-from bertsmith.runs.plan import PLAN_FILE, read_settings
+from bertsmith.runs.stored import PLAN_FILE, read_settings
 
 RESULTS_FILE, OUTCOME_FILE = "eval_results.txt", "outcome.json"
 _MOST_SECONDS = 1e9  # In one line of the history. More is damage.

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from bertsmith.estimator import bfloat16
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 from tests.finetuning import samples
 from tests.formats.models import save_run
 from tests.pretraining import support

@@ -14,8 +14,8 @@ from bertsmith.errors import BertsmithError
 from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig
 from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep, traced
-from bertsmith.finetuning.inputs import TASKS
 from bertsmith.finetuning.options import TaskOptions
+from bertsmith.finetuning.predict import TASKS
 from bertsmith.machine import gpus
 from bertsmith.optimization import create_optimizer
 from bertsmith.pretraining import model_fn_builder

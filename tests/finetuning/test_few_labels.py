@@ -11,10 +11,10 @@ from bertsmith.downstream.embed import embed
 from bertsmith.errors import TrainingStopped
 from bertsmith.finetuning import teacher
 from bertsmith.finetuning.head_start import logistic_regression
-from bertsmith.finetuning.inputs import Inputs
+from bertsmith.finetuning.run import plan_finetuning
 from bertsmith.formats.loading import load_model
-from bertsmith.formats.sources import open_model
 from bertsmith.model.task_heads import TaskInfo
+from bertsmith.runs.stored import StoredRun
 from bertsmith.runs.summary import read_outcome
 from tests.finetuning import samples
 from tests.finetuning.samples import NO_DROPOUT, small_model
@@ -75,8 +75,9 @@ def test_further_pretraining_passes_the_heads_start_on(cli, flags, tmp_path, rec
     cli("pretrain", init_checkpoint=tmp_path / "start", num_train_steps=1, **adapted)
     if recipe == "fast":
         cli("pretrain", num_train_steps=2, **adapted)
-    options = bertsmith.FinetuneOptions(**asked | {"eval_file": ""})
-    assert Inputs(options, open_model(str(tmp_path / "adapted"))).head_start == start
+    options = bertsmith.FinetuneOptions(**asked | {"eval_file": "", "init_checkpoint": tmp_path / "adapted"})
+    plan, _ = plan_finetuning(options, StoredRun())
+    assert plan.settings.head_start == start
 
 
 def test_a_run_that_has_not_fitted_its_rows_says_so_last(cli, flags):
@@ -163,6 +164,8 @@ def test_the_teacher_sees_each_text_once_and_a_stopped_run_resumes_exactly(
             bertsmith.finetune(bertsmith.FinetuneOptions(**asked), progress=progress)
     assert seen == [2, 4, 4, 6]  # The stop cost the file that it struck.
     next((tmp_path / "run").glob("teacher-*/2.npy")).write_bytes(b"damaged")
+    first_file = next((tmp_path / "run").glob("teacher-*/0.npy"))
+    np.load(first_file, mmap_mode="r+")[:] = 0  # It stays a valid array of the right shape.
     cli("finetune", **asked)
     assert_same_weights(*(load_model(tmp_path / name).weights for name in ("run", "whole")))
     evaluation = cli("evaluate", checkpoint=tmp_path / "run", eval_file=tmp_path / "train").out
@@ -197,8 +200,8 @@ def test_a_taggers_texts_may_have_any_layout_and_its_labels_be_only_some(distill
     (tmp_path / name).write_text(content)
     (tmp_path / "train").write_text("cat\tB-X\nsat\tO\n")
     options = bertsmith.FinetuneOptions(**asked, train_file=tmp_path / "train")
-    inputs = Inputs(options, open_model(options.init_checkpoint))
-    words = [[word.strip() for word in each.words] for each in inputs.teacher.texts.examples]
+    _, inputs = plan_finetuning(options, StoredRun())
+    words = [[word.strip() for word in each.words] for each in inputs.distillation.texts.examples]
     assert words == [["the", "cat", "."], ["dog", "ran"]] and inputs.task.labels == ("O", "B-X", "I-X")
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import itertools
 import json
+import shutil
 import signal
 import statistics
 import time
@@ -15,10 +16,10 @@ import pytest
 import bertsmith
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.finetuning import trials
-from bertsmith.finetuning.inputs import Inputs
+from bertsmith.finetuning.run import plan_finetuning
 from bertsmith.formats import checkpoint
 from bertsmith.formats.history import read_history
-from bertsmith.formats.sources import open_model
+from bertsmith.runs.stored import StoredRun
 from tests.finetuning import samples
 from tests.finetuning.samples import read_results, small_model
 from tests.formats.models import save_run
@@ -137,6 +138,38 @@ def test_compare_chooses_on_the_eval_file_and_reports_the_test_file(cli, compari
 
 
 @support.in_this_process()
+def test_a_trial_with_a_damaged_file_is_made_again_and_the_others_are_kept(cli, comparison, tmp_path):
+    comparison |= {"num_train_epochs": 1, "head_start": "random"}
+    expected = bertsmith.compare(bertsmith.CompareOptions(**comparison))
+    first, second, third, sound = sorted((tmp_path / "run").glob("*/rate-*"))
+    (first / "by_example.json").write_text('{"format_version": 1, "sco')
+    (second / "by_example.json").write_text('{"format_version": 1, "scores": [1, 0]}')
+    (third / "result.json").write_text('{"format_version": 1, "learning_rate": 0.02}')
+    before = (sound / "result.json").stat().st_mtime_ns
+
+    assert "Still to train: 3" in cli("compare", **comparison).err
+    assert json.loads((tmp_path / "run/comparison.json").read_text()) == expected
+    assert (sound / "result.json").stat().st_mtime_ns == before
+
+
+@support.in_this_process()
+def test_a_models_trials_are_found_by_their_plan_under_any_digest(comparison, tmp_path):
+    model = str(tmp_path / "start")
+    options = bertsmith.CompareOptions(
+        **comparison | {"checkpoints": model, "num_seeds": 1, "num_train_epochs": 0.1, "head_start": "random"}
+    )
+    bertsmith.compare(options)
+    renamed = Path(trials.Candidate(options, model).folder).rename(tmp_path / "run/start-00000000")
+    assert trials.Candidate(options, model).folder == str(renamed)
+
+    retrained = small_model()
+    retrained.weights["bert/pooler/dense/bias"] += 1
+    shutil.rmtree(model)
+    save_run(retrained, model)
+    assert trials.Candidate(options, model).folder != str(renamed)
+
+
+@support.in_this_process()
 def test_a_run_that_diverges_has_no_score(cli, comparison, tmp_path):
     broken = small_model()
     broken.weights["bert/embeddings/LayerNorm/gamma"][:] = 3e38
@@ -150,6 +183,7 @@ def test_compare_checks_every_model_and_file_before_it_trains(cli, comparison, t
 
     assert "no file or folder" in refusal(checkpoints=f"{tmp_path}/start,{tmp_path}/missing")
     assert "must be a comma list such as" in refusal(learning_rates="1e-4,fast")
+    assert "--test_file is the training file" in refusal(test_file=tmp_path / "train")
     assert "holds a model" in refusal(output_dir=tmp_path / "other")
     (tmp_path / "test").write_text(samples.table(2, 0) + "a\tb\tbird\n")
     assert f"{tmp_path}/test, line 4: the label 'bird'" in refusal()
@@ -170,7 +204,9 @@ def test_without_an_eval_file_compare_holds_out_each_labels_share_and_trains_els
     del comparison["eval_file"], comparison["test_file"]
     (tmp_path / "train").write_text(samples.table(60, 1) + "a\tb\trare\n")
     options = bertsmith.CompareOptions(**comparison)
-    inputs = Inputs(options, open_model(str(tmp_path / "start")))
+    _, inputs = plan_finetuning(
+        options.for_finetune(str(tmp_path / "start"), options.output_dir), StoredRun()
+    )
     assert collections.Counter(each.label for each in inputs.held_out.examples) == dict.fromkeys(
         ("feline", "canine", "城市"), 4
     )

@@ -8,8 +8,8 @@ import pytest
 
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.examples import Examples
-from bertsmith.finetuning.inputs import TASKS
 from bertsmith.finetuning.options import LabelOptions
+from bertsmith.finetuning.predict import TASKS
 from bertsmith.finetuning.task import MAX_LABELS
 from bertsmith.formats.assets import Assets
 from bertsmith.model.task_heads import TaskInfo

@@ -9,7 +9,7 @@ import bertsmith
 from bertsmith.errors import TrainingStopped
 from bertsmith.formats import checkpoint
 from bertsmith.formats.history import read_history
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 from tests.finetuning import samples
 from tests.finetuning.test_judging import contents, stopping_after
 from tests.formats.models import save_run

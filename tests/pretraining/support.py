@@ -16,7 +16,6 @@ import tensorflow as tf
 import bertsmith
 from bertsmith.cli import main
 from bertsmith.estimator import Estimator, RunConfig, step
-from bertsmith.estimator.config import EngineOptions
 from bertsmith.finetuning import trials
 from bertsmith.formats import checkpoint
 from bertsmith.modeling import BertConfig
@@ -26,6 +25,7 @@ from bertsmith.pretraining.run import pretrain
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.sets import open_records
 from bertsmith.runs.run import Run
+from bertsmith.runs.stored import StoredRun
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CORPUS, VOCAB, RECORDS = (FIXTURES / "data" / n for n in ("corpus.txt", "vocab.txt", "original.tfrecord"))
@@ -44,9 +44,16 @@ def feed(**fields):
 def training_feed(**flags):
     """What `pretrain` would train on."""
     options = bertsmith.PretrainOptions(**flags)
-    run = Run("pretrain", options, plan.PretrainPlan)
-    inputs = gather_inputs(options := plan.with_defaults(options, run), run)
-    return job.training_feed(plan.draft_plan(options, run, inputs), inputs, run.folder)
+    settings = plan.resolve_settings(options, StoredRun())
+    inputs = gather_inputs(options, settings, StoredRun())
+    records = inputs.records
+    settings = plan.fit_to_records(
+        settings,
+        options,
+        has_vocabulary=inputs.model.vocabulary is not None,
+        stored_masks=records.max_predictions_per_seq if records.has_masks else None,
+    )
+    return job.training_feed(settings, inputs, options.output_dir)
 
 
 def estimator(folder, config=CONFIG, *, dropout=False, learning_rate=3e-3, steps=6, **settings):
@@ -64,14 +71,14 @@ def estimator(folder, config=CONFIG, *, dropout=False, learning_rate=3e-3, steps
 def without_xla(*, rewriting=False):
     """Not even for the update, nor does TensorFlow rewrite the graphs. Both take most of a short run."""
 
-    def uncompiled(self, *, real=EngineOptions.run_config, **changes):
-        return real(self, **changes | {"jit_compile": False})
+    def uncompiled(self, model_fn, settings, jit_compile=True, *, real=Run.make_estimator):
+        return real(self, model_fn, settings, jit_compile=False)
 
     def traced(function, *, real=step.traced, **settings):
         return real(function, **settings | {"jit_compile": False})
 
     with (
-        mock.patch.object(EngineOptions, "run_config", uncompiled),
+        mock.patch.object(Run, "make_estimator", uncompiled),
         mock.patch.object(step, "traced", traced),
     ):
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not rewriting})

@@ -22,8 +22,8 @@ from bertsmith.formats.loading import load_model
 from bertsmith.modeling import BertConfig
 from bertsmith.pretraining import forecast
 from bertsmith.pretraining.options import OriginalOptions
-from bertsmith.pretraining.recipes import usual_warmup_steps
-from bertsmith.runs.plan import read_settings
+from bertsmith.pretraining.recipes import default_warmup_steps
+from bertsmith.runs.stored import read_settings
 from tests.data.support import write_vocabulary
 from tests.pretraining import support
 
@@ -78,7 +78,7 @@ def test_a_model_gains_on_new_text_and_is_not_harmed_by_familiar_text(world, cli
 
 @given(st.sampled_from(["original", "fast", "adapt"]), st.sampled_from([*SCHEDULES]), st.integers(1, 10**6))
 def test_a_default_warm_up_never_outlasts_the_run(name, schedule, steps):
-    warmup = usual_warmup_steps(name, schedule, steps)
+    warmup = default_warmup_steps(name, schedule, steps)
     assert warmup < steps and (warmup == 10_000 or name != "original" or steps <= 10_000)
 
 

@@ -10,7 +10,7 @@ from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
 from bertsmith.modeling import BertConfig, BertModel
 from bertsmith.pretraining import fast_start
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 from tests.data.support import write_vocabulary
 from tests.pretraining import support
 

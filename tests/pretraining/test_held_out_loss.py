@@ -19,7 +19,7 @@ from bertsmith.pretraining import evaluation, rate_trials, recipes
 from bertsmith.pretraining.rate_trials import Score
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.sets import open_records
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 from tests.data.support import read, write_vocabulary
 from tests.pretraining import support
 

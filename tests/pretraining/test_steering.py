@@ -18,7 +18,7 @@ from bertsmith.formats.history import by_part, metrics_of, read_history
 from bertsmith.formats.loading import load_model
 from bertsmith.pretraining.forecast import Pace
 from bertsmith.records.sets import open_records
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 from tests.pretraining import support
 
 NO_STEPS = {"num_train_steps": None, "num_warmup_steps": None}

@@ -14,7 +14,7 @@ import tensorflow as tf
 from bertsmith import files
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.provenance import public_facts, read_starts
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 from tests.pretraining.support import without_xla
 from tests.release import pin
 

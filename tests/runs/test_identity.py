@@ -10,7 +10,7 @@ import bertsmith
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import load_model
-from bertsmith.runs.plan import read_settings
+from bertsmith.runs.stored import read_settings
 from tests.finetuning import samples
 from tests.finetuning.conftest import flags  # noqa: F401
 from tests.formats.models import save_run

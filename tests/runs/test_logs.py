@@ -5,16 +5,23 @@ import json
 import numpy as np
 import pytest
 
-from bertsmith import PretrainOptions
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.model_dir import ModelDir
 from bertsmith.formats.history import read_history
-from bertsmith.pretraining.plan import PretrainPlan
-from bertsmith.runs.run import Run
+from bertsmith.pretraining.settings import PretrainSettings
+from bertsmith.runs.stored import read_run
 from bertsmith.runs.summary import write_eval_results
 
 ENTRY = {"format_version": 1, "mode": "train", "step": 2, "time": 5.0, "loss": 1.5, "seconds": 3.0}
-SETTINGS = {"format_version": 2, "settings": {"learning_rate": 0.5, "eval_file": "held", "optimizer": "lamb"}}
+PLAN = {
+    "learning_rate": 0.5,
+    "eval_file": "held",
+    "optimizer": "lamb",
+    "train_data": "digest",
+    "num_train_steps": 9,
+    "num_warmup_steps": 1,
+}
+SETTINGS = {"format_version": 2, "settings": PLAN}
 
 
 def damaged(content):
@@ -36,7 +43,7 @@ def resume(folder):
 
 
 def stored(folder):
-    return Run("pretrain", PretrainOptions(output_dir=folder), PretrainPlan).stored
+    return read_run(str(folder), PretrainSettings)
 
 
 def test_a_damaged_line_costs_only_itself(cli, tmp_path):
@@ -50,14 +57,21 @@ def test_a_damaged_line_costs_only_itself(cli, tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_damaged_settings_are_left_out(cli, tmp_path, version):
+def test_a_damaged_plan_is_never_taken_for_a_sound_one(cli, tmp_path, version):
     resume(tmp_path)
+    (tmp_path / "run.json").write_text(json.dumps(SETTINGS))
+    assert stored(tmp_path).plan.settings.optimizer == "lamb"
     within = (b'{"format_version": %d, "settings": %s}' % (version, x) for x in damaged(SETTINGS["settings"]))
     for content in (*damaged(SETTINGS | {"format_version": version}), *within):
         (tmp_path / "run.json").write_bytes(content)
         assert "\x1b" not in cli("inspect", tmp_path).out, content
         found = stored(tmp_path)
-        assert type(found.get("learning_rate", 0.5)) is float and type(found.get("optimizer", "")) is str
+        assert found.has_lost_its_plan == (found.plan is None)
+        if found.plan:
+            assert (
+                type(found.plan.schedule.learning_rate) is float
+                and type(found.plan.settings.optimizer) is str
+            )
 
 
 def test_any_line_end_will_do(tmp_path):

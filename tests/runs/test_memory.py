@@ -18,7 +18,9 @@ def weights_and_iterators():
     return sum(issubclass(type(each), tf.Variable | tf.data.Iterator) for each in gc.get_objects())
 
 
-@pytest.mark.parametrize("settings", [{}, {"recompute_activations": True, "recipe": "fast"}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"recompute_activations": True, "recipe": "fast"}, {"dry_run": True}]
+)
 def test_pretraining_leaves_no_weight_and_no_input_behind(pretrain, settings):
     before = weights_and_iterators()
     pretrain(num_train_steps=1, num_warmup_steps=0, **settings)

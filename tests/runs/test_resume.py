@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from bertsmith import files
-from bertsmith.estimator.estimator import Evaluation
+from bertsmith.estimator.evaluation import Evaluation
 from bertsmith.estimator.model_dir import ModelDir
 from bertsmith.formats import checkpoint
 from bertsmith.formats.assets import Assets
