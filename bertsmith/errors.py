@@ -18,7 +18,8 @@ class TrainingStopped(Exception):
 
     def __init__(self, step: int, reason: str) -> None:
         super().__init__(step, reason)
-        self.step, self.reason = step, reason
+        self.step = step
+        self.reason = reason
 
     def __str__(self) -> str:
         saved = f"and saved at step {self.step:,}" if self.step else "before the first step"
@@ -41,6 +42,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def listing(names: Sequence[str], limit: int = 8) -> str:
-    """The first few of `names`, for a message."""
+    """Returns the first few of `names`, for a message."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

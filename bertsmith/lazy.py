@@ -6,7 +6,7 @@ from typing import Any
 
 
 def public_names(package: str, homes: dict[str, str]) -> tuple[list[str], Callable, Callable]:
-    """A package's `__all__`, `__getattr__` and `__dir__`, given the names in each module of bertsmith."""
+    """Returns a package's `__all__`, `__getattr__` and `__dir__`, given the names in each module."""
     home_of = {name: f"bertsmith.{module}" for module, names in homes.items() for name in names.split()}
 
     def load(name: str) -> Any:

@@ -12,7 +12,7 @@ class Progress(Protocol):
 
 
 def no_progress(stage: str, done: int, total: int | None, detail: str = "") -> None:
-    """The default wherever a `Progress` is taken."""
+    """Reports nothing. It is the default wherever a `Progress` is taken."""
 
 
 @contextlib.contextmanager

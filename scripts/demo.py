@@ -73,22 +73,18 @@ def main(own_text=None):
     bertsmith(
         "vocab", input_file="demo/train.txt", vocab_size=size, model_size="tiny", output_dir="demo/vocab"
     )
-    for part, passes in (("train", 5), ("heldout", 1)):
-        bertsmith(
-            "create-data",
-            input_file=f"demo/{part}.txt",
-            output_file=f"demo/{part}.tfrecord",
-            vocab_file="demo/vocab",
-            max_seq_length=64,
-            max_predictions_per_seq=10,
-            dupe_factor=passes,
-        )
+    bertsmith(
+        "create-data",
+        input_file="demo/train.txt",
+        output_file="demo/train.tfrecord",
+        vocab_file="demo/vocab",
+        max_seq_length=64,
+        max_predictions_per_seq=10,
+        dupe_factor=5,
+    )
     bertsmith(
         "pretrain",
-        "--do_train",
-        "--do_eval",
         input_file="demo/train.tfrecord",
-        eval_file="demo/heldout.tfrecord",
         bert_config_file="demo/vocab/bert_config.json",
         output_dir="demo/run",
         num_train_steps=2000,

@@ -19,7 +19,10 @@ class Command(NamedTuple):
         return getattr(bertsmith, self.options)
 
     def help(self) -> list[str]:
-        """What it does, and an example: the two paragraphs of its options' docstring."""
+        """Returns what the command does, and an example.
+
+        They are the two paragraphs of its options' docstring.
+        """
         return (inspect.getdoc(self.options_class) or "").split("\n\n")
 
 

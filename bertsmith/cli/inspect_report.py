@@ -29,7 +29,10 @@ def show(options: "bertsmith.InspectOptions", report: dict[str, Any]) -> None:
 
 
 def print_examples(examples: Iterable[dict[str, Any]], *, has_pairs: bool) -> None:
-    """A token to predict is written `shown→label`, so that it stands out in a log file too."""
+    """Prints records as tokens.
+
+    A token to predict is written `shown→label`, so that it stands out in a log file too.
+    """
     for number, example in enumerate(examples, 1):
         pair = " (random next)" if example["is_random_next"] else " (actual next)"
         terminal.stdout.print(Text(f"record {number}{pair if has_pairs else ''}", "bold"))
@@ -103,12 +106,13 @@ def _print_run(report: dict[str, Any], plot: str | None) -> None:
 
 
 def _print_starts(starts: list[Start]) -> None:
-    """Of each start but the first, only what differs from the one before."""
+    """Prints the first start in full, and of each later one what differs from the one before."""
     before: dict[str, str] = {}
     for start in starts:
         inputs = {name: x for name, x in start["flags"].items() if name.endswith(("_file", "_checkpoint"))}
-        facts = {name: start[name] for name in ("command", "directory")} | inputs
-        facts |= {"corpus": describe_files(start["corpus"].values())} if start["corpus"] else {}
+        facts = {"command": start["command"], "directory": start["directory"], **inputs}
+        if start["corpus"]:
+            facts["corpus"] = describe_files(start["corpus"].values())
         facts["versions"] = describe_versions(start)
         facts["hardware"] = f"{describe_hardware(start)}, on {start['hardware'].get('host')}"
         terminal.stdout.print()
@@ -118,7 +122,7 @@ def _print_starts(starts: list[Start]) -> None:
 
 
 def _print_runs(runs: dict[str, dict[str, Any]], plot: str | None) -> None:
-    """The settings in which the runs differ, and their latest metrics."""
+    """Prints the settings in which the runs differ, and their latest metrics."""
 
     def rows(kind: str, columns: list[dict[str, Any]], form: Callable[[Any], str]) -> list[list[str]]:
         names = dict.fromkeys(name for column in columns for name in column)
@@ -140,4 +144,6 @@ def _time(report: dict[str, Any]) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"

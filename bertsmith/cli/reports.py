@@ -34,7 +34,7 @@ _TIMES = {
     "evaluation_seconds": "time evaluating",
     "total_seconds": "total time",
 }
-_FITTED = 0.9  # The main metric on the training rows.
+_FITTED = 0.9  # A model has fitted its training rows if its main metric on them reaches this.
 _TOO_SMALL = "No practical number of seeds or examples would show so small a difference."
 
 
@@ -62,7 +62,8 @@ def prepare(options: bertsmith.PrepareOptions, report: PrepareReport) -> None:
 
 
 def vocab(options: bertsmith.VocabOptions, made: VocabSummary) -> None:
-    fit, before = made.fit, made.fit_of_base
+    fit = made.fit
+    before = made.fit_of_base
     facts = {
         "tokens": f"{len(made.vocabulary):,}",
         "words in the corpus": f"{fit.words:,}",
@@ -127,13 +128,15 @@ def _cost(name: str, value: float) -> tuple[str, object]:
 
 def finetune(options: bertsmith.FinetuneOptions, evaluation: Evaluation | None) -> None:
     folders = {"model": options.output_dir}
-    if best := evaluation and summarize_run(options.output_dir)["best"]:
+    best = summarize_run(options.output_dir)["best"] if evaluation else None
+    if best:
         folders["best model"] = (
             f"{os.path.join(options.output_dir, BEST_FOLDER)}, after epoch {best.get('epoch', 0):.3g}"
         )
     _print_evaluation(evaluation, folders)
     outcome = read_outcome(options.output_dir)
-    metric, fit = outcome.get("metric", "").removeprefix("eval_"), outcome.get("training_score")
+    metric = outcome.get("metric", "").removeprefix("eval_")
+    fit = outcome.get("training_score")
     if "teacher" in outcome:
         terminal.stdout.print()
         rows = [[role, *_score_size_and_speed(**outcome[role])] for role in ("teacher", "student")]
@@ -164,7 +167,8 @@ def _print_evaluation(evaluation: Evaluation | None, facts: dict[str, str]) -> N
 
 
 def compare(options: bertsmith.CompareOptions, results: dict[str, Any]) -> None:
-    models, metric = results["models"], f"{results['scored_on']} {results['metric'].removeprefix('eval_')}"
+    models = results["models"]
+    metric = f"{results['scored_on']} {results['metric'].removeprefix('eval_')}"
 
     def shown(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
@@ -185,7 +189,9 @@ def compare(options: bertsmith.CompareOptions, results: dict[str, Any]) -> None:
 
 
 def _verdict(model: dict[str, Any], seeds: int) -> str:
-    name, difference, margin = model["checkpoint"], model["difference"], model["margin"]
+    name = model["checkpoint"]
+    difference = model["difference"]
+    margin = model["margin"]
     if margin is None:
         return f"One seed cannot tell whether {name} differs from the first model. Raise --num_seeds."
     amount = f"{difference:+.4f} ± {margin:.4f} at 95%, from {seeds} seeds and {model['examples']:,} examples"

@@ -26,7 +26,10 @@ _SECONDS_BETWEEN_LOG_LINES = 10
 
 
 def plain(value: object, style: str = "") -> Text:
-    """Text that is safe to print: control characters, which could steer the terminal, are spelled out."""
+    """Returns text that is safe to print.
+
+    Control characters could steer the terminal, so they are spelled out.
+    """
     return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda m: ascii(m[0])[1:-1], str(value)), style)
 
 
@@ -59,8 +62,10 @@ class _LogHandler(logging.Handler):
 
 @contextlib.contextmanager
 def showing_logs() -> Iterator[None]:
-    logger, handler = logging.getLogger("bertsmith"), _LogHandler()
-    level, propagate = logger.level, logger.propagate
+    logger = logging.getLogger("bertsmith")
+    handler = _LogHandler()
+    level = logger.level
+    propagate = logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False  # absl gives the root logger a handler, which would print each line again.
@@ -73,7 +78,7 @@ def showing_logs() -> Iterator[None]:
 
 
 class _Bars(rich.progress.Progress):
-    """A bar for each stage, with its detail below it."""
+    """Draws a bar for each stage, with its detail below it."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -104,7 +109,7 @@ class _Bars(rich.progress.Progress):
 
 
 class _Lines:
-    """A line for each stage every few seconds, and one when it ends."""
+    """Prints a line for each stage every few seconds, and one when it ends."""
 
     def __init__(self) -> None:
         self._first: dict[str, tuple[float, int]] = {}

@@ -15,16 +15,18 @@ from bertsmith.readers.data_file import DataFile
 from bertsmith.records.feed import without_autograph
 from bertsmith.text.batches import BATCHES_SORTED_TOGETHER, Row
 
-Compute = Callable[[Any], list[Any]]  # `Task.outputs` for a batch, row by row.
+Compute = Callable[[Any], list[Any]]  # It gives `Task.outputs` for a batch, row by row.
 
 
 class Examples:
-    """`groups` has the rows of each example."""
+    """The examples of a file, as one task reads them. `groups` has the rows of each example."""
 
     def __init__(
         self, task: Task, file: DataFile, examples: list[Any], groups: list[list[Row]] | None = None
     ) -> None:
-        self.task, self.file, self.examples = task, file, examples
+        self.task = task
+        self.file = file
+        self.examples = examples
         self.groups = groups or task.encode(file, examples)
 
     @classmethod
@@ -33,7 +35,7 @@ class Examples:
         return cls(task, file, task.read(file, use))
 
     def having(self, pairs: Iterable[tuple[Any, list[Row]]]) -> Self:
-        """A copy with other examples and their rows."""
+        """Returns a copy with other examples and their rows."""
         examples, groups = zip(*pairs, strict=True)
         return type(self)(self.task, self.file, list(examples), list(groups))
 
@@ -44,7 +46,7 @@ class Examples:
         return self.at(np.sort(np.random.default_rng(0).permutation(len(self.examples))[:count]))
 
     def split(self, share: float) -> tuple[Self, Self]:
-        """The examples to train on, and that share of each stratum. No seed changes it."""
+        """Returns the examples to train on, and that share of each stratum. No seed changes the split."""
         strata: dict[Any, list[int]] = {}
         for index in np.random.default_rng(0).permutation(len(self.examples)).tolist():
             strata.setdefault(self.task.stratum(self.examples[index]), []).append(index)
@@ -53,7 +55,8 @@ class Examples:
         for members in strata.values():
             if len(members) > 1:  # Each keeps an example to train on.
                 owed += share * len(members)
-                held += members[: min(max(round(owed) - len(held), 0), len(members) - 1)]
+                wanted = max(round(owed) - len(held), 0)
+                held += members[: min(wanted, len(members) - 1)]
         if not held:
             raise BertsmithError(f"{self.file} has too few examples to hold any out. Give an --eval_file.")
         return self.at(sorted(set(range(len(self.examples))).difference(held))), self.at(sorted(held))
@@ -80,24 +83,32 @@ class Examples:
 
     @functools.cached_property
     def epoch_size(self) -> int:
-        """In rows of a training batch."""
+        """The number of rows of training batches that one epoch fills."""
         return len(self.task.feed(self.examples, self.groups).lengths)
 
     @without_autograph
     def for_training(self, steps: int, params: Mapping[str, Any]) -> tf.data.Dataset:
-        """Batches of one size, up to that many steps. Rows without weight fill an epoch's last one."""
-        (lengths, make_batch), size = self.task.feed(self.examples, self.groups), params["batch_size"]
-        rng = np.random.default_rng(seed := params["seed"] % 2**31)
+        """Returns batches of one size, up to that many steps.
+
+        Rows without weight fill an epoch's last one.
+        """
+        lengths, make_batch = self.task.feed(self.examples, self.groups)
+        size = params["batch_size"]
+        seed = params["seed"] % 2**31
+        rng = np.random.default_rng(seed)
+        # Rows of similar length share a batch, so that little of it is padding.
         order: list[np.ndarray] = []
         while len(order) < steps:
             pools = _parts(rng.permutation(len(lengths)), size * BATCHES_SORTED_TOGETHER)
-            epoch = _parts(np.concatenate([p[np.argsort(lengths[p], kind="stable")] for p in pools]), size)
+            sorted_pools = [pool[np.argsort(lengths[pool], kind="stable")] for pool in pools]
+            epoch = _parts(np.concatenate(sorted_pools), size)
             order += [epoch[index] for index in rng.permutation(len(epoch))]
 
         def batch(step: int) -> dict[str, np.ndarray]:
             return make_batch(order[step], size, np.random.default_rng([seed, step]))
 
-        first, has_fixed_shapes = batch(0), self.task.has_fixed_shapes
+        first = batch(0)
+        has_fixed_shapes = self.task.has_fixed_shapes
 
         def features(step: tf.Tensor) -> dict[str, tf.Tensor]:
             dtypes = [value.dtype for value in first.values()]
@@ -109,13 +120,15 @@ class Examples:
         return tf.data.Dataset.range(params["start_step"], steps).map(features).prefetch(2)
 
     def outputs(self, compute: Compute, batch_size: int, progress: Progress) -> Iterator[list[Any]]:
-        """What `compute` gives for each example's rows, in the order of the file."""
-        done, rows = 0, self.rows
+        """Yields what `compute` gives for each example's rows, in the order of the file."""
+        rows = self.rows
+        done = 0
 
         def reporting(features: dict[str, np.ndarray]) -> list[Any]:
             nonlocal done
             outputs = compute(features)
-            progress("predicting", done := min(done + len(outputs), len(rows)), len(rows))
+            done = min(done + len(outputs), len(rows))
+            progress("predicting", done, len(rows))
             return outputs
 
         for _, outputs in self.task.batching(batch_size, rows).run(reporting, enumerate(self.groups)):
@@ -124,7 +137,7 @@ class Examples:
     def predictions(
         self, compute: Compute, batch_size: int, progress: Progress, *, with_details: bool = False
     ) -> Iterator[tuple[Prediction, float]]:
-        """Each example's prediction and loss."""
+        """Yields each example's prediction and loss."""
         for index, outputs in enumerate(self.outputs(compute, batch_size, progress)):
             logits = [output["logits"] for output in outputs]
             prediction = self.task.decode(self.examples[index], self.groups[index], logits)

@@ -27,23 +27,26 @@ TASKS: dict[TaskName, type[Task]] = {
 
 
 def predict(options: PredictOptions, *, progress: Progress = no_progress) -> int:
-    """`bertsmith predict`: writes a line of JSON for each example, and returns how many."""
+    """Runs `bertsmith predict`. It writes a line of JSON for each example, and returns how many."""
     outputs.check_files([("--output_file", options.output_file)], inputs=options.input_paths())
-    if not (model := options.load_model()).task:
+    model = options.load_model()
+    if not model.task:
         raise BertsmithError(
             f"{model.name} is not fine-tuned to give labels. Run `bertsmith finetune` on it first, "
             "or `bertsmith embed` for its vectors."
         )
     data = Examples.read(task_of(model, options), options.input_file, "predict")
-    compute, size = local_function(data.task.outputs, model.variables), options.predict_batch_size
+    compute = local_function(data.task.outputs, model.variables)
     with files.atomic_write(options.output_file) as output:
-        for prediction, _ in data.predictions(compute, size, progress, with_details=True):
+        for prediction, _ in data.predictions(
+            compute, options.predict_batch_size, progress, with_details=True
+        ):
             output.write(json_line(prediction))
     return len(data.examples)
 
 
 def evaluate(options: EvaluateOptions, *, progress: Progress = no_progress) -> Evaluation:
-    """`bertsmith evaluate`"""
+    """Runs `bertsmith evaluate`, and returns the scores."""
     if options.output_file:
         outputs.check_files([("--output_file", options.output_file)], inputs=options.input_paths())
     model = options.load_model()
@@ -66,7 +69,7 @@ def evaluate(options: EvaluateOptions, *, progress: Progress = no_progress) -> E
 
 
 def task_of(model: Model, options: TaskOptions) -> Task:
-    """A model without a head gives vectors."""
+    """Returns the task that runs a model. A model without a head gives vectors."""
     options.check_for(model.task.name if model.task else "embed")
     if model.task:
         return TASKS[model.task.name](model.assets, options)

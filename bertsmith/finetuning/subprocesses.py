@@ -21,17 +21,31 @@ from bertsmith.machine import runtime
 from bertsmith.machine.gpus import has_nvidia_gpu
 from bertsmith.progress import Progress
 
+_ERRORS = {"stop": TrainingStopped, "error": BertsmithError, "os": OSError}
+
 
 def run_in_subprocess(function: Callable[..., Any], progress: Progress, **arguments: Any) -> None:
-    """`function(progress, **arguments)`. Its notes and warnings are dropped, and signals are passed on."""
-    command, asked, ending = [sys.executable, "-P", "-m", __name__], [], None
+    """Calls `function(progress, **arguments)`.
+
+    Its notes and warnings are dropped, and signals are passed on.
+    """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    stop_reasons: list[str] = []
+    error: Exception | None = None
     with tempfile.TemporaryFile() as log:
-        child: Any = subprocess.Popen(command, stderr=log, env=environment, **pipes)  # type: ignore[call-overload]
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=environment,
+            text=True,
+            start_new_session=True,
+        )
+        assert child.stdout
 
         def pass_on(number: int, _: Any) -> None:
-            asked.append(stopping.REASONS[signal.Signals(number)])
+            stop_reasons.append(stopping.REASONS[signal.Signals(number)])
             child.send_signal(number)
 
         # Leaving this closes the child's input, which ends it.
@@ -43,10 +57,12 @@ def run_in_subprocess(function: Callable[..., Any], progress: Progress, **argume
                 if kind == "progress":
                     progress(*values)
                 else:
-                    ending = {"stop": TrainingStopped, "error": BertsmithError, "os": OSError}[kind](*values)
+                    error = _ERRORS[kind](*values)
             child.wait()
-        if ending or asked:
-            raise ending or TrainingStopped(0, asked[0])
+        if error:
+            raise error
+        if stop_reasons:
+            raise TrainingStopped(0, stop_reasons[0])
         if child.returncode:
             log.seek(0)
             raise BertsmithError(
@@ -56,6 +72,7 @@ def run_in_subprocess(function: Callable[..., Any], progress: Progress, **argume
 
 
 def _serve() -> None:
+    """Runs in the child. It reads the call from standard input, and sends messages on standard output."""
     module, name, arguments = json.loads(sys.stdin.readline())
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)

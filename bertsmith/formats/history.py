@@ -1,4 +1,4 @@
-"""`metrics.jsonl`: a run's metrics, one JSON object a line."""
+"""Keeps `metrics.jsonl`, which has a run's metrics as one JSON object a line."""
 
 import json
 import logging
@@ -17,13 +17,17 @@ Entry = dict[str, Any]
 
 
 def read_history(folder: str) -> list[Entry]:
-    """Leaves out whatever is damaged, because a log must never cost a run."""
-    if not files.exists(path := os.path.join(folder, HISTORY_FILE)):
+    """Returns the entries. Whatever is damaged is left out, because a log must never cost a run."""
+    path = os.path.join(folder, HISTORY_FILE)
+    if not files.exists(path):
         return []
-    with files.open_binary(path) as file:
-        lines = file.read().splitlines(keepends=True)
-    # A line without its end is still being written, or was when the run was killed.
-    found = [entry for line in lines if (entry := _parse(line)) or (line.endswith(b"\n") and line.strip())]
+    found = []
+    for line in files.read_bytes(path).splitlines(keepends=True):
+        entry = _parse(line)
+        # A line without its end is still being written, or was when the run was killed, so it is no damage.
+        is_whole_line = line.endswith(b"\n") and line.strip()
+        if entry or is_whole_line:
+            found.append(entry)
     versions = [entry.get("format_version") for entry in found]
     if found and all(type(version) is int and version > _FORMAT_VERSION for version in versions):
         raise BertsmithError(f"{path} is from a newer bertsmith. Upgrade, or move it.")
@@ -42,21 +46,31 @@ def _parse(line: bytes) -> Entry:
 
 
 def _sound_part(entry: Entry) -> Entry | None:
-    def is_number(value: Any) -> bool:
-        return type(value) is float or (type(value) is int and abs(value) < 2**63)
+    """Returns the entry without its damaged values, or None if it lacks one that every entry has."""
+    kept = {
+        name: value
+        for name, value in entry.items()
+        if name == "mode" or (name.isprintable() and _is_number(value))
+    }
+    if kept.get("format_version") != _FORMAT_VERSION or kept.get("mode") not in ("train", "eval"):
+        return None
+    return kept if type(kept.get("step")) is int and "time" in kept else None
 
-    kept = {name: x for name, x in entry.items() if name == "mode" or (name.isprintable() and is_number(x))}
-    is_ours = kept.get("format_version") == _FORMAT_VERSION and kept.get("mode") in ("train", "eval")
-    return kept if is_ours and type(kept.get("step")) is int and "time" in kept else None
+
+def _is_number(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and abs(value) < 2**63)
 
 
 def write_history(folder: str, entries: list[Entry]) -> None:
-    files.write_text(os.path.join(folder, HISTORY_FILE), "".join(f"{json.dumps(e)}\n" for e in entries))
+    text = "".join(f"{json.dumps(entry)}\n" for entry in entries)
+    files.write_text(os.path.join(folder, HISTORY_FILE), text)
 
 
 def append_history(folder: str, entries: list[Entry]) -> None:
     with files.open_binary(os.path.join(folder, HISTORY_FILE), "ab") as file:
-        file.writelines(f"{json.dumps({'format_version': _FORMAT_VERSION, **e})}\n".encode() for e in entries)
+        for entry in entries:
+            line = json.dumps({"format_version": _FORMAT_VERSION, **entry})
+            file.write(f"{line}\n".encode())
 
 
 def metrics_of(entry: Entry) -> dict[str, float]:
@@ -64,7 +78,7 @@ def metrics_of(entry: Entry) -> dict[str, float]:
 
 
 def by_part(metrics: Mapping[str, float]) -> dict[str, dict[str, float]]:
-    """A metric named `PART/name` is that of a part of the data. Those of the whole come first, under ""."""
+    """Groups metrics named `PART/name` by their part of the data. The whole comes first, under ""."""
     parts: dict[str, dict[str, float]] = {"": {}}
     for full_name, value in metrics.items():
         part, _, name = full_name.rpartition("/")

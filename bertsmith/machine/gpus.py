@@ -24,7 +24,10 @@ def _are_hidden() -> bool:
 
 
 def has_nvidia_gpu() -> bool:
-    """One that is not hidden on purpose. A cgroup leaves the device's file there, but refuses to open it."""
+    """Returns whether there is a GPU that is not hidden on purpose.
+
+    Its file is opened, because a cgroup leaves that in place and only refuses to open it.
+    """
     if _are_hidden():
         return False
     for path in glob.glob(DEVICE_FILES):

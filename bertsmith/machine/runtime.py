@@ -11,8 +11,9 @@ import sys
 from collections.abc import Iterator
 
 XLA_ONEDNN_FLAG = "--xla_cpu_experimental_onednn_custom_call"
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# These two are from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 # Importing and tracing make millions of objects that live on. At Python's 700, it scans them again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # TensorFlow imports this if it can, and with it Keras and Matplotlib. No command needs them for that.
@@ -59,7 +60,10 @@ def tune_memory(*, on_accelerator: bool) -> None:
 
 @contextlib.contextmanager
 def _showing_stderr_only_on_failure() -> Iterator[None]:
-    """Another process holds the text, so that it is shown even if this one aborts."""
+    """Holds back standard error.
+
+    Another process holds the text, so that it is shown even if this one aborts.
+    """
     script = 'text=$(cat); [ -z "$text" ] || printf "%s\\n" "$text" >&2'
     real_stderr = os.dup(2)
     with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True) as holder:
@@ -74,10 +78,13 @@ def _showing_stderr_only_on_failure() -> Iterator[None]:
 
 
 def _keep_freed_memory(on_accelerator: bool) -> None:
-    """A step frees its buffers and the next asks for them again. Returning them costs a fault a page."""
-    if not on_accelerator:  # TensorFlow's own pool, without its limit of 64 GB.
+    """Keeps the buffers that one step frees for the next, since returning them costs a fault a page."""
+    if not on_accelerator:  # This turns on TensorFlow's own pool, and lifts its limit of 64 GB.
         os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
         os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**24))
-    elif mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # The input would queue for that pool.
+        return
+    # The threads of an accelerator's input would queue for that pool, so glibc keeps the memory instead.
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)

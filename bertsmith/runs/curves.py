@@ -13,11 +13,11 @@ from bertsmith.formats.history import Entry, by_part, metrics_of
 _ENDINGS = ("loss", "accuracy", "f1", "pearson", "exact_match")
 _ALWAYS_DRAWN = ("learning_rate", "gradient_norm", "tokens_per_second")
 _MODES = {"train": "training", "eval": "evaluation"}
-Curve = dict[str, list[tuple[int, float]]]  # For each metric, its steps and values.
+Curve = dict[str, list[tuple[int, float]]]  # It has the steps and values of each metric.
 
 
 def draw_curves(histories: Mapping[str, list[Entry]], path: str) -> None:
-    """One panel for each loss and score, and for the rate, the gradient's norm and the speed."""
+    """Draws one panel for each loss and score, and for the rate, the gradient's norm and the speed."""
     file_format = picture_format("--plot", path)
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
@@ -34,9 +34,12 @@ def draw_curves(histories: Mapping[str, list[Entry]], path: str) -> None:
     for place, name in enumerate(names, 1):
         panel = figure.add_subplot(2, columns, place)
         for curve, style in curves:
-            if points := curve.get(name):
-                lone: dict = {"marker": "o"} if len(points) == 1 else {}
-                panel.plot(*zip(*points, strict=True), **lone | style)
+            if name in curve:
+                steps, values = zip(*curve[name], strict=True)
+                marker: dict[str, Any] = (
+                    {"marker": "o"} if len(steps) == 1 else {}
+                )  # One point makes no line.
+                panel.plot(steps, values, **(marker | style))
         panel.set_title(name, fontsize=10, parse_math=False)
         panel.set_xlabel("step")
         panel.grid(alpha=0.3)
@@ -53,18 +56,31 @@ def draw_curves(histories: Mapping[str, list[Entry]], path: str) -> None:
 
 
 def _styled_curves(histories: Mapping[str, list[Entry]]) -> Iterator[tuple[Curve, dict[str, Any]]]:
-    """Several runs get a colour each. The curves of a single one get their own."""
-    for number, (run, entries) in enumerate(histories.items()):
-        curves: dict[tuple[str, str], Curve] = {}
-        for entry in sorted(entries, key=lambda entry: entry["mode"] == "eval"):
-            for part, metrics in by_part(metrics_of(entry)).items():
-                curve = curves.setdefault((entry["mode"], part), {})
-                for name, value in metrics.items():
-                    curve.setdefault(name.removeprefix("eval_"), []).append((entry["step"], value))
-        markers, is_alone = itertools.cycle("os^vD"), len(histories) == 1
-        for index, ((mode, part), curve) in enumerate(curves.items()):
+    """Yields each curve with its style.
+
+    Several runs get a colour each, and so do the curves of a single run.
+    """
+    is_single_run = len(histories) == 1
+    for run_index, (run, entries) in enumerate(histories.items()):
+        markers = itertools.cycle("os^vD")
+        for curve_index, ((mode, part), curve) in enumerate(_curves_of(entries).items()):
             label = f"{_MODES[mode]} on {part}" if part else _MODES[mode]
-            label = label if is_alone else f"{run}: {label}"
-            style = {"label": label, "color": f"C{index if is_alone else number}", "linewidth": 1.2}
-            dots = {"marker": next(markers), "markersize": 3, "linestyle": "--"} if mode == "eval" else {}
-            yield curve, style | dots
+            style = {
+                "label": label if is_single_run else f"{run}: {label}",
+                "color": f"C{curve_index if is_single_run else run_index}",
+                "linewidth": 1.2,
+            }
+            if mode == "eval":
+                style |= {"marker": next(markers), "markersize": 3, "linestyle": "--"}
+            yield curve, style
+
+
+def _curves_of(entries: list[Entry]) -> dict[tuple[str, str], Curve]:
+    """Returns a curve for each mode and each part of the data. Those of training come first."""
+    curves: dict[tuple[str, str], Curve] = {}
+    for entry in sorted(entries, key=lambda entry: entry["mode"] == "eval"):
+        for part, metrics in by_part(metrics_of(entry)).items():
+            curve = curves.setdefault((entry["mode"], part), {})
+            for name, value in metrics.items():
+                curve.setdefault(name.removeprefix("eval_"), []).append((entry["step"], value))
+    return curves

@@ -39,21 +39,29 @@ class InspectOptions(Options):
 
 
 def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dict[str, Any]:
-    """`bertsmith inspect`: returns what --json prints."""
+    """Runs `bertsmith inspect`. Returns what --json prints."""
+    paths = [options.input_file] if holds_run(options.input_file) else files.split_list(options.input_file)
+    runs = [path for path in paths if holds_run(path)]
+    others = [path for path in paths if path not in runs]
+    if runs and others:
+        raise BertsmithError(
+            f"{runs[0]} holds a run, and {others[0]} does not. Give only runs, or only records."
+        )
+    report = _inspect_runs(runs, options.plot) if runs else _inspect_records(options, progress)
+    return {"format_version": 1, **report}
+
+
+def _inspect_runs(folders: list[str], plot: str | None) -> dict[str, Any]:
+    if plot:
+        draw_curves({folder: read_history(folder) for folder in folders}, plot)
+    summaries = {folder: summarize_run(folder) for folder in folders}
+    return {"runs": summaries} if len(summaries) > 1 else summaries[folders[0]]
+
+
+def _inspect_records(options: InspectOptions, progress: Progress) -> dict[str, Any]:
     path = options.input_file
-    paths = [path] if holds_run(path) else files.split_list(path)
-    if runs := list(filter(holds_run, paths)):
-        if others := [each for each in paths if each not in runs]:
-            raise BertsmithError(
-                f"{runs[0]} holds a run, and {others[0]} does not. Give only runs, or only records."
-            )
-        if options.plot:
-            draw_curves({run: read_history(run) for run in runs}, options.plot)
-        summaries = {run: summarize_run(run) for run in runs}
-        return {"format_version": 1, **({"runs": summaries} if len(summaries) > 1 else summaries[runs[0]])}
     if options.plot:
         raise BertsmithError(f"--plot draws a training run, and {path} holds none. Give its --output_dir.")
-
     records = open_records(path)
     vocabulary = find_vocabulary(options.vocab_file)[0] if options.vocab_file else records.vocabulary
     if options.verify:
@@ -63,7 +71,6 @@ def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dic
     measured = statistics.measure(records, vocabulary, options.max_records)
     examples = statistics.read_examples(records.shards[0].path, options.num_examples, vocabulary)
     return {
-        "format_version": 1,
         "records": records.count,
         "max_seq_length": records.max_seq_length,
         "max_predictions_per_seq": records.max_predictions_per_seq,

@@ -107,15 +107,12 @@ class Plan(Generic[SettingsT]):
     @staticmethod
     def from_dict(values: Mapping[str, Any], settings_class: type[SettingsT]) -> "Plan[SettingsT]":
         """Reads what `to_dict` gave. Raises a ValueError if a value has the wrong type or is missing."""
-        try:
-            plan = Plan(
-                origin=msgspec.convert(values, Origin),
-                data=msgspec.convert(values, DataFacts),
-                settings=msgspec.convert(values, settings_class),
-                schedule=msgspec.convert(values, SchedulePlan),
-            )
-        except msgspec.ValidationError as error:
-            raise ValueError(str(error)) from error
+        plan = Plan(
+            origin=msgspec.convert(values, Origin),
+            data=msgspec.convert(values, DataFacts),
+            settings=msgspec.convert(values, settings_class),
+            schedule=msgspec.convert(values, SchedulePlan),
+        )
         return dataclasses.replace(plan, unrecorded=frozenset(plan.to_dict().keys() - values.keys()))
 
     def to_dict(self) -> dict[str, Any]:

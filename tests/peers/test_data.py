@@ -28,7 +28,11 @@ def both(tmp_path_factory):
     run_peer(
         "original", "-m", "bert.create_pretraining_data", output_file=folder / "a", dupe_factor=5, **flags
     )
-    create_data(CreateDataOptions(output_file=str(folder / "b"), dupe_factor=20, num_workers=1, **flags))
+    create_data(
+        CreateDataOptions(
+            output_file=str(folder / "b"), dupe_factor=20, num_workers=1, hold_out=False, **flags
+        )
+    )
     return read(folder / "a"), read(folder / "b")
 
 
