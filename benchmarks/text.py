@@ -18,7 +18,7 @@ from xopen import xopen
 
 from benchmarks.measuring import BERTSMITH, measure, run_named
 from benchmarks.peers import run_peer
-from bertsmith.readers import corpus
+from bertsmith.data import corpus_files
 from bertsmith.readers.documents import DocumentOptions, DocumentReader
 from bertsmith.text.sentences import split_sentences
 from bertsmith.tokenization import Casing, Encoder, FullTokenizer, Vocabulary
@@ -64,7 +64,7 @@ def tokenize(_: Path, vocab_file: str, text_file: str) -> None:
 
     vocabulary, batches = (
         Vocabulary.load(vocab_file),
-        list(corpus.CorpusOptions(input_file=text_file).read_lines(text_file)),
+        list(corpus_files.CorpusOptions(input_file=text_file).read_lines(text_file)),
     )
     lines = [line for batch in batches for line in batch]
     full, encoder = FullTokenizer(vocab_file), Encoder(vocabulary, Casing())
@@ -126,10 +126,10 @@ def prepare(folder: Path, raw_file: str, copies: str) -> None:
 def vocab(folder: Path, training_files: str, heldout_files: str, vocab_size: str) -> None:
     heldout = [
         batch
-        for path in corpus.find_files(heldout_files)
-        for batch in corpus.CorpusOptions(input_file=path).read_lines(path)
+        for path in corpus_files.find_files(heldout_files)
+        for batch in corpus_files.CorpusOptions(input_file=path).read_lines(path)
     ]
-    paths = [os.path.abspath(path) for path in corpus.find_files(training_files)]
+    paths = [os.path.abspath(path) for path in corpus_files.find_files(training_files)]
 
     def report(name: str, seconds: float, place: Path) -> int:
         encoder = Encoder(Vocabulary.load(str(place / "vocab.txt")), Casing())

@@ -17,14 +17,14 @@ from typing import BinaryIO, NamedTuple
 from xopen import xopen
 
 from bertsmith import files
+from bertsmith.data import corpus_files
 from bertsmith.errors import BertsmithError, counted
 from bertsmith.files import outputs
+from bertsmith.files.lines import name_of
 from bertsmith.machine.workers import can_fork, map_in_order, usable_cpus
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
-from bertsmith.readers import corpus
 from bertsmith.readers.documents import DocumentOptions, DocumentReader, Part
-from bertsmith.readers.lines import name_of
 from bertsmith.text.sentences import language_code, split_sentences
 
 logger = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ class _HashedPart(NamedTuple):
 
 def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> PrepareReport:
     """`bertsmith prepare`: writes the corpus, and returns what went into it and what was dropped."""
-    paths = corpus.find_files(options.input_file)
+    paths = corpus_files.find_files(options.input_file)
     wanted = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
     outputs.check_files(
         [(flag, path) for flag, path in wanted.items() if path], inputs=[*paths, *options.input_paths()]
@@ -146,7 +146,7 @@ def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> Pre
                 report.replaced_characters += lines.count("\ufffd".encode())
         _refuse_an_empty_corpus(options, report, reader)
         _check_unused_flags(options, reader.formats)
-    report.empty_records, report.skipped_lines = reader.empty_records, reader.fields.skipped_lines
+    report.empty_records, report.skipped_lines = reader.empty_records, reader.bad_rows.count
     _warn(report, reader)
     return report
 
@@ -266,13 +266,13 @@ def _refuse_an_empty_corpus(options: PrepareOptions, report: PrepareReport, read
             f"Every document ({report.heldout.documents:,} in all) is held out, leaving none to train on. "
             "Lower --heldout_fraction, or cut the text into more documents with --document_boundary."
         )
-    cause = reader.fields.first_skipped_line or "Check the path."
+    cause = reader.bad_rows.first or "Check the path."
     raise BertsmithError(f"--input_file: there is no text in {name_of(options.input_file)}. {cause}")
 
 
 def _warn(report: PrepareReport, reader: DocumentReader) -> None:
     if report.skipped_lines:
-        logger.warning(f"Bad lines were skipped. The first is {reader.fields.first_skipped_line}")
+        logger.warning(f"Bad lines were skipped. The first is {reader.bad_rows.first}")
     if report.training.sentences < 1.5 * report.training.documents:
         logger.info(
             "Most documents have one sentence, so create-data will make no sentence pairs. If they belong "
@@ -288,7 +288,7 @@ def _check_unused_flags(options: PrepareOptions, formats: set[str]) -> None:
         f"on input in the format {' or '.join(sorted(formats))}. If that is wrong, give --input_format"
     )
     if options.chosen_column != defaults.chosen_column and not formats & (_RECORDS | {"conll"}):
-        problem = f"--{'text_column' if options.text_column else 'text_field'} has no effect {on_format}."
+        problem = f"--text_column has no effect {on_format}."
         if options.input_format == "auto":  # The other columns would be in the corpus.
             raise BertsmithError(f"{problem} If it is right, leave the flag out.")
         logger.warning(problem)

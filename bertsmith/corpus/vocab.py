@@ -6,6 +6,7 @@ from typing import Literal
 
 from bertsmith import files
 from bertsmith.corpus.vocabulary_learning import Learned, LearningOptions, learn_vocabulary
+from bertsmith.data import corpus_files
 from bertsmith.errors import BertsmithError
 from bertsmith.files import outputs
 from bertsmith.formats import sources
@@ -15,7 +16,6 @@ from bertsmith.model import ARCHITECTURES
 from bertsmith.model.architecture import Architecture, ModelSize
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
-from bertsmith.readers import corpus
 from bertsmith.text.casing import Casing, CasingOptions, guess_casing
 from bertsmith.text.vocabulary import Vocabulary
 
@@ -56,7 +56,7 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
     outputs.check_folder("--output_dir", options.output_dir)
     outputs.check_files(
         [("--output_dir", path) for path in paths],
-        inputs=[*corpus.find_files(options.input_file), *options.input_paths()],
+        inputs=[*corpus_files.find_files(options.input_file), *options.input_paths()],
     )
     outputs.check_own(
         "--output_dir", options.output_dir, FILES, outputs.receipts(options.output_dir, SETTINGS_FILE)

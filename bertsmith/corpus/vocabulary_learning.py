@@ -8,11 +8,11 @@ from typing import Literal
 
 from bertsmith.corpus.merges import merged_pieces
 from bertsmith.corpus.word_counts import count_words, stripped_if_harmless
+from bertsmith.data import corpus_files
 from bertsmith.errors import BertsmithError
 from bertsmith.machine.workers import usable_cpus
 from bertsmith.options import option
 from bertsmith.progress import Progress
-from bertsmith.readers import corpus
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import CONTINUATION, MAX_WORD_CHARACTERS, SPECIAL_TOKENS, Vocabulary
 from bertsmith.text.wordpiece import split_pieces
@@ -24,7 +24,7 @@ _WORRYING_PIECES_PER_WORD = 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LearningOptions(corpus.CorpusOptions):
+class LearningOptions(corpus_files.CorpusOptions):
     vocab_size: int = option(
         30_000,
         "The most tokens to have, counting the special ones and those being extended.",
@@ -86,7 +86,7 @@ def learn_vocabulary(
             f"--vocab_size is {options.vocab_size}, but the vocabulary to extend already has "
             f"{len(base)} tokens. Give the new total, such as --vocab_size={len(base) + 2000}."
         )
-    paths, workers = corpus.find_files(options.input_file), options.num_workers or min(usable_cpus(), 8)
+    paths, workers = corpus_files.find_files(options.input_file), options.num_workers or min(usable_cpus(), 8)
     counts = count_words(paths, options, casing, workers, progress)
     if not counts:
         raise BertsmithError(f"--input_file: there is no text in {options.input_file}. Check the path.")

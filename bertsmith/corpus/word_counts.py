@@ -5,9 +5,9 @@ import functools
 import re
 from collections.abc import Iterator
 
+from bertsmith.data.corpus_files import CorpusOptions
 from bertsmith.machine.workers import map_in_order
 from bertsmith.progress import Progress, no_progress
-from bertsmith.readers.corpus import CorpusOptions
 from bertsmith.text import characters
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS

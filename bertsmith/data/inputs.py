@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bertsmith import files
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.errors import BertsmithError
-from bertsmith.readers import lines
+from bertsmith.files import lines
 from bertsmith.records.changes import Stamp, stamp
 
 LEAST_TASK_BYTES, _MOST_TASK_BYTES, _TASKS_WANTED = 1 << 20, 1 << 25, 256

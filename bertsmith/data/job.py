@@ -23,6 +23,7 @@ from bertsmith.data import (
     token_stream,
     tokenizing,
 )
+from bertsmith.data.corpus_files import find_files
 from bertsmith.data.dask_workers import dask_workers
 from bertsmith.data.inputs import Inputs, probe_inputs
 from bertsmith.data.options import CreateDataOptions
@@ -34,7 +35,6 @@ from bertsmith.files import outputs
 from bertsmith.formats.sources import find_config, find_vocabulary
 from bertsmith.machine.workers import process_pool, usable_cpus
 from bertsmith.progress import Progress, no_progress
-from bertsmith.readers.corpus import find_files
 from bertsmith.records.manifest import CorpusFile, HeldOut, Manifest, Shard, shard_paths
 from bertsmith.records.statistics import Example, read_examples
 from bertsmith.text.casing import Casing

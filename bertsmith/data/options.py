@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any, Literal
 
+from bertsmith.data.corpus_files import CorpusOptions
 from bertsmith.errors import BertsmithError
 from bertsmith.options import REQUIRED, PathList, PathName, option
-from bertsmith.readers.corpus import CorpusOptions
 from bertsmith.records.masking import MaskingOptions
 from bertsmith.text.casing import CasingOptions
 

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith.data import chinese_words, long_lines, token_stream
+from bertsmith.data.corpus_files import read_prose
 from bertsmith.data.inputs import Inputs
 from bertsmith.data.tasks import Facts, Job, JobTask, Outputs
+from bertsmith.files.lines import read_lines
 from bertsmith.text.casing import Casing
 from bertsmith.text.characters import is_chinese
 from bertsmith.text.tokenizer import Tokenizer, tokenizer_for
@@ -95,7 +97,13 @@ def _batches(job: Job, ranges: list[_Range], *, spaced: bool) -> Iterator[list[s
     """Batches of lines, with a blank one for each file's end. Small files share a batch."""
     batch, characters = [], 0
     for path, start, stop in ranges:
-        found = job.options.read_corpus(path, start, stop)
+        found = read_prose(
+            path,
+            encoding=job.options.input_encoding,
+            on_bad_bytes=job.options.on_bad_bytes,
+            start=start,
+            stop=stop,
+        )
         for lines in _as_running_text(found, _follows_text(job, path, start)) if spaced else found:
             batch += lines
             characters += sum(map(len, lines)) + len(lines)
@@ -123,7 +131,17 @@ def _as_running_text(batches: Iterator[list[str]], follows_text: bool) -> Iterat
 def _follows_text(job: Job, path: str, start: int) -> bool:
     """Whether the last line that begins before `start` has text. If none begins near, it is a long one."""
     before = (
-        [line for lines in job.options.read_lines(path, max(start - 4096, 0), start) for line in lines]
+        [
+            line
+            for lines in read_lines(
+                path,
+                encoding=job.options.input_encoding,
+                on_bad_bytes=job.options.on_bad_bytes,
+                start=max(start - 4096, 0),
+                stop=start,
+            )
+            for line in lines
+        ]
         if start
         else [""]
     )

@@ -9,13 +9,13 @@ from typing import Any, BinaryIO, Literal, NamedTuple, get_args
 import numpy as np
 
 from bertsmith import files
+from bertsmith.data import corpus_files
 from bertsmith.downstream.inputs import choose, hand_to_tensorflow, running
 from bertsmith.errors import BertsmithError
 from bertsmith.files import outputs
 from bertsmith.formats.loading import Model, SentenceOptions, as_model
 from bertsmith.options import REQUIRED, CommaList, PathName, option
 from bertsmith.progress import Progress, no_progress, quietly
-from bertsmith.readers import corpus
 from bertsmith.readers.json_objects import json_line
 from bertsmith.readers.texts import TextsOptions
 from bertsmith.text.batches import Batching, Row
@@ -163,7 +163,7 @@ def _pad_tokens(values: np.ndarray, length: int) -> np.ndarray:
 
 def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> int:
     """`bertsmith embed`: writes a row for each text, blank ones included, and returns how many."""
-    paths, output_file = corpus.find_files(options.input_file), options.output_file
+    paths, output_file = corpus_files.find_files(options.input_file), options.output_file
     outputs.check_files([("--output_file", options.output_file)], inputs=[*paths, *options.input_paths()])
     total, is_npy = options.count_texts(paths), output_file.endswith(".npy")
     if is_npy and files.is_remote(output_file) and total is None:

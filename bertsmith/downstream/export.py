@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bertsmith.data import corpus_files
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.options import EvaluateOptions
 from bertsmith.formats.export import ExportOptions, ExportSummary, Facts, write_export
 from bertsmith.formats.loading import Model
 from bertsmith.progress import Progress, no_progress
-from bertsmith.readers import corpus
 from bertsmith.readers.texts import TextsOptions
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def _texts(model: Model, path: str | None) -> list[tuple[str, ...]]:
         return (
             list(itertools.pairwise(sample_texts())) if reads_pairs else [(text,) for text in sample_texts()]
         )
-    rows = TextsOptions(input_file=path).texts(corpus.find_files(path))
+    rows = TextsOptions(input_file=path).texts(corpus_files.find_files(path))
     texts = [row.texts for row in itertools.islice(rows, _MOST_TEXTS)]
     if len(set(texts)) < _FEWEST_TEXTS:
         raise BertsmithError(f"{path} has too few texts to measure on. Give {_FEWEST_TEXTS} or more.")

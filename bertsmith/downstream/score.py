@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith import files
+from bertsmith.data import corpus_files
 from bertsmith.downstream.inputs import require_masked_lm, running
 from bertsmith.errors import BertsmithError
 from bertsmith.files import outputs
 from bertsmith.formats.loading import Model, ModelOptions
 from bertsmith.options import REQUIRED, PathName, option
 from bertsmith.progress import Progress, no_progress
-from bertsmith.readers import corpus
 from bertsmith.readers.json_objects import json_line
 from bertsmith.readers.rows import Text
 from bertsmith.readers.texts import TextsOptions
@@ -54,7 +54,7 @@ class Likelihood(NamedTuple):
 
 def score(options: ScoreOptions, *, progress: Progress = no_progress) -> Likelihood:
     """`bertsmith score`: writes each line's likelihood, and returns that of them all."""
-    paths = corpus.find_files(options.input_file)
+    paths = corpus_files.find_files(options.input_file)
     outputs.check_files([("--output_file", options.output_file)], inputs=[*paths, *options.input_paths()])
     count = options.count_texts(paths)
     model, total = options.load_model(), Likelihood(0.0, 0)

@@ -1,1 +1,4 @@
-"""Users' files: lines, documents, tables, tagging files and SQuAD."""
+"""Reads users' documents, tables, tagging files and questions.
+
+`rows.open_rows` is the one reader of rows, and `files/kinds.py` decides what kind a file is.
+"""

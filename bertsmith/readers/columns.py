@@ -1,12 +1,18 @@
-"""Which of a table's columns hold the texts, the label and the id."""
+"""Chooses which of a table's columns hold the texts, the label and the id."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+import logging
+import re
+from collections.abc import Collection, Iterable, Sequence
 
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.options import CommaList, Options, option
-from bertsmith.readers.data_file import DataFile
-from bertsmith.readers.tables import Table, name_key
+from bertsmith.readers import delimited
+from bertsmith.readers.delimited import Record, name_key
+from bertsmith.readers.rows import Choice, Table, Text, none_if_missing
+from bertsmith.text import characters
+
+logger = logging.getLogger(__name__)
 
 # A space stands between the two names of a pair.
 _USUAL_TEXTS = (
@@ -21,11 +27,20 @@ _USUAL_LABELS = (
     *("is_duplicate", "quality", "标签", "类别"),
 )
 _USUAL_IDS = ("id", "idx", "index", "guid")
+_WORD = re.compile(rf"[{characters.CHINESE}]{{2}}|(?<!\S)[^\W\d_]")
+_WORDS_IN_PROSE = 4  # A name or a date has fewer.
+
+# The names of columns that are read together, such as the two texts of a pair.
+_Group = Sequence[str]
 
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """The names that the user gave. Without any, the texts are those `remembered`, or the usual ones."""
+    """The `ColumnChooser` of the commands that run a model.
+
+    It holds the names that the user gave. Without any, the texts are those `remembered`, or the usual ones.
+    A row's values are as the file has them, and its label is a list with a value for each column of labels.
+    """
 
     labelled: bool
     texts: Sequence[str] = ()
@@ -39,75 +54,123 @@ class Columns:
     as_written: bool = False  # Whether a label that looks like something else is a label still.
     skip_bad_lines: bool | None = None  # None where there is no such flag.
     ignored: Sequence[str] = ()  # Labels whose rows are left out.
-    separators: str | None = None  # Between a cell's labels, if it may have several.
+    separators: str | None = None  # What stands between a cell's labels, if it may have several.
     are_pairs_matches: bool = False  # If so, only single texts have a label.
     usual_texts: Sequence[str] = _USUAL_TEXTS
     usual_labels: Sequence[str] = _USUAL_LABELS
 
     @property
     def label_list(self) -> list[str]:
-        """Where a row may have several labels, each may have a column."""
+        """Returns the names in `label`. Where a row may have several labels, each may have a column."""
         return listed(self.label) if self.separators else []
 
-    def _candidates(self, header: Sequence[str]) -> tuple[list[Sequence[str]], list[Sequence[str]]]:
-        """The columns that could be the texts, and those that could be the label."""
-        keys = set(map(name_key, header))
-
-        def present(*choices: Sequence[str]) -> list[Sequence[str]]:
-            found = [names for names in choices if names and keys.issuperset(map(name_key, names))]
-            return [names for names in found if not any(set(names) < set(pair) for pair in found)]
-
-        texts = present(self.remembered) or present(*map(str.split, self.usual_texts))
-        if self.label:
-            labels = present([self.label]) or present(self.label_list)
-        else:
-            labels = present(*map(str.split, self.usual_labels))
-        return present(self.texts) if self.texts else texts, labels
-
-    def _needs_label(self, texts: list[Sequence[str]]) -> bool:
-        return self.labelled and not (self.are_pairs_matches and texts and len(texts[0]) > 1)
+    def rules(self) -> delimited.Rules:
+        return delimited.Rules(
+            known_names=self.known_names,
+            header=self.header,
+            # Each row to predict must get its line of output.
+            keeps_repeated_headers=not self.labelled,
+            # Only a displaced label can show that a comma has split a text.
+            surplus_separators=delimited.SEPARATORS if self.labelled else "\t",
+        )
 
     def known_names(self, header: Sequence[str]) -> int:
-        texts, labels = self._candidates(header)
-        if not texts or (self._needs_label(texts) and not labels):
+        """Returns how many of a header's names are known, or 0 if a needed one is missing."""
+        text_groups = self._text_candidates(header)
+        has_label = bool(self._label_candidates(header))
+        if not text_groups or (self._needs_label(text_groups) and not has_label):
             return 0
-        others = [name for name in (labels, find_id(header)) if name]
-        return len(texts[0]) + len(others)
+        has_id = _find_id(header) is not None
+        return len(text_groups[0]) + int(has_label) + int(has_id)
 
-    def locate(self, file: DataFile, table: Table) -> tuple[list[str], list[str]]:
-        """The names of the texts' columns, and of the labels' if any are needed."""
-        texts, labels = self._candidates(table.names)
-        wanted = [
-            ("text", texts, " and ".join(self.texts), "--text_column (and --text_pair_column for pairs)")
-        ]
-        if self.labelled and labels and not self._needs_label(texts) and (self.label or not self.texts):
-            raise file.error(
-                table.line,
-                f"these pairs have a {labels[0][0]}, but every pair would count as a match. Keep only those "
-                f"that are, and give --text_column={texts[0][0]} --text_pair_column={texts[0][1]} alone.",
+    def header_names(self, line: str) -> list[str]:
+        """Returns the cells of a line that has the needed names, and otherwise nothing."""
+        return delimited.header_names(line, self.known_names)
+
+    def choose(self, table: Table) -> Choice:
+        if self.header and table.kind != "csv":
+            logger.warning(f"--column_names has no effect on {table.file}, which names its own columns.")
+        table.sample_names()
+        texts, labels = self._locate(table)
+        id_name = _find_id(table.names)
+        ids = [id_name] if id_name else []
+        unread = [name for name in table.names if name and name not in (*texts, *labels, *ids)]
+
+        is_text_a_guess = len(texts) == 1 and not self.texts and not self.are_texts_settled
+        other_texts = [name for name in unread if is_text_a_guess and name not in table.without_text]
+        columns = list(dict.fromkeys([*texts, *labels, *ids, *other_texts]))
+        _refuse_second_text(table, table.sample(columns), texts[0], other_texts)
+        _log_choice(table, {"text": texts, "label": labels, "id": ids}, unread)
+
+        def take(record: Record) -> Text:
+            values = record.values
+            return Text(
+                record.line,
+                texts=tuple(none_if_missing(values.get(name)) for name in texts),
+                label=[none_if_missing(values.get(name)) for name in labels] if labels else None,
+                id=none_if_missing(values.get(id_name)) if id_name else None,
+                surplus=record.surplus,
             )
-        if self._needs_label(texts):
-            each = " (a comma list, if each label has a column)" if self.separators else ""
-            wanted.append(("label", labels, self.label or "", f"--label_column{each}"))
-        keys = list(map(name_key, table.names))
-        located: dict[str, list[str]] = {"text": [], "label": []}
-        for kind, found, given, flags in wanted:
-            if len(found) > 1:
-                choices = " or ".join(" with ".join(names) for names in found)
-                raise file.error(table.line, f"the {kind} could be {choices}. Choose with {flags}.")
-            if not found:
-                seen = listing([repr(name[:40]) for name in table.names])
-                no_header = "--column_names=text,label" if self.labelled else "--column_names or --plain_text"
-                raise file.error(
-                    table.line,
-                    f"found no {given or kind} column among {seen}. Name it with {flags}. "
-                    f"For a file without a header, give {no_header}.",
-                )
-            for name in found[0]:
-                if keys.count(name_key(name)) > 1:
-                    raise file.error(table.line, f"several columns are named {name}. Rename all but one.")
-                located[kind].append(table.names[keys.index(name_key(name))])
-        return located["text"], located["label"]
+
+        return Choice(texts, labels, columns, take)
+
+    def _text_candidates(self, header: Sequence[str]) -> list[_Group]:
+        if self.texts:
+            return _groups_in(header, [self.texts])
+        return _groups_in(header, [self.remembered]) or _groups_in(header, map(str.split, self.usual_texts))
+
+    def _label_candidates(self, header: Sequence[str]) -> list[_Group]:
+        if self.label:
+            return _groups_in(header, [[self.label]]) or _groups_in(header, [self.label_list])
+        return _groups_in(header, map(str.split, self.usual_labels))
+
+    def _needs_label(self, text_groups: list[_Group]) -> bool:
+        has_pairs = bool(text_groups) and len(text_groups[0]) > 1
+        return self.labelled and not (self.are_pairs_matches and has_pairs)
+
+    def _locate(self, table: Table) -> tuple[list[str], list[str]]:
+        """Returns the table's names for the columns of texts, and for those of labels if any are needed."""
+        text_groups = self._text_candidates(table.names)
+        label_groups = self._label_candidates(table.names)
+        needs_label = self._needs_label(text_groups)
+        has_chosen_texts_alone = bool(self.texts) and not self.label
+        if self.labelled and label_groups and not needs_label and not has_chosen_texts_alone:
+            first, second, *_ = text_groups[0]
+            raise table.error(
+                f"these pairs have a {label_groups[0][0]}, but every pair would count as a match. Keep only "
+                f"those that are, and give --text_column={first} --text_pair_column={second} alone."
+            )
+
+        text_flags = "--text_column (and --text_pair_column for pairs)"
+        texts = self._only_group(table, text_groups, "text", " and ".join(self.texts), text_flags)
+        if not needs_label:
+            return texts, []
+        label_flags = "--label_column"
+        if self.separators:
+            label_flags += " (a comma list, if each label has a column)"
+        return texts, self._only_group(table, label_groups, "label", self.label, label_flags)
+
+    def _only_group(
+        self, table: Table, groups: list[_Group], role: str, given: str | None, flags: str
+    ) -> list[str]:
+        """Returns the one candidate for a role, in the table's spelling, and refuses none or several."""
+        if len(groups) > 1:
+            choices = " or ".join(" with ".join(names) for names in groups)
+            raise table.error(f"the {role} could be {choices}. Choose with {flags}.")
+        if not groups:
+            seen = listing([repr(name[:40]) for name in table.names])
+            no_header = "--column_names=text,label" if self.labelled else "--column_names or --plain_text"
+            raise table.error(
+                f"found no {given or role} column among {seen}. Name it with {flags}. "
+                f"For a file without a header, give {no_header}."
+            )
+        found = []
+        for name in groups[0]:
+            spellings = [column for column in table.names if name_key(column) == name_key(name)]
+            if len(spellings) > 1:
+                raise table.repeated_column_error(name)
+            found.append(spellings[0])
+        return found
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -127,14 +190,46 @@ class ColumnOptions(Options):
     def columns(self) -> Columns:
         return Columns(
             labelled=False,
-            texts=list(filter(None, (self.text_column, self.text_pair_column))),
-            header=listed(self.column_names or None),
+            texts=[name for name in (self.text_column, self.text_pair_column) if name],
+            header=listed(self.column_names) if self.column_names else [],
         )
 
 
 def listed(value: str | None) -> list[str]:
+    """Returns the entries of a comma list."""
     return [] if value is None else [each.strip() for each in value.split(",")]
 
 
-def find_id(header: Sequence[str]) -> str | None:
+def _groups_in(header: Sequence[str], groups: Iterable[_Group]) -> list[_Group]:
+    """Returns the groups that the header has in full, but for those that are part of a larger one."""
+    keys = set(map(name_key, header))
+    present = [group for group in groups if group and keys.issuperset(map(name_key, group))]
+    return [group for group in present if not any(set(group) < set(other) for other in present)]
+
+
+def _find_id(header: Sequence[str]) -> str | None:
     return next((name for name in header if name_key(name) in _USUAL_IDS), None)
+
+
+def _refuse_second_text(table: Table, sample: list[Record], text: str, others: list[str]) -> None:
+    """Refuses a table in which one of the other columns holds prose too, since it may be half of a pair."""
+    if not sample:
+        return
+    word_counts = dict.fromkeys(others, 0)
+    for record in sample:
+        for name, value in record.values.items():
+            if name in word_counts and isinstance(value, str):
+                word_counts[name] += len(_WORD.findall(value[:200]))
+    for name in others:
+        is_prose = word_counts[name] >= _WORDS_IN_PROSE * len(sample)
+        if is_prose and not name_key(name).startswith("label"):  # label_text spells out a number.
+            raise table.error(
+                f"both {text} and {name} hold text. To read one alone, give --text_column={text} or "
+                f"--text_column={name}. To read a pair, name the second with --text_pair_column."
+            )
+
+
+def _log_choice(table: Table, columns_by_role: dict[str, list[str]], unread: list[str]) -> None:
+    read = ", ".join(f"the {role} from {listing(names)}" for role, names in columns_by_role.items() if names)
+    not_read = f" Not read: {listing(unread)}." if unread else ""
+    logger.info(f"{table.file}: reading {read}.{not_read}")

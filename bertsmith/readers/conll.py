@@ -1,6 +1,7 @@
 """Streams the sentences of a tagging file, which has a word on each line."""
 
 import collections
+import dataclasses
 import itertools
 import logging
 import operator
@@ -16,7 +17,8 @@ logger = logging.getLogger(__name__)
 
 TAG = re.compile(r"O|[BIESMLU](-\S.*)?")
 _NUMBER = re.compile(r"\d+([-.]\d+)?")  # CoNLL-U has 1-2 for a contraction and 1.1 for an implied word.
-_TABS, _SPACES = re.compile(r" *\t[ \t]*"), re.compile(" +")
+_TABS = re.compile(r" *\t[ \t]*")
+_SPACES = re.compile(" +")
 _CHINESE = re.compile(f"[{characters.CHINESE}]")
 _SAMPLED_LINES = 10_000
 _MOST_WORDS = 100_000
@@ -30,63 +32,74 @@ class Sentence(NamedTuple):
     starts_document: bool = False
 
 
-class Column(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Column:
     """A flag that can name a column, and its value."""
 
     flag: str
     number: str | None = None
 
-    def place(self, file: DataFile, width: int) -> int | None:
-        if self.number and self.number not in map(str, range(1, width + 1)):
+    def index(self, file: DataFile, width: int) -> int | None:
+        """Returns the column's index from 0, or None if the flag was not given."""
+        if not self.number:
+            return None
+        if self.number not in map(str, range(1, width + 1)):
             raise BertsmithError(
                 f"{self.flag} is {self.number}, but {file} has columns 1 to {width}. Give one's number."
             )
-        return int(self.number) - 1 if self.number else None
+        return int(self.number) - 1
 
 
 def read_conll(
     file: DataFile, lines: NumberedLines, words: Column, tags: Column | None = None, *, hint: str = ""
 ) -> Iterator[Sentence]:
-    """The first lines decide what each column is. A `hint` ends the messages for a file of another kind."""
+    """Yields each sentence of a file. The first lines decide what each column is.
+
+    A `hint` ends the messages that a file of another kind would get.
+    """
     top = list(itertools.islice(lines, _SAMPLED_LINES))
     # A word may be a space, which only a tab can set apart.
     has_tabs = any("\t" in text.strip() for _, text in top if not text.startswith("#"))
-    sample = [row for block in _blocks(file, iter(top), has_tabs) for row in _cells(block.lines, has_tabs)]
+    sampled_blocks = list(_blocks(file, iter(top), has_tabs))
+    sample = [row for block in sampled_blocks for row in _cells(block.lines, has_tabs)]
     width = collections.Counter(map(len, sample)).most_common(1)[0][0] if sample else 1
 
     def columns_of(block: _Block) -> list[Sequence[Any]]:
-        """And last, the lines' numbers."""
+        """Returns the columns of a sentence, and last the numbers of its lines."""
         numbers = range(block.line, block.line + len(block.lines))
         # One split for a sentence is several times faster than one a line. \0 marks where lines end.
         cells = " \0 ".join([*block.lines, ""]).split()
         if cells[width :: width + 1] == ["\0"] * len(numbers):
-            return [*(cells[place :: width + 1] for place in range(width)), numbers]
-        for number, row in zip(numbers, rows := _cells(block.lines, has_tabs), strict=True):
+            return [*(cells[column :: width + 1] for column in range(width)), numbers]
+        rows = _cells(block.lines, has_tabs)
+        for number, row in zip(numbers, rows, strict=True):
             if len(row) != width:
                 count = "1 column" if len(row) == 1 else f"{len(row)} columns"
                 problem = f"this line has {count}, and most have {width}."
                 raise file.error(number, f"{problem} Give each word a line with every column.{hint}")
         return [*zip(*rows, strict=True), numbers]
 
-    # Lines of the wrong width would make the columns look wrong too.
-    first_lines = [columns_of(block)[-1][0] for block in _blocks(file, iter(top), has_tabs)]
-    word_place, tag_place = (
-        _choose_columns(file, first_lines[0], sample, words, tags, hint) if sample else (0, None)
-    )
+    # Lines of the wrong width are refused first, since they would make the columns look wrong too.
+    for block in sampled_blocks:
+        columns_of(block)
+    word_column = 0
+    tag_column = None
+    if sample:
+        word_column, tag_column = _choose_columns(file, sampled_blocks[0].line, sample, words, tags, hint)
     if width > (1 if tags else 2):
-        also = "" if tag_place is None else f" The tags are in column {tag_place + 1}."
-        logger.info(
-            f"{file}: the words are in column {word_place + 1}, from {sample[0][word_place]!r} on.{also}"
-        )
-    is_numbered = word_place > 0 and any(cells[0].isdecimal() for cells in sample)
+        first_word = sample[0][word_column]
+        also = "" if tag_column is None else f" The tags are in column {tag_column + 1}."
+        logger.info(f"{file}: the words are in column {word_column + 1}, from {first_word!r} on.{also}")
+
+    is_numbered = word_column > 0 and any(cells[0].isdecimal() for cells in sample)
     for block in _blocks(file, itertools.chain(top, lines), has_tabs):
         columns = columns_of(block)
         if is_numbered and not "".join(columns[0]).isdecimal():  # The parts of a contraction follow it.
             is_word = [not re.fullmatch(r"\d+[-.]\d+", number) for number in columns[0]]
             if any(is_word):
                 columns = [list(itertools.compress(each, is_word)) for each in columns]
-        found = None if tag_place is None else list(columns[tag_place])
-        yield Sentence(block.line, columns[word_place], found, columns[-1], block.starts_document)
+        own_tags = None if tag_column is None else list(columns[tag_column])
+        yield Sentence(block.line, columns[word_column], own_tags, columns[-1], block.starts_document)
 
 
 class _Block(NamedTuple):
@@ -96,7 +109,7 @@ class _Block(NamedTuple):
 
 
 def _blocks(file: DataFile, lines: NumberedLines, has_tabs: bool) -> Iterator[_Block]:
-    """Each sentence's lines, without the comments that come before it."""
+    """Yields each sentence's lines, without the comments that come before it."""
     number, first = next(lines, (1, ""))
     texts = map(str.rstrip, itertools.chain([first], map(operator.itemgetter(1), lines)))
     starts_document = False
@@ -111,68 +124,79 @@ def _blocks(file: DataFile, lines: NumberedLines, has_tabs: bool) -> Iterator[_B
             problem = f"this sentence has over {_MOST_WORDS:,} words. Put a blank line after each sentence."
             raise file.error(number, problem)
         yield _Block(number, block, starts_document)
-        number, starts_document = number + len(block) + 1, False
+        number += len(block) + 1  # The blank line after the block has been read too.
+        starts_document = False
 
 
 def _cells(lines: list[str], has_tabs: bool) -> list[list[str]]:
-    rows = ((_TABS if has_tabs else _SPACES).split(line.lstrip(" ")) for line in lines)
+    """Returns each line's cells. A line without a tab is split at spaces in any file."""
+    separator = _TABS if has_tabs else _SPACES
+    rows = (separator.split(line.lstrip(" ")) for line in lines)
     return [cells if len(cells) > 1 else _SPACES.split(cells[0]) for cells in rows]
 
 
 def _is_comment(line: str, has_tabs: bool) -> bool:
-    """A word may be # too, or begin with it."""
+    """Returns whether a line is a comment. A word may be # too, or begin with it."""
     if line[0] != "#":
         return False
     if re.match(r"#[^\t]* = ", line):
         return True
-    return bool(re.match(r"#+ +\S", line)) and (
-        (has_tabs and "\t" in line) or not TAG.fullmatch(line.split()[-1])
-    )
+    if not re.match(r"#+ +\S", line):
+        return False
+    return (has_tabs and "\t" in line) or not TAG.fullmatch(line.split()[-1])
 
 
 def _choose_columns(
     file: DataFile, line: int, sample: list[list[str]], words: Column, tags: Column | None, hint: str
 ) -> tuple[int, int | None]:
+    """Returns the index of the column of words, and that of the tags if they are wanted."""
     columns = list(zip(*sample, strict=True))
 
     def holding(pattern: re.Pattern, share: float) -> list[int]:
+        """Returns the columns in which over this share of the cells match."""
         counts = (sum(1 for cell in column if pattern.fullmatch(cell)) for column in columns)
-        return [place for place, count in enumerate(counts) if count > share * len(sample)]
+        return [index for index, count in enumerate(counts) if count > share * len(sample)]
 
-    tagged, numbered = holding(TAG, 0.5), holding(_NUMBER, 0.9)
-    tagged = tagged or holding(re.compile("O"), 0.1)  # Tags without B- and I- are known by that one.
-    word_place = words.place(file, len(columns))
-    if word_place is None:
+    numbered = holding(_NUMBER, 0.9)
+    tagged = holding(TAG, 0.5) or holding(re.compile("O"), 0.1)  # Tags without B- and I- are known by O.
+    word_column = words.index(file, len(columns))
+    if word_column is None:
         if len(columns) > 1 and not (tags or tagged or numbered):
             raise file.error(line, f"cannot tell which column has the words. Give {words.flag}.{hint}")
-        last_tags = tagged[-1:]  # Single capitals look like tags, so only the last such column is ruled out.
-        word_place = next((place for place in range(len(columns)) if place not in numbered + last_tags), 0)
+        # Single capitals look like tags, so only the last such column is ruled out.
+        ruled_out = numbered + tagged[-1:]
+        word_column = next((index for index in range(len(columns)) if index not in ruled_out), 0)
     if not tags:
-        return word_place, None
-    if (tag_place := tags.place(file, len(columns))) is not None:
-        return word_place, tag_place
-    tagged = [place for place in tagged if place != word_place]
+        return word_column, None
+
+    tag_column = tags.index(file, len(columns))
+    if tag_column is not None:
+        return word_column, tag_column
+    tagged = [index for index in tagged if index != word_column]
     # CoNLL-2003 has phrase chunks in the same notation, before its entities.
-    tagged = [place for place in tagged if not {"B-NP", "I-NP"} & set(columns[place])] or tagged
+    tagged = [index for index in tagged if not {"B-NP", "I-NP"} & set(columns[index])] or tagged
     if not tagged:
         raise file.error(
             line, "no column holds tags such as O and B-PER. Give each word a line, with its tag."
         )
     if len(tagged) > 1:
-        numbers = " or ".join(str(place + 1) for place in tagged)
+        numbers = " or ".join(str(index + 1) for index in tagged)
         raise file.error(line, f"the tags could be in column {numbers}. Choose with {tags.flag}.")
-    return word_place, tagged[0]
+    return word_column, tagged[0]
 
 
 def spaced(words: Sequence[str]) -> list[str]:
-    """Each word with the space before it, so that together they spell the sentence. Chinese has none."""
-    pairs = itertools.pairwise(words)
-    return [
-        *words[:1],
-        *(word if _CHINESE.search(last[-1:] + word[:1]) else f" {word}" for last, word in pairs),
-    ]
+    """Returns each word with the space before it, so that they spell the sentence. Chinese has none."""
+    spaced_words = list(words[:1])
+    for previous, word in itertools.pairwise(words):
+        touches_chinese = _CHINESE.search(previous[-1:] + word[:1])
+        spaced_words.append(word if touches_chinese else f" {word}")
+    return spaced_words
 
 
 def spell(words: Sequence[str]) -> str:
+    """Returns the sentence that the words make."""
     text = " ".join(words)
-    return text if text.isascii() or not _CHINESE.search(text) else "".join(spaced(words))
+    if text.isascii() or not _CHINESE.search(text):
+        return text
+    return "".join(spaced(words))

@@ -1,4 +1,4 @@
-"""Documents out of raw files: plain text, HTML, XML, JSON Lines, tables, tagging files and Wikipedia."""
+"""Reads documents from raw files: plain text, HTML, XML, JSON Lines, tables, tagging files and Wikipedia."""
 
 import dataclasses
 import itertools
@@ -7,26 +7,31 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+from bertsmith.data.corpus_files import CorpusOptions
 from bertsmith.errors import BertsmithError
+from bertsmith.files import kinds
 from bertsmith.options import CommaList, option
-from bertsmith.readers import conll, corpus, file_types, markup, tables, wikipedia
-from bertsmith.readers.data_file import DataFile, NumberedLines
-from bertsmith.readers.fields import FieldReader
+from bertsmith.readers import conll, delimited, markup, wikipedia
+from bertsmith.readers.data_file import DataFile, NumberedLines, peek_lines, skip_blank_lines
+from bertsmith.readers.rows import BadRows, open_rows
+from bertsmith.readers.text_fields import TextFields
 from bertsmith.text import sentences
 
 MAX_PART_CHARACTERS = 1_000_000
+DEFAULT_TEXT_COLUMN = "text"
 
 # Each format is read as a stream of lines, in which "" is a blank line and None is a document's end.
 Lines = Iterator[str | None]
 
-# Terminal colours, and invisible characters that would otherwise pass for a sentence.
+_LINES_THAT_DECIDE = 5
+# These are terminal colours, and invisible characters that would otherwise pass for a sentence.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 _MARKUP = re.compile(r"<(?:/[a-zA-Z][\w:-]*|br ?/?)>")
-_CHARACTERS_PER_TAG = 2000  # In a file that has too many tags to be prose.
+_CHARACTERS_PER_TAG = 2000  # A file with fewer has too many tags to be prose.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DocumentOptions(corpus.CorpusOptions):
+class DocumentOptions(CorpusOptions):
     input_format: Literal[
         "auto", "text", "html", "xml", "jsonl", "csv", "tsv", "parquet", "conll", "wikiextractor", "wikitext"
     ] = option("auto", "The format of the input. With auto, each file's name and first line decide.")
@@ -35,7 +40,6 @@ class DocumentOptions(corpus.CorpusOptions):
         "The column or field that holds the text, or a comma list of them; text if not given. Dots lead into "
         "objects. For conll, the number of the column of words.",
     )
-    text_field: CommaList | None = option(None, "Another name for --text_column.")
     column_names: CommaList | None = option(None, "A comma list of names, for a table without a header.")
     document_boundary: Literal["blank_line", "file", "line"] = option(
         "blank_line",
@@ -52,14 +56,9 @@ class DocumentOptions(corpus.CorpusOptions):
     )
     skip_bad_lines: bool = option(False, "Count and skip the records and rows that cannot be used.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.text_column and self.text_field and self.text_column != self.text_field:
-            raise BertsmithError("--text_field is another name for --text_column. Give only one of them.")
-
     @property
     def chosen_column(self) -> str:
-        return self.text_column or self.text_field or "text"
+        return self.text_column or DEFAULT_TEXT_COLUMN
 
 
 class Part(NamedTuple):
@@ -71,111 +70,91 @@ class Part(NamedTuple):
 
 
 class DocumentReader:
+    """Reads the files of one corpus, and counts what it meets in them."""
+
     def __init__(self, options: DocumentOptions) -> None:
         self._options = options
-        self.fields = FieldReader(options.chosen_column, skip_bad_lines=options.skip_bad_lines)
-        self.formats: set[str] = set()
+        header = options.column_names.split(",") if options.column_names else ()
+        self._fields = TextFields(options.chosen_column, header)
+        self.bad_rows = BadRows(options.skip_bad_lines, json_hint="For plain text, pass --input_format=text.")
+        self.formats: set[str] = set()  # Those of the files that had text, as --input_format names them.
         self.empty_records = 0
 
     def read(self, path: str) -> Iterator[Part]:
-        file = DataFile(path, self._options.input_encoding, self._options.on_bad_bytes)
-        kind, lines = self._open(file)
+        """Yields the documents of a file, with long ones in parts."""
+        options = self._options
+        file = DataFile(path, options.input_encoding, options.on_bad_bytes)
+        is_parquet = options.input_format == "parquet" or file.is_parquet
+        numbered = iter(()) if is_parquet else skip_blank_lines(file.numbered_lines())
+        first_lines, numbered = peek_lines(numbered, _LINES_THAT_DECIDE)
+        if not is_parquet and not first_lines:
+            return
+        kind = "parquet" if is_parquet else self._kind_to_read(path, first_lines)
+
+        lines = self._lines(file, kind, numbered)
         is_page = kind in ("html", "xml")
-        if self._options.remove_markup and not is_page:
+        if options.remove_markup and not is_page:
             lines = markup.without_markup(lines)
         parts = self._parts(lines, is_split=kind == "conll")
-        if self._options.remove_markup is None and not is_page:
+        if options.remove_markup is None and not is_page:
             parts = _refusing_markup(file, parts)
         for part in parts:
-            self.formats.add(kind)
+            self.formats.add("tsv" if kind == "csv" and options.input_format == "tsv" else kind)
             yield part
 
-    def _parts(self, lines: Lines, is_split: bool) -> Iterator[Part]:
+    def _kind_to_read(self, path: str, first_lines: list[str]) -> kinds.Kind:
+        """Returns the kind that the flags ask for, or else the file's own."""
         options = self._options
-        every_line, whole_file = options.document_boundary == "line", options.document_boundary == "file"
-        block: list[str] = []
-        paragraphs: list[str] = []
-        size, starts_document = 0, True
-        for line in itertools.chain(lines, [None]):
-            text = _tidy(line) if line else ""
-            if text:
-                block.append(text)
-                size += len(text)
-            ends_document = every_line or (line is None and not whole_file)
-            ends_part = ends_document or size >= MAX_PART_CHARACTERS
-            if block and (ends_part or not text):
-                paragraphs += block if is_split else sentences.paragraphs(block, options.hard_wrapped)
-                block = []
-            if paragraphs and ends_part:
-                yield Part(paragraphs, starts_document, is_split)
-                paragraphs, size, starts_document = [], 0, False
-            starts_document |= ends_document
-        if paragraphs:
-            yield Part(paragraphs, starts_document, is_split)
-
-    def _open(self, file: DataFile) -> tuple[str, Lines]:
-        """The file's format and its lines."""
-        kind: str = self._options.input_format
-        if kind == "parquet" or file.is_parquet:
-            return "parquet", self._record_lines(file, "parquet", iter(()))
-        lines = itertools.dropwhile(lambda numbered: not numbered[1].strip(), file.numbered_lines())
-        if not (top := list(itertools.islice(lines, 5))):
-            return kind, iter(())
-        kind = self._guess_format(file.path, [line for _, line in top]) if kind == "auto" else kind
-        return kind, self._lines(file, kind, itertools.chain(top, lines))
-
-    def _guess_format(self, path: str, top: list[str]) -> str:
-        extension, kind = file_types.extension_of(path), file_types.raw_format(path, top[0])
-        if wikipedia.WIKITEXT_TITLE.fullmatch(top[0]):
-            return "wikitext"
-        if kind in ("html", "xml") and self._options.remove_markup is False:
+        if options.input_format == "tsv":
+            return "csv"  # The header shows the separator.
+        if options.input_format != "auto":
+            return options.input_format
+        kind = kinds.decide_kind(
+            path,
+            first_lines,
+            kinds.DOCUMENTS,
+            is_table=bool(options.column_names),
+            header_names=lambda line: delimited.header_names(line, self._fields.known_names),
+        )
+        if kind in ("html", "xml") and options.remove_markup is False:
             return "text"
-        if kind == "xml" and re.search(r"<(!doctype )?html\b", "".join(top), re.IGNORECASE):
-            return "html"
-        if kind:
-            return kind
-        if extension in ("conll", "conllu", "iob", "iob2", "bio"):
-            return "conll"
-        if extension in ("csv", "tsv"):  # One column without a header is plain text.
-            _, cells = tables.split_header(top[0], self.fields.known_names)
-            separators = "\t" if extension == "tsv" else "[\t,;|]"
-            is_table = bool(self.fields.known_names(cells) or re.search(separators, "".join(top)))
-        else:
-            is_table = tables.is_header(top[0], self.fields.known_names)
-        return "csv" if is_table or self._options.column_names else "text"
+        return kind
 
-    def _lines(self, file: DataFile, kind: str, lines: NumberedLines) -> Lines:
+    def _lines(self, file: DataFile, kind: kinds.Kind, numbered: NumberedLines) -> Lines:
         if kind in ("html", "xml"):
-            return itertools.chain(markup.page_lines(file, lines, is_xml=kind == "xml"), [None])
-        if kind in ("jsonl", "csv", "tsv"):
-            return self._record_lines(file, kind, lines)
+            return itertools.chain(markup.page_lines(file, numbered, is_xml=kind == "xml"), [None])
+        if kind in ("jsonl", "csv", "parquet"):
+            return self._table_lines(file, kind, numbered)
         if kind == "conll":
-            return self._conll_lines(file, lines)
+            return self._conll_lines(file, numbered)
         if kind == "wikiextractor":
-            return self._documents(wikipedia.articles(file, lines))
+            return self._document_lines(wikipedia.articles(file, numbered))
         if kind == "wikitext":
-            return wikipedia.wikitext_lines(line for _, line in lines)
-        return (line if line.strip() else None for _, line in lines)
+            return wikipedia.wikitext_lines(line for _, line in numbered)
+        return (line if line.strip() else None for _, line in numbered)
 
-    def _conll_lines(self, file: DataFile, lines: NumberedLines) -> Lines:
+    def _conll_lines(self, file: DataFile, numbered: NumberedLines) -> Lines:
         column = self._options.chosen_column
-        words = conll.Column("--text_column", None if column == "text" else column)
-        for sentence in conll.read_conll(file, lines, words):
+        words = conll.Column("--text_column", None if column == DEFAULT_TEXT_COLUMN else column)
+        for sentence in conll.read_conll(file, numbered, words):
             if sentence.starts_document:
                 yield None
             yield conll.spell(sentence.words)
 
-    def _record_lines(self, file: DataFile, kind: str, numbered: NumberedLines) -> Lines:
-        header = self._options.column_names.split(",") if self._options.column_names else ()
-        texts = self.fields.read(file, kind, numbered, header)
+    def _table_lines(self, file: DataFile, kind: kinds.Kind, numbered: NumberedLines) -> Lines:
+        found = open_rows(file, numbered, self._fields, self.bad_rows, kind=kind, is_held=False)
+        if not found:
+            return iter(())
         # As a data set, WikiText has a row for each line, and begins with an empty one.
-        top = list(itertools.islice(texts, 2))
-        has_title = any(lines and wikipedia.WIKITEXT_TITLE.fullmatch(lines[0]) for lines in top)
+        first_rows = list(itertools.islice(found.rows, 2))
+        has_title = any(row.texts and kinds.WIKITEXT_TITLE.match(row.texts[0]) for row in first_rows)
+        documents = (row.texts for row in itertools.chain(first_rows, found.rows))
         if has_title or self._options.input_format == "wikitext":
-            return wikipedia.wikitext_lines(line for lines in itertools.chain(top, texts) for line in lines)
-        return self._documents(itertools.chain(top, texts))
+            return wikipedia.wikitext_lines(itertools.chain.from_iterable(documents))
+        return self._document_lines(documents)
 
-    def _documents(self, documents: Iterable[Iterable[str]]) -> Lines:
+    def _document_lines(self, documents: Iterable[Iterable[str]]) -> Lines:
+        """Yields the lines of each document and then its end, and counts the documents without text."""
         for document in documents:
             has_text = False
             for line in document:
@@ -185,25 +164,61 @@ class DocumentReader:
                 self.empty_records += 1
             yield None
 
+    def _parts(self, lines: Lines, *, is_split: bool) -> Iterator[Part]:
+        """Groups lines into paragraphs, and those into parts."""
+        boundary = self._options.document_boundary
+        block: list[str] = []  # The lines since the last blank one.
+        paragraphs: list[str] = []
+        characters = 0
+        starts_document = True
+        for line in itertools.chain(lines, [None]):
+            text = _tidy(line) if line else ""
+            if text:
+                block.append(text)
+                characters += len(text)
+            ends_document = boundary == "line" or (line is None and boundary != "file")
+            ends_part = ends_document or characters >= MAX_PART_CHARACTERS
+            if block and (ends_part or not text):
+                paragraphs += block if is_split else sentences.paragraphs(block, self._options.hard_wrapped)
+                block = []
+            if paragraphs and ends_part:
+                yield Part(paragraphs, starts_document, is_split)
+                paragraphs = []
+                characters = 0
+                starts_document = False
+            if ends_document:
+                starts_document = True
+        if paragraphs:
+            yield Part(paragraphs, starts_document, is_split)
+
 
 def _refusing_markup(file: DataFile, parts: Iterator[Part]) -> Iterator[Part]:
-    """Tags among prose may be a page's remains, or what the text is about. The file's beginning is judged."""
-    top, characters, tags = [], 0, []
+    """Returns the same parts, unless the first megabyte is full of tags.
+
+    Tags among prose may be a page's remains, or what the text is about. Only the user knows which.
+    """
+    first_parts = []
+    characters = 0
+    tags = []
     for part in parts:
-        top.append(part)
-        tags += _MARKUP.findall(text := "".join(part.paragraphs))
-        if (characters := characters + len(text)) >= MAX_PART_CHARACTERS:
+        first_parts.append(part)
+        text = "".join(part.paragraphs)
+        tags += _MARKUP.findall(text)
+        characters += len(text)
+        if characters >= MAX_PART_CHARACTERS:
             break
     if len(tags) * _CHARACTERS_PER_TAG > characters:
         raise BertsmithError(
             f"There is markup, such as {tags[0]}, among the prose of {file}. Pass --remove_markup to take it "
             "out, or --remove_markup=false if it is part of the text."
         )
-    return itertools.chain(top, parts)
+    return itertools.chain(first_parts, parts)
 
 
 def _tidy(line: str) -> str:
+    """Returns a line without invisible characters, and with single spaces between its words."""
     line = unicodedata.normalize("NFC", line)  # A tokenizer that keeps accents would tell the forms apart.
     if not line.isprintable():
         return " ".join(_INVISIBLE.sub("", line).split())
-    return " ".join(line.split()) if "  " in line else line.strip()  # The space is its only whitespace.
+    # The space is the only whitespace of a printable line.
+    return " ".join(line.split()) if "  " in line else line.strip()

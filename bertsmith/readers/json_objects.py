@@ -14,10 +14,13 @@ _VISIBLE = re.compile(r"[^\s\ufeff]")  # Files that were joined keep their byte 
 
 
 class JsonObject(dict[str, Any]):
+    """An object of a JSON file, with the line on which it opens."""
+
     line: int
 
 
 def json_line(fields: dict[str, Any]) -> bytes:
+    """Returns a line of JSON Lines."""
     # An id may be a date. JSON can spell half of a surrogate pair, and UTF-8 cannot.
     return json.dumps(fields, ensure_ascii=False, default=str).encode(errors="backslashreplace") + b"\n"
 
@@ -25,7 +28,10 @@ def json_line(fields: dict[str, Any]) -> bytes:
 def read_objects(
     file: DataFile, lines: NumberedLines, on_bad_line: Callable[[BertsmithError], None]
 ) -> Iterator[JsonObject]:
-    """Takes lines from the first that is not blank. JSON Lines is streamed, and a document read at once."""
+    """Yields the objects in `lines`, of which the first is not blank.
+
+    JSON Lines is streamed, and a document is read at once.
+    """
     parser = _Parser(file)
     line, first = next(lines)
     lines = itertools.chain([(line, first)], lines)
@@ -41,8 +47,10 @@ def read_objects(
 
 
 def _opens_a_document(line: str) -> bool:
-    """Whether it opens an array of objects, or an object that goes on below."""
-    return bool(re.match(r"\[\s*(\{|$)", line)) or (line[0] == "{" and line[-1] in "{[,:")
+    """Returns whether a line opens an array of objects, or an object that goes on below."""
+    opens_array = re.match(r"\[\s*(\{|$)", line) is not None
+    opens_object = line[0] == "{" and line[-1] in "{[,:"
+    return opens_array or opens_object
 
 
 class _Parser:
@@ -60,9 +68,10 @@ class _Parser:
         return located
 
     def objects(self, line: int, text: str) -> list[JsonObject]:
-        """Those at the top of a text that begins on `line`, or in its arrays."""
+        """Returns the objects at the top of a text that begins on `line`, or in its arrays."""
         self._lines = _opening_lines(line, text) if "\n" in text else itertools.repeat(line)
-        objects, position = [], 0
+        objects = []
+        position = 0
         while start := _VISIBLE.search(text, position):
             try:
                 value, position = self._decoder.raw_decode(text, start.start())
@@ -71,7 +80,8 @@ class _Parser:
                 raise self._file.error(line + error.lineno - 1, problem) from None
             except (RecursionError, ValueError):  # Nested without end, or a number of thousands of digits.
                 value = None
-            for each in value if isinstance(value, list) else [value]:
+            items = value if isinstance(value, list) else [value]
+            for each in items:
                 if not isinstance(each, JsonObject):
                     problem = 'this is not an object such as {"name": "value"}, nor a list of them.'
                     raise self._file.error(line + text.count("\n", 0, start.start()), problem)
@@ -80,7 +90,7 @@ class _Parser:
 
 
 def _opening_lines(line: int, text: str) -> Iterator[int]:
-    """The line on which each object opens, in the order in which they close, as a decoder meets them."""
+    """Yields the line on which each object opens, in the order in which a decoder closes them."""
     opened = []
     for match in _STRINGS_AND_BRACES.finditer(text):
         line += match[0].count("\n")

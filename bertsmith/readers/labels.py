@@ -27,13 +27,14 @@ FirstLines = Mapping[str, int]  # Each label of a file, and where it first occur
 
 
 def as_label(value: str) -> str:
-    """Scripts write the number 1 as 1.0 as soon as its column has passed through floats."""
+    """Returns a label in its normal form. Scripts write 1 as 1.0 once its column has held floats."""
     label = unicodedata.normalize("NFC", value.strip())
-    return integer[1] if (integer := re.fullmatch(r"(-?\d+)\.0*", label)) else label
+    integer = re.fullmatch(r"(-?\d+)\.0*", label)
+    return integer[1] if integer else label
 
 
 def as_list(value: Any) -> list[Any] | None:
-    """A list, or a cell that spells one as JSON, Python or NumPy does."""
+    """Returns the items of a list, or of a cell that spells one as JSON, Python or NumPy does."""
     if isinstance(value, str) and _LIST.fullmatch(value.strip()):
         return list(map(_item, re.findall(_ITEM, value)))
     return value if isinstance(value, list) else None
@@ -49,8 +50,9 @@ def _item(spelled: str) -> str:
 
 
 def split_labels(file: DataFile, line: int, cell: str, columns: Columns) -> list[str]:
-    """Labels without quotes, between separators, and perhaps inside [] or {}."""
-    cell, separators = cell.strip(), columns.separators or ""
+    """Returns the labels of a cell that has them without quotes, perhaps inside [] or {}."""
+    cell = cell.strip()
+    separators = columns.separators or ""
     if separators == USUAL_SEPARATORS and re.fullmatch(r"[\d ]+", cell):
         return cell.split()
     if cell[:1] + cell[-1:] in ("[]", "{}") and not columns.as_written:
@@ -69,17 +71,18 @@ def split_labels(file: DataFile, line: int, cell: str, columns: Columns) -> list
 
 
 def no_label_marks(file: DataFile, labels: FirstLines, columns: Columns) -> set[str]:
-    """The labels that say that a row has none. One that could also be a class stops the run."""
+    """Returns the labels that say that a row has none. One that could also be a class stops the run."""
     if columns.as_written:
         return set()
     known = {*columns.known, *columns.class_names, *columns.class_numbers}
     suspects = {
-        each
-        for each in labels.keys() - known
-        if _NO_LABEL.fullmatch(each) or _PERHAPS_NO_LABEL.fullmatch(each)
+        label
+        for label in labels.keys() - known
+        if _NO_LABEL.fullmatch(label) or _PERHAPS_NO_LABEL.fullmatch(label)
     }
     others = labels.keys() - suspects
-    are_numbers, marks = all(map(INTEGER.fullmatch, others)), set()
+    are_numbers = all(map(INTEGER.fullmatch, others))
+    marks = set()
     for label in sorted(suspects, key=labels.__getitem__):
         if label == "-1" and are_numbers and columns.class_names:
             if columns.class_numbers or len(others) == len(columns.class_names):  # No name is left for it.
@@ -87,11 +90,9 @@ def no_label_marks(file: DataFile, labels: FirstLines, columns: Columns) -> set[
         elif not _is_on_a_scale(label, others):
             # A number among words, or a word among numbers, is no class of theirs.
             stands_out = are_numbers != bool(INTEGER.fullmatch(label))
-            if (
-                columns.separators
-                or len(others | known) < 2
-                or not (stands_out or _NO_LABEL.fullmatch(label))
-            ):
+            looks_like_a_mark = stands_out or _NO_LABEL.fullmatch(label)
+            leaves_two_classes = len(others | known) >= 2
+            if columns.separators or not looks_like_a_mark or not leaves_two_classes:
                 raise file.error(
                     labels[label],
                     f"{label!r} could be a label, or mark a row that has none. To leave out its rows, give "
@@ -102,14 +103,16 @@ def no_label_marks(file: DataFile, labels: FirstLines, columns: Columns) -> set[
 
 
 def _is_on_a_scale(label: str, others: set[str]) -> bool:
+    """Returns whether a label belongs with the others, as -1 does with 1, or - with +."""
     if label == "-1":
         return others <= {"1", "+1"} or "-2" in others
     return label in ("-", "?") and not others.isdisjoint("+.!")
 
 
 def name_numbers(file: DataFile, labels: Collection[str], columns: Columns) -> dict[str, str]:
-    """Each class name, in order, under the label that stands for it."""
-    names, numbers = columns.class_names, columns.class_numbers
+    """Returns each class name, in order, under the label that stands for it."""
+    names = columns.class_names
+    numbers = columns.class_numbers
     if not names:
         return {}
     if not numbers:

@@ -19,7 +19,7 @@ _BLOCK = re.compile(
 
 @dataclasses.dataclass
 class _Element:
-    has_text: bool = False  # Of its own, between its children.
+    has_text: bool = False  # Whether it has text of its own, between its children.
     has_children: bool = False
 
 
@@ -27,9 +27,11 @@ class _Reader:
     """A target for lxml, which builds no tree, so that memory stays flat."""
 
     def __init__(self, *, is_xml: bool, keeps_newlines: bool = False) -> None:
-        self._is_xml, self._keeps_newlines = is_xml, keeps_newlines
+        self._is_xml = is_xml
+        self._keeps_newlines = keeps_newlines
         self._not_prose = {"script", "style"} if is_xml else _NOT_PROSE
-        self._open, self._hidden = [_Element()], 0
+        self._open = [_Element()]
+        self._hidden = 0  # How many of the open elements are not prose.
         self._pieces: list[str] = []
         self._lines: list[str | None] = []
 
@@ -42,7 +44,8 @@ class _Reader:
             )
         parent = self._open[-1]
         # XML's names say nothing. An element within running text is part of it, and any other begins anew.
-        if not parent.has_text if self._is_xml else _BLOCK.fullmatch(tag):
+        starts_paragraph = not parent.has_text if self._is_xml else _BLOCK.fullmatch(tag)
+        if starts_paragraph:
             self._end_paragraph()
         parent.has_children = True
         self._open.append(_Element())
@@ -66,7 +69,8 @@ class _Reader:
         self._end_paragraph()
 
     def _end_paragraph(self) -> None:
-        if text := "".join(self._pieces).strip():
+        text = "".join(self._pieces).strip()
+        if text:
             self._lines += [*text.split("\n"), ""]
         self._pieces = []
 
@@ -82,6 +86,7 @@ class _Reader:
 
 
 def page_lines(file: DataFile, lines: NumberedLines, *, is_xml: bool) -> Iterator[str | None]:
+    """Yields the text of an HTML or XML file, whose first line is not blank."""
     number, first = next(lines)
     try:
         yield from _Reader(is_xml=is_xml).read(itertools.chain([first.lstrip()], (line for _, line in lines)))
@@ -93,6 +98,9 @@ def page_lines(file: DataFile, lines: NumberedLines, *, is_xml: bool) -> Iterato
 
 
 def without_markup(lines: Iterable[str | None]) -> Iterator[str | None]:
-    """For documents that are text with some HTML in it."""
+    """Yields the lines of documents that are text with some HTML in it, without the HTML."""
     for is_end, document in itertools.groupby(lines, lambda line: line is None):
-        yield from [None] if is_end else _Reader(is_xml=False, keeps_newlines=True).read(map(str, document))
+        if is_end:
+            yield None
+        else:
+            yield from _Reader(is_xml=False, keeps_newlines=True).read(map(str, document))

@@ -7,46 +7,59 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra
-from bertsmith.readers import data_file, lines
+from bertsmith.files import lines
+from bertsmith.readers import data_file
 from bertsmith.readers.data_file import DataFile
 
-_BATCH_ROWS, _BATCH_BYTES = 128, 1 << 27
+_BATCH_ROWS = 128
+_BATCH_BYTES = 1 << 27
 
 
 class Reader:
+    """Reads a Parquet file. One that `is_held` in memory has the limits of a text file that is."""
+
     def __init__(self, file: DataFile, *, is_held: bool) -> None:
         self._parquet = import_extra("pyarrow.parquet", extra="parquet", purpose=f"Reading {file}")
-        self._file, self._is_held = file, is_held
+        self._file = file
+        self._is_held = is_held
         with self._opened() as table:
-            schema, count = table.schema_arrow, table.metadata.num_rows
-        if is_held and count > data_file.MAX_LINES:
+            schema = table.schema_arrow
+            row_count = table.metadata.num_rows
+        if is_held and row_count > data_file.MAX_LINES:
             raise data_file.too_large(file)
         self.names: list[str] = schema.names
         self.without_text = [field.name for field in schema if not _is_text(field.type)]
         self.class_names = _class_names((schema.metadata or {}).get(b"huggingface", b""))
 
     def read(self, columns: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Streams each row's number and its values in these columns."""
         if self._is_held:  # A first pass keeps nothing, so the limit is met before the memory's end is.
-            characters = 0
-            for _, size in self._batches(columns):
-                if (characters := characters + size) > data_file.MAX_CHARACTERS:
+            total_characters = 0
+            for _, characters in self._batches(columns):
+                total_characters += characters
+                if total_characters > data_file.MAX_CHARACTERS:
                     raise data_file.too_large(self._file)
         return enumerate((row for batch, _ in self._batches(columns) for row in batch.to_pylist()), 1)
 
     def _batches(self, columns: list[str]) -> Iterator[tuple[Any, int]]:
-        """Each with its number of characters."""
-        first, limit = 1, lines.MAX_LINE_CHARACTERS
+        """Yields each batch of rows with its number of characters."""
+        first_row = 1
         with self._opened() as table:
             for group in range(table.num_row_groups):
-                rows = _batch_rows(table.metadata.row_group(group), columns)
-                for batch in table.iter_batches(rows, [group], columns, use_threads=False):
-                    if (size := sum(map(_characters, batch.columns))) > limit:
-                        for index in range(len(batch)):
-                            if sum(map(_characters, batch.slice(index, 1).columns)) > limit:
-                                problem = f"this row is longer than the limit of {limit:,} characters."
-                                raise self._file.error(first + index, f"{problem} Split its text.")
-                    first += len(batch)
-                    yield batch, size
+                batch_size = _batch_rows(table.metadata.row_group(group), columns)
+                for batch in table.iter_batches(batch_size, [group], columns, use_threads=False):
+                    characters = sum(map(_characters, batch.columns))
+                    if characters > lines.MAX_LINE_CHARACTERS:
+                        self._refuse_long_rows(batch, first_row)
+                    first_row += len(batch)
+                    yield batch, characters
+
+    def _refuse_long_rows(self, batch: Any, first_row: int) -> None:
+        limit = lines.MAX_LINE_CHARACTERS
+        for index in range(len(batch)):
+            if sum(map(_characters, batch.slice(index, 1).columns)) > limit:
+                problem = f"this row is longer than the limit of {limit:,} characters. Split its text."
+                raise self._file.error(first_row + index, problem)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -70,7 +83,10 @@ class Reader:
 
 
 def _batch_rows(group: Any, columns: list[str]) -> int:
-    """Rows may share a value that is stored once, so each can be as large as its column's dictionary."""
+    """Returns how many rows of a group are sure to fit a batch's bytes.
+
+    Rows may share a value that is stored once, so each can be as large as its column's dictionary.
+    """
     row_bytes = 1.0
     for chunk in map(group.column, range(group.num_columns)):
         if chunk.path_in_schema in columns or chunk.path_in_schema.partition(".")[0] in columns:
@@ -87,7 +103,7 @@ def _is_text(kind: Any) -> bool:
 
 
 def _characters(values: Any) -> int:
-    """A number counts as one, and what is neither that nor text counts by its bytes."""
+    """Returns the size of an array. A number counts as one, and what is not text counts by its bytes."""
     from pyarrow import compute, types
 
     if _is_text(values.type):
@@ -102,7 +118,7 @@ def _characters(values: Any) -> int:
 
 
 def _class_names(metadata: bytes) -> dict[str, list[str]]:
-    """The `datasets` library stores a class as a number, and the names in the file's metadata."""
+    """Returns the class names of each column, which the `datasets` library keeps in a file's metadata."""
     try:
         features = json.loads(metadata)["info"]["features"]
         kinds = {name: kind[0] if isinstance(kind, list) else kind for name, kind in features.items()}

@@ -1,28 +1,32 @@
-"""Streams the texts, the label and the id of each row of a table."""
+"""The one reader of rows. It streams CSV, TSV, JSON and Parquet alike, for every command.
+
+`open_rows` decides the file's kind, opens it as a `Table` and deals with bad rows. A command says only which
+columns it wants, through a `ColumnChooser`: tasks have `columns.Columns`, and `prepare` has
+`text_fields.TextFields`. The three syntaxes are in `delimited.py`, `json_objects.py` and `parquet.py`.
+"""
 
 import dataclasses
 import itertools
 import json
 import logging
 import math
-import re
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
-from bertsmith.errors import BertsmithError, counted, listing
-from bertsmith.readers import file_types, tables
-from bertsmith.readers.columns import Columns, find_id
-from bertsmith.readers.data_file import DataFile, NumberedLines
-from bertsmith.text import characters
+from bertsmith.errors import BertsmithError, counted
+from bertsmith.files import kinds
+from bertsmith.readers import delimited, json_objects, parquet
+from bertsmith.readers.data_file import DataFile, NumberedLines, peek_lines, skip_blank_lines
+from bertsmith.readers.delimited import OnBadRow, Record
 
 logger = logging.getLogger(__name__)
 
 _SAMPLED_ROWS = 1000
-_WORD = re.compile(rf"[{characters.CHINESE}]{{2}}|(?<!\S)[^\W\d_]")
-_WORDS_IN_PROSE = 4  # A name or a date has fewer.
 
 
 class Text(NamedTuple):
+    """What a command takes from a row: its texts, and perhaps a label and an id."""
+
     line: int
     texts: tuple[Any, ...]
     label: Any = None
@@ -30,121 +34,198 @@ class Text(NamedTuple):
     surplus: Sequence[str] = ()  # The cells beyond the last column.
 
     def naming(self) -> dict[str, Any]:
-        """What ties a line of output to this row."""
-        return {"line": self.line} if self.id is None else {"line": self.line, "id": self.id}
+        """Returns the fields that tie a line of output to this row."""
+        if self.id is None:
+            return {"line": self.line}
+        return {"line": self.line, "id": self.id}
 
 
 @dataclasses.dataclass
 class BadRows:
-    """Refuses a row that cannot be used, or counts it. `skip` is None where there is no such flag."""
+    """Refuses a row that cannot be used, or counts it."""
 
-    skip: bool | None
+    skip: bool | None  # The value of --skip_bad_lines, or None where there is no such flag.
+    json_hint: str = ""  # It follows the message about a line that is not JSON.
     count: int = 0
-    first: str = ""
+    first: str = ""  # The message about the first row that was skipped.
 
     def __call__(self, error: BertsmithError) -> None:
         if not self.skip:
             fix = "" if self.skip is None else " To go on without it, pass --skip_bad_lines."
             raise BertsmithError(f"{error}{fix}") from None
+        if not self.count:
+            self.first = str(error)
         self.count += 1
-        self.first = self.first or str(error)
+
+    def on_bad_json(self, error: BertsmithError) -> None:
+        self(BertsmithError(f"{error} {self.json_hint}") if self.json_hint else error)
 
     def report(self) -> None:
         if self.count:
             logger.warning(f"--skip_bad_lines leaves out {counted(self.count, 'row')}, first {self.first}")
 
 
+@dataclasses.dataclass(kw_only=True)
+class Table:
+    """An open file of rows, which is read once."""
+
+    file: DataFile
+    kind: Literal["csv", "jsonl", "parquet"]
+    line: int  # The line of the header, or of the first row if there is none.
+    names: list[str]  # In JSON each row names its own columns, so this is empty until `sample_names`.
+    start_reading: Callable[[list[str]], Iterator[Record]]  # Only Parquet uses the columns that it is given.
+    separator: str = ""
+    class_names: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)  # By column.
+    without_text: Sequence[str] = ()  # The columns whose type rules text out.
+    _records: Iterator[Record] | None = None
+
+    def records(self, columns: list[str]) -> Iterator[Record]:
+        """Returns the records that are left. They have at least the columns that the first call named."""
+        if self._records is None:
+            self._records = self.start_reading(columns)
+        return self._records
+
+    def sample(self, columns: list[str]) -> list[Record]:
+        """Returns the first records, which `records` will still yield."""
+        records = self.records(columns)
+        sample = list(itertools.islice(records, _SAMPLED_ROWS))
+        self._records = itertools.chain(sample, records)
+        return sample
+
+    def sample_names(self) -> None:
+        """Gives a JSON file the names that its first rows have."""
+        if self.kind == "jsonl":
+            self.names = list(dict.fromkeys(name for record in self.sample([]) for name in record.values))
+
+    def error(self, problem: str) -> BertsmithError:
+        """Returns an error that points to the header."""
+        return self.file.error(self.line, problem)
+
+    def repeated_column_error(self, name: str) -> BertsmithError:
+        return self.error(f"several columns are named {name}. Rename all but one.")
+
+    def surplus_error(self, row: Text) -> BertsmithError:
+        """Returns the error for a row that has too many cells."""
+        cell_count = len(self.names) + len(row.surplus)
+        return self.file.error(row.line, delimited.describe_misfit(self.names, self.separator, cell_count))
+
+
+class Choice(NamedTuple):
+    """The columns that a command has chosen from a table, and how it takes a row from them."""
+
+    texts: list[str]
+    labels: list[str]
+    columns: list[str]  # All that are to be read.
+    take: Callable[[Record], Text]  # It raises `BertsmithError` for a bad row.
+
+
+class ColumnChooser(Protocol):
+    """What a command tells the reader of rows."""
+
+    def rules(self) -> delimited.Rules:
+        """Returns how to find the header of CSV or TSV, and what to allow below it."""
+
+    def choose(self, table: Table) -> Choice:
+        """Returns the columns to read, or raises if the table lacks them or leaves them in doubt."""
+
+
 class Rows(NamedTuple):
-    """Values are as the file has them. A row's label is a list, with a value for each of `labels`."""
+    """The rows of a file, and the columns that they come from."""
 
     rows: Iterator[Text]
-    texts: list[str]  # The columns' names.
+    texts: list[str]
     labels: list[str]
-    table: tables.Table
-
-
-def table_kind(file: DataFile, first_line: str) -> str:
-    if file.is_parquet:
-        return "parquet"
-    return "jsonl" if file_types.raw_format("", first_line) == "jsonl" else "csv"
+    table: Table
 
 
 def open_rows(
-    file: DataFile, lines: NumberedLines, columns: Columns, on_bad_row: BadRows, *, is_held: bool = True
+    file: DataFile,
+    lines: NumberedLines,
+    chooser: ColumnChooser,
+    bad_rows: BadRows,
+    *,
+    kind: kinds.Kind | None = None,
+    is_held: bool = True,
 ) -> Rows | None:
-    """None for an empty file. One that `is_held` in memory has limits on its size."""
-    lines = itertools.dropwhile(lambda numbered: not numbered[1].strip(), lines)
-    top = list(itertools.islice(lines, 1))
-    kind = table_kind(file, top[0][1] if top else "")
-    if columns.header and kind != "csv":
-        logger.warning(f"--column_names has no effect on {file}, which names its own columns.")
-    table = tables.open_table(
-        file,
-        kind,
-        itertools.chain(top, lines),
-        columns.known_names,
-        header=columns.header,
-        keep_every_row=not columns.labelled,  # Each row to predict must get its line of output.
-        surplus_after=tables.SEPARATORS if columns.labelled else "\t",  # Only a label shows a split text.
-        on_bad_row=on_bad_row,
-        is_held=is_held,
-    )
-    if not table:
+    """Returns a stream of a table's rows, or None if the file is empty.
+
+    Without a `kind`, the file's beginning decides. A file that `is_held` in memory has limits on its size.
+    """
+    lines = skip_blank_lines(lines)
+    if kind is None:
+        first_lines, lines = peek_lines(lines, 1)
+        kind = kinds.decide_kind(file.path, first_lines, kinds.ROWS, is_table=True)
+    if kind == "parquet":
+        table: Table | None = open_parquet(file, is_held=is_held)
+    elif kind == "jsonl":
+        table = open_json(file, lines, bad_rows.on_bad_json)
+    else:
+        table = _open_delimited(file, lines, chooser.rules(), bad_rows)
+    if table is None:
         return None
-    if kind == "jsonl":
-        sample, objects = _peek(iter(table.read([])))
-        names = list(dict.fromkeys(name for _, record in sample for name in record))
-        table = tables.Table(table.line, names, lambda _: objects)
-    (texts, labels), id_name = columns.locate(file, table), find_id(table.names)
-    roles = {"text": texts, "label": labels, "id": [id_name] if id_name else []}
-    wanted = [name for names in roles.values() for name in names]
-    unread = [name for name in table.names if name and name not in wanted]
-    is_open = len(texts) == 1 and not (columns.texts or columns.are_texts_settled)
-    rivals = [name for name in unread if is_open and name not in table.without_text]
-    sample, records = _peek(iter(table.read(list(dict.fromkeys(wanted + rivals)))))
-    _refuse_second_text(file, table.line, [record for _, record in sample], texts[0], rivals)
-    read = ", ".join(f"the {role} from {listing(names)}" for role, names in roles.items() if names)
-    logger.info(f"{file}: reading {read}." + (f" Not read: {listing(unread)}." if unread else ""))
-
-    def row(line: int, record: dict[str, Any]) -> Text:
-        values = tuple(_present(record.get(name)) for name in texts)
-        label = [_present(record.get(name)) for name in labels] or None
-        row_id = _present(record.get(id_name)) if id_name else None
-        return Text(line, values, label, row_id, record.get(tables.SURPLUS, ()))
-
-    return Rows(itertools.starmap(row, records), texts, labels, table)
+    choice = chooser.choose(table)
+    return Rows(_taken_rows(table, choice, bad_rows), choice.texts, choice.labels, table)
 
 
-def _peek(records: Iterator[tables.Record]) -> tuple[list[tables.Record], Iterator[tables.Record]]:
-    sample = list(itertools.islice(records, _SAMPLED_ROWS))
-    return sample, itertools.chain(sample, records)
+def _taken_rows(table: Table, choice: Choice, bad_rows: BadRows) -> Iterator[Text]:
+    for record in table.records(choice.columns):
+        try:
+            row = choice.take(record)
+        except BertsmithError as error:
+            bad_rows(error)
+        else:
+            yield row
 
 
-def _refuse_second_text(
-    file: DataFile, line: int, sample: list[dict[str, Any]], text: str, rivals: list[str]
-) -> None:
-    words = dict.fromkeys([text, *rivals], 0)
-    for record in sample:
-        for name, value in record.items():
-            if name in words and isinstance(value, str):
-                words[name] += len(_WORD.findall(value[:200]))
-    for name in rivals:
-        is_prose = words[name] >= _WORDS_IN_PROSE * len(sample) > 0
-        if is_prose and not tables.name_key(name).startswith("label"):  # label_text spells out a number.
-            raise file.error(
-                line,
-                f"both {text} and {name} hold text. To read one alone, give --text_column={text} or "
-                f"--text_column={name}. To read a pair, name the second with --text_pair_column.",
-            )
+def open_parquet(file: DataFile, *, is_held: bool) -> Table:
+    reader = parquet.Reader(file, is_held=is_held)
+    return Table(
+        file=file,
+        kind="parquet",
+        line=1,
+        names=reader.names,
+        start_reading=lambda columns: itertools.starmap(Record, reader.read(columns)),
+        class_names=reader.class_names,
+        without_text=reader.without_text,
+    )
 
 
-def _present(value: Any) -> Any:
-    """pandas writes a missing value as NaN."""
+def open_json(file: DataFile, lines: NumberedLines, on_bad_row: OnBadRow) -> Table | None:
+    """Opens JSON Lines or a JSON document. Returns None if the file is empty."""
+    lines = skip_blank_lines(lines)
+    first = next(lines, None)
+    if first is None:
+        return None
+    objects = json_objects.read_objects(file, itertools.chain([first], lines), on_bad_row)
+    records = (Record(each.line, each) for each in objects)
+    return Table(file=file, kind="jsonl", line=first[0], names=[], start_reading=lambda _: records)
+
+
+def _open_delimited(
+    file: DataFile, lines: NumberedLines, rules: delimited.Rules, on_bad_row: OnBadRow
+) -> Table | None:
+    first_lines, lines = peek_lines(lines, 1)
+    if not first_lines:
+        return None
+    parser = delimited.Parser(file, lines, rules, on_bad_row)
+    return Table(
+        file=file,
+        kind="csv",
+        line=parser.header_line,
+        names=parser.names,
+        start_reading=lambda _: parser.records(),
+        separator=parser.separator,
+    )
+
+
+def none_if_missing(value: Any) -> Any:
+    """Returns None for NaN, which is how pandas writes a missing value, and any other value as it is."""
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def as_text(file: DataFile, line: int, name: str, value: Any) -> str:
-    if _present(value) is None:
+    """Returns a cell's value as a string, and refuses one that is missing or has parts."""
+    if none_if_missing(value) is None:
         raise file.error(line, f"there is no {name}. Fill it in, or delete the row.")
     if isinstance(value, list | dict | bytes):
         kind = "bytes, not text" if isinstance(value, bytes) else "a list or an object"
@@ -152,19 +233,19 @@ def as_text(file: DataFile, line: int, name: str, value: Any) -> str:
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
-def with_plain_texts(file: DataFile, found: Rows, on_bad_row: BadRows) -> Iterator[Text]:
-    """The rows whose texts are strings, or numbers that become strings."""
-    longer = 0
+def with_plain_texts(file: DataFile, found: Rows, bad_rows: BadRows) -> Iterator[Text]:
+    """Yields the rows whose texts are strings, or numbers that become strings."""
+    rows_with_surplus = 0
     for row in found.rows:
+        named_values = zip(found.texts, row.texts, strict=True)
         try:
-            texts = tuple(as_text(file, row.line, *each) for each in zip(found.texts, row.texts, strict=True))
+            texts = tuple(as_text(file, row.line, name, value) for name, value in named_values)
         except BertsmithError as error:
-            on_bad_row(error)
+            bad_rows(error)
             continue
         if row.surplus:
-            longer += 1
+            rows_with_surplus += 1
         yield row._replace(texts=texts)
-    if longer:
-        logger.info(
-            f"{file}: {counted(longer, 'row')} with cells beyond the last column, which are not read."
-        )
+    if rows_with_surplus:
+        rows = counted(rows_with_surplus, "row")
+        logger.info(f"{file}: {rows} with cells beyond the last column, which are not read.")

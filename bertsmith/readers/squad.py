@@ -7,7 +7,7 @@ import string
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from bertsmith.readers import data_file, tables
+from bertsmith.readers import data_file, rows
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.json_objects import JsonObject
 from bertsmith.text import characters
@@ -22,7 +22,10 @@ Answers = Literal["ignore", "score", "locate", "repair"]
 
 
 class Question(NamedTuple):
-    """`answers` is empty if the passage has none. `span` is the [start, end) of one of them, where known."""
+    """A question about a passage.
+
+    `answers` is empty if the passage has none. `span` is the [start, end) of one of them, where known.
+    """
 
     line: int
     id: Any
@@ -39,43 +42,64 @@ class _Answer(NamedTuple):
 
 
 def read_squad(file: DataFile, use: Answers) -> list[Question]:
-    questions, misplaced = [], []
+    """Returns a file's questions. One whose answer is needed, and is not in its passage, is left out."""
+    questions = []
+    misplaced = []
     for fields, passage in _questions(file):
         question = Question(fields.line, fields.get("id"), _field(file, fields, "question", str), passage)
         answers = [] if use == "ignore" else _answers(file, fields)
         # A negative offset marks a further reference that is worded unlike the passage.
-        checked = [answer for answer in answers if answer.start >= 0] or answers
-        misplaced += [(question, answer) for answer in checked if _nearest(passage, answer) != answer.start]
-        starts = ((_nearest(passage, answer), answer.text) for answer in checked)
-        span = next(((start, start + len(text)) for start, text in starts if start is not None), None)
+        located = [answer for answer in answers if answer.start >= 0] or answers
+        span = None
+        for answer in located:
+            start = _nearest(passage, answer)
+            if start != answer.start:
+                misplaced.append((question, answer))
+            if span is None and start is not None:
+                span = (start, start + len(answer.text))
         if span or not answers or use == "score":
             questions.append(question._replace(answers=tuple(answer.text for answer in answers), span=span))
     if misplaced:
-        _report_misplaced(file, use, *misplaced[0], count=len(misplaced))
+        question, answer = misplaced[0]
+        _report_misplaced(file, use, question, answer, count=len(misplaced))
     return questions
 
 
 def _questions(file: DataFile) -> Iterator[tuple[JsonObject, str]]:
-    """From SQuAD's nested lists, or from the flat records that the `datasets` library writes."""
-    if file.is_parquet:
-        table = tables.open_table(file, "parquet", iter(()), is_held=True)
-    else:
-        table = tables.open_table(file, "jsonl", enumerate(data_file.read_lines(file), 1))
-    for line, record in table.read(table.names) if table else ():
-        top: Any = _located(record, line) if file.is_parquet else record
-        for entry in _objects(file, top, "data") if "data" in top else [top]:
-            for paragraph in [entry] if "context" in entry else _objects(file, entry, "paragraphs"):
+    """Yields each question and its passage, from SQuAD's nested lists or the `datasets` library's rows."""
+    for top in _top_objects(file):
+        articles = _objects(file, top, "data") if "data" in top else [top]
+        for article in articles:
+            paragraphs = [article] if "context" in article else _objects(file, article, "paragraphs")
+            for paragraph in paragraphs:
                 passage = _field(file, paragraph, "context", str)
-                for fields in [paragraph] if "question" in paragraph else _objects(file, paragraph, "qas"):
+                questions = [paragraph] if "question" in paragraph else _objects(file, paragraph, "qas")
+                for fields in questions:
                     yield fields, passage
 
 
+def _top_objects(file: DataFile) -> Iterator[Any]:
+    """Yields each row of the file as a `JsonObject`."""
+    if file.is_parquet:
+        table = rows.open_parquet(file, is_held=True)
+        for record in table.records(table.names):
+            yield _located(record.values, record.line)
+        return
+    json_table = rows.open_json(file, enumerate(data_file.read_lines(file), 1), rows.BadRows(skip=None))
+    if json_table:
+        for record in json_table.records([]):
+            yield record.values
+
+
 def _located(value: Any, line: int) -> Any:
-    """A row of Parquet, as if it were JSON on that line."""
+    """Returns a value from Parquet as if it were JSON on that line."""
+    if isinstance(value, list):
+        return [_located(each, line) for each in value]
     if isinstance(value, dict):
-        value = JsonObject({name: _located(each, line) for name, each in value.items()})
-        value.line = line
-    return [_located(each, line) for each in value] if isinstance(value, list) else value
+        located = JsonObject({name: _located(each, line) for name, each in value.items()})
+        located.line = line
+        return located
+    return value
 
 
 def _field(file: DataFile, fields: JsonObject, name: str, kind: type) -> Any:
@@ -96,11 +120,12 @@ def _objects(file: DataFile, fields: JsonObject, name: str) -> list[JsonObject]:
 def _answers(file: DataFile, fields: JsonObject) -> list[_Answer]:
     if fields.get("is_impossible") is True:
         return []
-    if isinstance(columns := fields.get("answers"), JsonObject):
-        texts, starts = (_field(file, columns, name, list) for name in ("text", "answer_start"))
-        answers = [
-            _Answer(columns.line, *pair) for pair in zip(texts, [*starts, *[-1] * len(texts)], strict=False)
-        ]
+    columns = fields.get("answers")
+    if isinstance(columns, JsonObject):  # The `datasets` library writes a list for each field.
+        texts = _field(file, columns, "text", list)
+        starts = _field(file, columns, "answer_start", list)
+        starts = starts + [-1] * (len(texts) - len(starts))
+        answers = [_Answer(columns.line, text, start) for text, start in zip(texts, starts, strict=False)]
     else:
         listed: list[Any] = _objects(file, fields, "answers")
         answers = [_Answer(each.line, each.get("text"), each.get("answer_start")) for each in listed]
@@ -117,7 +142,7 @@ def _answers(file: DataFile, fields: JsonObject) -> list[_Answer]:
 
 
 def _nearest(passage: str, answer: _Answer) -> int | None:
-    """Where the answer's text begins, as near as can be to where it is said to."""
+    """Returns where the answer's text begins, as near as can be to where it is said to."""
     start = max(answer.start, 0)
     places = {passage.find(answer.text, start), passage.rfind(answer.text, 0, start + len(answer.text))}
     return min(sorted(places - {-1}), key=lambda place: abs(place - start), default=None)
@@ -140,20 +165,25 @@ def _report_misplaced(file: DataFile, use: Answers, question: Question, answer: 
 
 
 def score_answer(question: Question, answer: str) -> tuple[float, float]:
-    """Exact match and F1, each against the reference that suits it best."""
+    """Returns the exact match and the F1, each against the reference that suits it best."""
     is_chinese = bool(_CHINESE.search(question.text + "".join(question.answers)))
     given = _words(answer, is_chinese)
-    references = [words for text in question.answers if (words := _words(text, is_chinese))] or [[]]
+    references = [_words(text, is_chinese) for text in question.answers]
+    # A question without an answer has one reference, which has no words.
+    references = [words for words in references if words] or [[]]
     return float(given in references), max(_overlap(given, reference) for reference in references)
 
 
 def _words(text: str, is_chinese: bool) -> list[str]:
-    """Without case, punctuation and articles. In Chinese, each character is a word."""
+    """Returns a text's words without case, punctuation and articles. In Chinese, each character is a word."""
     is_punctuation = characters.is_punctuation if is_chinese else string.punctuation.__contains__
     text = "".join(character for character in text.lower() if not is_punctuation(character))
-    return (_CHINESE.sub(r" \g<0> ", text) if is_chinese else re.sub(r"\b(an?|the)\b", " ", text)).split()
+    if is_chinese:
+        return _CHINESE.sub(r" \g<0> ", text).split()
+    return re.sub(r"\b(an?|the)\b", " ", text).split()
 
 
 def _overlap(given: list[str], reference: list[str]) -> float:
+    """Returns the F1 of two bags of words."""
     shared = (collections.Counter(given) & collections.Counter(reference)).total()
     return 2 * shared / (len(given) + len(reference)) if given or reference else 1.0

@@ -10,26 +10,26 @@ from typing import Any
 
 from bertsmith.readers.data_file import DataFile, NumberedLines
 
-WIKITEXT_TITLE = re.compile(r" = [^=].* =\s*")
 _WIKITEXT_HEADING = re.compile(r"((?:= )+)[^=].*?(?: =)+")
 _XML_ESCAPE = re.compile(r"&(?:amp|lt|gt|quot);")
 
 
 def is_extracted(record: dict[str, Any]) -> bool:
-    """Whether WikiExtractor's --json wrote it. Other dumps have the same fields, but no escapes."""
+    """Returns whether WikiExtractor wrote a record. Other dumps have the same fields, but no escapes."""
     return "title" in record and "?curid=" in str(record.get("url"))
 
 
 def article_lines(title: str, lines: Iterable[str]) -> Iterator[str]:
-    """An article of WikiExtractor's, without its escapes and without the title that may stand first."""
+    """Yields an article of WikiExtractor's, without its escapes or the title that may stand first."""
     for index, line in enumerate(map(str.strip, lines)):
-        if line and (index or html.unescape(line) != html.unescape(title)):
+        is_title = index == 0 and html.unescape(line) == html.unescape(title)
+        if line and not is_title:
             yield _XML_ESCAPE.sub(lambda escape: html.unescape(escape[0]), line)
             yield ""  # It never wraps a paragraph.
 
 
 def articles(file: DataFile, lines: NumberedLines) -> Iterator[Iterator[str]]:
-    """The `article_lines` of each <doc>. One must be read to its end before the next."""
+    """Yields the `article_lines` of each <doc>. One must be read to its end before the next."""
 
     def body(opened_at: int) -> Iterator[str]:
         for _, line in lines:
@@ -56,11 +56,13 @@ def articles(file: DataFile, lines: NumberedLines) -> Iterator[Iterator[str]]:
 
 
 def wikitext_lines(lines: Iterable[str]) -> Iterator[str | None]:
-    """Headings and <unk> are dropped, and what was cut at a hyphen or inside a number is joined."""
+    """Yields WikiText without headings and <unk>, and joins what it cut at a hyphen or inside a number."""
     follows_gap = True
     for line in map(str.strip, lines):
-        if heading := follows_gap and _WIKITEXT_HEADING.fullmatch(line):
-            yield None if heading[1] == "= " else ""
+        heading = _WIKITEXT_HEADING.fullmatch(line) if follows_gap else None
+        if heading:
+            is_title = heading[1] == "= "
+            yield None if is_title else ""
         elif line:
             yield re.sub(r" @([-.,])@ ", r"\1", line.replace("<unk>", ""))
             yield ""

@@ -72,7 +72,7 @@ def json_lines(records):
         (json_lines({"text": text} for text in [PARAGRAPHS[0], float("nan"), PARAGRAPHS[1]]), {}),
         (parquet([{"id": 1, "text": text} for text in [PARAGRAPHS[0], None, PARAGRAPHS[1]]]), {}),
         (parquet([{"page": {"body": text}} for text in (FERRY, RAIN)]), {"text_column": "page.body"}),
-        ("Body,kind\n" + "".join(f'"{text}",body\n' for text in PARAGRAPHS), {"text_field": "body"}),
+        ("Body,kind\n" + "".join(f'"{text}",body\n' for text in PARAGRAPHS), {"text_column": "body"}),
         ("id\ttext\n1\t" + "\nid\ttext\n2\t".join(PARAGRAPHS), {}),
         (
             "\n".join("\t".join(each) for each in (FERRY, RAIN)),
@@ -125,7 +125,7 @@ def test_wikitext_has_a_document_for_each_article(prepare, content):
 def test_a_tagging_files_sentences_stay_as_they_are(prepare):
     content = "# newdoc\n1 Oh O\n2 ! O\n3 Ada B-PER\n\n1 rows O\n\n-DOCSTART- O\n\n1 北 B-LOC\n2 京 I-LOC\n"
     assert prepare(content, input_format="conll").corpus == "Oh ! Ada\nrows\n\n北京\n"
-    assert prepare(content, input_format="conll", text_field=3).corpus.startswith("O O B-PER\n")
+    assert prepare(content, input_format="conll", text_column=3).corpus.startswith("O O B-PER\n")
 
 
 @pytest.mark.parametrize("language", ["de", "de-AT", "DE", "deu", "de_DE.UTF-8"])
@@ -139,8 +139,8 @@ def test_a_language_has_several_codes(prepare, language):
         (CORPUS, {"language": "sv"}, "--language=sv has no abbreviations of its own"),
         (
             CORPUS,
-            {"text_field": "body", "input_format": "text"},
-            "--text_field has no effect on input in the format text",
+            {"text_column": "body", "input_format": "text"},
+            "--text_column has no effect on input in the format text",
         ),
         (CORPUS, {"skip_bad_lines": True}, "--skip_bad_lines has no effect"),
         (CORPUS, {"random_seed": 1}, "--random_seed has no effect without --heldout_file"),
@@ -264,7 +264,6 @@ def test_bad_lines_can_be_skipped(prepare):
         ('{"id": 1, "body": "One."}', {}, "Choose --text_column from: id, body"),
         ('[\n{"text": "One."},\n{"te\n]', {"skip_bad_lines": True}, "raw, line 3: this is not valid JSON"),
         ('{"text": "One."}\n["Two."]', {}, "raw, line 2: this is not an object"),
-        ("a,b\nOne.,Two.", {"text_column": "a", "text_field": "b"}, "Give only one of them"),
         (
             "1;One.\n2;Two.",
             {"text_column": "body"},
@@ -277,7 +276,6 @@ def test_bad_lines_can_be_skipped(prepare):
         ("id,text\n1,One.\n2,Too,many", {}, "raw, line 3: this row has 3 columns"),
         (parquet([{"text": 1}]), {}, 'raw, row 1: the field "text" is not text'),
         ("One.", {"language": "german"}, "is not a language's code"),
-        ("1;One.\n2;Two.", {"text_field": "body"}, "--text_field has no effect on input in the format text"),
         (" \n\n", {}, "there is no text in raw"),
         ("One.", {"heldout_file": "heldout.txt"}, "none to train on"),
         ("One.", {"heldout_fraction": 0.1}, "needs --heldout_file"),

@@ -3,8 +3,8 @@
 import os
 import pydoc_data.topics
 
-from bertsmith.readers.corpus import find_files
-from bertsmith.readers.lines import read_lines
+from bertsmith.data.corpus_files import find_files
+from bertsmith.files.lines import read_lines
 from tests.data.support import FIXTURES
 
 

@@ -13,7 +13,8 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from bertsmith.errors import BertsmithError
-from bertsmith.readers import data_file, lines
+from bertsmith.files import lines
+from bertsmith.readers import data_file
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.labelled import read_table
 from tests.text.saving import parquet, zstd

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith import files
+from bertsmith.data import corpus_files
 from bertsmith.errors import BertsmithError
-from bertsmith.readers import corpus, lines
+from bertsmith.files import lines
 from tests.text.saving import parquet, zstd
 
 LINES = ["Café\u2028au\x85lait\x0c.", "", "  ", "第二篇。"]
@@ -147,16 +148,20 @@ def test_finding_files(tmp_path):
     for name in ("b.txt", "a/2", "a/1", ".hidden", "empty/.keep"):
         files.write_text(str(tmp_path / name), "text")
     expected = [str(tmp_path / name) for name in ("a/1", "a/2", "b.txt")]
-    assert corpus.find_files(str(tmp_path)) == corpus.find_files(f"{tmp_path}/a,{tmp_path}/*.txt") == expected
-    assert corpus.find_files(f"{tmp_path}/**") == expected
-    assert corpus.find_files(f"{tmp_path}/b.txt,{tmp_path}/b.txt") == expected[2:] * 2
+    assert (
+        corpus_files.find_files(str(tmp_path))
+        == corpus_files.find_files(f"{tmp_path}/a,{tmp_path}/*.txt")
+        == expected
+    )
+    assert corpus_files.find_files(f"{tmp_path}/**") == expected
+    assert corpus_files.find_files(f"{tmp_path}/b.txt,{tmp_path}/b.txt") == expected[2:] * 2
     with pytest.raises(BertsmithError, match=r"nothing matches .*\*\.gz"):
-        corpus.find_files(f"{tmp_path}/a,{tmp_path}/*.gz")
+        corpus_files.find_files(f"{tmp_path}/a,{tmp_path}/*.gz")
     with pytest.raises(BertsmithError, match="no files"):
-        corpus.find_files(f"{tmp_path}/empty")
+        corpus_files.find_files(f"{tmp_path}/empty")
 
 
 @pytest.mark.parametrize("encoding", ["klingon", "base64"])
 def test_an_unknown_encoding_is_refused(encoding):
     with pytest.raises(BertsmithError, match=f"--input_encoding={encoding}"):
-        corpus.CorpusOptions(input_file="a", input_encoding=encoding)
+        corpus_files.CorpusOptions(input_file="a", input_encoding=encoding)

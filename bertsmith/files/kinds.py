@@ -1,0 +1,117 @@
+"""Decides what kind of file a user has given, by its name and its beginning.
+
+`decide_kind` is the only place that decides. Commands differ in what they can read, and in how far they
+trust a file's name. Each says so in an `Expectation`, and all of those are listed here.
+"""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Literal
+
+# "csv" is any table with a separator between its cells, and "jsonl" is also a JSON array of objects.
+Kind = Literal["text", "csv", "jsonl", "parquet", "html", "xml", "conll", "wikiextractor", "wikitext"]
+
+PARQUET_SIGNATURE = b"PAR1\x15"
+WIKITEXT_TITLE = re.compile(r" = [^=].* =\s*$")
+
+# How the first line of each kind begins. The first kind that a file's line or its name suggests wins.
+_BEGINNINGS: dict[Kind, re.Pattern[str] | None] = {
+    "wikitext": WIKITEXT_TITLE,
+    "wikiextractor": re.compile(r"\s*<doc id=", re.IGNORECASE),
+    "jsonl": re.compile(r'\s*(\[$|(\[\s*)?\{\s*("[^"]*"\s*:|$))'),
+    "html": re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)\b", re.IGNORECASE),
+    "xml": re.compile(r"\s*<\?xml\b", re.IGNORECASE),
+    "conll": None,  # A word and its tag could be the first line of any text.
+}
+_HTML_ROOT = re.compile(r"<(!doctype )?html\b", re.IGNORECASE)
+
+_TEXT_NAMES: dict[str, Kind] = {"txt": "text"}
+_TABLE_NAMES: dict[str, Kind] = {"csv": "csv", "tsv": "csv"}
+_JSON_NAMES: dict[str, Kind] = {"json": "jsonl", "jsonl": "jsonl", "ndjson": "jsonl"}
+_MARKUP_NAMES: dict[str, Kind] = {"html": "html", "htm": "html", "xhtml": "html", "xml": "xml"}
+_CONLL_NAMES: dict[str, Kind] = dict.fromkeys(("conll", "conllu", "iob", "iob2", "bio"), "conll")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Expectation:
+    """What a command looks for in a file. A file that shows none of it is plain text."""
+
+    kinds: Collection[Kind]  # The kinds that it tells apart, besides "text" and "csv".
+    extensions: Mapping[str, Kind]  # The kind that each extension stands for.
+    # Whether a .csv or .tsv file is plain text if it has just one column and no header.
+    allows_text_named_as_table: bool = False
+
+
+# `create-data` and `vocab` read only prose. They tell the other kinds apart to refuse them.
+PROSE = Expectation(
+    kinds={"wikiextractor", "jsonl", "html", "xml"},
+    extensions=_TEXT_NAMES | _TABLE_NAMES | _JSON_NAMES | _MARKUP_NAMES,
+)
+# `prepare` reads every kind. It has --input_format, so the name .txt need not vouch for plain text.
+DOCUMENTS = Expectation(
+    kinds={"parquet", "wikitext", "wikiextractor", "jsonl", "html", "xml", "conll"},
+    extensions=_TABLE_NAMES | _JSON_NAMES | _MARKUP_NAMES | _CONLL_NAMES,
+    allows_text_named_as_table=True,
+)
+# The commands that run a model read rows. A name says only that a file is a table, and not its syntax.
+ROWS = Expectation(
+    kinds={"parquet", "jsonl"},
+    extensions=_TEXT_NAMES | _TABLE_NAMES | dict.fromkeys(_JSON_NAMES, "csv"),
+)
+
+
+def decide_kind(
+    path: str,
+    first_lines: Sequence[str],
+    expected: Expectation,
+    *,
+    is_table: bool = False,
+    header_names: Callable[[str], Sequence[str]] = lambda line: (),
+) -> Kind:
+    """Returns the kind of a file, given its first lines. A Parquet file has no lines.
+
+    `is_table` says that the user or the task has ruled plain text out. `header_names` returns the cells
+    of a line that names the columns which the command needs, and nothing for any other line.
+    """
+    if "parquet" in expected.kinds and is_parquet(path):
+        return "parquet"
+
+    extension = extension_of(path)
+    kind_by_name = expected.extensions.get(extension)
+    if kind_by_name == "text" and not is_table:
+        return "text"
+
+    first_line = next(filter(str.strip, first_lines), "")
+    for kind, beginning in _BEGINNINGS.items():
+        begins_so = beginning is not None and beginning.match(first_line.rstrip())
+        if kind in expected.kinds and (begins_so or kind == kind_by_name):
+            is_xhtml = kind == "xml" and _HTML_ROOT.search("".join(first_lines))
+            return "html" if is_xhtml else kind
+
+    if is_table:
+        return "csv"
+    names = header_names(first_line)
+    if kind_by_name != "csv":
+        # Prose can have the word "text" between commas, but its other cells then have spaces.
+        is_header = len(names) > 1 and not any(" " in name for name in names)
+        return "csv" if is_header else "text"
+    if expected.allows_text_named_as_table and not names:
+        separators = "\t" if extension == "tsv" else "[\t,;|]"
+        return "csv" if re.search(separators, "".join(first_lines)) else "text"
+    return "csv"
+
+
+def is_parquet(path: str) -> bool:
+    """Returns whether a file is Parquet, which has to be known before it is opened as text."""
+    if not os.path.isfile(path):  # A look inside would use up a pipe, and is costly in a bucket.
+        return path.lower().endswith(".parquet")
+    with open(path, "rb") as file:
+        return file.read(len(PARQUET_SIGNATURE)) == PARQUET_SIGNATURE
+
+
+def extension_of(path: str) -> str:
+    """Returns a file's extension in lower case, without that of a compression: "csv" for a.CSV.gz."""
+    match = re.search(r"\.(\w+?)(\.(gz|bz2|xz|zstd?))?$", path.lower())
+    return match[1] if match else ""
