@@ -6,12 +6,12 @@ import functools
 import logging
 import os
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bertsmith import files
 from bertsmith.data import tasks
-from bertsmith.data.tasks import Runner, run_through
+from bertsmith.data.tasks import Result, Runner, Task, runner_for
 from bertsmith.errors import import_extra
 from bertsmith.machine.workers import WorkerError
 
@@ -23,30 +23,15 @@ _AGAIN = "Run the same command again to continue."
 
 @contextlib.contextmanager
 def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner]:
-    """`scheduler` is an address or a scheduler file. Every worker must see `shared_paths`."""
+    """Yields a runner on a cluster, given its address or scheduler file. Workers must see `shared_paths`."""
     distributed = import_extra("distributed", extra="cluster", purpose="--dask_scheduler")
     address = _address(scheduler)
-    # Made in two steps, because a client that fails to connect and is left open hangs the process at exit.
-    client = distributed.Client.__new__(distributed.Client)
-    try:
-        client.__init__(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        with contextlib.suppress(AttributeError):
-            client.close()
-        raise WorkerError(
-            f"--dask_scheduler: cannot connect to {address} ({error}). Check the address, that the "
-            "scheduler is running, and that both ends have the same TLS settings."
-        ) from None
-
-    if not address.startswith("tls://") and not client.security.require_encryption:
-        logger.warning(
-            f"{address} takes no certificate, so anyone who can reach it can run code as you. "
-            "docs/cluster-data.md has a script that starts Dask with TLS."
-        )
-    check = functools.partial(_check_worker, tasks.versions(), shared_paths)
+    client = _connect(distributed, address)
+    check_worker = functools.partial(_check_worker, tasks.versions(), shared_paths)
     last_threads = None
 
-    def window() -> int:
+    def max_running() -> int:
+        """Returns enough tasks to keep busy both the workers and those that are about to join."""
         nonlocal last_threads
         if client.status != "running":
             raise ConnectionError("the connection closed")
@@ -57,9 +42,9 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
         return 4 * threads + 64
 
     try:
-        client.run(check)
-        submit = functools.partial(client.get_executor(pure=False).submit, _run_task, check)
-        yield run_through(submit, window)
+        client.run(check_worker)
+        executor = client.get_executor(pure=False)
+        yield runner_for(lambda task: executor.submit(_run_task, check_worker, task), max_running)
     except distributed.KilledWorker:
         raise WorkerError(f"One task killed several Dask workers in turn. Give each 2 GB. {_AGAIN}") from None
     except ImportError as error:
@@ -70,7 +55,29 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
         client.close()
 
 
+def _connect(distributed: Any, address: str) -> Any:
+    """Returns a client of the scheduler."""
+    # It is made in two steps, because a client that fails to connect and is left open hangs at exit.
+    client = distributed.Client.__new__(distributed.Client)
+    try:
+        client.__init__(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        with contextlib.suppress(AttributeError):
+            client.close()
+        raise WorkerError(
+            f"--dask_scheduler: cannot connect to {address} ({error}). Check the address, that the "
+            "scheduler is running, and that both ends have the same TLS settings."
+        ) from None
+    if not address.startswith("tls://") and not client.security.require_encryption:
+        logger.warning(
+            f"{address} takes no certificate, so anyone who can reach it can run code as you. "
+            "docs/cluster-data.md has a script that starts Dask with TLS."
+        )
+    return client
+
+
 def _address(scheduler: str) -> str:
+    """Returns the address that --dask_scheduler is, or that its file holds."""
     is_file = os.path.isfile(scheduler)
     if ":" in scheduler and not is_file:
         return scheduler
@@ -94,8 +101,8 @@ def _check_worker(versions: dict[str, str], shared_paths: Sequence[str]) -> None
             raise _cannot_see(path)
 
 
-def _run_task(check: Any, task: tasks.JobTask) -> tasks.Facts:
-    check()  # Again, for workers that join later.
+def _run_task(check_worker: Callable[[], None], task: Task[Result]) -> Result:
+    check_worker()  # A worker may have joined since the job began.
     try:
         return task()
     except FileNotFoundError as error:

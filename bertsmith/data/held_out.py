@@ -10,34 +10,35 @@ import itertools
 import numpy as np
 
 from bertsmith.data import pairing, shuffling, token_stream
-from bertsmith.data.tasks import Facts, Job, JobTask, Outputs, write_scratch
+from bertsmith.data.tasks import Job, Task, TaskFiles, write_scratch
 from bertsmith.data.token_stream import FLAG_BITS, TokenStream, sentence_starts
 
 # A tenth of a smaller corpus would be too few tokens to measure a loss on.
-LEAST_CORPUS_TOKENS = 400
+MIN_CORPUS_TOKENS = 400
 _TOKENS_OF_A_SMALL_CORPUS = 15_000
-_MOST_TOKENS = 150_000
-_MOST_DOCUMENTS = 2000
-_MOST_DOCUMENT_ENDS = 8
-_LEAST_TOKENS_AN_END = 500
+_MAX_TOKENS = 150_000
+_MAX_DOCUMENTS = 2000
+_MAX_DOCUMENT_ENDS = 8
+_MIN_TOKENS_PER_END = 500
 # A small part is masked several times over, so that its loss depends less on which tokens were hidden.
 # More passes would hide the same tokens again, and make the loss's standard error look smaller than it is.
 _RECORDS_WANTED = 1000
-_MOST_PASSES = 5
-_TOKENS_A_TASK = 1 << 20
+_MAX_PASSES = 5
+_TOKENS_PER_TASK = 1 << 20
+_HASHES_FILE = "held-out-hashes"
 
 
 def token_budget(corpus_tokens: int) -> int:
     """Returns how many tokens to set aside: a tenth of a small corpus, and a hundredth of a large one."""
-    if corpus_tokens < LEAST_CORPUS_TOKENS:
+    if corpus_tokens < MIN_CORPUS_TOKENS:
         return 0
     wanted = max(corpus_tokens // 100, _TOKENS_OF_A_SMALL_CORPUS)
-    return min(wanted, corpus_tokens // 10, _MOST_TOKENS)
+    return min(wanted, corpus_tokens // 10, _MAX_TOKENS)
 
 
 def choose_ranges(job: Job, whole: TokenStream) -> np.ndarray:
     """Returns the ranges of positions to set aside, [n, 2], in ascending order. Each ends a document."""
-    budget = token_budget(whole.size) if job.options.hold_out else 0
+    budget = token_budget(whole.size) if job.settings.hold_out else 0
     ranges = []
     if budget:
         ranges = _whole_documents(job, whole, budget) or _ends_of_documents(job, whole, budget)
@@ -51,10 +52,9 @@ def are_whole_documents(whole: TokenStream, ranges: np.ndarray) -> bool:
 
 def _whole_documents(job: Job, whole: TokenStream, budget: int) -> list[tuple[int, int]]:
     """Draws documents until the budget is spent. Returns none if those that fit are not typical."""
-    count = len(whole.document_edges) - 1
-    drawn = job.rng("hold out").choice(count, min(count, _MOST_DOCUMENTS), replace=False)
-    starts = whole.document_edges[drawn]
-    stops = whole.document_edges[drawn + 1]
+    count = whole.document_count
+    drawn = job.rng("hold out").choice(count, min(count, _MAX_DOCUMENTS), replace=False)
+    starts, stops = whole.document_bounds(drawn)
     lengths = stops - starts
     tokens_in_documents_that_fit = lengths[lengths <= budget].sum() * count / len(drawn)
     if tokens_in_documents_that_fit < whole.size / 4:
@@ -69,14 +69,15 @@ def _whole_documents(job: Job, whole: TokenStream, budget: int) -> list[tuple[in
 
 def _ends_of_documents(job: Job, whole: TokenStream, budget: int) -> list[tuple[int, int]]:
     """Takes the last sentences of a few long documents, and never more than half of one."""
-    count = min(max(budget // _LEAST_TOKENS_AN_END, 1), _MOST_DOCUMENT_ENDS)
+    count = min(max(budget // _MIN_TOKENS_PER_END, 1), _MAX_DOCUMENT_ENDS)
     evenly_spaced = (2 * np.arange(count) + 1) * whole.size // (2 * count)
     documents = np.unique(whole.documents_at(evenly_spaced))
     ranges = []
     for document in documents.tolist():
         first, stop = whole.document_edges[document : document + 2].tolist()
         wanted_start = stop - budget // len(documents)
-        earliest = max(wanted_start - job.options.max_seq_length, (first + stop + 1) // 2)
+        middle = (first + stop + 1) // 2
+        earliest = max(wanted_start - job.settings.max_seq_length, middle)
         candidates = earliest + sentence_starts(whole.read(earliest, stop))
         if len(candidates):
             nearest = candidates[np.abs(candidates - wanted_start).argmin()]
@@ -84,19 +85,33 @@ def _ends_of_documents(job: Job, whole: TokenStream, budget: int) -> list[tuple[
     return ranges
 
 
-def plan_search(job: Job, documents: list[np.ndarray], training_tokens: int) -> list[JobTask]:
+@dataclasses.dataclass(frozen=True)
+class RepeatedSentences:
+    hashes: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchTask(Task[RepeatedSentences]):
+    """Finds the held-out sentences that also occur in a block of the training text."""
+
+    NAME = "search"
+    RESULT_TYPE = RepeatedSentences
+
+    start: int
+    stop: int
+
+    def run(self, task_files: TaskFiles) -> RepeatedSentences:
+        stream = TokenStream(self.job.scratch, token_stream.TRAINING)
+        tokens = stream.read(stream.next_sentence(self.start), stream.next_sentence(self.stop))
+        held_out_hashes = np.fromfile(self.job.scratch / _HASHES_FILE, np.uint64)
+        return RepeatedSentences(np.intersect1d(held_out_hashes, _sentence_hashes(tokens)).tolist())
+
+
+def plan_search(job: Job, documents: list[np.ndarray], training_tokens: int) -> list[SearchTask]:
     """Returns the tasks that look for the held-out sentences in the training text."""
-    write_scratch(job.scratch / "held-out-hashes", _sentence_hashes(np.concatenate(documents)).tobytes())
-    edges = [*range(0, training_tokens, _TOKENS_A_TASK), training_tokens]
-    return [JobTask(job, search, index, block) for index, block in enumerate(itertools.pairwise(edges))]
-
-
-def search(job: Job, outputs: Outputs, index: int, start: int, stop: int) -> Facts:
-    """Returns the hashes of the held-out sentences that also occur in a block of the training text."""
-    stream = TokenStream(job.scratch)
-    tokens = stream.read(stream.next_sentence(start), stream.next_sentence(stop))
-    held_out_hashes = np.fromfile(job.scratch / "held-out-hashes", np.uint64)
-    return {"repeated": np.intersect1d(held_out_hashes, _sentence_hashes(tokens)).tolist()}
+    write_scratch(job.scratch / _HASHES_FILE, _sentence_hashes(np.concatenate(documents)).tobytes())
+    blocks = itertools.pairwise([*range(0, training_tokens, _TOKENS_PER_TASK), training_tokens])
+    return [SearchTask(job, index, start, stop) for index, (start, stop) in enumerate(blocks)]
 
 
 def without_repeats(documents: list[np.ndarray], repeated: set[int]) -> list[np.ndarray]:
@@ -105,38 +120,39 @@ def without_repeats(documents: list[np.ndarray], repeated: set[int]) -> list[np.
     for tokens in documents:
         is_unseen = [each not in repeated for each in _sentence_hashes(tokens).tolist()]
         if any(is_unseen):
-            lengths = np.diff(sentence_starts(tokens), append=len(tokens))
+            lengths = np.diff(token_stream.sentence_edges(tokens))
             kept.append(tokens[np.repeat(is_unseen, lengths)])
     return kept
 
 
 def _sentence_hashes(tokens: np.ndarray) -> np.ndarray:
-    """Returns [sentences]. A sentence's hash is the sum of those of its (place, id) pairs."""
-    starts = sentence_starts(tokens)
-    places = np.arange(len(tokens)) - np.repeat(starts, np.diff(starts, append=len(tokens)))
-    hashes = places.astype(np.uint64) << np.uint64(32) | tokens >> np.uint32(FLAG_BITS)
-    for _ in range(2):
+    """Returns [sentences]. A sentence's hash is the sum of those of its (offset, id) pairs."""
+    edges = token_stream.sentence_edges(tokens)
+    starts = edges[:-1]
+    offsets = np.arange(len(tokens)) - np.repeat(starts, np.diff(edges))
+    ids = tokens >> np.uint32(FLAG_BITS)
+    hashes = (offsets.astype(np.uint64) << np.uint64(32)) | ids
+    for _ in range(2):  # Each round spreads the low bits upwards, and then the high bits downwards.
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
     return np.add.reduceat(hashes, starts)
 
 
 def make_records(job: Job, documents: list[np.ndarray]) -> tuple[bytes, int]:
-    """Runs a small job of the same options on the held-out text. Returns its records and their number."""
+    """Runs a small job of the same settings on the held-out text. Returns its records and their number."""
     lengths = np.array([len(tokens) for tokens in documents], np.int64)
-    records_a_pass = int(np.ceil(lengths / job.options.max_seq_length).sum())
-    passes = min(max(_RECORDS_WANTED // records_a_pass, 1), _MOST_PASSES)
-    small_job = Job(dataclasses.replace(job.options, dupe_factor=passes), job.scratch / "held-out")
+    records_per_pass = int(np.ceil(lengths / job.settings.max_seq_length).sum())
+    passes = min(max(_RECORDS_WANTED // records_per_pass, 1), _MAX_PASSES)
+    small_job = Job(dataclasses.replace(job.settings, dupe_factor=passes), job.scratch / "held-out")
     small_job.scratch.mkdir(exist_ok=True)
     small_job.save_vocabulary(job.vocabulary)
 
     write_scratch(small_job.scratch / token_stream.tokens_name(0), np.concatenate(documents).tobytes())
     write_scratch(small_job.scratch / token_stream.breaks_name(0), np.cumsum(lengths).tobytes())
-    token_stream.write_whole(small_job.scratch, [int(lengths.sum())])
-    whole = TokenStream(small_job.scratch, token_stream.WHOLE)
-    token_stream.write_paired(whole, left_out=np.zeros((0, 2), np.int64))
+    whole = token_stream.index_whole(small_job.scratch, [int(lengths.sum())])
+    token_stream.index_training(whole, left_out=np.zeros((0, 2), np.int64))
 
-    run_sizes = [task()["records"] for task in pairing.plan(small_job, whole.size)]
-    (mask,) = shuffling.plan(small_job, run_sizes, buckets=1)
-    mask()
+    run_sizes = [task().records for task in pairing.plan(small_job, whole.size)]
+    (mask_task,) = shuffling.plan(small_job, run_sizes, buckets=1)
+    mask_task()
     return (small_job.scratch / shuffling.part_name(0)).read_bytes(), sum(run_sizes)

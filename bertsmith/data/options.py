@@ -1,7 +1,7 @@
 """The options of `create_data`."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal
 
 from bertsmith.data.corpus_files import CorpusOptions
 from bertsmith.errors import BertsmithError
@@ -9,11 +9,7 @@ from bertsmith.options import REQUIRED, PathList, PathName, option
 from bertsmith.records.masking import MaskingOptions
 from bertsmith.text.casing import CasingOptions
 
-ChineseWords = Literal["auto", "jieba", "spaces", "characters"]
-
-# These say where things are, who does the work and when to refuse it. They never change a record.
-_PLACES = {"input_file", "output_file", "vocab_file", "num_workers", "dask_scheduler", "scratch_dir"}
-_PLACES |= {"max_unknown_share"}
+DEFAULT_MAX_SEQ_LENGTH = 128
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,9 +22,10 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
     output_file: PathList = option(REQUIRED, "Where the records go. A comma list shares them out evenly.")
     vocab_file: PathName = option(REQUIRED, "A vocab.txt, a model's folder or a hub name.")
 
-    max_seq_length: int = option(
-        128,
+    max_seq_length: int | None = option(
+        None,
         "Tokens in a record, with [CLS] and [SEP]. The default is at most the model's positions.",
+        usual=DEFAULT_MAX_SEQ_LENGTH,
         minimum=5,
         maximum=32768,
     )
@@ -49,7 +46,7 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
     )
     random_seed: int = option(12345, "The same text, options and seed give the same bytes.")
 
-    chinese_words: ChineseWords = option(
+    chinese_words: Literal["auto", "jieba", "spaces", "characters"] = option(
         "auto",
         "What a whole word is in Chinese: what rjieba finds, what spaces separate in a segmented corpus, "
         "or each character. `auto` chooses from the first lines of the files.",
@@ -77,16 +74,8 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
 
     @property
     def outputs(self) -> list[str]:
-        return list(filter(None, self.output_file.split(",")))
-
-    @property
-    def shard_compression(self) -> str:
-        """The compression, as `tf.data.TFRecordDataset` names it."""
-        return "GZIP" if self.compression == "gzip" else ""
-
-    def recipe(self) -> dict[str, Any]:
-        """The options on which the records depend."""
-        return {name: value for name, value in dataclasses.asdict(self).items() if name not in _PLACES}
+        """Returns the names in `output_file`."""
+        return [name for name in self.output_file.split(",") if name]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,7 @@
-"""Joins parts into shards under hidden names, and then puts the whole set in place of the old one."""
+"""Joins parts into shards under hidden names, and then puts the whole set in place of the old one.
+
+An output is one of the names in --output_file. It stands for its shards, its held-out part and its manifest.
+"""
 
 import contextlib
 import dataclasses
@@ -10,40 +13,76 @@ from concurrent.futures import ThreadPoolExecutor
 from bertsmith import files
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.data.shuffling import part_name
-from bertsmith.data.tasks import Facts, Job, JobTask, Outputs, read_blocks
+from bertsmith.data.tasks import Job, Task, TaskFiles, read_blocks
 from bertsmith.errors import BertsmithError
 from bertsmith.records.manifest import HELD_OUT_SUFFIX, SUFFIX, Manifest, Shard, output_of, shard_paths
 
 
 def staging_folder(job: Job, output: str) -> str:
-    """On the output's own file system, from where a rename is atomic."""
+    """Returns where an output's shards wait. It is on the same file system, so that a rename is atomic."""
     return os.path.join(files.hidden_beside(output, "staging"), job.scratch.name)
 
 
-def _staged(job: Job, output: str, shard_path: str) -> str:
+def _staged_path(job: Job, output: str, shard_path: str) -> str:
     return os.path.join(staging_folder(job, output), os.path.basename(shard_path))
 
 
-def join(
-    job: Job, outputs: Outputs, index: int, output: str, path: str, parts: range, counts: Facts
-) -> Facts:
-    def blocks() -> Iterator[bytes]:
-        return (block for part in parts for block in read_blocks(job.scratch / part_name(part)))
+@dataclasses.dataclass(frozen=True)
+class JoinedShard:
+    records: int
+    predictions: int
+    size: int
+    sha256: str
 
-    # Hashing takes as long as copying, and a job with one shard has nothing else left to do meanwhile.
-    with ThreadPoolExecutor(1) as hasher:
-        sha256 = hasher.submit(_sha256, blocks())
-        with files.atomic_write(_staged(job, output, path)) as file:
-            size = sum(map(file.write, blocks()))
-    return counts | {"size": size, "sha256": sha256.result()}
+
+@dataclasses.dataclass(frozen=True)
+class JoinTask(Task[JoinedShard]):
+    """Stages one shard. Its receipt repeats the parts' counts, because the parts are then removed."""
+
+    NAME = "join"
+    RESULT_TYPE = JoinedShard
+
+    output: str
+    shard_path: str
+    parts: range
+    records: int
+    predictions: int
+
+    def run(self, task_files: TaskFiles) -> JoinedShard:
+        size = 0
+        # Hashing takes as long as copying, and a job with one shard has nothing else left to do meanwhile.
+        with ThreadPoolExecutor(1) as hasher:
+            sha256 = hasher.submit(_sha256, self._blocks())
+            with files.atomic_write(_staged_path(self.job, self.output, self.shard_path)) as file:
+                for block in self._blocks():
+                    size += file.write(block)
+        return JoinedShard(self.records, self.predictions, size, sha256.result())
+
+    def _blocks(self) -> Iterator[bytes]:
+        for part in self.parts:
+            yield from read_blocks(self.job.scratch / part_name(part))
+
+
+def already_joined(job: Job, index: int, output: str, shard_path: str) -> JoinedShard | None:
+    """Returns the shard if an interrupted job staged it, or had even renamed it into place."""
+    joined = JoinTask.stored_result(job, index)
+    if joined is None:
+        return None
+    staged_path = _staged_path(job, output, shard_path)
+    path = staged_path if files.exists(staged_path) else shard_path
+    with contextlib.suppress(FileNotFoundError):
+        if _sha256(read_blocks(path)) == joined.sha256:
+            return joined
+    JoinTask.receipt_path(job, index).unlink(missing_ok=True)  # Otherwise the task would not run again.
+    return None
 
 
 def stage_held_out(job: Job, output: str, data: bytes, count: int) -> Shard:
     """Stages the `count` records that are an output's held-out part."""
     path = output + HELD_OUT_SUFFIX
-    with files.atomic_write(_staged(job, output, path)) as file:
+    with files.atomic_write(_staged_path(job, output, path)) as file:
         file.write(data)
-    return Shard(path, count, len(data), _sha256([data]), job.options.shard_compression)
+    return Shard(path, count, len(data), _sha256([data]), job.settings.shard_compression)
 
 
 def _sha256(blocks: Iterable[bytes]) -> str:
@@ -53,30 +92,21 @@ def _sha256(blocks: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def already_joined(job: Job, index: int, output: str, path: str) -> Facts | None:
-    """The facts of a shard that an interrupted run staged, or had even renamed into place."""
-    task, staged = JobTask(job, join, index), _staged(job, output, path)
-    if facts := task.finished():
-        with contextlib.suppress(FileNotFoundError):
-            if _sha256(read_blocks(staged if files.exists(staged) else path)) == facts["sha256"]:
-                return facts
-        task.forget()
-    return None
-
-
 def publish(job: Job, manifests: Mapping[str, Manifest]) -> None:
-    """Takes each output's manifest. Stopped at any point, it can be called again.
+    """Moves the staged shards into place, given each output's manifest. It can be stopped and called again.
 
     Every manifest says "renaming" before the first shard moves and until the last has.
     """
-    new = {shard.path for manifest in manifests.values() for shard in manifest.all_shards}
-    obsolete = {output: tuple(sorted(_old_shards(output) - new)) for output in manifests}
+    new_paths = {shard.path for manifest in manifests.values() for shard in manifest.all_shards}
+    obsolete = {output: tuple(sorted(_old_shards(output) - new_paths)) for output in manifests}
     for output, manifest in manifests.items():
-        dataclasses.replace(manifest, is_complete=False, obsolete=obsolete[output]).save(output + SUFFIX)
+        renaming = dataclasses.replace(manifest, is_complete=False, obsolete=obsolete[output])
+        renaming.save(output + SUFFIX)
     for output, manifest in manifests.items():
         for shard in manifest.all_shards:
-            if files.exists(staged := _staged(job, output, shard.path)):
-                files.rename(staged, shard.path)
+            staged_path = _staged_path(job, output, shard.path)
+            if files.exists(staged_path):
+                files.rename(staged_path, shard.path)
         for path in obsolete[output]:
             files.remove(path)
     for output, manifest in manifests.items():
@@ -84,6 +114,7 @@ def publish(job: Job, manifests: Mapping[str, Manifest]) -> None:
 
 
 def _old_shards(output: str) -> set[str]:
+    """Returns the paths of the shards that an earlier job left under this name."""
     if not files.exists(output + SUFFIX):
         return set()
     old = Manifest.load(output + SUFFIX)
@@ -93,7 +124,7 @@ def _old_shards(output: str) -> set[str]:
 
 
 def written_paths(output: str, options: CreateDataOptions) -> list[str]:
-    """All that `publish` will replace or remove."""
+    """Returns all the paths that `publish` will replace or remove."""
     paths = {*shard_paths(output, options.num_shards), output + SUFFIX, *_old_shards(output)}
     if options.hold_out:
         held_out_path = output + HELD_OUT_SUFFIX
@@ -105,4 +136,6 @@ def written_paths(output: str, options: CreateDataOptions) -> list[str]:
                 "Move it, choose another --output_file, or give --hold_out=false."
             )
         paths.add(held_out_path)
-    return [output] if output.endswith("/") else sorted(paths)
+    if output.endswith("/"):  # It is no file's name, and the check of outputs should say so of this path.
+        return [output]
+    return sorted(paths)

@@ -1,99 +1,148 @@
-"""The third stage: pieces of many runs are shuffled together in a bucket, masked and encoded."""
+"""The third stage: pieces of many runs are shuffled together in a bucket, masked and serialized.
 
+Each bucket becomes a part, which is a file of TFRecords. A shard is a few consecutive parts.
+"""
+
+import dataclasses
 import functools
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.data import pairing
-from bertsmith.data.tasks import Facts, Job, JobTask, Outputs, read_rows
+from bertsmith.data import pairing, unmasked_rows
+from bertsmith.data.tasks import Job, Task, TaskFiles, read_rows
+from bertsmith.records.arithmetic import divide_up
 from bertsmith.records.masking import Masker
 from bertsmith.records.serializing import encode_records
 
-LEAST_BUCKET_CELLS, _MOST_BUCKET_CELLS, _BUCKETS_WANTED = 1 << 21, 1 << 24, 256
+# A bucket holds a 256th of the rows' cells, within these bounds.
+MIN_BUCKET_CELLS = 1 << 21
+_MAX_BUCKET_CELLS = 1 << 24
+_BUCKETS_WANTED = 256
 # A bucket draws on at most about this many runs, so the number of reads grows no faster than the corpus.
-RUNS_A_BUCKET = 256
-_GZIP_LEVEL, _GZIP_FORMAT = 1, 31
+RUNS_PER_BUCKET = 256
 
-_Piece = tuple[int, int, int]  # A run, the first row to take from it, and how many.
+_GZIP_LEVEL = 1
+_GZIP_FORMAT = 31  # This is zlib's code for its largest window with a gzip header.
+
+
+class RunPiece(NamedTuple):
+    """Consecutive rows of one run."""
+
+    run: int
+    first_row: int
+    rows: int
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskCounts:
+    records: int
+    predictions: int
 
 
 def part_name(index: int) -> str:
+    """Returns the name of the file that holds the records of one bucket."""
     return f"part-{index}"
 
 
-def buckets_a_shard(job: Job, records: int, shards: int) -> int:
-    cells = records * job.options.max_seq_length
-    bucket_cells = min(max(cells // _BUCKETS_WANTED, LEAST_BUCKET_CELLS), _MOST_BUCKET_CELLS)
-    return -(-cells // (bucket_cells * shards))
+@dataclasses.dataclass(frozen=True)
+class MaskTask(Task[MaskCounts]):
+    """Makes a part of one bucket."""
+
+    NAME = "mask"
+    RESULT_TYPE = MaskCounts
+
+    pieces: list[RunPiece]
+
+    def run(self, task_files: TaskFiles) -> MaskCounts:
+        rows = self._read_bucket()
+        rng = self.job.rng("mask", self.index)
+        order = rng.permutation(len(rows))
+        batch_size = unmasked_rows.batch_size(self.job)
+        # Each part is a gzip member of its own, so that parts are compressed in parallel and simply joined.
+        compressor = None
+        if self.job.settings.compression == "gzip":
+            compressor = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_FORMAT)
+        predictions = 0
+        with task_files.create(part_name(self.index)) as write:
+            for first in range(0, len(rows), batch_size):
+                batch = rows.take(order[first : first + batch_size], axis=0)
+                features = _masked_features(self.job, batch, rng)
+                predictions += int(np.count_nonzero(features["masked_lm_weights"]))
+                frames = encode_records(features)
+                write(compressor.compress(frames) if compressor else frames)
+            if compressor:
+                write(compressor.flush())
+        return MaskCounts(len(rows), predictions)
+
+    def _read_bucket(self) -> np.ndarray:
+        rows = unmasked_rows.empty(self.job, sum(piece.rows for piece in self.pieces))
+        filled = 0
+        for piece in self.pieces:
+            path = self.job.scratch / pairing.run_name(piece.run)
+            read_rows(path, piece.first_row, rows[filled : filled + piece.rows])
+            filled += piece.rows
+        return rows
 
 
-def plan(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[JobTask]:
-    """Shares the rows out evenly. Any equal numbers of consecutive buckets differ by one row at most."""
-    total, pieces = sum(run_sizes), _deal(job, run_sizes, buckets)
-    run = first = left = 0
+def buckets_per_shard(job: Job, records: int, shards: int) -> int:
+    cells = records * job.settings.max_seq_length
+    bucket_cells = min(max(cells // _BUCKETS_WANTED, MIN_BUCKET_CELLS), _MAX_BUCKET_CELLS)
+    return divide_up(cells, bucket_cells * shards)
+
+
+def plan(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[MaskTask]:
+    """Yields a task for each bucket. Any equal numbers of consecutive buckets differ by one row at most."""
+    total_rows = sum(run_sizes)
+    dealt = _deal(job, run_sizes, buckets)
+    piece = RunPiece(run=0, first_row=0, rows=0)  # This is what is left of the piece that was dealt last.
     for bucket in range(buckets):
-        wanted, taken = total * (bucket + 1) // buckets - total * bucket // buckets, []
-        while wanted:
-            if not left:
-                run, first, left = next(pieces)
-            count = min(wanted, left)
-            taken.append((run, first, count))
-            first, left, wanted = first + count, left - count, wanted - count
-        yield JobTask(job, mask, bucket, (taken,))
+        missing_rows = total_rows * (bucket + 1) // buckets - total_rows * bucket // buckets
+        pieces = []
+        while missing_rows:
+            if not piece.rows:
+                piece = next(dealt)
+            taken = min(missing_rows, piece.rows)
+            pieces.append(RunPiece(piece.run, piece.first_row, taken))
+            piece = RunPiece(piece.run, piece.first_row + taken, piece.rows - taken)
+            missing_rows -= taken
+        yield MaskTask(job, bucket, pieces)
 
 
-def _deal(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[_Piece]:
-    """Goes round the runs in random order again and again, taking an equal share of each."""
-    rounds, rng = min(buckets, -(-buckets * RUNS_A_BUCKET // len(run_sizes))), job.rng("deal")
-    for turn in range(rounds):
+def _deal(job: Job, run_sizes: Sequence[int], buckets: int) -> Iterator[RunPiece]:
+    """Goes round the runs in random order again and again, and yields an equal share of each."""
+    rounds = min(buckets, divide_up(buckets * RUNS_PER_BUCKET, len(run_sizes)))
+    rng = job.rng("deal")
+    for number in range(rounds):
         for run in rng.permutation(len(run_sizes)).tolist():
-            first, stop = (run_sizes[run] * edge // rounds for edge in (turn, turn + 1))
-            if first < stop:
-                yield run, first, stop - first
+            start = run_sizes[run] * number // rounds
+            stop = run_sizes[run] * (number + 1) // rounds
+            if start < stop:
+                yield RunPiece(run, start, stop - start)
 
 
-def mask(job: Job, outputs: Outputs, index: int, pieces: list[_Piece]) -> Facts:
-    rng, width = job.rng("mask", index), job.options.max_seq_length + len(pairing.ROW_FACTS)
-    rows, filled = np.empty((sum(count for *_, count in pieces), width), pairing.row_type(job)), 0
-    for run, first, count in pieces:
-        read_rows(job.scratch / pairing.run_name(run), first, rows[filled : filled + count])
-        filled += count
-
-    order, step, predictions = rng.permutation(len(rows)), pairing.batch_rows(job), 0
-    # Each part is a gzip member of its own, so that parts are compressed in parallel and simply joined.
-    gzip = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_FORMAT) if job.options.compression == "gzip" else None
-    with outputs.create(part_name(index)) as write:
-        for first in range(0, len(rows), step):
-            features = _features(job, rows.take(order[first : first + step], axis=0), rng)
-            predictions += int(np.count_nonzero(features["masked_lm_weights"]))
-            frames = encode_records(features)
-            write(gzip.compress(frames) if gzip else frames)
-        if gzip:
-            write(gzip.flush())
-    return {"records": len(rows), "predictions": predictions}
-
-
-def _features(job: Job, rows: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    width = job.options.max_seq_length
-    cells, (lengths, b_columns, is_random) = rows[:, :width], rows[:, width:].T[:, :, None]
-    ids, columns = cells >> 1, np.arange(width, dtype=rows.dtype)
-    in_record = columns < lengths
+def _masked_features(job: Job, batch: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Returns the features of a batch of rows, in the order in which records store them."""
+    rows = unmasked_rows.unpack(batch)
+    columns = np.arange(job.settings.max_seq_length, dtype=batch.dtype)
+    is_in_record = columns < rows.length  # [n, L]
     features = {
-        "input_mask": in_record,
-        "segment_ids": in_record & (columns >= b_columns),
-        "next_sentence_labels": is_random,
+        "input_mask": is_in_record,
+        "segment_ids": is_in_record & (columns >= rows.b_column),
+        "next_sentence_labels": rows.is_random,
     }
-    masker, word_starts = _masker(job), None
-    if job.options.chinese_words != "characters":
-        word_starts = job.vocabulary.word_starts.take(ids) & ((cells & 1) == 0)
+    word_starts = None
+    if job.settings.chinese_words != "characters":
+        word_starts = job.vocabulary.word_starts.take(rows.ids) & ~rows.continues_word()
         # Truncation may have cut off the start of a segment's first word.
-        word_starts |= (columns == 1) | (columns == b_columns)
-        features["word_starts"] = word_starts & in_record
-    return masker(ids, lengths[:, 0], rng, word_starts) | features
+        word_starts |= (columns == 1) | (columns == rows.b_column)
+        features["word_starts"] = word_starts & is_in_record
+    masked = _masker(job)(rows.ids, rows.length[:, 0], rng, word_starts)
+    return masked | features
 
 
 @functools.lru_cache(maxsize=1)
 def _masker(job: Job) -> Masker:
-    return Masker(job.vocabulary, job.options)
+    return Masker(job.vocabulary, job.settings.masking)

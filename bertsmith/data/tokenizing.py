@@ -2,153 +2,223 @@
 
 import collections
 import ctypes
+import dataclasses
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bertsmith.data import chinese_words, long_lines, token_stream
+from bertsmith.data.chinese_words import EncodedLines
 from bertsmith.data.corpus_files import read_prose
-from bertsmith.data.inputs import Inputs
-from bertsmith.data.tasks import Facts, Job, JobTask, Outputs
+from bertsmith.data.inputs import InputFiles
+from bertsmith.data.settings import Settings
+from bertsmith.data.tasks import Job, Task, TaskFiles
 from bertsmith.files.lines import read_lines
-from bertsmith.text.casing import Casing
 from bertsmith.text.characters import is_chinese
 from bertsmith.text.tokenizer import Tokenizer, tokenizer_for
 
 _BYTES_AS_COSTLY_AS_OPENING = 4096
-_LINES_SEARCHED_FOR_UNKNOWNS = 50
+_BATCH_CHARACTERS = 1 << 18
+_LOOK_BEHIND_BYTES = 4096
+
+# Unknown words are wanted only for a message, so a task looks for few, and only where there are many.
+_UNKNOWN_WORDS_SAMPLED = 1000
+_UNKNOWN_WORDS_REPORTED = 20
+_LINES_SEARCHED_PER_BATCH = 50
+_CHARACTERS_SEARCHED_PER_LINE = 1000
+_LONGEST_UNKNOWN_WORD = 30
 
 
-class _Range(NamedTuple):
+class ByteRange(NamedTuple):
     path: str
     start: int
-    stop: int | None  # None in the range that ends the file
+    stop: int | None  # It is None in the range that ends the file.
 
 
-def plan(job: Job, inputs: Inputs) -> list[JobTask]:
-    """Cuts large files and groups small ones."""
-    groups: list[list[_Range]] = []
-    room, task_bytes = 0, inputs.task_bytes
-    for path, size in inputs.sizes:
-        starts = list(range(0, size, task_bytes)) if path in inputs.to_cut else [0]
-        for start, stop in zip(starts, [*starts[1:], None], strict=True):
-            if room <= 0:
-                groups.append([])
-                room = task_bytes
-            groups[-1].append(_Range(path, start, stop))
-            room -= (stop or size) - start + _BYTES_AS_COSTLY_AS_OPENING
-    return [JobTask(job, tokenize, index, (ranges,)) for index, ranges in enumerate(groups)]
+@dataclasses.dataclass
+class TokenCounts:
+    """What tokenizing found in some text."""
 
+    tokens: int = 0
+    sentences: int = 0
+    unknown_tokens: int = 0
+    chinese_tokens: int = 0  # They are counted only if whole words are masked.
+    unknown_words: dict[str, int] = dataclasses.field(default_factory=dict)  # This is only a sample.
 
-def tokenize(job: Job, outputs: Outputs, index: int, ranges: list[_Range]) -> Facts:
-    tokenizer, room = _tokenizer(job), job.options.max_seq_length - 2
-    counts: collections.Counter[str] = collections.Counter(tokens=0)
-    unknown_words: collections.Counter[str] = collections.Counter()
-    with (
-        outputs.create(token_stream.tokens_name(index)) as write_tokens,
-        outputs.create(token_stream.breaks_name(index)) as write_breaks,
-    ):
-        for lines in _batches(job, ranges, spaced=tokenizer.encode(" a") != tokenizer.encode("a")):
-            ids, lengths, continuing = chinese_words.encode_lines(tokenizer, lines, job.options.chinese_words)
-            starts = np.cumsum(lengths) - lengths
-            starts_word = job.vocabulary.word_starts.take(ids)
-            starts_word[continuing] = False
-            sentences = long_lines.sentence_starts(tokenizer, lines, lengths, starts_word, room)
-            tokens = ids.astype(np.uint32) << np.uint32(token_stream.FLAG_BITS)
-            tokens[sentences] |= token_stream.STARTS_SENTENCE
-            tokens[continuing] |= token_stream.CONTINUES_WORD
-            write_tokens(tokens.tobytes())
-            # A line of zero-width characters has no tokens either, but is not blank.
-            blank = [line for line in np.flatnonzero(lengths == 0).tolist() if not lines[line].strip()]
-            write_breaks((starts[blank] + counts["tokens"]).tobytes())
-
-            unknown = np.flatnonzero(ids == tokenizer.vocabulary.unk_id)
-            if len(unknown) > len(ids) / 1000 and unknown_words.total() < 1000:
-                holders = np.unique(np.searchsorted(starts, unknown, "right") - 1)
-                for line in holders[:: -(-len(holders) // _LINES_SEARCHED_FOR_UNKNOWNS)]:
-                    unknown_words.update(_unknown_words(tokenizer, lines[line][:1000]))
-            counts.update(tokens=len(ids), sentences=len(sentences), unknown=len(unknown))
-            if job.options.masks_words:
-                counts.update(chinese=int(np.count_nonzero(_is_chinese(job).take(ids))))
-    _release_free_pages()
-    return {**counts, "unknown_words": dict(unknown_words.most_common(20))}
-
-
-def _release_free_pages() -> None:
-    """Arrays of ever-changing sizes leave holes in glibc's heap, which would add up over a large corpus."""
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        malloc_trim(0)
-
-
-@functools.lru_cache(maxsize=1)
-def _tokenizer(job: Job) -> Tokenizer:
-    """One a process, so that its cache of words stays warm from task to task."""
-    return tokenizer_for(job.vocabulary, Casing(bool(job.options.do_lower_case), job.options.strip_accents))
-
-
-@functools.lru_cache(maxsize=1)
-def _is_chinese(job: Job) -> np.ndarray:
-    return np.array([len(token) == 1 and is_chinese(token) for token in job.vocabulary.tokens])
-
-
-def _batches(job: Job, ranges: list[_Range], *, spaced: bool) -> Iterator[list[str]]:
-    """Batches of lines, with a blank one for each file's end. Small files share a batch."""
-    batch, characters = [], 0
-    for path, start, stop in ranges:
-        found = read_prose(
-            path,
-            encoding=job.options.input_encoding,
-            on_bad_bytes=job.options.on_bad_bytes,
-            start=start,
-            stop=stop,
+    @classmethod
+    def total(cls, parts: Sequence["TokenCounts"]) -> "TokenCounts":
+        unknown_words: collections.Counter[str] = collections.Counter()
+        for part in parts:
+            unknown_words.update(part.unknown_words)
+        return cls(
+            tokens=sum(part.tokens for part in parts),
+            sentences=sum(part.sentences for part in parts),
+            unknown_tokens=sum(part.unknown_tokens for part in parts),
+            chinese_tokens=sum(part.chinese_tokens for part in parts),
+            unknown_words=unknown_words,
         )
-        for lines in _as_running_text(found, _follows_text(job, path, start)) if spaced else found:
+
+    @property
+    def unknown_share(self) -> float:
+        return self.unknown_tokens / self.tokens
+
+    def commonest_unknown_words(self, count: int) -> list[str]:
+        return [word for word, _ in collections.Counter(self.unknown_words).most_common(count)]
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizeTask(Task[TokenCounts]):
+    """Writes the tokens of some ranges of text, and the positions among them at which documents end."""
+
+    NAME = "tokenize"
+    RESULT_TYPE = TokenCounts
+
+    ranges: list[ByteRange]
+
+    def run(self, task_files: TaskFiles) -> TokenCounts:
+        settings = self.job.settings
+        tokenizer = _tokenizer(self.job)
+        keeps_spaces = tokenizer.encode(" a") != tokenizer.encode("a")
+        counts = TokenCounts()
+        unknown_words: collections.Counter[str] = collections.Counter()
+        with (
+            task_files.create(token_stream.tokens_name(self.index)) as write_tokens,
+            task_files.create(token_stream.breaks_name(self.index)) as write_breaks,
+        ):
+            for lines in _batches(settings, self.ranges, keeps_spaces=keeps_spaces):
+                encoded = chinese_words.encode_lines(tokenizer, lines, settings.chinese_words)
+                line_starts = np.cumsum(encoded.line_lengths) - encoded.line_lengths
+                sentence_starts = self._sentence_starts(lines, encoded)
+                write_tokens(token_stream.pack(encoded.ids, sentence_starts, encoded.inside_words).tobytes())
+                write_breaks((counts.tokens + line_starts[_blank_lines(lines, encoded)]).tobytes())
+
+                unknown = np.flatnonzero(encoded.ids == tokenizer.vocabulary.unk_id)
+                has_many_unknown = len(unknown) > len(encoded.ids) / 1000
+                if has_many_unknown and unknown_words.total() < _UNKNOWN_WORDS_SAMPLED:
+                    unknown_words.update(_sample_unknown_words(tokenizer, lines, line_starts, unknown))
+                counts.tokens += len(encoded.ids)
+                counts.sentences += len(sentence_starts)
+                counts.unknown_tokens += len(unknown)
+                if settings.masking.masks_words:
+                    counts.chinese_tokens += int(np.count_nonzero(_is_chinese(self.job).take(encoded.ids)))
+        _release_free_pages()
+        counts.unknown_words = dict(unknown_words.most_common(_UNKNOWN_WORDS_REPORTED))
+        return counts
+
+    def _sentence_starts(self, lines: list[str], encoded: EncodedLines) -> np.ndarray:
+        starts_word = self.job.vocabulary.word_starts.take(encoded.ids)
+        starts_word[encoded.inside_words] = False
+        # Whether there will be pairs is not yet known, so this is the room in a record of one segment.
+        max_tokens = self.job.settings.max_seq_length - 2
+        tokenizer = _tokenizer(self.job)
+        return long_lines.sentence_starts(tokenizer, lines, encoded.line_lengths, starts_word, max_tokens)
+
+
+def plan(job: Job, input_files: InputFiles) -> list[TokenizeTask]:
+    """Returns tasks of about equal size, for which large files are cut and small ones are grouped."""
+    groups: list[list[ByteRange]] = []
+    free_bytes = 0  # What the last group can still take.
+    for file in input_files.files:
+        starts = list(range(0, file.size, input_files.task_bytes)) if file.is_split else [0]
+        for start, stop in zip(starts, [*starts[1:], None], strict=True):
+            if free_bytes <= 0:
+                groups.append([])
+                free_bytes = input_files.task_bytes
+            groups[-1].append(ByteRange(file.path, start, stop))
+            end = file.size if stop is None else stop
+            free_bytes -= end - start + _BYTES_AS_COSTLY_AS_OPENING
+    return [TokenizeTask(job, index, ranges) for index, ranges in enumerate(groups)]
+
+
+def _batches(settings: Settings, ranges: list[ByteRange], *, keeps_spaces: bool) -> Iterator[list[str]]:
+    """Yields batches of lines, with a blank one for each file's end. Small files share a batch."""
+    batch: list[str] = []
+    characters = 0
+    for path, start, stop in ranges:
+        blocks = read_prose(
+            path, encoding=settings.input_encoding, on_bad_bytes=settings.on_bad_bytes, start=start, stop=stop
+        )
+        if keeps_spaces:
+            blocks = _as_running_text(blocks, _follows_text(settings, path, start))
+        for lines in blocks:
             batch += lines
             characters += sum(map(len, lines)) + len(lines)
-            if characters > 1 << 18:
+            if characters > _BATCH_CHARACTERS:
                 yield batch
-                batch, characters = [], 0
+                batch = []
+                characters = 0
         if stop is None:
             batch.append("")
     if batch:
         yield batch
 
 
-def _as_running_text(batches: Iterator[list[str]], follows_text: bool) -> Iterator[list[str]]:
-    """For a tokenizer that keeps spaces: one stands between a document's lines, and none around them."""
-    for lines in batches:
-        stripped = [line.strip() for line in lines]
-        follows = [follows_text, *map(bool, stripped)]
-        yield [
-            f" {line}" if line and after_text else line
-            for line, after_text in zip(stripped, follows, strict=False)
-        ]
-        follows_text = follows[-1]
+def _as_running_text(blocks: Iterator[list[str]], follows_text: bool) -> Iterator[list[str]]:
+    """Yields the lines with one space between those of a document, and no other spaces around them."""
+    for lines in blocks:
+        spaced = []
+        for line in lines:
+            text = line.strip()
+            spaced.append(f" {text}" if text and follows_text else text)
+            follows_text = bool(text)
+        yield spaced
 
 
-def _follows_text(job: Job, path: str, start: int) -> bool:
-    """Whether the last line that begins before `start` has text. If none begins near, it is a long one."""
-    before = (
-        [
-            line
-            for lines in read_lines(
-                path,
-                encoding=job.options.input_encoding,
-                on_bad_bytes=job.options.on_bad_bytes,
-                start=max(start - 4096, 0),
-                stop=start,
-            )
-            for line in lines
-        ]
-        if start
-        else [""]
+def _follows_text(settings: Settings, path: str, start: int) -> bool:
+    """Returns whether the last line that begins before the byte `start` has text."""
+    if start == 0:
+        return False
+    blocks = read_lines(
+        path,
+        encoding=settings.input_encoding,
+        on_bad_bytes=settings.on_bad_bytes,
+        start=max(start - _LOOK_BEHIND_BYTES, 0),
+        stop=start,
     )
-    return not before or bool(before[-1].strip())
+    lines_before = [line for lines in blocks for line in lines]
+    if not lines_before:  # No line begins nearby, so the last one is long.
+        return True
+    return bool(lines_before[-1].strip())
 
 
-def _unknown_words(tokenizer: Tokenizer, text: str) -> Iterator[str]:
-    for token_id, (start, end) in zip(*tokenizer.encode_with_spans(text), strict=True):
-        if token_id == tokenizer.vocabulary.unk_id:
-            yield text[start:end][:30]
+def _blank_lines(lines: list[str], encoded: EncodedLines) -> list[int]:
+    """Returns the indices of the lines that end a document."""
+    without_tokens = np.flatnonzero(encoded.line_lengths == 0).tolist()
+    # A line of zero-width characters has no tokens either, but is not blank.
+    return [index for index in without_tokens if not lines[index].strip()]
+
+
+def _sample_unknown_words(
+    tokenizer: Tokenizer, lines: list[str], line_starts: np.ndarray, unknown: np.ndarray
+) -> Iterator[str]:
+    """Yields the text behind some of the tokens at the indices `unknown`."""
+    lines_with_unknown = np.unique(np.searchsorted(line_starts, unknown, "right") - 1)
+    step = math.ceil(len(lines_with_unknown) / _LINES_SEARCHED_PER_BATCH)
+    for index in lines_with_unknown[::step]:
+        text = lines[index][:_CHARACTERS_SEARCHED_PER_LINE]
+        ids, spans = tokenizer.encode_with_spans(text)
+        for token_id, (start, stop) in zip(ids, spans, strict=True):
+            if token_id == tokenizer.vocabulary.unk_id:
+                yield text[start:stop][:_LONGEST_UNKNOWN_WORD]
+
+
+@functools.lru_cache(maxsize=1)
+def _tokenizer(job: Job) -> Tokenizer:
+    """Returns the process's one tokenizer, whose cache of words stays warm from task to task."""
+    return tokenizer_for(job.vocabulary, job.settings.casing)
+
+
+@functools.lru_cache(maxsize=1)
+def _is_chinese(job: Job) -> np.ndarray:
+    """Returns, for each id, whether its token is a Chinese character."""
+    return np.array([len(token) == 1 and is_chinese(token) for token in job.vocabulary.tokens])
+
+
+def _release_free_pages() -> None:
+    """Gives back the holes that arrays of changing sizes leave in glibc's heap, since they would add up."""
+    malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if malloc_trim:
+        malloc_trim(0)

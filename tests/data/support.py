@@ -60,10 +60,10 @@ def write_vocabulary(path, words):
 
 def make_tasks_small(set_attribute=setattr):
     """Gives a small corpus several tasks in every stage, and a pool of processes."""
-    set_attribute(inputs, "LEAST_TASK_BYTES", 1 << 15)
+    set_attribute(inputs, "MIN_TASK_BYTES", 1 << 15)
     set_attribute(pairing, "TASK_TOKENS", 1 << 16)
-    set_attribute(shuffling, "LEAST_BUCKET_CELLS", 1 << 14)
-    set_attribute(job, "WORK_WORTH_A_PROCESS", 1)
+    set_attribute(shuffling, "MIN_BUCKET_CELLS", 1 << 14)
+    set_attribute(job, "MIN_WORK_PER_PROCESS", 1)
 
 
 def read(*paths):

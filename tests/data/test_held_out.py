@@ -58,7 +58,7 @@ def test_any_corpus_is_divided_without_loss_or_overlap(tmp_path_factory, documen
     words = sum(map(sum, documents))
     assert not trained & held and len(trained | held) == words
     assert len(held) <= words // 10 + 60  # The end of a document begins with a whole sentence.
-    assert bool(held) == (words >= held_out.LEAST_CORPUS_TOKENS)
+    assert bool(held) == (words >= held_out.MIN_CORPUS_TOKENS)
 
 
 @pytest.mark.parametrize(

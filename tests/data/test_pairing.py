@@ -1,10 +1,15 @@
 """What records hold and how they are ordered, seen in corpora whose tokens are numbered."""
 
+import re
+import types
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bertsmith.data.pairing import Cursors, take_pairs
+from bertsmith.data.random_segments import Segments
 from tests.data.support import CLS, numbered_corpus, random_documents, read, segments, unmasked
 
 
@@ -12,6 +17,40 @@ def pairs(path):
     features = read(path)
     labels = features["next_sentence_labels"][:, 0]
     return [(a, b, bool(label)) for (a, b), label in zip(segments(features), labels, strict=True)]
+
+
+EXAMPLE = re.findall(
+    r"(first|later) +(true|random) +\[(\d+), (\d+)\) +\[(\d+), (\d+)\) +(\d+)", take_pairs.__doc__
+)
+
+
+@pytest.mark.parametrize("which_pass", ["first", "later"])
+@pytest.mark.parametrize("label", ["true", "random"])
+def test_the_worked_example_in_the_docstring(which_pass, label):
+    (expected,) = [list(map(int, row[2:])) for row in EXAMPLE if row[:2] == (which_pass, label)]
+    edges = np.array(re.search(r"edges +([\d ]+)", take_pairs.__doc__)[1].split(), int)
+    assert np.diff(edges).tolist() == [3, 5, 7, 3]
+    dropped_in_front = {3: 2, 2: 1}  # By the excess: A's is 3, and B's is 2.
+    rng = types.SimpleNamespace(
+        random=lambda shape: np.array([[0.7], [0.2 if label == "random" else 0.8]]),
+        binomial=lambda excess, _: np.array([dropped_in_front.get(int(excess[0]), 0)]),
+    )
+
+    def draw(a_starts, wanted):
+        found = np.array([{2: (100, 7), 8: (200, 9)}[length] for length in wanted.tolist()], int)
+        return Segments(*found.reshape(-1, 2).T)
+
+    cursors = Cursors(np.array([0]), np.array([18]), np.array([10]), np.array([which_pass == "first"]))
+    pair, next_start = take_pairs(cursors, edges, 10, draw, rng)
+    found = [
+        pair.a_start,
+        pair.a_start + pair.a_length,
+        pair.b_start,
+        pair.b_start + pair.b_length,
+        next_start,
+    ]
+    assert np.concatenate(found).tolist() == expected
+    assert pair.is_random.tolist() == [label == "random"]
 
 
 @pytest.mark.parametrize("length, documents", [(5, 10), (32, 80), (128, 160), (512, 80)])
@@ -146,7 +185,7 @@ def test_a_sorted_corpus_gives_mixed_shards_with_duplicates_apart(
     tmp_path, small_tasks, monkeypatch, runs_a_bucket
 ):
     monkeypatch.setattr("bertsmith.data.pairing.TASK_TOKENS", 1 << 13)
-    monkeypatch.setattr("bertsmith.data.shuffling.RUNS_A_BUCKET", runs_a_bucket)
+    monkeypatch.setattr("bertsmith.data.shuffling.RUNS_PER_BUCKET", runs_a_bucket)
     corpus = numbered_corpus(tmp_path, [[10] * 2] * 1000)
     shards = corpus.create(tmp_path / "out", hold_out=False, max_seq_length=32, num_shards=3).shards
     topics = [corpus.document_of[unmasked(read(shard.path))[:, 1]] for shard in shards]
