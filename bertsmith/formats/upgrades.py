@@ -64,3 +64,8 @@ def plan_from_version_1(old: dict[str, Any], folder: str) -> dict[str, Any]:
         is_own = all(getattr(config, name) == old[name] for name in DROPOUTS)
         plan["dropout_prob"] = None if is_own else old[DROPOUTS[0]]
     return plan
+
+
+def manifest(old: dict[str, Any]) -> dict[str, Any]:
+    """Returns a manifest of records with all of today's keys. Early ones had no corpus or held-out part."""
+    return {"corpus": [], "held_out": None} | old

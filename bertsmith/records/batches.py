@@ -1,4 +1,7 @@
-"""Serialized records into a model's features: parsed, and in training perhaps masked anew and packed."""
+"""Turns serialized records into a model's features: parsed, and in training perhaps masked anew and packed.
+
+Shapes: n examples, R rows, L = max_seq_length, E = examples a row.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,18 +10,29 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bertsmith.records.arithmetic import divide_up
 from bertsmith.records.masking import Masker
 from bertsmith.records.packing import RowLayout
 from bertsmith.records.schema import FEATURES, feature_widths
-from bertsmith.records.sets import RecordSet, RecordSource
+from bertsmith.records.sets import RecordSet
+from bertsmith.records.shard_facts import RecordSource
 
 MASK_BLOCK_ROWS = 128  # Each such block has its own seed, so a host can mask its rows without the others.
+# `parse` checks the ids, since a compiled lookup would quietly use the last embedding for one too large.
+# TensorFlow's error can carry only a message, in which `diagnosis.py` looks for these words.
+ID_TOO_LARGE = "A record has the id"
+# Where sources are masked differently, the feed adds this feature: the index of the record's masker.
+SOURCE_FEATURE = "source"
+
+_FLOAT_FEATURES = ("masked_lm_weights", "next_sentence_weights")
+_NEXT_SENTENCE_FEATURES = ("next_sentence_labels", "next_sentence_weights")
+
 Features = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class BatchMaker:
-    """Each source's masker draws new masks. With a `layout`, a row holds several examples."""
+    """Makes batches. Each source's masker draws new masks. With a `layout`, a row holds several examples."""
 
     records: RecordSet
     vocab_size: int | None = None
@@ -26,104 +40,146 @@ class BatchMaker:
     layout: RowLayout | None = None
 
     @property
-    def predictions(self) -> int:
-        """Masks that are drawn anew may be more or fewer than the records hold."""
-        drawn = (masker.max_predictions for masker in self.maskers.values())
-        return max(drawn, default=self.records.max_predictions_per_seq)
+    def max_predictions(self) -> int:
+        """Returns the most masks in an example. New ones may be more or fewer than the records hold."""
+        if not self.maskers:
+            return self.records.max_predictions_per_seq
+        return max(masker.max_predictions for masker in self.maskers.values())
 
-    def _described(self) -> dict[str, tf.io.FixedLenFeature]:
+    def _feature_specs(self) -> dict[str, tf.io.FixedLenFeature]:
         length = self.records.max_seq_length
-        described = {
-            name: tf.io.FixedLenFeature([width], tf.float32 if name.endswith("_weights") else tf.int64)
+        specs = {
+            name: tf.io.FixedLenFeature([width], tf.float32 if name in _FLOAT_FEATURES else tf.int64)
             for name, width in feature_widths(length, self.records.max_predictions_per_seq).items()
         }
         if self.maskers:
-            described["source"] = tf.io.FixedLenFeature([], tf.int64, 0)
+            specs[SOURCE_FEATURE] = tf.io.FixedLenFeature([], tf.int64, default_value=0)
         if any(source.has_word_starts for source in self.maskers):
-            described["word_starts"] = tf.io.FixedLenFeature([length], tf.int64, [0] * length)
-        return described
+            specs["word_starts"] = tf.io.FixedLenFeature([length], tf.int64, default_value=[0] * length)
+        return specs
 
     def parse(self, serialized: tf.Tensor) -> Features:
-        described, stored = self._described(), self.records.stored_names
-        absent = {name: described.pop(name) for name in FEATURES if name not in stored}
-        found = tf.io.parse_example(serialized, {stored.get(name, name): x for name, x in described.items()})
-        parsed = {name: found[stored.get(name, name)] for name in sorted(described)}
-        parsed |= {name: tf.zeros([tf.size(serialized), *x.shape], x.dtype) for name, x in absent.items()}
-        features = {name: tf.cast(x, tf.int32) if x.dtype == tf.int64 else x for name, x in parsed.items()}
-        if self.vocab_size:  # A compiled lookup would quietly use the last row instead.
-            largest = tf.reduce_max(
-                [tf.reduce_max(features[name]) for name in ("input_ids", "masked_lm_ids")]
+        """Returns the features of [n] records. Those of the seven that the records lack are zeros."""
+        specs = self._feature_specs()
+        absent = [name for name in FEATURES if name not in self.records.stored_names]
+        stored_name = {
+            name: self.records.stored_names.get(name, name) for name in specs if name not in absent
+        }
+        stored = tf.io.parse_example(serialized, {stored_name[name]: specs[name] for name in stored_name})
+
+        parsed = {name: stored[stored_name[name]] for name in sorted(stored_name)}
+        for name in absent:
+            parsed[name] = tf.zeros([tf.size(serialized), *specs[name].shape], specs[name].dtype)
+        features = {
+            name: tf.cast(values, tf.int32) if values.dtype == tf.int64 else values
+            for name, values in parsed.items()
+        }
+        if self.vocab_size:
+            largest_id = tf.maximum(
+                tf.reduce_max(features["input_ids"]), tf.reduce_max(features["masked_lm_ids"])
             )
-            tf.debugging.Assert(largest < self.vocab_size, ["A record has the id", largest])
+            tf.debugging.Assert(largest_id < self.vocab_size, [ID_TOO_LARGE, largest_id])
         return features
 
     def group_into_rows(self, serialized: tf.Tensor) -> tf.Tensor:
-        """[records] of one shard -> [rows, examples]"""
+        """Returns [n] records of one shard as [R, E], with empty strings in the slots that are free."""
         layout = self.layout
         assert layout
 
-        def assign(lengths: np.ndarray, other: np.ndarray) -> np.ndarray:
-            budget = list(self.maskers.values())[other[0]].budget(lengths) if self.maskers else other.sum(1)
-            members = layout.assign(lengths, budget.astype(np.int64))
-            return np.argwhere(members >= 0)[np.argsort(members[members >= 0])]  # Each record's row and slot.
+        def slots_of(lengths: np.ndarray, mask_feature: np.ndarray) -> np.ndarray:
+            """Returns [n, 2]: each record's row, and its slot in that row."""
+            if self.maskers:
+                masker = list(self.maskers.values())[mask_feature[0]]  # A shard has only one source.
+                predictions = masker.budget(lengths)
+            else:
+                predictions = mask_feature.sum(axis=1)
+            examples = layout.assign(lengths, predictions.astype(np.int64))  # [R, E]
+            is_taken = examples >= 0
+            return np.argwhere(is_taken)[np.argsort(examples[is_taken])]
 
-        # Every host must pack all the rows, so this parses only what decides the packing.
-        other = "source" if self.maskers else "masked_lm_weights"
-        features = tf.io.parse_example(serialized, {n: self._described()[n] for n in ("input_mask", other)})
-        inputs = [tf.reduce_sum(features["input_mask"], 1), features[other]]
-        places = tf.ensure_shape(tf.numpy_function(assign, inputs, tf.int64, stateful=False), [None, 2])
-        shape = [tf.reduce_max(places[:, 0]) + 1, layout.examples]
-        return tf.tensor_scatter_nd_update(tf.fill(shape, ""), places, serialized)
+        # Every host must pack all the rows, so this parses only what gives a record's length and its number
+        # of masks.
+        mask_feature = SOURCE_FEATURE if self.maskers else "masked_lm_weights"
+        specs = self._feature_specs()
+        features = tf.io.parse_example(
+            serialized, {name: specs[name] for name in ("input_mask", mask_feature)}
+        )
+        lengths = tf.reduce_sum(features["input_mask"], axis=1)
+        slots = tf.numpy_function(slots_of, [lengths, features[mask_feature]], tf.int64, stateful=False)
+        slots = tf.ensure_shape(slots, [None, 2])
+        row_count = tf.reduce_max(slots[:, 0]) + 1
+        return tf.tensor_scatter_nd_update(tf.fill([row_count, layout.examples], ""), slots, serialized)
 
-    def rows_for(self, own: slice) -> slice:
-        """Masks are drawn for whole blocks, so a host parses those that its `own` rows lie in."""
+    def rows_for(self, host_rows: slice) -> slice:
+        """Returns the rows of a batch that a host must parse. Masks are drawn for whole blocks of rows."""
         block = MASK_BLOCK_ROWS if self.maskers else 1
-        return slice(own.start // block * block, -(-own.stop // block) * block)
+        return slice(host_rows.start // block * block, divide_up(host_rows.stop, block) * block)
 
     def mask_and_pack(
-        self, examples: Features, taken: tf.Tensor, own: slice, seed: int, step: tf.Tensor
+        self, examples: Features, is_taken: tf.Tensor, host_rows: slice, seed: int, step: tf.Tensor
     ) -> Features:
-        """Makes the rows `own` of a batch, from `rows_for(own)`."""
-        first = self.rows_for(own).start
-        unpacked = feature_widths(self.records.max_seq_length, self.predictions)
-        widths = self.layout.widths() if self.layout else unpacked
+        """Returns the `host_rows` of a batch, given the examples in `rows_for(host_rows)`.
 
-        def in_numpy(step: int, taken: np.ndarray, *columns: np.ndarray) -> list[np.ndarray]:
-            features = dict(zip(examples, columns, strict=True))
+        `is_taken` is [R, E], or [R] without packing. It is true in each slot that has an example.
+        """
+        first_row = self.rows_for(host_rows).start
+        wanted_rows = slice(host_rows.start - first_row, host_rows.stop - first_row)
+        if self.layout:
+            widths = self.layout.widths()
+        else:
+            widths = feature_widths(self.records.max_seq_length, self.max_predictions)
+
+        def in_numpy(step: int, is_taken: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+            features = dict(zip(examples, arrays, strict=True))
             if self.maskers:
-                blocks = (first + np.nonzero(taken)[0]) // MASK_BLOCK_ROWS
-                features |= self._masked_anew(features, blocks, [seed, int(step)])
+                row_of_example = first_row + np.nonzero(is_taken)[0]
+                features |= self._masked_anew(features, row_of_example // MASK_BLOCK_ROWS, seed, int(step))
             if self.layout:
-                features = self.layout.lay_out(features, taken)
-            return [features[name][own.start - first : own.stop - first] for name in widths]
+                features = self.layout.lay_out(features, is_taken)
+            return [features[name][wanted_rows] for name in widths]
 
-        dtypes = [tf.float32 if name.endswith("_weights") else tf.int32 for name in widths]
-        columns = tf.numpy_function(in_numpy, [step, taken, *examples.values()], dtypes, stateful=False)
-        for column, width in zip(columns, widths.values(), strict=True):
-            column.set_shape([own.stop - own.start, width])
-        return dict(zip(widths, columns, strict=True))
+        dtypes = [tf.float32 if name in _FLOAT_FEATURES else tf.int32 for name in widths]
+        tensors = tf.numpy_function(in_numpy, [step, is_taken, *examples.values()], dtypes, stateful=False)
+        for tensor, width in zip(tensors, widths.values(), strict=True):
+            tensor.set_shape([host_rows.stop - host_rows.start, width])
+        return dict(zip(widths, tensors, strict=True))
 
-    def _masked_anew(self, features: Features, blocks: np.ndarray, seeds: list[int]) -> Features:
-        """Puts the labels back into the text, and lets each source's masker hide other tokens."""
-        input_ids, lengths = features["input_ids"].copy(), features["input_mask"].sum(1, np.int32)
-        used, row_starts = features["masked_lm_weights"] > 0, np.arange(0, input_ids.size, input_ids.shape[1])
-        input_ids.put(
-            (features["masked_lm_positions"] + row_starts[:, None])[used], features["masked_lm_ids"][used]
-        )
-        parts, places = [], []
+    def _masked_anew(self, features: Features, blocks: np.ndarray, seed: int, step: int) -> Features:
+        """Returns new ids and masks for the examples, given the block that each is in."""
+        input_ids = _unmasked_ids(features)
+        lengths = features["input_mask"].sum(axis=1, dtype=np.int32)
+        masked_groups = []
+        group_indices = []
         for block in range(blocks[0], blocks[-1] + 1):
-            rng = np.random.default_rng([*seeds, block])
-            for index, (source, masker) in enumerate(self.maskers.items()):
-                places.append(own := np.flatnonzero((blocks == block) & (features["source"] == index)))
-                word_starts = features["word_starts"][own] if source.has_word_starts else None
-                parts.append(masker(input_ids.take(own, axis=0), lengths[own], rng, word_starts))
-        order = np.argsort(np.concatenate(places)) if len(self.maskers) > 1 else slice(None)
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+            rng = np.random.default_rng([seed, step, block])
+            for source_index, (source, masker) in enumerate(self.maskers.items()):
+                indices = np.flatnonzero((blocks == block) & (features[SOURCE_FEATURE] == source_index))
+                word_starts = features["word_starts"][indices] if source.has_word_starts else None
+                masked_groups.append(
+                    masker(input_ids.take(indices, axis=0), lengths[indices], rng, word_starts)
+                )
+                group_indices.append(indices)
+        masked = {name: np.concatenate([group[name] for group in masked_groups]) for name in masked_groups[0]}
+        if len(self.maskers) == 1:  # The examples are still in their order.
+            return masked
+        original_order = np.argsort(np.concatenate(group_indices))
+        return {name: values[original_order] for name, values in masked.items()}
 
     def for_model(self, features: Features) -> Features:
+        """Returns the features with next-sentence labels only for the examples that are pairs."""
         if not self.records.has_next_sentence:
-            return {name: value for name, value in features.items() if not name.startswith("next_sentence")}
-        if False in self.records.pairings and not self.layout:
-            has_pair = tf.reduce_max(features["segment_ids"], 1, keepdims=True)
+            return {name: value for name, value in features.items() if name not in _NEXT_SENTENCE_FEATURES}
+        if self.records.has_unpaired_shards and not self.layout:  # Packed rows have the weights already.
+            has_pair = tf.reduce_max(features["segment_ids"], axis=1, keepdims=True)
             return features | {"next_sentence_weights": tf.cast(has_pair, tf.float32)}
         return features
+
+
+def _unmasked_ids(features: Features) -> np.ndarray:
+    """Returns [n, L]: the ids with the labels put back."""
+    input_ids = features["input_ids"].copy()
+    is_used = features["masked_lm_weights"] > 0
+    row_starts = np.arange(0, input_ids.size, input_ids.shape[1])
+    flat_positions = features["masked_lm_positions"] + row_starts[:, None]
+    input_ids.put(flat_positions[is_used], features["masked_lm_ids"][is_used])
+    return input_ids

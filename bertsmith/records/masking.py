@@ -12,7 +12,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.options import Options, option
 from bertsmith.text.vocabulary import Vocabulary
 
-# The original's limit, which its run_pretraining.py expects of short records unless told otherwise.
+# This is the original's limit, which its run_pretraining.py expects of short records unless told otherwise.
 ORIGINAL_PREDICTIONS = 20
 
 
@@ -42,8 +42,10 @@ class MaskingOptions(Options):
             )
 
     def most_predictions(self, length: int) -> int:
-        usual = max(math.ceil(length * self.masked_lm_prob), ORIGINAL_PREDICTIONS)
-        return self.max_predictions_per_seq or usual
+        """Returns `max_predictions_per_seq`, or else its default for records of this length."""
+        if self.max_predictions_per_seq is not None:
+            return self.max_predictions_per_seq
+        return max(math.ceil(length * self.masked_lm_prob), ORIGINAL_PREDICTIONS)
 
     @property
     def masks_words(self) -> bool:
@@ -51,15 +53,19 @@ class MaskingOptions(Options):
 
 
 class Masker:
+    """Masks batches of records. It has no state: all randomness comes from the generator that it is given."""
+
     def __init__(self, vocabulary: Vocabulary, options: MaskingOptions) -> None:
-        self._vocabulary, self.options = vocabulary, options
+        self._vocabulary = vocabulary
+        self.options = options
         self.max_predictions = options.max_predictions_per_seq or ORIGINAL_PREDICTIONS
-        # A span of k words is drawn with weight 1/k, as in ALBERT.
-        weights = np.cumsum(1 / np.arange(1, options.max_ngram_size + 1))
-        self._span_thresholds = (weights[:-1] / weights[-1]).astype(np.float32)
+        # A span of k words is drawn with weight 1/k, as in ALBERT. It has one word, and one more for each
+        # of these thresholds that a uniform number reaches.
+        summed_weights = np.cumsum(1 / np.arange(1, options.max_ngram_size + 1))
+        self._span_thresholds = (summed_weights[:-1] / summed_weights[-1]).astype(np.float32)
 
     def budget(self, lengths: np.ndarray) -> np.ndarray:
-        """The most predictions that records of these lengths, [CLS] and [SEP] included, will get."""
+        """Returns the most predictions that records of these lengths, [CLS] and [SEP] included, will get."""
         wanted = np.rint(np.asarray(lengths) * self.options.masked_lm_prob)
         return np.clip(wanted, 1, self.max_predictions).astype(np.int32)
 
@@ -75,72 +81,84 @@ class Masker:
         Ids keep their type; positions are int32 and weights float32.
         """
         count, width = input_ids.shape
-        maskable = np.arange(width, dtype=np.int32) < np.asarray(lengths, np.int32)[:, None]
-        maskable &= (input_ids != self._vocabulary.cls_id) & (input_ids != self._vocabulary.sep_id)
-        budget = self.budget(lengths)
+        is_candidate = np.arange(width, dtype=np.int32) < np.asarray(lengths, np.int32)[:, None]  # [n, L]
+        is_candidate &= (input_ids != self._vocabulary.cls_id) & (input_ids != self._vocabulary.sep_id)
+        budget = self.budget(lengths)  # [n]
         if self.options.masks_words:
-            starts = self._vocabulary.word_starts.take(input_ids) if word_starts is None else word_starts != 0
-            maskable = self._choose_words(maskable, starts, budget, rng)
+            if word_starts is None:
+                starts_word = self._vocabulary.word_starts.take(input_ids)
+            else:
+                starts_word = word_starts != 0
+            is_candidate = self._choose_words(is_candidate, starts_word, budget, rng)
 
-        drawn = _shuffled_positions(maskable, self.max_predictions, rng)  # [n, P]
+        # The position L stands for a prediction that is not used, so sorting puts those last.
+        drawn = _shuffled_positions(is_candidate, self.max_predictions, rng)  # [n, P]
         drawn[np.arange(self.max_predictions) >= budget[:, None]] = width
         drawn.sort(axis=1)
-        used = drawn < width
-        positions = drawn * used
-        cells = positions + np.arange(0, count * width, width)[:, None]  # [n, P], into the flat ids
-        labels = input_ids.take(cells) * used
+        is_used = drawn < width
+        positions = drawn * is_used
+        flat_positions = positions + np.arange(0, count * width, width)[:, None]  # [n, P]
+        labels = input_ids.take(flat_positions) * is_used
 
-        masked = input_ids.copy()
-        chosen = cells[used]
-        fate = rng.random(len(chosen), np.float32)
-        replaced = chosen[fate >= 1 - self.options.random_token_prob]
-        masked.reshape(-1)[chosen[fate < self.options.mask_token_prob]] = self._vocabulary.mask_id
-        masked.reshape(-1)[replaced] = rng.choice(self._vocabulary.text_ids, len(replaced))
+        # A low number shows [MASK], a high one a random token, and one between leaves the token as it is.
+        chosen = flat_positions[is_used]
+        numbers = rng.random(len(chosen), np.float32)
+        shown_as_mask = chosen[numbers < self.options.mask_token_prob]
+        shown_as_random = chosen[numbers >= 1 - self.options.random_token_prob]
+        masked_ids = input_ids.copy()
+        flat_ids = masked_ids.reshape(-1)
+        flat_ids[shown_as_mask] = self._vocabulary.mask_id
+        flat_ids[shown_as_random] = rng.choice(self._vocabulary.text_ids, len(shown_as_random))
         return {
-            "input_ids": masked,
+            "input_ids": masked_ids,
             "masked_lm_positions": positions,
             "masked_lm_ids": labels,
-            "masked_lm_weights": used.astype(np.float32),
+            "masked_lm_weights": is_used.astype(np.float32),
         }
 
     def _choose_words(
-        self, maskable: np.ndarray, starts: np.ndarray, budget: np.ndarray, rng: np.random.Generator
+        self, is_candidate: np.ndarray, starts_word: np.ndarray, budget: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Narrows `maskable` [n, L] to whole words that fit the budget."""
-        chosen = np.zeros_like(maskable)
-        if len(self._span_thresholds):
-            chosen = _fill_budget(maskable, self._span_starts(starts, rng), budget, rng)
+        """Narrows `is_candidate` [n, L] to whole words that fit the budget."""
+        is_chosen = np.zeros_like(is_candidate)
+        if self.options.max_ngram_size > 1:
+            is_chosen = _fill_budget(is_candidate, self._span_starts(starts_word, rng), budget, rng)
         # Single words use up what spans have left.
-        chosen |= _fill_budget(maskable & ~chosen, starts, budget - chosen.sum(axis=1), rng)
+        budget_left = budget - is_chosen.sum(axis=1)
+        is_chosen |= _fill_budget(is_candidate & ~is_chosen, starts_word, budget_left, rng)
         # Where every word is longer than the budget, part of a word is better than nothing to predict.
-        nothing = ~chosen.any(axis=1)
-        chosen[nothing] = maskable[nothing]
-        return chosen
+        has_no_word = ~is_chosen.any(axis=1)
+        is_chosen[has_no_word] = is_candidate[has_no_word]
+        return is_chosen
 
-    def _span_starts(self, word_starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _span_starts(self, starts_word: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Cuts the words into spans of random sizes, so that no two chosen spans can overlap."""
-        words = np.flatnonzero(word_starts)
-        draws = rng.random(len(words), np.float32)
-        sizes = 1 + (draws >= self._span_thresholds[:, None]).sum(axis=0)
-        first_words = np.cumsum(sizes) - sizes
-        starts = np.zeros(word_starts.size, bool)
-        starts[words[first_words[first_words < len(words)]]] = True
-        return starts.reshape(word_starts.shape)
+        word_positions = np.flatnonzero(starts_word)
+        # There are at most as many spans as words. Those that begin beyond the last word are dropped.
+        numbers = rng.random(len(word_positions), np.float32)
+        span_sizes = 1 + (numbers >= self._span_thresholds[:, None]).sum(axis=0)
+        first_words = np.cumsum(span_sizes) - span_sizes
+        first_words = first_words[first_words < len(word_positions)]
+        starts_span = np.zeros(starts_word.size, bool)
+        starts_span[word_positions[first_words]] = True
+        return starts_span.reshape(starts_word.shape)
 
 
-def _shuffled_positions(eligible: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
-    """[n, limit]: each row's eligible positions in random order, and then L where they run out.
+def _shuffled_positions(is_candidate: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+    """Returns [n, limit]: the positions of each row's candidates in random order, and then L as padding.
 
     Random keys that carry their position in their low bits sort several times faster than `argsort`,
     and have no ties for different CPUs to break differently.
     """
-    count, width = eligible.shape
+    count, width = is_candidate.shape
     position_bits = np.uint32((1 << width.bit_length()) - 1)
-    bits = rng.integers(1 << 64, size=(eligible.size + 1) // 2, dtype=np.uint64)
-    keys = bits.view(np.uint32)[: eligible.size].reshape(count, width)
+    # Each random 64-bit number gives two keys.
+    random_bits = rng.integers(1 << 64, size=(is_candidate.size + 1) // 2, dtype=np.uint64)
+    keys = random_bits.view(np.uint32)[: is_candidate.size].reshape(count, width)
     keys &= ~position_bits
     keys |= np.arange(width, dtype=np.uint32)
-    keys |= eligible.astype(np.uint32) - np.uint32(1)  # All ones, so last, where not eligible.
+    # 0 - 1 wraps round to all ones, so the key of what is no candidate sorts last.
+    keys |= is_candidate.astype(np.uint32) - np.uint32(1)
     keys.sort(axis=1)
     positions = np.full((count, limit), width, np.int32)
     positions[:, :width] = np.minimum(keys[:, :limit] & position_bits, width)
@@ -148,34 +166,41 @@ def _shuffled_positions(eligible: np.ndarray, limit: int, rng: np.random.Generat
 
 
 def _fill_budget(
-    maskable: np.ndarray, starts: np.ndarray, budget: np.ndarray, rng: np.random.Generator
+    is_candidate: np.ndarray, starts_group: np.ndarray, budget: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """[n, L]: takes groups of tokens in random order, passing over each that no longer fits the budget."""
-    count, width = maskable.shape
-    # A group ends at anything that cannot be masked, so it never crosses a [SEP].
-    continues = maskable & ~starts
-    continues[:, 0] = False
-    continues[:, 1:] &= maskable[:, :-1]
-    edges = np.flatnonzero(~continues)
-    size_at = np.zeros(count * width + 1, np.int32)
-    size_at[edges] = np.diff(edges, append=count * width)
+    """Returns [n, L]: whether each token is chosen. A group is a word or a span of words.
 
-    order = _shuffled_positions(maskable & ~continues, width, rng)  # [n, L]
-    chosen = np.zeros(count * width, bool)
-    room, rows = budget.astype(np.int32), np.arange(count)
-    # The first few groups fill nearly every record, so look at the rest only where room is left.
-    step = max(int(budget.max(initial=0)), 1) + 4
-    for first in range(0, width, step):
-        rows = rows[room[rows] > 0]
-        positions = order[rows, first : first + step]
-        cells = np.where(positions < width, positions + rows[:, None] * width, count * width)
-        sizes = size_at[cells]  # 0 once a group is taken or passed over
+    Each row takes its groups in random order, and passes over each that no longer fits its budget.
+    """
+    count, width = is_candidate.shape
+    # A group ends at anything that cannot be masked, so it never crosses a [SEP].
+    continues_group = is_candidate & ~starts_group
+    continues_group[:, 0] = False
+    continues_group[:, 1:] &= is_candidate[:, :-1]
+    # Groups are known by the flat index of their first token. One more index stands for no group.
+    no_group = count * width
+    group_starts = np.flatnonzero(~continues_group)
+    size_at = np.zeros(no_group + 1, np.int32)
+    size_at[group_starts] = np.diff(group_starts, append=count * width)
+
+    order = _shuffled_positions(is_candidate & ~continues_group, width, rng)  # [n, L]
+    is_chosen_at = np.zeros(count * width, bool)
+    budget_left = budget.astype(np.int32)  # [n]
+    rows = np.arange(count)
+    # The first few groups fill nearly every record, so the rest are looked at only where budget is left.
+    groups_at_once = max(int(budget.max(initial=0)), 1) + 4
+    for first in range(0, width, groups_at_once):
+        rows = rows[budget_left[rows] > 0]
+        positions = order[rows, first : first + groups_at_once]  # [rows, groups]
+        groups = np.where(positions < width, positions + rows[:, None] * width, no_group)
+        sizes = size_at[groups]  # A size becomes 0 once its group is taken or passed over.
         while True:
-            sizes *= sizes <= room[rows, None]
+            # Each round passes over the groups that are too large, and takes the first ones that fit.
+            sizes *= sizes <= budget_left[rows, None]
             if not sizes.any():
                 break
-            taken = sizes * (np.cumsum(sizes, axis=1) <= room[rows, None])
-            room[rows] -= taken.sum(axis=1, dtype=np.int32)
-            sizes -= taken
-            chosen[cells[taken > 0]] = True
-    return np.repeat(chosen[edges], size_at[edges]).reshape(count, width)
+            taken_sizes = sizes * (np.cumsum(sizes, axis=1) <= budget_left[rows, None])
+            budget_left[rows] -= taken_sizes.sum(axis=1, dtype=np.int32)
+            sizes -= taken_sizes
+            is_chosen_at[groups[taken_sizes > 0]] = True
+    return np.repeat(is_chosen_at[group_starts], size_at[group_starts]).reshape(count, width)

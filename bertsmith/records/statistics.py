@@ -1,6 +1,5 @@
-"""What a set of records holds, whether we or the original wrote it, and whether it is intact."""
+"""Says what a set of records holds, whether we or the original wrote it, and whether it is intact."""
 
-import collections
 import dataclasses
 import hashlib
 import itertools
@@ -22,7 +21,7 @@ _BATCH_RECORDS = 256
 
 @dataclasses.dataclass(frozen=True)
 class Example:
-    """Tokens as the model sees them, without padding. Without a vocabulary, they are ids."""
+    """A record's tokens as the model sees them, without padding. Without a vocabulary, they are ids."""
 
     tokens: list[str]
     labels: dict[int, str]  # The token to predict at each masked position.
@@ -30,22 +29,60 @@ class Example:
 
 
 def read_examples(path: str, count: int, vocabulary: Vocabulary | None) -> list[Example]:
-    def spell(ids: np.ndarray) -> list[str]:
-        return [vocabulary.tokens[i] if vocabulary and i < len(vocabulary) else str(i) for i in ids.tolist()]
+    """Returns the first records of a shard."""
+
+    def spell(token_id: int) -> str:
+        return vocabulary.tokens[token_id] if vocabulary and token_id < len(vocabulary) else str(token_id)
 
     examples = []
     for record in itertools.islice(tfrecord.read_records(path), count):
         features = {name: values[0] for name, values in decode_records([record], path).items()}
-        used = features["masked_lm_weights"] > 0
-        positions, labels = features["masked_lm_positions"][used], features["masked_lm_ids"][used]
-        tokens = spell(features["input_ids"][features["input_mask"] > 0])
-        to_predict = dict(zip(positions.tolist(), spell(labels), strict=True))
-        examples.append(Example(tokens, to_predict, bool(features["next_sentence_labels"][0])))
+        ids = features["input_ids"][features["input_mask"] > 0].tolist()
+        is_used = features["masked_lm_weights"] > 0
+        positions = features["masked_lm_positions"][is_used].tolist()
+        label_ids = features["masked_lm_ids"][is_used].tolist()
+        example = Example(
+            tokens=list(map(spell, ids)),
+            labels=dict(zip(positions, map(spell, label_ids), strict=True)),
+            is_random_next=bool(features["next_sentence_labels"][0]),
+        )
+        examples.append(example)
     return examples
 
 
+@dataclasses.dataclass
+class _Totals:
+    """Sums over the sampled records."""
+
+    records_by_length: np.ndarray  # [max_seq_length + 1]
+    tokens: int = 0
+    segment_b_tokens: int = 0
+    unknown_tokens: int = 0
+    random_next: int = 0
+    predictions: int = 0
+    shown_unchanged: int = 0
+    shown_as_mask: int = 0
+
+    def add(self, batch: dict[str, np.ndarray], vocabulary: Vocabulary | None) -> None:
+        is_token = batch["input_mask"] > 0
+        is_used = batch["masked_lm_weights"] > 0
+        shown = np.take_along_axis(batch["input_ids"], batch["masked_lm_positions"], axis=1)[is_used]
+        labels = batch["masked_lm_ids"][is_used]
+        self.records_by_length += np.bincount(is_token.sum(axis=1), minlength=len(self.records_by_length))
+        self.tokens += is_token.sum()
+        self.segment_b_tokens += batch["segment_ids"].sum()
+        self.random_next += batch["next_sentence_labels"].sum()
+        self.predictions += len(labels)
+        self.shown_unchanged += np.sum(shown == labels)
+        if vocabulary:
+            self.shown_as_mask += np.sum(shown == vocabulary.mask_id)
+            # At a masked position, the text has the label, and not the token that is shown.
+            self.unknown_tokens += np.sum(batch["input_ids"][is_token] == vocabulary.unk_id)
+            self.unknown_tokens += np.sum(labels == vocabulary.unk_id) - np.sum(shown == vocabulary.unk_id)
+
+
 def measure(records: RecordSet, vocabulary: Vocabulary | None, max_records: int = 0) -> dict[str, Any]:
-    """Reads each shard's share of `max_records` from its start, which is a fair sample of shuffled data.
+    """Returns the statistics that `inspect` prints, of all records or of about `max_records`.
 
     The shares of [MASK], random tokens and [UNK] are None without a vocabulary.
     """
@@ -54,61 +91,49 @@ def measure(records: RecordSet, vocabulary: Vocabulary | None, max_records: int 
             f"The records hold ids up to {records.largest_id:,}, but --vocab_file has {len(vocabulary):,} "
             "tokens. Give the vocabulary that they were made with."
         )
-    totals: collections.Counter[str] = collections.Counter()
     for shard in records.shards:
         _check_lengths(records, shard)
-    histogram = np.zeros(records.max_seq_length + 1, np.int64)
+    totals = _Totals(np.zeros(records.max_seq_length + 1, np.int64))
     for batch in _sample(records, max_records):
-        present, used = batch["input_mask"] > 0, batch["masked_lm_weights"] > 0
-        shown = np.take_along_axis(batch["input_ids"], batch["masked_lm_positions"], axis=1)[used]
-        labels = batch["masked_lm_ids"][used]
-        histogram += np.bincount(present.sum(axis=1), minlength=len(histogram))
-        totals.update(
-            tokens=present.sum(),
-            segment_b=batch["segment_ids"].sum(),
-            random_next=batch["next_sentence_labels"].sum(),
-            predictions=len(labels),
-            unchanged=(shown == labels).sum(),
-        )
-        if vocabulary:
-            unk_id = vocabulary.unk_id
-            unknown = np.sum(batch["input_ids"][present] == unk_id) - np.sum(shown == unk_id)
-            totals.update(
-                unknown=unknown + np.sum(labels == unk_id), mask_token=np.sum(shown == vocabulary.mask_id)
-            )
-    totals["records"], lengths = int(histogram.sum()), np.flatnonzero(histogram)
-    totals["random_token"] = totals["predictions"] - totals["mask_token"] - totals["unchanged"]
+        totals.add(batch, vocabulary)
 
-    def ratio(part: str, whole: str) -> float:
-        return float(totals[part] / max(totals[whole], 1))
-
+    count = int(totals.records_by_length.sum())
+    lengths = np.flatnonzero(totals.records_by_length)
+    shown_as_random = totals.predictions - totals.shown_as_mask - totals.shown_unchanged
     return {
-        "sampled_records": totals["records"],
+        "sampled_records": count,
         "min_length": int(lengths[0]),
-        "median_length": int(np.searchsorted(np.cumsum(histogram), totals["records"] / 2)),
+        "median_length": int(np.searchsorted(np.cumsum(totals.records_by_length), count / 2)),
         "max_length": int(lengths[-1]),
-        "mean_length": ratio("tokens", "records"),
-        "mean_segment_b_length": ratio("segment_b", "records"),
-        "padding_share": 1 - ratio("tokens", "records") / records.max_seq_length,
-        "mean_predictions": ratio("predictions", "records"),
-        "masked_share": ratio("predictions", "tokens"),
-        "random_next_share": ratio("random_next", "records"),
-        "unchanged_share": ratio("unchanged", "predictions"),
-        "mask_token_share": ratio("mask_token", "predictions") if vocabulary else None,
-        "random_token_share": ratio("random_token", "predictions") if vocabulary else None,
-        "unknown_share": ratio("unknown", "tokens") if vocabulary else None,
+        "mean_length": _ratio(totals.tokens, count),
+        "mean_segment_b_length": _ratio(totals.segment_b_tokens, count),
+        "padding_share": 1 - _ratio(totals.tokens, count) / records.max_seq_length,
+        "mean_predictions": _ratio(totals.predictions, count),
+        "masked_share": _ratio(totals.predictions, totals.tokens),
+        "random_next_share": _ratio(totals.random_next, count),
+        "unchanged_share": _ratio(totals.shown_unchanged, totals.predictions),
+        "mask_token_share": _ratio(totals.shown_as_mask, totals.predictions) if vocabulary else None,
+        "random_token_share": _ratio(shown_as_random, totals.predictions) if vocabulary else None,
+        "unknown_share": _ratio(totals.unknown_tokens, totals.tokens) if vocabulary else None,
     }
 
 
+def _ratio(part: int, whole: int) -> float:
+    return float(part / max(whole, 1))
+
+
 def _sample(records: RecordSet, max_records: int) -> Iterator[dict[str, np.ndarray]]:
+    """Yields batches of each shard's first records, which are a fair sample of shuffled data."""
     share = max_records / records.count if max_records else 1
     for shard in records.shards:
         stream = tfrecord.read_records(shard.path, check_crc=True)
         sample = itertools.islice(stream, max(round(shard.count * share), 1))
-        first = [next(sample)]  # In every batch, so that records of another size are noticed.
-        yield decode_records(first, shard.path)
+        first_record = next(sample)
+        yield decode_records([first_record], shard.path)
         while batch := list(itertools.islice(sample, _BATCH_RECORDS)):
-            yield {name: values[1:] for name, values in decode_records(first + batch, shard.path).items()}
+            # The first record is decoded with every batch, so that records of another size are noticed.
+            features = decode_records([first_record, *batch], shard.path)
+            yield {name: values[1:] for name, values in features.items()}
 
 
 def verify(records: RecordSet, progress: Progress = no_progress) -> None:
@@ -117,7 +142,8 @@ def verify(records: RecordSet, progress: Progress = no_progress) -> None:
     shards = list(records.shards)
     try:
         held_out = records.held_out_parts()
-        shards += held_out.shards if held_out else ()
+        if held_out:
+            shards += held_out.shards
     except BertsmithError as error:
         problems.append(str(error))
     for done, shard in enumerate(shards, 1):
@@ -141,10 +167,14 @@ def _verify_shard(records: RecordSet, shard: Shard) -> None:
 
 
 def _check_lengths(records: RecordSet, shard: Shard) -> None:
+    """Refuses a shard whose first record does not have the lengths that its manifest gives."""
     first = decode_records(itertools.islice(tfrecord.read_records(shard.path, check_crc=True), 1), shard.path)
-    for name, feature in (("max_seq_length", "input_ids"), ("max_predictions_per_seq", "masked_lm_ids")):
-        if (found := first[feature].shape[1]) != getattr(records, name):
-            raise _contradiction(shard, f"{name} {found}", getattr(records, name))
+    length = first["input_ids"].shape[1]
+    if length != records.max_seq_length:
+        raise _contradiction(shard, f"max_seq_length {length}", records.max_seq_length)
+    predictions = first["masked_lm_ids"].shape[1]
+    if predictions != records.max_predictions_per_seq:
+        raise _contradiction(shard, f"max_predictions_per_seq {predictions}", records.max_predictions_per_seq)
 
 
 def _contradiction(shard: Shard, found: str, listed: int) -> BertsmithError:
