@@ -7,7 +7,6 @@ Shapes: B batch, C candidates (B, or 2 B with hard negatives), W the vectors' wi
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -16,6 +15,7 @@ import tensorflow as tf
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.metrics import Metric, accuracy
+from bertsmith.finetuning.embed_batches import ROLES, SearchBatches
 from bertsmith.finetuning.options import TaskOptions
 from bertsmith.finetuning.retrieval import score_retrieval
 from bertsmith.finetuning.task import Evaluation, Features, Feed, NothingToScore, Prediction, Use
@@ -29,9 +29,8 @@ from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.rows import Text
 from bertsmith.text.batches import Row
 
-_SCALE = 20  # From cosines to logits.
-_ROLES = ("query", "passage", "negative")
-_PROMPT_NAMES = (("query",), ("document", "passage", "corpus"))
+_SCALE = 20  # A cosine times this is a logit.
+_LEFT_OUT_LOGIT = -1e4
 _PAIRS = (
     *("query passage", "query document", "query positive", "query pos", "query answer", "anchor positive"),
     *("question answer", "question passage", "question context", "premise hypothesis"),
@@ -53,10 +52,13 @@ class Embed(TextTask):
         if self.is_new and not options.max_seq_length:
             self.max_length = min(self.max_length, self.modules.max_seq_length or self.max_length)
         self.settings["max_seq_length"] = self.max_length
-        self._prompts = [
-            self.modules.prompt(next(filter(self.modules.prompts.get, names), None))
-            for names in _PROMPT_NAMES
-        ]
+        self._query_prompt = self._first_prompt("query")
+        self._passage_prompt = self._first_prompt("document", "passage", "corpus")
+
+    def _first_prompt(self, *names: str) -> str:
+        """Returns the first of these prompts that the model has, or else its default one."""
+        name = next((name for name in names if self.modules.prompts.get(name)), None)
+        return self.modules.prompt(name)
 
     @property
     def shapes(self) -> Shapes:
@@ -69,7 +71,8 @@ class Embed(TextTask):
         return self.modules.head(tokens, tokens[..., 0]).shape[-1]
 
     def columns(self, use: Use) -> Columns:
-        usual, negative = super().columns(use), self.options.get("negative_column")
+        usual = super().columns(use)
+        negative = self.options.get("negative_column")
         return dataclasses.replace(
             usual,
             texts=[*usual.texts, negative] if negative else usual.texts,
@@ -79,7 +82,7 @@ class Embed(TextTask):
         )
 
     def check_texts(self, file: DataFile, examples: list[Text]) -> None:
-        """A model reads each text alone, so files may differ in kind."""
+        """Accepts any file. A model reads each text alone, so files may differ in their texts a row."""
 
     def take_labels(
         self, file: DataFile, examples: list[Text], use: Use, naming: Mapping[str, str]
@@ -96,27 +99,38 @@ class Embed(TextTask):
         return [each._replace(texts=tuple(filter(str.strip, each.texts))) for each in examples]
 
     def rows(self, file: DataFile, examples: list[Text]) -> list[list[Row]]:
-        prompts = [
-            self._prompts[min(place, 1)] if len(example.texts) > 1 else self.modules.default_prompt
+        prompted = [
+            (prompt, text)
             for example in examples
-            for place in range(len(example.texts))
+            for prompt, text in zip(self._prompts_for(example), example.texts, strict=True)
         ]
-        texts = (text for example in examples for text in example.texts)
-        framed = self.framed(file, [(prompt + text,) for prompt, text in zip(prompts, texts, strict=True)])
-        skipped = {prompt: self.modules.unpooled_tokens(prompt, self.tokenizer) for prompt in set(prompts)}
-        numbers: dict[Any, int] = {}  # In the labels, so that the data's digest covers them.
-        inputs, groups = zip(framed, prompts, strict=True), []
+        framed = iter(self.framed(file, [(prompt + text,) for prompt, text in prompted]))
+        prompts = {prompt for prompt, _ in prompted}
+        unpooled_tokens = {prompt: self.modules.unpooled_tokens(prompt, self.tokenizer) for prompt in prompts}
+
+        # A pooled token's label could be any number. It is that of the example's label, so that the data's
+        # digest covers the labels. NaN gives a token no weight.
+        label_numbers: dict[Any, int] = {}
+        groups = []
         for example in examples:
-            number, rows = numbers.setdefault(example.label, len(numbers)), []
-            for _, (row, prompt) in zip(example.texts, inputs, strict=False):
+            number = label_numbers.setdefault(example.label, len(label_numbers))
+            rows = []
+            for prompt in self._prompts_for(example):
+                row = next(framed)
                 labels = np.full(len(row.inputs.input_ids), number, np.float32)
-                labels[: min(skipped[prompt], len(labels) - 1)] = np.nan
+                labels[: min(unpooled_tokens[prompt], len(labels) - 1)] = np.nan
                 rows.append(row._replace(labels=labels))
             groups.append(rows)
         return groups
 
+    def _prompts_for(self, example: Text) -> list[str]:
+        """Returns the prompt for each of an example's texts."""
+        if len(example.texts) == 1:
+            return [self.modules.default_prompt]
+        return [self._query_prompt] + [self._passage_prompt] * (len(example.texts) - 1)
+
     def logits(self, features: Features, is_training: bool) -> tf.Tensor:
-        """The vectors [B, W], of length 1."""
+        """Returns the vectors [B, W], each of length 1."""
         pooled = features["label_weights"]
         pooled += tf.cast(tf.reduce_sum(pooled, 1, True) == 0, tf.float32)  # A filler must not give NaN.
         hidden = self.config.encode(features, is_training).layers[-1]
@@ -126,93 +140,58 @@ class Embed(TextTask):
         return {"logits": self.logits(features, is_training=False)}
 
     def feed(self, examples: list[Text], groups: list[list[Row]]) -> Feed:
-        is_taught = [len(each.texts) == 1 and each.label is None for each in examples]
-        keys = [[row.inputs.input_ids.tobytes() for row in group] for group in groups]
-        # Examples of one kind share their label, or else their query.
-        kinds = [
-            own[0] if each.label is None else each.label for each, own in zip(examples, keys, strict=True)
-        ]
-        members, matches = collections.defaultdict(list), collections.defaultdict(set)
-        for index, (kind, own) in enumerate(zip(kinds, keys, strict=True)):
-            if not is_taught[index]:
-                members[kind].append(index)
-                matches[kind].update(own[:2])
-        roles = _ROLES[: max(2, *map(len, groups)) if members else 1]
-        rows = [row for group in groups for row in group]
-        batching, blank = self.batching(0, rows), Row(self.tokenizer.frame([[]]))
-        plain = dataclasses.replace(batching, target_width=0)
-
-        def texts_of(index: int, rng: np.random.Generator) -> list[Row]:
-            if len(group := groups[index]) > 1 or is_taught[index]:
-                return group
-            # A label's only text is its own match, and dropout makes the two differ.
-            alike = members[kinds[index]]
-            other = alike[rng.integers(max(len(alike) - 1, 1))]
-            return [*group, *groups[alike[-1] if other == index else other]]
-
-        def batch(indices: np.ndarray, size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-            chosen = [texts_of(index, rng) for index in indices] + [[]] * (size - len(indices))
-            columns = [[own[at] if at < len(own) else blank for own in chosen] for at in range(len(roles))]
-            features = {
-                f"{role}_{name}": value
-                for role, column in zip(roles, columns, strict=True)
-                for name, value in plain.features(column).items()
-                if name != "labels"
-            }
-            if batching.target_width:
-                zeros = np.zeros(batching.target_width, np.float32)
-                targets = np.stack([zeros if row.targets is None else row.targets[0] for row in columns[0]])
-                features |= {"targets": targets, "target_weights": np.array(targets.any(1), np.float32)}
-            if members:
-                candidates = [row for column in columns[1:] for row in column]
-                others = [None if row is blank else row.inputs.input_ids.tobytes() for row in candidates]
-                competes = np.zeros((size, len(candidates)), np.float32)  # [B, C]
-                for at, index in enumerate(indices):
-                    if not is_taught[index]:
-                        own = matches[kinds[index]]
-                        competes[at] = [key is not None and key not in own for key in others]
-                        competes[at, at] = 1
-                features["competes"] = competes
-            return features
-
-        # Pairs are not sorted by length, since negatives of one length give a worse model. The teacher's
-        # texts are, and so get batches of their own.
-        return Feed(np.array(is_taught) * [len(group[0].inputs.input_ids) for group in groups], batch)
-
-    def _in_two_parts(self, features: Features) -> tf.Tensor:
-        """Training's `logits`. The longest quarter goes apart, so that the rest has little padding."""
-        lengths = tf.reduce_sum(features["input_mask"], 1)
-        order, count = tf.argsort(lengths, stable=True), tf.size(lengths)
-        parts = []
-        for rows in (order[: tf.maximum(3 * count // 4, 1)], order[3 * count // 4 :]):
-            longest = tf.reduce_max(tf.gather(lengths, rows))
-            parts.append(self.logits({n: tf.gather(x, rows)[:, :longest] for n, x in features.items()}, True))
-        return tf.gather(tf.concat(parts, 0), tf.math.invert_permutation(order))
+        batching = self.batching(0, [row for group in groups for row in group])
+        batches = SearchBatches(examples, groups, batching, empty_row=Row(self.tokenizer.frame([[]])))
+        return Feed(batches.sorting_lengths(), batches.batch)
 
     def loss(self, features: Features, params: Mapping[str, Any]) -> tuple[tf.Tensor, dict[str, Metric]]:
-        def of(role: str) -> Features:
-            return {n.removeprefix(f"{role}_"): x for n, x in features.items() if n.startswith(f"{role}_")}
-
-        plain = functools.partial(self.logits, is_training=True)
-        of_passages = plain if self.has_fixed_shapes else self._in_two_parts
-        vectors = {"query": plain(of("query"))} | {r: of_passages(of(r)) for r in _ROLES[1:] if of(r)}
-        loss, metrics = 0.0, {}
-        if "targets" in features:
+        vectors = self._vectors_by_role(features)
+        loss = 0.0
+        metrics = {}
+        if "targets" in features:  # These are a teacher's vectors.
             distances = 1 - tf.reduce_sum(vectors["query"] * features["targets"], 1)
-            total = params["weight_totals"].get("target_weights")
-            loss += heads.weighted_mean(distances, features["target_weights"], total)
+            total_weight = params["weight_totals"].get("target_weights")
+            loss += heads.weighted_mean(distances, features["target_weights"], total_weight)
         if "competes" in features:
             whole = params["whole_batch"](vectors | {"competes": features["competes"]})
-            candidates = tf.concat([whole[role] for role in _ROLES[1:] if role in whole], 0)  # [C, W]
-            cosines = tf.matmul(whole["query"], candidates, transpose_b=True)
-            logits, own = (
-                tf.where(whole["competes"] > 0, _SCALE * cosines, -1e4),
-                tf.range(tf.shape(cosines)[0]),
-            )
-            weights = tf.reduce_max(whole["competes"], 1)
-            loss += heads.weighted_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(own, logits), weights)
-            metrics["accuracy"] = accuracy(own, tf.argmax(logits, -1), weights)
+            candidates = tf.concat([whole[role] for role in ROLES[1:] if role in whole], 0)  # [C, W]
+            cosines = tf.matmul(whole["query"], candidates, transpose_b=True)  # [B, C]
+            logits = tf.where(whole["competes"] > 0, _SCALE * cosines, _LEFT_OUT_LOGIT)
+            own_passages = tf.range(tf.shape(cosines)[0])
+            weights = tf.reduce_max(whole["competes"], 1)  # It is 0 for a query without a passage.
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(own_passages, logits)
+            loss += heads.weighted_mean(losses, weights)
+            metrics["accuracy"] = accuracy(own_passages, tf.argmax(logits, -1), weights)
         return loss, metrics
+
+    def _vectors_by_role(self, features: Features) -> dict[str, tf.Tensor]:
+        """Returns training's vectors [B, W] for each role that the batch has."""
+        vectors = {}
+        for role in ROLES:
+            prefix = f"{role}_"
+            own = {name.removeprefix(prefix): features[name] for name in features if name.startswith(prefix)}
+            if not own:
+                continue
+            if role == "query" or self.has_fixed_shapes:
+                vectors[role] = self.logits(own, is_training=True)
+            else:
+                vectors[role] = self._vectors_in_two_parts(own)
+        return vectors
+
+    def _vectors_in_two_parts(self, features: Features) -> tf.Tensor:
+        """Returns training's vectors. The longest quarter runs apart, so that the rest has little padding."""
+        lengths = tf.reduce_sum(features["input_mask"], 1)
+        shortest_first = tf.argsort(lengths, stable=True)
+        short_count = 3 * tf.size(lengths) // 4
+        # Neither part may be empty, so a batch of one row is in both. Only its first vector is kept.
+        short_rows = shortest_first[: tf.maximum(short_count, 1)]
+        long_rows = shortest_first[short_count:]
+        parts = []
+        for rows in (short_rows, long_rows):
+            longest = tf.reduce_max(tf.gather(lengths, rows))
+            part = {name: tf.gather(values, rows)[:, :longest] for name, values in features.items()}
+            parts.append(self.logits(part, is_training=True))
+        return tf.gather(tf.concat(parts, 0), tf.math.invert_permutation(shortest_first))
 
     def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
         return np.stack(logits)
@@ -236,21 +215,40 @@ class Embed(TextTask):
         return {"vectors": logits}
 
     def score(self, examples: list[Text], predictions: list[Prediction]) -> Evaluation:
-        """Each distinct query searches all the file's passages. A labelled text searches the other texts."""
-        places: dict[str, int] = {}
-        passages: list[np.ndarray] = []
-        queries: dict[str, tuple[np.ndarray, set[int]]] = {}
-        relevant = collections.defaultdict[Any, set[int]](set)
+        """Scores a search of all the file's passages by each distinct query.
+
+        In a file of labelled texts, each text searches the others for those with its label.
+        """
+        are_pairs = len(examples[0].texts) > 1
+        first_passage = 1 if are_pairs else 0
+        passage_numbers: dict[str, int] = {}
+        passage_vectors: list[np.ndarray] = []
+        query_vectors: dict[str, np.ndarray] = {}
+        # Queries are in one group if they are the same text, or else if they share their label.
+        group_of: dict[str, Any] = {}
+        relevant: dict[Any, set[int]] = collections.defaultdict(set)
         for example, prediction in zip(examples, predictions, strict=True):
-            first = min(len(example.texts) - 1, 1)
-            for text, vector in list(zip(example.texts, prediction["vectors"], strict=True))[first:]:
-                if places.setdefault(text, len(places)) == len(passages):
-                    passages.append(vector)
-            kind = example.texts[0] if first else example.label
-            queries.setdefault(example.texts[0], (prediction["vectors"][0], relevant[kind]))
-            relevant[kind].add(places[example.texts[first]])
-        if not first and not (queries := {text: x for text, x in queries.items() if len(x[1]) > 1}):
-            raise NothingToScore("No two of the texts to score have the same label. Give some that do.")
-        vectors, wanted = zip(*queries.values(), strict=True)
-        own = None if first else [places[text] for text in queries]
-        return score_retrieval(np.stack(vectors), np.stack(passages), wanted, own)
+            vectors = prediction["vectors"]
+            for text, vector in zip(example.texts[first_passage:], vectors[first_passage:], strict=True):
+                if text not in passage_numbers:
+                    passage_numbers[text] = len(passage_vectors)
+                    passage_vectors.append(vector)
+            query = example.texts[0]
+            group = query if are_pairs else example.label
+            query_vectors.setdefault(query, vectors[0])
+            group_of.setdefault(query, group)
+            relevant[group].add(passage_numbers[example.texts[first_passage]])
+
+        queries = list(query_vectors)
+        own_passages = None
+        if not are_pairs:
+            queries = [query for query in queries if len(relevant[group_of[query]]) > 1]
+            if not queries:
+                raise NothingToScore("No two of the texts to score have the same label. Give some that do.")
+            own_passages = [passage_numbers[query] for query in queries]
+        return score_retrieval(
+            np.stack([query_vectors[query] for query in queries]),
+            np.stack(passage_vectors),
+            [relevant[group_of[query]] for query in queries],
+            own_passages,
+        )
