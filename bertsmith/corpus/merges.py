@@ -27,8 +27,9 @@ def merged_pieces(
 
 
 class _Merger:
-    """A merge visits only the words that have the pair. Scores are an array, searched anew for each merge.
+    """Keeps the counts of pairs as words are merged. A merge visits only the words that have the pair.
 
+    Scores are an array, which is searched anew for each merge.
     A heap would not pay: under `likelihood`, merging AB changes the score of every pair with A or B in it.
     """
 
@@ -45,7 +46,9 @@ class _Merger:
         self._words_with: dict[Pair, list[int]] = collections.defaultdict(list)
         # A row for each pair that has reached the minimum count. Its count here is 0 while it is below.
         self._rows: dict[Pair, int] = {}
-        self._lefts, self._rights, self._counts = array.array("q"), array.array("q"), array.array("q")
+        self._lefts = array.array("q")
+        self._rights = array.array("q")
+        self._counts = array.array("q")
 
         changes: dict[Pair, int] = collections.defaultdict(int)
         for index, (word, count) in enumerate(zip(self._words, self._word_counts, strict=True)):
@@ -62,7 +65,8 @@ class _Merger:
         if likelihood:
             piece_counts = np.maximum(self._piece_counts, 1)
             scores = counts / (piece_counts[lefts] * piece_counts[rights])
-        if not (best_score := scores.max(initial=0)):
+        best_score = scores.max(initial=0)
+        if best_score == 0:
             return None
         tied = np.flatnonzero(scores == best_score)
         tied = tied[counts[tied] == counts[tied].max()]
@@ -70,6 +74,7 @@ class _Merger:
         return self._lefts[best], self._rights[best]
 
     def merge(self, pair: Pair) -> str:
+        """Joins the pair in every word, and returns the piece that it makes."""
         left, right = pair
         piece = self._pieces[left] + self._pieces[right].removeprefix(CONTINUATION)
         merged = self._numbers.setdefault(piece, len(self._pieces))
@@ -79,7 +84,9 @@ class _Merger:
 
         changes: dict[Pair, int] = collections.defaultdict(int)
         for index in self._words_with.pop(pair):
-            word, count, at = self._words[index], self._word_counts[index], 0
+            word = self._words[index]
+            count = self._word_counts[index]
+            at = 0
             while at < len(word) - 1:
                 if word[at] == left and word[at + 1] == right:
                     word[at : at + 2] = [merged]
@@ -101,7 +108,8 @@ class _Merger:
 
     def _apply(self, changes: dict[Pair, int]) -> None:
         for pair, change in changes.items():
-            count = self._pair_counts[pair] = self._pair_counts[pair] + change
+            self._pair_counts[pair] += change
+            count = self._pair_counts[pair]
             if pair in self._rows:
                 self._counts[self._rows[pair]] = count if count >= self._min_count else 0
             elif count >= self._min_count:

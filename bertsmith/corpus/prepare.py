@@ -32,16 +32,18 @@ logger = logging.getLogger(__name__)
 _DEFAULT_HELDOUT_FRACTION = 0.01
 _LOOKAHEAD_CHARACTERS = 4_000_000
 BATCH_CHARACTERS = 2_000_000
-_MOST_WORKERS = 4  # One process reads for them all.
-_RECORDS = {"jsonl", "csv", "tsv", "parquet"}
-_LINES = {"text", "html", "xml", "conll", "wikiextractor", "wikitext"}
+_MAX_WORKERS = 4  # One process reads for them all.
+
+_TABLES = {"jsonl", "csv", "tsv", "parquet"}
+_ALL_FORMATS = _TABLES | {"text", "html", "xml", "conll", "wikiextractor", "wikitext"}
+# Each of these flags has an effect only on input in some formats.
 _FORMATS_OF_FLAG = {
     "column_names": {"csv", "tsv"},
-    "skip_bad_lines": _RECORDS,
-    "hard_wrapped": _RECORDS | {"text"},
-    "language": _RECORDS | _LINES - {"conll"},
-    "input_encoding": _RECORDS - {"parquet"} | _LINES,
-    "on_bad_bytes": _RECORDS - {"parquet"} | _LINES,
+    "skip_bad_lines": _TABLES,
+    "hard_wrapped": _TABLES | {"text"},
+    "language": _ALL_FORMATS - {"conll"},
+    "input_encoding": _ALL_FORMATS - {"parquet"},
+    "on_bad_bytes": _ALL_FORMATS - {"parquet"},
 }
 
 
@@ -66,7 +68,7 @@ class PrepareOptions(DocumentOptions):
     random_seed: int = option(12345, "Decides, along with their text, which documents are set aside.")
     num_workers: int | None = option(
         None,
-        f"Processes that split sentences; by default one for each CPU, up to {_MOST_WORKERS}.",
+        f"Processes that split sentences; by default one for each CPU, up to {_MAX_WORKERS}.",
         minimum=1,
     )
 
@@ -104,7 +106,7 @@ class _HashedPart(NamedTuple):
     paragraphs: list[str]
     starts_document: bool
     is_split: bool
-    digest: bytes  # Of the document from its start to the end of this part.
+    digest: bytes  # It covers the document from its start to the end of this part.
 
     @property
     def size(self) -> int:
@@ -112,46 +114,68 @@ class _HashedPart(NamedTuple):
 
     @property
     def rank(self) -> float:
-        """Uniform in [0, 1], and the same for all copies of a document, so they land on the same side."""
+        """Returns a uniform number in [0, 1]. Copies of a document share it, so all land on one side."""
         return int.from_bytes(self.digest[:8], "big") / 2**64
 
 
+class _KeptPart(NamedTuple):
+    part: Part
+    is_heldout: bool
+
+
+class _Sentences(NamedTuple):
+    """A part as it is written."""
+
+    lines: bytes
+    starts_document: bool
+    is_heldout: bool
+
+
 def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> PrepareReport:
-    """`bertsmith prepare`: writes the corpus, and returns what went into it and what was dropped."""
+    """Writes a corpus, as `bertsmith prepare` does. Returns what went into it and what was dropped."""
     paths = corpus_files.find_files(options.input_file)
-    wanted = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
+    written = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
     outputs.check_files(
-        [(flag, path) for flag, path in wanted.items() if path], inputs=[*paths, *options.input_paths()]
+        [(flag, path) for flag, path in written.items() if path], inputs=[*paths, *options.input_paths()]
     )
     extensions = collections.Counter(map(_extension, paths))
     report = PrepareReport(len(paths), extensions=dict(extensions.most_common()))
-    reader, language = DocumentReader(options), language_code(options.language)
+    reader = DocumentReader(options)
+    split_batch = functools.partial(_split_into_sentences, language_code(options.language))
     parts = _hashed_parts(reader, paths, options, progress)
-    # Processes that are not forks import the caller's script, so those must be asked for.
-    workers = options.num_workers or (min(usable_cpus(), _MOST_WORKERS) if can_fork() else 1)
     with contextlib.ExitStack() as stack:
-        training = heldout = _Output(stack, options.output_file, report.training)
-        heldout_rank = -1.0
+        training = _Output(stack, options.output_file, report.training)
+        heldout = None
+        heldout_rank = -1.0  # Documents up to this rank are held out, and none has a negative one.
         if options.heldout_file:
             heldout = _Output(stack, options.heldout_file, report.heldout)
             parts, lowest_rank = _look_ahead(parts)
             heldout_rank = max(options.heldout_fraction or _DEFAULT_HELDOUT_FRACTION, lowest_rank)
         seen = stack.enter_context(contextlib.closing(_Seen())) if options.deduplicate else None
-        batches = _batches(parts, heldout_rank, seen, report)
-        results = map_in_order(functools.partial(_as_lines, language), batches, workers)
+        results = map_in_order(split_batch, _batches(parts, heldout_rank, seen, report), _workers(options))
         for batch in stack.enter_context(contextlib.closing(results)):
-            for is_heldout, starts_document, lines in batch:
-                output = heldout if is_heldout else training
-                output.write(lines, starts_document=starts_document)
-                report.replaced_characters += lines.count("\ufffd".encode())
+            for sentences in batch:
+                output = heldout if heldout and sentences.is_heldout else training
+                output.write(sentences.lines, starts_document=sentences.starts_document)
+                report.replaced_characters += sentences.lines.count("\ufffd".encode())
+        # These come before the files get their names, so that a refusal leaves none.
         _refuse_an_empty_corpus(options, report, reader)
         _check_unused_flags(options, reader.formats)
-    report.empty_records, report.skipped_lines = reader.empty_records, reader.bad_rows.count
+    report.empty_records = reader.empty_records
+    report.skipped_lines = reader.bad_rows.count
     _warn(report, reader)
     return report
 
 
+def _workers(options: PrepareOptions) -> int:
+    if options.num_workers:
+        return options.num_workers
+    # Processes that are not forks import the caller's script, so those must be asked for.
+    return min(usable_cpus(), _MAX_WORKERS) if can_fork() else 1
+
+
 def _extension(path: str) -> str:
+    """Returns how a file's name ends, with its compression, for the report."""
     found = re.search(r"(\.[a-z]\w{0,9})?(\.gz|\.bz2|\.xz|\.zst)?$", os.path.basename(path).lower())
     return found[0] if found else ""
 
@@ -159,64 +183,80 @@ def _extension(path: str) -> str:
 def _hashed_parts(
     reader: DocumentReader, paths: list[str], options: PrepareOptions, progress: Progress
 ) -> Iterator[_HashedPart]:
-    seeded = hasher = hashlib.sha256(f"{options.random_seed}:".encode())
-    documents = characters = reported_at = 0
+    """Yields the parts of all the files, with digests that ignore case and spacing."""
+    seeded_hasher = hashlib.sha256(f"{options.random_seed}:".encode())
+    hasher = seeded_hasher.copy()
+    documents = 0
+    characters_since_report = 0
     for index, path in enumerate(paths):
         for paragraphs, starts_document, is_split in reader.read(path):
             if starts_document:
-                hasher = seeded.copy()
+                hasher = seeded_hasher.copy()
                 documents += 1
             if options.deduplicate or options.heldout_file:  # Nothing else reads the digest.
                 hasher.update("".join(paragraphs).lower().encode().replace(b" ", b""))
             yield _HashedPart(paragraphs, starts_document, is_split, hasher.digest()[:16])
-            characters += sum(map(len, paragraphs))
-            if characters > reported_at + 1_000_000:
-                reported_at = characters
+            characters_since_report += sum(map(len, paragraphs))
+            if characters_since_report > 1_000_000:
+                characters_since_report = 0
                 progress("Reading files", index, len(paths), counted(documents, "document"))
     progress("Reading files", len(paths), len(paths), counted(documents, "document"))
 
 
 def _look_ahead(parts: Iterator[_HashedPart]) -> tuple[Iterator[_HashedPart], float]:
-    """The same parts, and the lowest rank among the first documents, so that a small corpus holds one out."""
-    first, size = [], 0
+    """Returns the same parts, and the lowest rank of the first documents, so that one can be held out."""
+    first_parts = []
+    size = 0
     for part in parts:
-        first.append(part)
+        first_parts.append(part)
         size += part.size
         if size > _LOOKAHEAD_CHARACTERS:
             break
-    return itertools.chain(first, parts), min((p.rank for p in first if p.starts_document), default=0)
+    lowest_rank = min((part.rank for part in first_parts if part.starts_document), default=0)
+    return itertools.chain(first_parts, parts), lowest_rank
 
 
 def _batches(
     parts: Iterator[_HashedPart], heldout_rank: float, seen: "_Seen | None", report: PrepareReport
-) -> Iterator[list[tuple[bool, Part]]]:
-    """The parts that are no repeats, each with whether it is held out."""
-    batch, size, is_heldout, unwritten = [], 0, False, False
+) -> Iterator[list[_KeptPart]]:
+    """Yields batches of the parts that are no repeats."""
+    batch = []
+    size = 0
+    is_heldout = False
+    # A long document may repeat only the beginning of another. It then starts with its first new part.
+    starts_document = False
     for part in parts:
         if part.starts_document:
-            is_heldout, unwritten = part.rank <= heldout_rank, True
+            is_heldout = part.rank <= heldout_rank
+            starts_document = True
         if seen and not seen.add(part.digest):
             if part.starts_document:
                 report.repeated_documents += 1
             continue
-        batch.append((is_heldout, Part(part.paragraphs, unwritten, part.is_split)))
-        size, unwritten = size + part.size, False
+        batch.append(_KeptPart(Part(part.paragraphs, starts_document, part.is_split), is_heldout))
+        starts_document = False
+        size += part.size
         if size > BATCH_CHARACTERS:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     yield batch
 
 
-def _as_lines(language: str, batch: list[tuple[bool, Part]]) -> list[tuple[bool, bool, bytes]]:
-    """For each part: whether it is held out, whether it starts a document, and its sentences as lines."""
+def _split_into_sentences(language: str, batch: list[_KeptPart]) -> list[_Sentences]:
     results = []
-    for is_heldout, (texts, starts_document, is_split) in batch:
-        lines = texts if is_split else [line for text in texts for line in split_sentences(text, language)]
-        results.append((is_heldout, starts_document, "\n".join(lines).encode() + b"\n"))
+    for part, is_heldout in batch:
+        if part.is_split:
+            lines = part.paragraphs
+        else:
+            lines = [line for paragraph in part.paragraphs for line in split_sentences(paragraph, language)]
+        results.append(_Sentences("\n".join(lines).encode() + b"\n", part.starts_document, is_heldout))
     return results
 
 
 class _Output:
+    """Writes a corpus, compressed as its name says, and counts what goes into it."""
+
     def __init__(self, stack: contextlib.ExitStack, path: str, tally: Tally) -> None:
         self._tally = tally
         self._file: BinaryIO | gzip.GzipFile = stack.enter_context(files.atomic_write(path))
@@ -246,7 +286,7 @@ class _Seen:
         )
 
     def add(self, digest: bytes) -> bool:
-        """Whether the digest is new."""
+        """Adds a digest, and returns whether it is new."""
         try:
             return self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", (digest,)).rowcount == 1
         except sqlite3.OperationalError as error:
@@ -283,11 +323,12 @@ def _warn(report: PrepareReport, reader: DocumentReader) -> None:
 
 
 def _check_unused_flags(options: PrepareOptions, formats: set[str]) -> None:
+    """Warns of each flag that was given, and had no effect on input in these formats."""
     defaults = PrepareOptions(input_file=options.input_file, output_file=options.output_file)
     on_format = (
         f"on input in the format {' or '.join(sorted(formats))}. If that is wrong, give --input_format"
     )
-    if options.chosen_column != defaults.chosen_column and not formats & (_RECORDS | {"conll"}):
+    if options.chosen_column != defaults.chosen_column and not formats & (_TABLES | {"conll"}):
         problem = f"--text_column has no effect {on_format}."
         if options.input_format == "auto":  # The other columns would be in the corpus.
             raise BertsmithError(f"{problem} If it is right, leave the flag out.")

@@ -48,11 +48,14 @@ class VocabSummary(Learned):
 
 
 def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> VocabSummary:
-    """`bertsmith vocab`"""
+    """Learns a vocabulary and writes its folder, as `bertsmith vocab` does."""
     base, base_casing, config = _find_base(options.extend) if options.extend else (None, None, None)
     casing = options.choose_casing(base_casing, base, options.extend or "")
+    # Where nobody has said whether to strip accents, they are counted, and the corpus decides.
     may_strip = casing.do_lower_case and options.strip_accents is None and not base
-    paths = vocab_file, config_file, casing_file = [os.path.join(options.output_dir, name) for name in FILES]
+    if may_strip:
+        casing = Casing(do_lower_case=True, strip_accents=False)
+    paths = [os.path.join(options.output_dir, name) for name in FILES]
     outputs.check_folder("--output_dir", options.output_dir)
     outputs.check_files(
         [("--output_dir", path) for path in paths],
@@ -63,14 +66,13 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
     )
     files.make_dirs(options.output_dir)
 
-    learned = learn_vocabulary(
-        options, Casing(True, False) if may_strip else casing, base, progress, may_strip=may_strip
-    )
+    learned = learn_vocabulary(options, casing, base, progress, may_strip=may_strip)
     if options.model_size or options.architecture or config is None:
         inherited = config.MODEL_TYPE if config else "bert"
         kind = ARCHITECTURES[options.architecture or inherited]
         config = kind.of_size(options.model_size or "base", vocab_size=0)
     config.vocab_size = len(learned.vocabulary)
+    vocab_file, config_file, casing_file = paths
     learned.vocabulary.save(vocab_file)
     files.write_text(config_file, config.to_json_string())
     files.write_json(casing_file, dataclasses.asdict(learned.casing))
@@ -79,7 +81,7 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
 
 
 def _find_base(name: str) -> tuple[Vocabulary, Casing, Architecture | None]:
-    """The vocabulary to extend, with its casing and, if it lies with one, its model's config."""
+    """Returns the vocabulary to extend, with its casing and, if it lies with one, its model's config."""
     vocabulary, casing = sources.find_vocabulary(name)
     if vocabulary.own_casing:
         raise BertsmithError(

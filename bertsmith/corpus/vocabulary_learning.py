@@ -19,6 +19,7 @@ from bertsmith.text.wordpiece import split_pieces
 
 logger = logging.getLogger(__name__)
 
+_MAX_WORKERS = 8
 _WORRYING_UNKNOWN_RATE = 0.01
 _WORRYING_PIECES_PER_WORD = 2
 
@@ -44,7 +45,7 @@ class LearningOptions(corpus_files.CorpusOptions):
         maximum=1,
     )
     num_workers: int | None = option(
-        None, "Processes that count words; by default one for each CPU, up to 8.", minimum=1
+        None, f"Processes that count words; by default one for each CPU, up to {_MAX_WORKERS}.", minimum=1
     )
 
 
@@ -77,8 +78,9 @@ class Learned:
 def learn_vocabulary(
     options: LearningOptions, casing: Casing, base: Vocabulary | None, progress: Progress, *, may_strip: bool
 ) -> Learned:
-    """With a `base`, merging goes on from the pieces that it cuts words into, and new ids follow its own.
+    """Returns a vocabulary for the corpus, and how well it fits.
 
+    With a `base`, merging goes on from the pieces that it cuts words into, and new ids follow its own.
     `may_strip` strips the accents that `casing` keeps, unless that would merge words.
     """
     if base and options.vocab_size <= len(base):
@@ -86,39 +88,62 @@ def learn_vocabulary(
             f"--vocab_size is {options.vocab_size}, but the vocabulary to extend already has "
             f"{len(base)} tokens. Give the new total, such as --vocab_size={len(base) + 2000}."
         )
-    paths, workers = corpus_files.find_files(options.input_file), options.num_workers or min(usable_cpus(), 8)
+    paths = corpus_files.find_files(options.input_file)
+    workers = options.num_workers or min(usable_cpus(), _MAX_WORKERS)
     counts = count_words(paths, options, casing, workers, progress)
     if not counts:
         raise BertsmithError(f"--input_file: there is no text in {options.input_file}. Check the path.")
-    if may_strip and (stripped := stripped_if_harmless(counts)):
-        counts, casing = stripped, Casing(casing.do_lower_case, strip_accents=True)
-    elif may_strip:
-        logger.info("Words of this corpus differ by their accents or marks, so those are kept.")
+    if may_strip:
+        stripped = stripped_if_harmless(counts)
+        if stripped:
+            counts = stripped
+            casing = Casing(casing.do_lower_case, strip_accents=True)
+        else:
+            logger.info("Words of this corpus differ by their accents or marks, so those are kept.")
+
     words = {word: count for word, count in counts.items() if len(word) <= MAX_WORD_CHARACTERS}
-
-    tokens = list(base.tokens if base else SPECIAL_TOKENS)
-    coverage = 1 if options.method == "character" else options.character_coverage
-    alphabet, rare = _missing_characters(words, set(tokens), coverage)
-    if len(tokens) + len(alphabet) > options.vocab_size:
-        logger.warning(
-            f"The corpus's characters alone need --vocab_size={len(tokens) + len(alphabet)}, "
-            f"so the rarest {len(tokens) + len(alphabet) - options.vocab_size:,} are left out."
-        )
-    tokens += alphabet[: options.vocab_size - len(tokens)]
-    if options.method != "character" and (room := options.vocab_size - len(tokens)):
-        candidates = _merge(tokens, words, 2 * room if base else room, options, progress)
-        tokens += _most_used(candidates, tokens, words, room)
-        tokens += rare[: options.vocab_size - len(tokens)]
-        if len(tokens) < options.vocab_size:
-            logger.warning(
-                f"The corpus is too small for --vocab_size={options.vocab_size}: at {len(tokens):,} tokens, "
-                f"no pair of pieces is left that occurs --min_count={options.min_count} times."
-            )
-    elif len(tokens) < options.vocab_size:
-        logger.info(f"The corpus's characters fill {len(tokens):,} of --vocab_size={options.vocab_size}.")
-
+    tokens = _grow_tokens(list(base.tokens if base else SPECIAL_TOKENS), words, options, bool(base), progress)
     vocabulary = Vocabulary(tokens)
     fit = _measure(counts, vocabulary)
+    _warn_of_poor_fit(options, fit)
+    if base:
+        return Learned(vocabulary, casing, fit, _measure(counts, base), new_tokens=len(tokens) - len(base))
+    return Learned(vocabulary, casing, fit, fit_of_base=None, new_tokens=len(tokens))
+
+
+def _grow_tokens(
+    tokens: list[str], words: dict[str, int], options: LearningOptions, is_extension: bool, progress: Progress
+) -> list[str]:
+    """Adds common characters to `tokens`, then merged pieces, then rare characters, while there is room."""
+    coverage = 1 if options.method == "character" else options.character_coverage
+    common, rare = _missing_characters(words, set(tokens), coverage)
+    needed_size = len(tokens) + len(common)
+    if needed_size > options.vocab_size:
+        logger.warning(
+            f"The corpus's characters alone need --vocab_size={needed_size}, "
+            f"so the rarest {needed_size - options.vocab_size:,} are left out."
+        )
+    tokens += common[: options.vocab_size - len(tokens)]
+    room = options.vocab_size - len(tokens)
+    if room == 0:
+        return tokens
+    if options.method == "character":
+        logger.info(f"The corpus's characters fill {len(tokens):,} of --vocab_size={options.vocab_size}.")
+        return tokens
+
+    # An extension has few new ids, so it makes more pieces than fit and keeps the useful ones.
+    candidates = _merge(tokens, words, 2 * room if is_extension else room, options, progress)
+    tokens += _most_used(candidates, tokens, words, room)
+    tokens += rare[: options.vocab_size - len(tokens)]
+    if len(tokens) < options.vocab_size:
+        logger.warning(
+            f"The corpus is too small for --vocab_size={options.vocab_size}: at {len(tokens):,} tokens, "
+            f"no pair of pieces is left that occurs --min_count={options.min_count} times."
+        )
+    return tokens
+
+
+def _warn_of_poor_fit(options: LearningOptions, fit: Fit) -> None:
     if fit.unknown_rate > _WORRYING_UNKNOWN_RATE:
         logger.warning(
             f"{fit.unknown_rate:.1%} of the corpus's tokens are [UNK]. Raise --vocab_size or "
@@ -129,14 +154,15 @@ def learn_vocabulary(
             f"A word takes {fit.pieces_per_word:.1f} pieces, because likelihood prefers rare pairs. "
             f"Raise --min_count from {options.min_count}, or use --method=frequency."
         )
-    fit_of_base = _measure(counts, base) if base else None
-    return Learned(vocabulary, casing, fit, fit_of_base, len(tokens) - len(base or ()))
 
 
 def _missing_characters(
     words: dict[str, int], known: Container[str], coverage: float
 ) -> tuple[list[str], list[str]]:
-    """The one-character pieces that unknown words need, commonest first: within the coverage, and beyond."""
+    """Returns the one-character pieces that unknown words need: those within the coverage, and the rest.
+
+    Both lists have the commonest first.
+    """
     missing: collections.Counter[str] = collections.Counter()
     for word, count in words.items():
         if not split_pieces(word, known):
@@ -148,8 +174,10 @@ def _missing_characters(
         missing.update({character: 0, CONTINUATION + character: 0})
     ranked = sorted((piece for piece in missing if piece not in known), key=lambda p: (-missing[p], p))
 
+    # The rarest are left out until they make up the share of the text that need not be covered.
     spare = (1 - coverage) * sum(len(word) * count for word, count in words.items())
-    kept, rare = [], []
+    kept = []
+    rare = []
     for piece in reversed(ranked):
         if piece.isascii() or missing[piece] > spare:
             kept.append(piece)
@@ -162,8 +190,9 @@ def _missing_characters(
 def _merge(
     tokens: list[str], words: dict[str, int], wanted: int, options: LearningOptions, progress: Progress
 ) -> list[str]:
-    """Up to `wanted` new pieces, in the order they are made."""
-    known, new = set(tokens), []
+    """Returns up to `wanted` new pieces, in the order in which they are made."""
+    known = set(tokens)
+    new = []
     cut_words = ((split_pieces(word, known), count) for word, count in words.items())
     for piece in merged_pieces(
         cut_words, likelihood=options.method == "likelihood", min_count=options.min_count
@@ -180,12 +209,14 @@ def _merge(
 
 def _most_used(candidates: list[str], tokens: list[str], words: dict[str, int], room: int) -> list[str]:
     """Drops stepping stones, such as "travolt" on the way to "travolta", which waste the few new ids."""
-    while (excess := len(candidates) - room) > 0:
-        known, uses = {*tokens, *candidates}, collections.Counter[str]()
+    while len(candidates) > room:
+        excess = len(candidates) - room
+        known = {*tokens, *candidates}
+        uses: collections.Counter[str] = collections.Counter()
         for word, count in words.items():
             for piece in split_pieces(word, known):
                 uses[piece] += count
-        # Half at a time, because dropping a piece sends its words to others.
+        # Half of the excess goes at a time, because dropping a piece sends its words to others.
         count = max(excess // 2, min(excess, room // 20), 1)
         dropped = set(sorted(candidates, key=uses.__getitem__)[:count])
         candidates = [piece for piece in candidates if piece not in dropped]
@@ -193,7 +224,8 @@ def _most_used(candidates: list[str], tokens: list[str], words: dict[str, int], 
 
 
 def _measure(counts: dict[str, int], vocabulary: Vocabulary) -> Fit:
-    pieces = unknown_words = 0
+    pieces = 0
+    unknown_words = 0
     for word, count in counts.items():
         length = len(split_pieces(word, vocabulary.ids))
         pieces += count * (length or 1)

@@ -16,16 +16,17 @@ MAX_WORDS = 1_000_000
 
 BLOCK_CHARACTERS = 2_000_000
 _STAGE = "Counting words in files"
-# The scripts of India and South-East Asia, Vietnamese vowels, kana and Hangul. Stripping changes their words.
+# Stripping changes the words of India's and South-East Asia's scripts, Vietnamese, kana and Hangul.
 _HARMED_BY_STRIPPING = re.compile("[\u0900-\u109f\u1780-\u17ff\u1ea0-\u1ef9\u3041-\u30ff\uac00-\ud7a3]")
-_HARMLESS_SHARE = 0.002  # Of the text. The foreign names in English Wikipedia stay below it.
+_HARMLESS_SHARE = 0.002  # The foreign names in English Wikipedia stay below this share of the text.
 
 
 def count_words(
     paths: list[str], options: CorpusOptions, casing: Casing, workers: int, progress: Progress = no_progress
 ) -> dict[str, int]:
-    """Exact up to `MAX_WORDS` different words; past that, the rarest are forgotten along the way.
+    """Returns each word's count, commonest first.
 
+    It is exact up to `MAX_WORDS` different words. Past that, the rarest are forgotten along the way.
     Blocks are added up in the order of the text, so the number of workers changes nothing.
     """
     total: collections.Counter[str] = collections.Counter()
@@ -39,9 +40,11 @@ def count_words(
 
 
 def stripped_if_harmless(counts: dict[str, int]) -> dict[str, int] | None:
-    """The lower-cased words' counts without their accents, or None if words differ by those."""
-    casing, stripped, commonest = Casing(True), collections.Counter[str](), collections.Counter[str]()
-    damaged = 0
+    """Returns the lower-cased words' counts without their accents, or None if words differ by those."""
+    casing = Casing(do_lower_case=True, strip_accents=True)
+    stripped: collections.Counter[str] = collections.Counter()
+    commonest: collections.Counter[str] = collections.Counter()  # The count of each one's commonest spelling.
+    damaged = 0  # This, `merged` and `size` count characters of the text.
     for word, count in counts.items():
         forms = [word] if word.isascii() else characters.split_words(word, casing)
         if forms != [word] and _HARMED_BY_STRIPPING.search(word):
@@ -60,14 +63,19 @@ def _commonest(counts: dict[str, int]) -> dict[str, int]:
 
 
 def _blocks(paths: list[str], options: CorpusOptions, progress: Progress) -> Iterator[str]:
-    texts, size, done = [], 0, 0
+    """Yields the text of the files in blocks."""
+    texts = []
+    size = 0
+    done = 0
     for index, path in enumerate(paths):
         for lines in options.read_corpus(path):
             texts.append(" ".join(lines))
             size += len(texts[-1])
             if size >= BLOCK_CHARACTERS:
                 yield " ".join(texts)
-                texts, size, done = [], 0, done + size
+                done += size
+                texts = []
+                size = 0
                 progress(_STAGE, index, len(paths), f"{done // 10**6:,} million characters")
     yield " ".join(texts)
 

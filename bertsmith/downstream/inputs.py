@@ -24,54 +24,63 @@ def require_masked_lm(model: Model) -> None:
 
 
 def running(model: Model, function: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
+    """Returns a function that runs `function` on a batch, with the model's weights."""
     from bertsmith.estimator.inference import local_function  # --help does without TensorFlow.
 
     return local_function(function, model.variables)
 
 
 def hand_to_tensorflow(model: Model) -> None:
-    """For a model that is only run: its variables then share the weights' memory."""
+    """Turns the weights of a model that is only run into tensors, whose memory its variables then share."""
     import tensorflow as tf
 
     from bertsmith.estimator.devices import in_one_process
 
     in_one_process()  # GPUs must be set up before the first tensor.
     for name, value in model.weights.items():
-        # NumPy's own transposed copy would stay in memory.
-        model.weights[name] = tf.constant(value) if value.flags.c_contiguous else tf.transpose(value.T)
+        if value.flags.c_contiguous:
+            model.weights[name] = tf.constant(value)
+        else:  # It is a transposed view, and NumPy's own copy of it would stay in memory.
+            model.weights[name] = tf.transpose(value.T)
 
 
 def encode_with_masks(model: Model, text: str, text_pair: str | None) -> Framed:
-    """One or two texts, in which `[MASK]` and the model's own name for it are the special token."""
+    """Frames one or two texts, in which `[MASK]` and the model's own name for it are the special token."""
+    own_mask = model.vocabulary.specials["mask_token"]
+    # A mask stands for a word with the space before it.
+    mask_pattern = rf"\s*(?:{re.escape(MASK)}|{re.escape(own_mask)})"
+    texts = [text] if text_pair is None else [text, text_pair]
     segments = []
-    for segment in (text,) if text_pair is None else (text, text_pair):
-        # A mask stands for a word with the space before it.
-        parts = re.split(
-            rf"\s*(?:{re.escape(MASK)}|{re.escape(model.vocabulary.specials['mask_token'])})", segment
-        )
-        masked = ([model.vocabulary.mask_id, *model.tokenizer.encode(part)] for part in parts)
-        segments.append([token_id for part in masked for token_id in part][1:])
+    for each in texts:
+        before_masks, *after_each_mask = re.split(mask_pattern, each)
+        ids = list(model.tokenizer.encode(before_masks))
+        for part in after_each_mask:
+            ids += [model.vocabulary.mask_id, *model.tokenizer.encode(part)]
+        segments.append(ids)
     if not any(segments):
         raise BertsmithError("The text has no tokens. Give a sentence.")
-    inputs, limit = model.tokenizer.frame(segments), model.config.max_position_embeddings
-    if (length := len(inputs.input_ids)) > limit:
+    framed = model.tokenizer.frame(segments)
+    length = len(framed.input_ids)
+    limit = model.config.max_position_embeddings
+    if length > limit:
         raise BertsmithError(
             f"The text has {length:,} tokens, and the model reads up to {limit}. Shorten it."
         )
-    return inputs
+    return framed
 
 
 def choose(choice: str | Sequence[int], count: int, *, flag: str) -> list[int]:
-    """Indices from 0 for "all", a comma list or a list. Negative ones count from the end."""
+    """Returns indices from 0, given "all", a comma list or a list. Negative ones count from the end."""
     if choice == "all":
         return list(range(count))
+    entries = choice.split(",") if isinstance(choice, str) else choice
     try:
-        indices = [range(count)[int(i)] for i in (choice.split(",") if isinstance(choice, str) else choice)]
-    except (ValueError, IndexError):
-        indices = []
-    if not indices:
+        numbers = [int(entry) for entry in entries]
+    except ValueError:
+        numbers = []
+    if not numbers or not all(-count <= number < count for number in numbers):
         raise BertsmithError(
             f"{flag} is {choice}, but the model has {count}. Give all, or a comma list of numbers "
             f"from 0 to {count - 1}; -1 is the last."
         )
-    return indices
+    return [number % count for number in numbers]

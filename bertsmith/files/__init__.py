@@ -1,6 +1,7 @@
-"""Files by path: local ones through the standard library, `gs://` and the like through `tf.io.gfile`.
+"""Reads and writes files: local ones with Python's library, and `gs://` and the like with `tf.io.gfile`.
 
 TensorFlow is imported only for a path that needs it. Both kinds of path fail with `OSError`.
+Three modules are imported by name: `lines`, `kinds` and `outputs`.
 """
 
 from bertsmith.files.paths import absolute, as_path, as_path_list, hidden_beside, is_remote, split_list

@@ -1,4 +1,4 @@
-"""May a command write here? Nothing that a user wrote, edited or gave as an input is replaced.
+"""Decides whether a command may write somewhere. Nothing that a user wrote, edited or gave is replaced.
 
 A file that the user names as an output may be replaced, unless it is an input or part of a model. A file
 whose name a command chooses may be replaced only if that command wrote it, and it has not changed since.
@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
@@ -21,6 +21,7 @@ MODEL_FILE = re.compile(
     r"|.*(model|weights).*\.(bin|h5|msgpack|pth?|index\.json)"
 )
 _WEIGHTS_FILE = re.compile(rf"{MODEL_FILE.pattern}|.*\.data-\d+-of-\d+")  # A checkpoint may have any name.
+# These files belong to a model if they lie beside its weights.
 _DESCRIBING_FILE = re.compile(
     r"vocab\.txt|(bert_|tokenizer_|sentence_bert_)?config\.json|checkpoint|metrics\.jsonl|README\.md"
     r"|(bertsmith|tokenizer|added_tokens|modules|run|starts|outcome|bookmarks(-\d+)?)\.json|eval_results\.txt"
@@ -29,22 +30,24 @@ _DESCRIBING_FILE = re.compile(
 
 def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) -> None:
     """Refuses each (flag, path) that would replace an input, another output, a model or a non-file."""
-    inputs = list(inputs)
-    inputs += [
-        os.path.join(folder, name) for folder in filter(os.path.isdir, inputs) for name in _describing(folder)
-    ]
-    taken = dict.fromkeys(map(_identity, inputs), "an input")
+    uses: dict[Hashable, str] = {}  # By a file's identity, what it is needed as.
+    for path in inputs:
+        uses[_identity(path)] = "an input"
+        if os.path.isdir(path):
+            for name in _describing_files_in(path):
+                uses[_identity(os.path.join(path, name))] = "an input"
     for flag, path in outputs:
         is_device = not files.is_rereadable(path) and files.exists(path)  # In this order, no bucket is asked.
         if path == "-" or path.endswith("/") or is_device or files.is_dir(path):
             raise BertsmithError(f"{flag}: {path} is not a file. Give the name of a file to write.")
-        if (identity := _identity(path)) in taken:
+        identity = _identity(path)
+        if identity in uses:
             raise BertsmithError(
-                f"{flag}: {path} is also {taken[identity]} and would be lost. Choose another."
+                f"{flag}: {path} is also {uses[identity]} and would be lost. Choose another."
             )
         if _belongs_to_model(path):
             raise BertsmithError(f"{flag}: {path} is part of a model and would be lost. Choose another.")
-        taken[identity] = f"written for {flag}"
+        uses[identity] = f"written for {flag}"
 
 
 def check_folder(flag: str, folder: str, *, may_hold_run: bool = False) -> None:
@@ -54,31 +57,33 @@ def check_folder(flag: str, folder: str, *, may_hold_run: bool = False) -> None:
         return
     found = _weights_in(folder)
     # A run that was killed before its first checkpoint may have a `best` already, and starts again.
-    if not (may_hold_run and "run.json" in entries and "checkpoint" not in entries):
+    starts_again = may_hold_run and "run.json" in entries and "checkpoint" not in entries
+    if not starts_again:
         found += [f"best/{name}" for name in _weights_in(os.path.join(folder, "best"))]
     if found:
         raise BertsmithError(f"{flag}={folder} holds a model ({listing(found, 2)}). Choose another folder.")
 
 
 def sign(folder: str, names: Iterable[str], *, into: str) -> None:
-    """Notes what was just written under these names, in a JSON file of that folder."""
-    content = files.read_json(os.path.join(folder, into))
-    files.write_json(
-        os.path.join(folder, into), content | {_RECEIPTS: {n: _digest(folder, n) for n in sorted(names)}}
-    )
+    """Notes the digests of the files that were just written, in the JSON file `into` of that folder."""
+    path = os.path.join(folder, into)
+    content = files.read_json(path)
+    digests = {name: _digest(folder, name) for name in sorted(names)}
+    files.write_json(path, content | {_RECEIPTS: digests})
 
 
 def receipts(folder: str, name: str) -> dict[str, str]:
-    """What `sign` noted in that file, if anything."""
+    """Returns the digests that `sign` noted in that file, if there are any."""
     with contextlib.suppress(FileNotFoundError, LookupError, TypeError, ValueError):
         return dict(files.read_json(os.path.join(folder, name))[_RECEIPTS])
     return {}
 
 
 def check_own(flag: str, folder: str, names: Iterable[str], written: dict[str, str]) -> None:
-    """Refuses to replace any of these files, unless it is as it was `written`."""
+    """Refuses to replace any of these files, unless it still has the digest that it was `written` with."""
     for name in names:
-        if files.exists(path := os.path.join(folder, name)) and written.get(name) != _digest(folder, name):
+        path = os.path.join(folder, name)
+        if files.exists(path) and written.get(name) != _digest(folder, name):
             raise BertsmithError(
                 f"{flag}: {path} is yours or has been edited, and would be lost. "
                 "Move it, or choose another folder."
@@ -86,51 +91,60 @@ def check_own(flag: str, folder: str, names: Iterable[str], written: dict[str, s
 
 
 def _digest(folder: str, name: str) -> str:
-    """A JSON object's does not depend on its layout, nor on the receipts that it holds."""
-    with contextlib.suppress(AttributeError, TypeError, ValueError):
-        if name.endswith(".json"):
-            content = files.read_json(os.path.join(folder, name)) | {_RECEIPTS: None}
+    """Returns a file's digest. A JSON object's depends neither on its layout nor on the receipts in it."""
+    path = os.path.join(folder, name)
+    if name.endswith(".json"):
+        with contextlib.suppress(AttributeError, TypeError, ValueError):  # It may hold no JSON object.
+            content = files.read_json(path) | {_RECEIPTS: None}
             return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-    return files.sha256(os.path.join(folder, name))
+    return files.sha256(path)
 
 
 def check_replaced_folder(
     flag: str, folder: str, *, layouts: Iterable[set[str]], mark: str, inputs: Iterable[str]
 ) -> None:
-    """Refuses to replace all but an earlier export: a model in one of `layouts`, with the file `mark`."""
+    """Refuses to replace any folder but an empty one or an earlier export that has not been edited.
+
+    An export has a model, the file `mark`, and only names from one of the `layouts`.
+    """
     entries = set(_entries(flag, folder)) - {".DS_Store"}
-    if (path := os.path.realpath(folder)) == os.getcwd() or os.path.ismount(path):
+    real_path = os.path.realpath(folder)
+    if real_path == os.getcwd() or os.path.ismount(real_path):
         raise BertsmithError(
             f"{flag}={folder} is the current folder or a mount point, which an export cannot "
             f"replace. Name a folder inside it, such as {os.path.join(folder, 'model')}."
         )
-    foreign = min((entries - layout for layout in layouts), key=len)
-    if entries and (foreign or mark not in entries or not any(map(MODEL_FILE.fullmatch, entries))):
+    foreign = min((entries - layout for layout in layouts), key=len)  # This is for the layout that fits best.
+    is_export = not foreign and mark in entries and any(map(MODEL_FILE.fullmatch, entries))
+    if entries and not is_export:
         raise BertsmithError(
             f"{flag}={folder} holds files that no export wrote "
             f"({listing(sorted(foreign or entries), 3)}). Name a new or empty folder."
         )
-    for each in inputs:
-        if f"{_resolved(each)}/".startswith(f"{_resolved(folder)}/"):
-            raise BertsmithError(f"{flag}={folder} holds {each}, which this command needs. Choose another.")
+    for path in inputs:
+        if f"{_resolved(path)}/".startswith(f"{_resolved(folder)}/"):
+            raise BertsmithError(f"{flag}={folder} holds {path}, which this command needs. Choose another.")
     written = receipts(folder, mark)
-    check_own(flag, folder, written, written)
+    check_own(flag, folder, names=written.keys(), written=written)
 
 
 def one_trainer(folder: str) -> contextlib.AbstractContextManager:
+    """Returns a lock that keeps a second trainer out of a run's folder."""
     refusal = f"Another trainer is using {folder}. Wait for it to end, or choose another folder."
     return files.exclusive(os.path.join(folder, ".lock"), refusal=refusal)
 
 
 def picture_format(flag: str, path: str) -> str:
-    """Refuses now what would keep a picture from being drawn later."""
+    """Returns the format that a picture's name asks for, and refuses now what would fail later."""
     import_extra("matplotlib", extra="plot", purpose="Drawing a picture")
-    if (extension := os.path.splitext(path)[1][1:].lower()) not in ("png", "svg", "pdf"):
+    extension = os.path.splitext(path)[1].removeprefix(".").lower()
+    if extension not in ("png", "svg", "pdf"):
         raise BertsmithError(f"{flag} is {path}. End it with .png, .svg or .pdf.")
     return extension
 
 
 def _entries(flag: str, folder: str) -> list[str]:
+    """Returns the names in a folder that is to be written, and refuses a path that cannot be one."""
     if not folder:
         raise BertsmithError(f"{flag} is empty. Name the folder to write.")
     if files.exists(folder) and not files.is_dir(folder):
@@ -139,25 +153,27 @@ def _entries(flag: str, folder: str) -> list[str]:
 
 
 def _weights_in(folder: str) -> list[str]:
-    return list(filter(_WEIGHTS_FILE.fullmatch, files.list_dir(folder)))
+    return [name for name in files.list_dir(folder) if _WEIGHTS_FILE.fullmatch(name)]
 
 
-def _describing(folder: str) -> list[str]:
-    return list(filter(_DESCRIBING_FILE.fullmatch, files.list_dir(folder)))
+def _describing_files_in(folder: str) -> list[str]:
+    return [name for name in files.list_dir(folder) if _DESCRIBING_FILE.fullmatch(name)]
 
 
 def _belongs_to_model(path: str) -> bool:
+    """Returns whether a path has the name of a model's file, and lies in the folder of a model or a run."""
     folder, name = os.path.split(path)
-    is_named_so = _WEIGHTS_FILE.fullmatch(name) or _DESCRIBING_FILE.fullmatch(name)
-    return bool(is_named_so and (_weights_in(folder) or files.exists(os.path.join(folder, "run.json"))))
+    if not _WEIGHTS_FILE.fullmatch(name) and not _DESCRIBING_FILE.fullmatch(name):
+        return False
+    return bool(_weights_in(folder)) or files.exists(os.path.join(folder, "run.json"))
 
 
 def _resolved(path: str) -> str:
     return path.rstrip("/") if files.is_remote(path) else os.path.realpath(path)
 
 
-def _identity(path: str) -> object:
-    """The same for all paths to one file."""
+def _identity(path: str) -> Hashable:
+    """Returns a key that is the same for all paths to one file."""
     with contextlib.suppress(OSError):
         status = os.stat(path)
         return status.st_dev, status.st_ino

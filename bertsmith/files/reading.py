@@ -1,4 +1,4 @@
-"""Small files that are read at once, such as vocabularies and JSON, and any file's digest."""
+"""Reads small files at once, such as vocabularies and JSON, and hashes files of any size."""
 
 import codecs
 import hashlib
@@ -48,7 +48,7 @@ def read_json(path: str) -> Any:
 
 
 def read_versioned_json(path: str, *, newest_version: int) -> dict[str, Any]:
-    """Reads a JSON file in a format of our own."""
+    """Reads a JSON file in a format of our own, and refuses one from a newer release."""
     content = read_json(path)
     version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
@@ -64,12 +64,15 @@ def read_versioned_json(path: str, *, newest_version: int) -> dict[str, Any]:
 def read_dispensable_json(
     path: str, parse: Callable[[Any], T], *, newest_version: int, holds: str
 ) -> T | None:
-    """For a file of our own that a run can go on without. None if it is absent or damaged."""
+    """Reads a file of our own that a run can go on without. Returns None if it is absent or damaged.
+
+    `holds` says what the file holds, for the warning. A file from a newer release is still refused.
+    """
     if not exists(path):
         return None
     try:
         content = read_json(path)
-        is_newer = content["format_version"] > newest_version  # False for a NaN.
+        is_newer = content["format_version"] > newest_version  # This is false for a NaN.
         if not is_newer:
             return parse(content)
     except (KeyError, TypeError, ValueError):

@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Literal, cast
 
 from bertsmith.errors import BertsmithError
 from bertsmith.files.paths import is_remote, split_list
@@ -16,6 +16,7 @@ from bertsmith.files.paths import is_remote, split_list
 
 @contextlib.contextmanager
 def _gfile(path: str) -> Iterator[Any]:
+    """Yields `tf.io.gfile`, and turns its errors into those of the standard library."""
     import tensorflow as tf
 
     try:
@@ -34,11 +35,15 @@ class _RemoteFile(io.RawIOBase):
     """Gives a GFile the interface that `gzip`, `io.TextIOWrapper` and NumPy expect."""
 
     def __init__(self, path: str, mode: str) -> None:
-        self.name, self.mode = path, mode
+        self.name = path
+        self.mode = mode
         with _gfile(path) as gfile:
             self._file = gfile.GFile(path, mode)
             # A GFile opens on first use, so an empty one would never be created.
-            self._file.read(0) if self.readable() else self._file.write(b"")
+            if self.readable():
+                self._file.read(0)
+            else:
+                self._file.write(b"")
 
     def readable(self) -> bool:
         return "r" in self.mode
@@ -56,9 +61,10 @@ class _RemoteFile(io.RawIOBase):
         return len(data)
 
     def write(self, data: Any) -> int:
+        content = bytes(data)
         with _gfile(self.name):
-            self._file.write(data := bytes(data))
-        return len(data)
+            self._file.write(content)
+        return len(content)
 
     def seek(self, offset: int, whence: int = 0) -> int:
         with _gfile(self.name):
@@ -83,54 +89,56 @@ class _LocalOutput(io.FileIO):
 
 
 def open_binary(path: str, mode: str = "rb") -> BinaryIO:
-    if not is_remote(path):
-        return cast(
-            BinaryIO,
-            io.BufferedWriter(_LocalOutput(path, mode), 1 << 16) if mode == "wb" else open(path, mode),
-        )
-    buffered = io.BufferedReader if "r" in mode else io.BufferedWriter
-    return cast(BinaryIO, buffered(_RemoteFile(path, mode), 1 << 20))
-
-
-def _call(path: str, local: Any, remote: str, *arguments: Any) -> Any:
-    if not is_remote(path):
-        return local(path, *arguments)
-    with _gfile(path) as gfile:
-        return getattr(gfile, remote)(path, *arguments)
+    """Opens a file with a buffer. Outputs that a user will see go through `atomic_write` instead."""
+    if is_remote(path):
+        buffered = io.BufferedReader if "r" in mode else io.BufferedWriter
+        return cast(BinaryIO, buffered(_RemoteFile(path, mode), 1 << 20))
+    if mode == "wb":
+        return cast(BinaryIO, io.BufferedWriter(_LocalOutput(path, mode), 1 << 16))
+    return cast(BinaryIO, open(path, mode))
 
 
 def exists(path: str) -> bool:
-    return _kind(path) is not None
+    return _entry_type(path) is not None
 
 
 def is_dir(path: str) -> bool:
-    return _kind(path) == "folder"
+    return _entry_type(path) == "folder"
 
 
-def _kind(path: str) -> str | None:
-    """Only "not found" means absent. The usual functions would take an outage for that too."""
+def _entry_type(path: str) -> Literal["file", "folder"] | None:
+    """Returns what is at a path. Unlike `os.path.exists`, it does not take an outage for "not found"."""
     try:
-        status = _call(path, os.stat, "stat")
+        if is_remote(path):
+            with _gfile(path) as gfile:
+                is_folder = gfile.stat(path).is_directory
+        else:
+            is_folder = stat.S_ISDIR(os.stat(path).st_mode)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
             return None
         raise
-    return "folder" if (status.is_directory if is_remote(path) else stat.S_ISDIR(status.st_mode)) else "file"
+    return "folder" if is_folder else "file"
 
 
 def is_rereadable(path: str) -> bool:
-    """False for a pipe or a device."""
+    """Returns whether a file can be read twice, which a pipe or a device cannot."""
     return is_remote(path) or os.path.isfile(path)
 
 
 def list_dir(path: str) -> list[str]:
-    """The names in a folder, or none if there is no such folder."""
-    names = _call(path or ".", os.listdir, "listdir") if is_dir(path or ".") else ()
-    return sorted(name.rstrip("/") for name in names)
+    """Returns the sorted names in a folder, or none if there is no such folder."""
+    folder = path or "."
+    if not is_dir(folder):
+        return []
+    if not is_remote(folder):
+        return sorted(os.listdir(folder))
+    with _gfile(folder) as gfile:
+        return sorted(name.rstrip("/") for name in gfile.listdir(folder))
 
 
 def walk(path: str) -> list[str]:
-    """A file itself, or all the files below a folder. Hidden ones are left out."""
+    """Returns a file itself, or all the files below a folder but for hidden ones."""
     if not is_dir(path):
         return [path]
     names = [name for name in list_dir(path) if not name.startswith(".")]
@@ -138,17 +146,29 @@ def walk(path: str) -> list[str]:
 
 
 def glob(pattern: str) -> list[str]:
-    return sorted(_call(pattern, lambda local: local_glob.glob(local, recursive=True), "glob"))
+    """Returns the sorted paths that match a pattern."""
+    if not is_remote(pattern):
+        return sorted(local_glob.glob(pattern, recursive=True))
+    with _gfile(pattern) as gfile:
+        return sorted(gfile.glob(pattern))
 
 
 def size(path: str) -> int:
-    status = _call(path, os.stat, "stat")
-    return status.length if is_remote(path) else status.st_size
+    """Returns a file's size in bytes."""
+    if not is_remote(path):
+        return os.stat(path).st_size
+    with _gfile(path) as gfile:
+        return gfile.stat(path).length
 
 
 def make_dirs(path: str) -> None:
+    """Creates a folder and those above it, unless they exist."""
+    if is_remote(path):
+        with _gfile(path) as gfile:
+            gfile.makedirs(path)
+        return
     try:
-        _call(path or ".", lambda local: os.makedirs(local, exist_ok=True), "makedirs")
+        os.makedirs(path or ".", exist_ok=True)
     except FileExistsError:
         raise NotADirectoryError(errno.ENOTDIR, "a file, not a folder. Choose another", path) from None
 
@@ -156,12 +176,24 @@ def make_dirs(path: str) -> None:
 def remove(path: str) -> None:
     """Removes a file or a whole folder, if it is there."""
     with contextlib.suppress(FileNotFoundError):
-        _call(path, shutil.rmtree, "rmtree") if is_dir(path) else _call(path, os.remove, "remove")
+        is_folder = is_dir(path)
+        if is_remote(path):
+            with _gfile(path) as gfile:
+                remove_remote = gfile.rmtree if is_folder else gfile.remove
+                remove_remote(path)
+        elif is_folder:
+            shutil.rmtree(path)
+        else:
+            os.remove(path)
 
 
 def rename(source: str, target: str) -> None:
     """Moves `source` over `target`, atomically on a local file system."""
-    _call(source, lambda old, new, _: os.replace(old, new), "rename", target, True)
+    if is_remote(source):
+        with _gfile(source) as gfile:
+            gfile.rename(source, target, True)  # The last argument lets it overwrite.
+    else:
+        os.replace(source, target)
 
 
 def sync(path: str) -> None:
@@ -172,7 +204,7 @@ def sync(path: str) -> None:
 
 
 def expand(patterns: str, *, flag: str) -> list[str]:
-    """The paths in a comma list of names and globs. Each entry must match something."""
+    """Returns the paths in a comma list of names and globs. Each entry must match something."""
     paths: list[str] = []
     for pattern in split_list(patterns):
         matches = [pattern] if exists(pattern) else glob(pattern)

@@ -14,7 +14,8 @@ from bertsmith.errors import BertsmithError
 from bertsmith.files.paths import hidden_beside, is_remote
 from bertsmith.files.storage import make_dirs, open_binary, remove, rename
 
-_WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)  # The last is the kernel's own ENOTSUPP.
+# A file system without locks gives one of these. The last is the kernel's own ENOTSUPP.
+_WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
 
 
 def write_text(path: str, text: str) -> None:
@@ -30,9 +31,10 @@ def write_json(path: str, value: Any) -> None:
 def atomic_write(path: str | os.PathLike, *, scratch: bool = False) -> Iterator[BinaryIO]:
     """Opens a file that takes the name `path` only once it is whole, and creates its folder.
 
-    A `scratch` file does not wait for the disk, and its folder must exist. The caller does not close either.
+    A `scratch` file does not wait for the disk, and its folder must exist. The caller never closes the file.
     """
-    partial = hidden_beside(path := os.fspath(path), f"{uuid.uuid4().hex[:8]}.partial")
+    path = os.fspath(path)
+    partial = hidden_beside(path, f"{uuid.uuid4().hex[:8]}.partial")
     if not scratch:
         make_dirs(os.path.dirname(path))
     try:
@@ -58,7 +60,7 @@ def atomic_write(path: str | os.PathLike, *, scratch: bool = False) -> Iterator[
 
 
 def _remove_abandoned(path: str) -> None:
-    """What killed writers of `path` left. A live one holds a lock."""
+    """Removes the unfinished files that killed writers of `path` left. A live writer holds a lock."""
     for partial in glob.glob(hidden_beside(glob.escape(path), "[0-9a-f]" * 8 + ".partial")):
         with contextlib.suppress(BertsmithError, OSError), _open_locked(partial, "ab", refusal=""):
             remove(partial)
@@ -83,6 +85,7 @@ def exclusive(lock_path: str, *, refusal: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _open_locked(path: str, mode: str, *, refusal: str) -> Iterator[BinaryIO]:
+    """Opens a file and locks it, or raises `refusal` if another process has the lock."""
     while True:
         with open_binary(path, mode) as file:
             try:
@@ -92,7 +95,8 @@ def _open_locked(path: str, mode: str, *, refusal: str) -> Iterator[BinaryIO]:
             except OSError as error:
                 if error.errno not in _WITHOUT_LOCKS:
                     raise
-            # Otherwise the last holder removed the file between our open and our lock.
-            if os.fstat(file.fileno()).st_nlink:
+            # The last holder may have removed the file between our open and our lock. Then we try again.
+            still_has_name = os.fstat(file.fileno()).st_nlink > 0
+            if still_has_name:
                 yield file
                 return

@@ -29,8 +29,10 @@ class WorkerError(BertsmithError):
 
 
 def usable_cpus() -> int:
-    """The least of the affinity mask, the cgroup quotas and Slurm's allocation: often fewer than it sees."""
-    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns how many CPUs this process may use. Cgroups and Slurm often allow fewer than it sees."""
+    visible = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        visible = len(os.sched_getaffinity(0))
     limits = [visible, *_cgroup_quotas()]
     with contextlib.suppress(KeyError, ValueError):
         limits.append(int(os.environ["SLURM_CPUS_PER_TASK"]))
@@ -38,42 +40,53 @@ def usable_cpus() -> int:
 
 
 def _cgroup_quotas() -> Iterator[int]:
-    """A quota on any ancestor of our group binds us too. Version 1 writes "none" as -1, version 2 as max."""
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+    """Yields the quota, in CPUs, of each of this process's groups and of their ancestors, which bind it too.
+
+    Version 1 of cgroups writes "no quota" as -1, which gives no positive number. Version 2 writes it as max,
+    which gives no number at all.
+    """
+    if not OWN_CGROUPS.exists():
+        return
+    for line in OWN_CGROUPS.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
-        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        own = Path(group.lstrip("/"))
-        for ancestor in (own, *own.parents):
+        is_version_1 = bool(controllers)
+        file_names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if is_version_1 else ["cpu.max"]
+        own_group = Path(group.lstrip("/"))
+        for ancestor in (own_group, *own_group.parents):
             with contextlib.suppress(OSError, ValueError):
                 folder = CGROUP_ROOT / controllers / ancestor
-                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                quota, period = " ".join((folder / name).read_text() for name in file_names).split()
                 yield math.ceil(int(quota) / int(period))
 
 
 def can_fork() -> bool:
-    """A fork is ready at once, but is not safe beside TensorFlow's threads, nor on macOS."""
-    is_daemon = multiprocessing.current_process().daemon  # Which may have no children at all.
+    """Returns whether workers may be forks, which are unsafe beside TensorFlow's threads and on macOS."""
+    is_daemon = multiprocessing.current_process().daemon  # A daemon may have no children at all.
     return sys.platform == "linux" and "tensorflow" not in sys.modules and not is_daemon
 
 
 def map_in_order(
     function: Callable[[Item], Result], items: Iterator[Item], count: int
 ) -> Generator[Result, None, None]:
-    """`map` on `count` processes, which takes only a few items ahead."""
-    # A small job is done in less time than processes take to start.
-    yield from map(function, itertools.islice(items, None if count == 1 else 2))
+    """Yields what `map` would, but works on `count` processes, and takes only a few items ahead."""
+    if count == 1:
+        yield from map(function, items)
+        return
+    # The first items are done here, since a small job takes less time than processes take to start.
+    yield from map(function, itertools.islice(items, 2))
     pending: collections.deque[futures.Future[Result]] = collections.deque()
     with process_pool(count) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * count:
                 yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+        for future in pending:
+            yield future.result()
 
 
 @contextlib.contextmanager
 def process_pool(count: int) -> Iterator[futures.Executor]:
-    """A pool whose processes end at once when this one fails, is interrupted or is killed."""
+    """Yields a pool whose processes end at once when this one fails, is interrupted or is killed."""
     context: Any = multiprocessing.get_context("fork" if can_fork() else "spawn")
     stop_reader, stop_writer = context.Pipe(duplex=False)
     pool = futures.ProcessPoolExecutor(count, context, _start_worker, (stop_reader,))
