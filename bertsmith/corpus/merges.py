@@ -22,7 +22,7 @@ def merged_pieces(
     pieces that the words start with are as old as their place in alphabetical order.
     """
     merger = _Merger(list(words), min_count)
-    while (pair := merger.best_pair(likelihood)) is not None:
+    while pair := merger.best_pair(likelihood):
         yield merger.merge(pair)
 
 

@@ -1,6 +1,5 @@
 """Chooses the columns that `prepare --text_column` names, and makes a document of each row."""
 
-import functools
 import itertools
 import logging
 import re
@@ -48,7 +47,12 @@ class TextFields:
             logger.info(f"{table.file}: reading the text from {listing(self._fields)}.")
             self._has_logged_fields = True
         if table.kind == "jsonl":  # Each object has names of its own, which are looked up as it is read.
-            return Choice(self._fields, [], [], functools.partial(self._document, table.file))
+            return Choice(
+                texts=self._fields,
+                labels=[],
+                columns=[],
+                take=lambda record: self._document(table.file, record.line, record.values),
+            )
 
         column_of = self._find_columns(table.names)
         if not column_of:
@@ -60,9 +64,9 @@ class TextFields:
 
         def take(record: Record) -> Text:
             values = {field: record.values[column] for field, column in column_of.items()}
-            return self._document(table.file, Record(record.line, values))
+            return self._document(table.file, record.line, values)
 
-        return Choice(columns, [], columns, take)
+        return Choice(texts=columns, labels=[], columns=columns, take=take)
 
     def _find_columns(self, names: Sequence[str]) -> dict[str, str]:
         """Returns the column of each field, or of the object that it leads into. All are found, or none."""
@@ -86,33 +90,31 @@ class TextFields:
             )
         return table.error(problem)
 
-    def _document(self, file: DataFile, record: Record) -> Text:
-        """Returns the lines of a record's fields, with a blank line between two fields."""
-        fields = [self._text_column] if self._text_column in record.values else self._fields
-        text = "\n\n".join([_text_of(file, record, field) for field in fields])
+    def _document(self, file: DataFile, line: int, values: dict[str, Any]) -> Text:
+        """Returns the lines of a row's fields, with a blank line between two fields."""
+        fields = [self._text_column] if self._text_column in values else self._fields
+        text = "\n\n".join([_text_of(file, line, values, field) for field in fields])
         lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-        if wikipedia.is_extracted(record.values):
-            lines = list(wikipedia.article_lines(str(record.values["title"]), lines))
-        return Text(record.line, tuple(lines))
+        if wikipedia.is_extracted(values):
+            lines = list(wikipedia.article_lines(str(values["title"]), lines))
+        return Text(line, tuple(lines))
 
 
-def _text_of(file: DataFile, record: Record, field: str) -> str:
+def _text_of(file: DataFile, line: int, values: dict[str, Any], field: str) -> str:
     """Returns the text of a field, which is a string, a list of paragraphs or null."""
-    value: Any = record.values
+    value: Any = values
     keys = [field] if field in value else field.split(".")
     for key in keys:
         if not isinstance(value, dict) or key not in value:
             names = itertools.islice(value, _MOST_NAMES_LISTED) if isinstance(value, dict) else ()
             choices = ", ".join(names) or "(no fields)"
-            raise file.error(
-                record.line, f'there is no field "{field}". Choose --text_column from: {choices}.'
-            )
+            raise file.error(line, f'there is no field "{field}". Choose --text_column from: {choices}.')
         value = value[key]
         if value is None:
             return ""
     if isinstance(value, list) and all(isinstance(paragraph, str) for paragraph in value):
         value = "\n\n".join(value)
     if not isinstance(value, str):
-        raise file.error(record.line, f'the field "{field}" is not text. Choose another with --text_column.')
+        raise file.error(line, f'the field "{field}" is not text. Choose another with --text_column.')
     # Text that was cut in the middle of an emoji has half of a \ud83d\ude00 pair, which is no character.
     return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
