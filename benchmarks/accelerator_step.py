@@ -1,6 +1,7 @@
 """Times the compiled training step on a machine that has JAX and PyTorch, and need not have TensorFlow.
 
-python -m benchmarks.accelerator_step FOLDER [--model_size=base] [--tokens=16384]
+python -m benchmarks.accelerator_step FOLDER [--model_size=base] [--tokens=16384] [--lengths=128,512]
+    [--precisions=float32,bfloat16]
 python benchmarks/accelerator_step_run.py FOLDER
 
 The first writes the step as StableHLO, with one batch and TensorFlow's loss on it. The second runs it.
@@ -14,9 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accelerator_step_run import first_value
-from benchmarks.training import operations_a_sequence
+from benchmarks.training import config_of
 from bertsmith.machine import runtime
-from bertsmith.model.config import BertConfig
 
 
 def random_batch(rows, length, vocab_size):
@@ -34,6 +34,13 @@ def random_batch(rows, length, vocab_size):
     return {name: values.astype(np.int32) for name, values in batch.items()} | weights
 
 
+def operations_a_sequence(config, length, predictions):
+    """Counts those of the matrix products, forward and backward, as the original computes them."""
+    width = config["hidden_size"]
+    layer = length * width * (4 * width + 2 * config["intermediate_size"] + 2 * length)
+    return 6 * (config["num_hidden_layers"] * layer + predictions * width * (width + config["vocab_size"]))
+
+
 def write_case(folder, config, rows, length, precision):
     """Writes the engine's two compiled functions, the gradients and the update, as one."""
     import tensorflow as tf
@@ -41,10 +48,11 @@ def write_case(folder, config, rows, length, precision):
     from bertsmith.estimator import RunConfig
     from bertsmith.estimator.state import BoundModel
     from bertsmith.estimator.step import TrainStep
+    from bertsmith.modeling import BertConfig
     from bertsmith.pretraining import model_fn_builder
 
-    dataset = tf.data.Dataset.from_tensors(batch := random_batch(rows, length, config.vocab_size))
-    model_fn = model_fn_builder(config, None, 1e-4, 1_000_000, 0)
+    dataset = tf.data.Dataset.from_tensors(batch := random_batch(rows, length, config["vocab_size"]))
+    model_fn = model_fn_builder(BertConfig.from_dict(config), None, 1e-4, 1_000_000, 0)
     model = BoundModel(model_fn, "train", {}, RunConfig(precision=precision), dataset.element_spec)
     model.create_variables({name: first_value(name, weight.shape) for name, weight in model.weights.items()})
     step, names = TrainStep(model, dataset), {id(value.handle): name for name, value in model.state.items()}
@@ -74,13 +82,15 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model_size", default="base")
     parser.add_argument("--tokens", type=int, default=16384, help="in a batch")
+    parser.add_argument("--lengths", default="128,512")
+    parser.add_argument("--precisions", default="float32,bfloat16")
     arguments = parser.parse_args()
     runtime.start_tensorflow()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    config = BertConfig.of_size(arguments.model_size, vocab_size=30522)
+    config = config_of(arguments.model_size, vocab_size=30522)
     cases = [
         write_case(arguments.folder, config, max(arguments.tokens // length, 1), length, precision)
-        for length in (128, 512)
-        for precision in ("float32", "bfloat16")
+        for length in map(int, arguments.lengths.split(","))
+        for precision in arguments.precisions.split(",")
     ]
-    (arguments.folder / "cases.json").write_text(json.dumps({"config": config.to_dict(), "cases": cases}))
+    (arguments.folder / "cases.json").write_text(json.dumps({"config": config, "cases": cases}))

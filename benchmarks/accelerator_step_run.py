@@ -1,9 +1,9 @@
 """The second half of accelerator_step.py. It needs JAX, PyTorch and transformers, and not bertsmith."""
 
+import argparse
 import json
 import os
 import re
-import sys
 import time
 import zlib
 from pathlib import Path
@@ -11,7 +11,6 @@ from statistics import median
 
 import numpy as np
 
-SECONDS_EACH = 10
 TOLERANCES = {"float32": 2e-3, "bfloat16": 2e-2}  # Relative. A GPU's float32 products are TF32.
 
 
@@ -23,17 +22,17 @@ def first_value(name, shape):
     return 0.02 * noise + np.float32(name.endswith("gamma"))
 
 
-def seconds_per_call(call):
+def seconds_per_call(call, seconds):
     """`call` waits for its result. Two calls warm it up."""
     times = []
-    while len(times) < 5 or sum(times[2:]) < SECONDS_EACH:
+    while len(times) < 5 or sum(times[2:]) < seconds:
         began = time.perf_counter()
         call()
         times.append(time.perf_counter() - began)
     return median(times[2:])
 
 
-def time_ours(folder, case, batch):
+def time_ours(folder, case, batch, seconds):
     import jax
     from jax.extend.backend import get_backend
 
@@ -49,10 +48,10 @@ def time_ours(folder, case, batch):
 
     losses = [step(), step()]
     np.testing.assert_allclose(losses, case["losses"], rtol=TOLERANCES[case["precision"]])
-    return seconds_per_call(step), np.abs(np.subtract(losses, case["losses"])).max()
+    return seconds_per_call(step, seconds), np.abs(np.subtract(losses, case["losses"])).max()
 
 
-def time_transformers(config, case, batch, device):
+def time_transformers(config, case, batch, device, seconds):
     """A bare loop with fused attention and AdamW, and logits at the masked positions only."""
     import torch
     import transformers
@@ -71,18 +70,18 @@ def time_transformers(config, case, batch, device):
         optimizer.zero_grad()
         return next(model.parameters())[0, 0].item()
 
-    return seconds_per_call(step)
+    return seconds_per_call(step, seconds)
 
 
-def matrix_rate(precision, device):
+def matrix_rate(precision, device, seconds):
     import torch
 
     size = 8192 if device == "cuda" else 1024
     matrix = torch.randn(size, size, dtype=getattr(torch, precision), device=device)
-    return 2 * size**3 / seconds_per_call(lambda: (matrix @ matrix)[0, 0].item())
+    return 2 * size**3 / seconds_per_call(lambda: (matrix @ matrix)[0, 0].item(), seconds)
 
 
-def main(folder, pattern=""):
+def main(folder, pattern, seconds):
     os.environ.setdefault("XLA_PYTHON_CLIENT_ALLOCATOR", "platform")  # So that PyTorch has memory left.
     import jax
     import torch
@@ -94,9 +93,10 @@ def main(folder, pattern=""):
     print(f"The step alone, on {jax.devices()[0].device_kind}")
     for case in (case for case in described["cases"] if re.search(pattern, case["name"])):
         batch = dict(np.load(folder / f"{case['name']}.npz"))
-        ours, error = time_ours(folder, case, batch)
-        theirs, rows = time_transformers(described["config"], case, batch, device), len(batch["input_ids"])
-        share = case["operations"] / ours / matrix_rate(case["precision"], device)
+        ours, error = time_ours(folder, case, batch, seconds)
+        theirs = time_transformers(described["config"], case, batch, device, seconds)
+        rows = len(batch["input_ids"])
+        share = case["operations"] / ours / matrix_rate(case["precision"], device, seconds)
         print(
             f"{case['name']:13} batch {rows}: {rows / ours:,.2f} seq/s, {share:.0%} of the matrix rate, "
             f"{theirs / ours:.2f}x transformers. The loss is within {error:.0e} of TensorFlow's.",
@@ -105,4 +105,8 @@ def main(folder, pattern=""):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("pattern", nargs="?", default="", help="a part of the names of the cases to run")
+    parser.add_argument("--seconds", type=float, default=10, help="how long to time each program")
+    main(**vars(parser.parse_args()))

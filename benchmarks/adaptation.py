@@ -16,19 +16,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.measuring import BERTSMITH, TINY, describe, measure
 from benchmarks.task_files import TASKS, clean_texts, once, prepared
 from bertsmith.finetuning.intervals import Difference
-from bertsmith.runs.summary import summarize_run
 
-TINY = "google/bert_uncased_L-2_H-128_A-2"
 VOCAB_FLAGS = {"vocab_size": 8000, "do_lower_case": "false"}
 RECORD_FLAGS = {"next_sentence_prediction": "false"}
 CONFIG_KEYS = ("num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size")
 WAYS = {
-    "adapted": {"recipe": "adapt", "init_checkpoint": TINY},
-    "extended": {"recipe": "adapt", "init_checkpoint": TINY},
-    "new": {"recipe": "adapt", "init_checkpoint": TINY, "transfer_vocabulary": True},
+    "adapted": {"recipe": "adapt"},
+    "extended": {"recipe": "adapt"},
+    "new": {"recipe": "adapt", "transfer_vocabulary": True},
     "scratch": {"recipe": "fast"},
 }
 CORPORA = {  # The flags of `prepare`.
@@ -36,7 +34,7 @@ CORPORA = {  # The flags of `prepare`.
     "novels": {"input_file": "raw/novels.jsonl.xz"},
     "wikipedia": {"input_file": "corpus/wikipedia_train.txt"},
     "reviews": {"input_file": "corpus/reviews_train.txt"},
-    "nli": {"input_file": "tasks/nli/train.tsv", "text_field": "sentence1,sentence2"},
+    "nli": {"input_file": "tasks/nli/train.tsv", "text_column": "sentence1,sentence2"},
     "goemotions": {
         "input_file": "tasks/goemotions/train.tsv",
         "column_names": "text,labels,id",
@@ -63,10 +61,14 @@ def prepare_texts(folder, data, study):
     return clean_texts(folder, data, corpora | {n: TASKS[n].training_text(data) for n in study.tasks})
 
 
-def make_vocabulary(folder, texts, way, flags):
+def make_vocabulary(folder, texts, way, flags, published_model):
     if way == "adapted":
-        return TINY
-    flags = {"extend": TINY, "vocab_size": 32522} if way == "extended" else flags | {"model_size": "tiny"}
+        return published_model
+    flags = (
+        {"extend": published_model, "vocab_size": 32522}
+        if way == "extended"
+        else flags | {"model_size": "tiny"}
+    )
     path = folder / "_".join(["vocab", *(str(value).replace("/", "_") for value in flags.values())])
     weighted = ",".join(str(text) for name, text in texts.items() for _ in range(3 if name in TASKS else 1))
     return once(path, "vocab", input_file=weighted, output_dir=path, **flags)
@@ -78,11 +80,11 @@ def make_records(folder, texts, vocabulary, flags):
     for name, text in texts.items():
         paths = {"input_file": text, "output_file": place / name, "vocab_file": vocabulary}
         passes = 1 if name == "dev" else min(max(20_000_000 // text.stat().st_size, 1), 10)
-        once(place / name, "create-data", dupe_factor=passes, **paths, **flags)
+        once(place / name, "create-data", dupe_factor=passes, hold_out=False, **paths, **flags)
     return place
 
 
-def pretrain(folder, texts, dev_text, size_power, run):
+def pretrain(folder, texts, dev_text, size_power, run, published_model):
     """Returns the model's folder, and prints what it cost."""
     way, steps, *pairs = run.split(",")
     flags = dict(pair.split("=") for pair in pairs)
@@ -91,19 +93,22 @@ def pretrain(folder, texts, dev_text, size_power, run):
     )
     model = folder / "models" / run.replace(",", "_")
     if not (cost_file := model / "cpu_seconds").exists():
-        vocabulary = make_vocabulary(folder, texts, way, vocab_flags)
+        vocabulary = make_vocabulary(folder, texts, way, vocab_flags, published_model)
         records = make_records(folder, texts | {"dev": dev_text}, vocabulary, record_flags)
         if way == "scratch":
             config = json.loads((vocabulary / "bert_config.json").read_text())
             config |= {key: int(flags.pop(key)) for key in CONFIG_KEYS if key in flags}
             flags["bert_config_file"] = folder / f"{model.name}.json"
             flags["bert_config_file"].write_text(json.dumps(config))
+        else:
+            flags.setdefault("init_checkpoint", published_model)
         size_power = float(flags.pop("size_power", size_power))
         common = {
             "input_file": ",".join(str(records / name) for name in texts),
             "input_weights": ",".join(f"{text.stat().st_size ** size_power:.3g}" for text in texts.values()),
             "eval_file": records / "dev",
             "eval_batch_size": 32,
+            "max_eval_steps": 0,
             "keep_checkpoint_max": 1,
         } | ({"train_hours": steps[:-1]} if steps.endswith("h") else {"num_train_steps": steps})
         flags, seconds = common | WAYS[way] | flags, 0
@@ -111,7 +116,7 @@ def pretrain(folder, texts, dev_text, size_power, run):
             now = {name: str(x).split(":")[stage if ":" in str(x) else 0] for name, x in flags.items()}
             seconds += measure(*BERTSMITH, "pretrain", output_dir=model, **now).cpu_seconds
         cost_file.write_text(f"{seconds:.0f}")
-    loss = summarize_run(str(model))["evaluation"]["masked_lm_loss"]
+    loss = describe(model)["evaluation"]["masked_lm_loss"]
     print(f"{run:60}{int(cost_file.read_text()) / 60:5.1f} CPU minutes, loss {loss:.3f} on the dev text")
     return str(model)
 
@@ -154,6 +159,7 @@ def main():
     parser.add_argument("--tasks", help="by default, all of the study's")
     parser.add_argument("--rates", help="by default, two for each task")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--model", default=TINY, help="a model to take the place of BERT-Tiny")
     parser.add_argument("--dev", action="store_true")
     parser.add_argument("--comparison", default="comparison", help="how the names of compare's folders begin")
     arguments = parser.parse_args()
@@ -162,7 +168,9 @@ def main():
     texts, first = prepare_texts(folder, data, study), TASKS[study.tasks[0]]
     dev = prepared(folder / "dev.txt", first.text | {"input_file": first.files(data, folder)["eval_file"]})
     models = [
-        TINY if run == "google" else pretrain(folder, texts, dev, study.size_power, run)
+        arguments.model
+        if run == "google"
+        else pretrain(folder, texts, dev, study.size_power, run, arguments.model)
         for run in arguments.runs
     ]
     if arguments.seeds:

@@ -1,22 +1,17 @@
 """Times `create-data` beside the original and Hugging Face, and measures its memory.
 
 python -m benchmarks.create_data speed TEXT_FILES VOCAB_FILE [--peers=...] [--peer_share=N] [--length=N]
-python -m benchmarks.create_data memory TEXT_FILES VOCAB_FILE
+python -m benchmarks.create_data memory TEXT_FILES VOCAB_FILE [--megabytes=100,1000]
 """
 
-import argparse
 import itertools
 import math
+import os
 import shutil
-import tempfile
 from pathlib import Path
 
-from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.measuring import BERTSMITH, describe, measure, run_named
 from benchmarks.peers import PEERS
-from bertsmith.machine.workers import usable_cpus
-from bertsmith.records import statistics
-from bertsmith.records.sets import open_records
-from bertsmith.text.vocabulary import Vocabulary
 
 LAYOUTS = ("one file", "50,000 files", "one document")
 COMPARED = (
@@ -71,77 +66,67 @@ def write_corpus(paths: list[str], folder: Path, megabytes: int, layout: str) ->
                 written += file.write(next(endless))
 
 
-def memory(arguments: argparse.Namespace, folder: Path) -> None:
-    for layout, megabytes in itertools.product(LAYOUTS, (100, 1000)):
-        write_corpus(arguments.text_files.split(","), folder / "corpus", megabytes, layout)
-        flags = {"input_file": folder / "corpus", "vocab_file": arguments.vocab_file, "dupe_factor": 1}
+def memory(folder, text_files, vocab_file, *, megabytes=(100, 1000), layouts=LAYOUTS) -> None:
+    for layout, size in itertools.product(layouts, megabytes):
+        write_corpus(text_files.split(","), folder / "corpus", size, layout)
+        flags = {"input_file": folder / "corpus", "vocab_file": vocab_file, "dupe_factor": 1}
         _, peak = run_create_data(**flags, output_file=folder / "out", num_shards=16, num_workers=2)
-        print(f"{layout:14}{megabytes:6} MB of text{peak:6.0f} MB at the peak")
+        print(f"{layout:14}{size:6} MB of text{peak:6.0f} MB at the peak")
 
 
-def speed(arguments: argparse.Namespace, folder: Path) -> None:
-    documents = read_documents(arguments.text_files.split(","))
-    for name, chosen in {"all": documents, "part": documents[:: arguments.peer_share]}.items():
+def speed(
+    folder, text_files, vocab_file, *, peers=("original", "huggingface"), peer_share=1, length=128, rounds=3
+) -> None:
+    """The peers get one document in `peer_share`."""
+    documents = read_documents(text_files.split(","))
+    for name, chosen in {"all": documents, "part": documents[::peer_share]}.items():
         (folder / name).write_bytes(b"".join(chosen))
     flags = {
-        "vocab_file": arguments.vocab_file,
-        "max_seq_length": arguments.length,
-        "max_predictions_per_seq": math.ceil(0.15 * arguments.length),
+        "vocab_file": vocab_file,
+        "max_seq_length": length,
+        "max_predictions_per_seq": math.ceil(0.15 * length),
     }
     results = {}  # Seconds, peak megabytes and records.
-    if "original" in arguments.peers:
+    if "original" in peers:
         command = [PEERS / "original/bin/python", "-m", "bert.create_pretraining_data"]
         cost = measure(*command, **flags, input_file=folder / "part", output_file=folder / "original")[:2]
-        results["the original"] = (*cost, open_records(str(folder / "original")).count)
-    if "huggingface" in arguments.peers:
-        command = [
-            PEERS / "transformers/bin/python",
-            "-c",
-            HUGGING_FACE,
-            folder / "part",
-            arguments.vocab_file,
-        ]
-        cost = measure(*command, arguments.length, folder, usable_cpus())[:2]
+        results["the original"] = (*cost, describe(folder / "original")["records"])
+    if "huggingface" in peers:
+        command = [PEERS / "transformers/bin/python", "-c", HUGGING_FACE, folder / "part", vocab_file]
+        cost = measure(*command, length, folder, len(os.sched_getaffinity(0)))[:2]
         results["Hugging Face"] = (*cost, int((folder / "count").read_text()))
-    peers = list(results)
+    peer_speeds = {name: count / seconds for name, (seconds, _, count) in results.items()}
 
-    large = {"input_file": ",".join([str(folder / "all")] * 10), "num_shards": 16}
+    ten_times = ",".join([str(folder / "all")] * 10)
     cases = {
-        "ours": {},
-        "ours, one worker": {"num_workers": 1},
-        "ours, whole words": {"do_whole_word_mask": True},
-        "ours, gzip": {"compression": "gzip"},
-        "ours, ten times the text": large,
-        "the same, one worker": large | {"num_workers": 1},
+        "ours": {"input_file": folder / "all", "output_file": folder / "ours"},
+        "ours, ten times the text": {
+            "input_file": ten_times,
+            "output_file": folder / "ten",
+            "num_shards": 16,
+        },
     }
     for name, case in cases.items():
-        own = flags | {"input_file": folder / "all", "output_file": folder / name.replace(",", "")} | case
-        _, median, _ = sorted(run_create_data(**own) for _ in range(3))
-        results[name] = (*median, open_records(str(own["output_file"])).count)
+        # The peers set no text aside.
+        costs = sorted(run_create_data(hold_out=False, **flags, **case) for _ in range(rounds))
+        results[name] = (*costs[rounds // 2], describe(case["output_file"])["records"])
 
-    print(f"{'':25}{'records':>10}{'seconds':>9}{'a second':>10}{'peak MB':>9}", *(f"{p:>13}" for p in peers))
+    header = f"{'':25}{'records':>10}{'seconds':>9}{'a second':>10}{'peak MB':>9}"
+    print(header, *(f"{name:>13}" for name in peer_speeds))
     for name, (seconds, peak, count) in results.items():
-        ratios = (f"{count / seconds / (results[peer][2] / results[peer][0]):12.1f}x" for peer in peers)
+        ratios = (f"{count / seconds / peer_speed:12.1f}x" for peer_speed in peer_speeds.values())
         print(f"{name:25}{count:10,}{seconds:9.2f}{count / seconds:10,.0f}{peak:9.0f}", *ratios)
+    if "original" in peers and peer_share == 1:
+        print_agreement(folder, vocab_file)
 
-    if "original" in arguments.peers and arguments.peer_share == 1:
-        vocabulary = Vocabulary.load(arguments.vocab_file)
-        theirs, ours = (
-            statistics.measure(open_records(str(folder / name)), vocabulary) for name in ("original", "ours")
-        )
-        print(f"\n{'':25}{'the original':>12}{'ours':>12}")
-        for name in ("sampled_records", *COMPARED):
-            print(f"{name:25}{theirs[name]:12.6g}{ours[name]:12.6g}{ours[name] / theirs[name] - 1:+8.1%}")
+
+def print_agreement(folder, vocab_file) -> None:
+    theirs = describe(folder / "original", vocab_file=vocab_file, max_records=0)
+    ours = describe(folder / "ours", vocab_file=vocab_file, max_records=0)
+    print(f"\n{'':25}{'the original':>12}{'ours':>12}")
+    for name in ("records", *COMPARED):
+        print(f"{name:25}{theirs[name]:12.6g}{ours[name]:12.6g}{ours[name] / theirs[name] - 1:+8.1%}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["speed", "memory"])
-    parser.add_argument("text_files", help="a comma list")
-    parser.add_argument("vocab_file")
-    parser.add_argument("--peers", default="original,huggingface")
-    parser.add_argument("--peer_share", type=int, default=1, help="give the peers one document in this many")
-    parser.add_argument("--length", type=int, default=128)
-    parsed = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        {"speed": speed, "memory": memory}[parsed.what](parsed, Path(scratch))
+    run_named(__doc__, speed, memory)

@@ -4,60 +4,34 @@ python -m benchmarks.encoders step TEXT_FILES MODEL...    a training step at len
 python -m benchmarks.encoders local                       a local layer of ModernBERT at several lengths
 """
 
-import itertools
-import re
-import shutil
 import sys
 import timeit
 from statistics import median
 
-import numpy as np
-
 from benchmarks.measuring import BERTSMITH, measure, run_named
-from benchmarks.peers import PEERS, ROOT
-from bertsmith.formats.history import read_history
-from bertsmith.records import tfrecord
-from bertsmith.records.schema import decode_records
-
-BATCH, STEPS, WARM_UP_STEPS = 8, 6, 2
-LENGTHS = (1024, 2048, 4096, 8192)
+from benchmarks.training import ours, theirs, transformers_on
 
 
-def step(folder, text_files, *models):
+def step(folder, text_files, *models, batch=8, steps=6):
     """Both keep the model's dropout and the records' masks, in float32."""
     for model in models:
-        records, run = folder / "records", folder / "run"
-        measure(
-            *BERTSMITH,
-            "create-data",
-            input_file=text_files,
-            vocab_file=model,
-            output_file=records,
-            dupe_factor=1,
-        )
-        flags = {"input_file": records, "init_checkpoint": model, "output_dir": run, "save_summary_steps": 1}
-        ours = measure(
-            *BERTSMITH, "pretrain", recipe="original", train_batch_size=BATCH, num_train_steps=STEPS, **flags
-        )
-        speed = median(entry["sequences_per_second"] for entry in read_history(str(run))[WARM_UP_STEPS:])
-        shutil.rmtree(run)
-        print(f"{model}: {speed:.2f} seq/s in {ours.peak_megabytes:.0f} MB", flush=True)
-        first = itertools.islice(tfrecord.read_records(str(records)), BATCH * STEPS)
-        np.savez(folder / "batches.npz", **decode_records(first, "records"))
-        script = ROOT / "benchmarks/training_transformers.py"
-        theirs = measure(PEERS / "transformers/bin/python", script, folder, BATCH, "all", model)
-        peer = median(map(float, re.findall(r"examples/sec: (\S+)", theirs.output)[WARM_UP_STEPS:]))
+        paths = {"input_file": text_files, "vocab_file": model, "output_file": folder / "records"}
+        measure(*BERTSMITH, "create-data", dupe_factor=1, hold_out=False, **paths)
+        flags = {"input_file": folder / "records", "init_checkpoint": model, "output_dir": folder / "run"}
+        speeds, peak = ours(flags | {"train_batch_size": batch, "num_train_steps": steps})
+        speed = median(speeds)
+        print(f"{model}: {speed:.2f} seq/s in {peak:.0f} MB", flush=True)
+        speeds, peak = theirs(*transformers_on(folder, batch, steps), "all", model)
+        peer_speed = median(speeds)
         print(
-            f"  transformers: {peer:.2f} seq/s in {theirs.peak_megabytes:.0f} MB; {speed / peer:.2f}x",
-            flush=True,
+            f"  transformers: {peer_speed:.2f} seq/s in {peak:.0f} MB; {speed / peer_speed:.2f}x", flush=True
         )
 
 
-def local(folder):
-    for length in LENGTHS:
-        print(
-            measure(sys.executable, "-m", "benchmarks.encoders", "one-length", length).output.splitlines()[-1]
-        )
+def local(folder, *, lengths=(1024, 2048, 4096, 8192)):
+    for length in lengths:
+        cost = measure(sys.executable, "-m", "benchmarks.encoders", "one-length", length)
+        print(cost.output.splitlines()[-1])
 
 
 def one_length(folder, length):

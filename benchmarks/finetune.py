@@ -1,6 +1,6 @@
 """Fine-tunes BERT-Tiny here and in transformers, from the same weights with the same settings.
 
-python -m benchmarks.finetune TASKS_FOLDER [nli] [wnut17] [xquad] [goemotions]
+python -m benchmarks.finetune TASKS_FOLDER [nli] [wnut17] [xquad] [goemotions] [--model=NAME] [--seeds=1,2,3]
 
 The folder holds qa/xquad.en.json, and for each other task a folder with train.* and dev*. A time is the CPU
 seconds of a whole process on one core. The sides take turns, so that other load on the machine falls on both.
@@ -10,13 +10,11 @@ import json
 import os
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
-from benchmarks.measuring import BERTSMITH, measure, read_results
+from benchmarks.measuring import BERTSMITH, TINY, measure, read_results, run_benchmark
 from benchmarks.peers import PEERS, ROOT
 
-TINY, SEEDS = "google/bert_uncased_L-2_H-128_A-2", (1, 2, 3)
 SIDES = {
     "bertsmith": [*BERTSMITH, "finetune", "--precision=float32"],
     "transformers": [PEERS / "transformers/bin/python", ROOT / "benchmarks/finetune_transformers.py"],
@@ -51,17 +49,17 @@ def find_files(case, tasks, scratch):
     return [scratch / name for name in parts]
 
 
-def compare(case, tasks, scratch):
+def compare(case, tasks, scratch, model, seeds):
     task, figure, epochs, rate = CASES[case]
     train_file, eval_file = find_files(case, tasks, scratch)
     runs = {side: [] for side in SIDES}
-    for seed in SEEDS:
+    for seed in seeds:
         for side, command in SIDES.items():
             output_dir = scratch / f"{side}-{seed}"
             cost = measure(
                 *command,
                 task=task,
-                init_checkpoint=TINY,
+                init_checkpoint=model,
                 train_file=train_file,
                 eval_file=eval_file,
                 output_dir=output_dir,
@@ -77,17 +75,17 @@ def compare(case, tasks, scratch):
             f"{statistics.mean(values):.1f} ({', '.join(f'{value:.1f}' for value in values)})"
             for values in zip(*results, strict=True)
         )
-        print(f"{case:8}{side:14}{figure} {scores}  CPU seconds {times}", flush=True)
+        print(f"{case:11}{side:14}{figure} {scores}  CPU seconds {times}", flush=True)
 
 
-def main(tasks, *cases):
+def main(folder, tasks, *cases, model=TINY, seeds=(1, 2, 3)):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     threads = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
     os.environ.update(dict.fromkeys(threads, "1"))
     for case in cases or CASES:
-        with tempfile.TemporaryDirectory() as scratch:
-            compare(case, Path(tasks), Path(scratch))
+        (folder / case).mkdir()
+        compare(case, Path(tasks), folder / case, model, seeds)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_benchmark(__doc__, main, sys.argv[1:])

@@ -7,9 +7,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.finetune import TINY, find_files
-from benchmarks.measuring import BERTSMITH, measure, read_results
-from bertsmith.runs.plan import read_settings
+from benchmarks.finetune import find_files
+from benchmarks.measuring import BERTSMITH, TINY, describe, measure, read_results
 
 # The flags, and the main metric.
 CASES = {
@@ -50,7 +49,8 @@ def main():
                     output_dir=run,
                     **flags,
                 )
-                used, score = read_settings(str(run))["learning_rate"], read_results(run)[metric]
+                used = describe(run)["settings"]["learning_rate"]
+                score = read_results(run)[metric]
             print(f"{case:14}{rate:9}{used:<9g}{metric} {100 * score:.1f}", flush=True)
 
 

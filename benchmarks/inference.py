@@ -1,26 +1,19 @@
 """Times `embed`, `predict` and `score` as whole processes, beside transformers, and compares the results.
 
-python -m benchmarks.inference TEXT_FILE SENTENCES [MODEL] [COMMAND...]
-
-The environment's ROUNDS, 3 by default, is how often each program runs.
+python -m benchmarks.inference TEXT_FILE SENTENCES [MODEL] [COMMAND...] [--rounds=3]
 """
 
 import itertools
 import json
-import os
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.finetune import TINY
-from benchmarks.measuring import BERTSMITH, measure
+from benchmarks.measuring import BERTSMITH, TINY, measure, run_benchmark
 from benchmarks.peers import PEERS, ROOT
 
 PEER = (PEERS / "transformers/bin/python", ROOT / "benchmarks/inference_transformers.py")
 FIELDS = {"predict": "probabilities", "score": "pseudo_log_likelihood"}
-ROUNDS = int(os.environ.get("ROUNDS", 3))
 
 
 def make_classifier(folder, model, sentences):
@@ -41,7 +34,7 @@ def read_values(command, path):
     return np.array([list(value.values()) if isinstance(value, dict) else value for value in values])
 
 
-def main(folder, text_file, count, model=TINY, *commands):
+def main(folder, text_file, count, model=TINY, *commands, rounds=3):
     with open(text_file, encoding="utf-8") as file:
         sentences = list(itertools.islice(filter(None, map(str.strip, file)), int(count)))
     (folder / "lines.txt").write_text("\n".join(sentences))
@@ -54,9 +47,9 @@ def main(folder, text_file, count, model=TINY, *commands):
             "output_file": folder / ("ours.npy" if command == "embed" else "ours.jsonl"),
         } | ({"normalize": False} if command == "embed" else {})
         peer = (*PEER, command, flags["checkpoint"], folder / "lines.txt", folder / "theirs.npy")
-        rounds = [(measure(*BERTSMITH, command, **flags), measure(*peer)) for _ in range(ROUNDS)]
+        costs = [(measure(*BERTSMITH, command, **flags), measure(*peer)) for _ in range(rounds)]
         (ours, peak, *_), (theirs, peer_peak, *_) = (
-            sorted(side)[ROUNDS // 2] for side in zip(*rounds, strict=True)
+            sorted(side)[rounds // 2] for side in zip(*costs, strict=True)
         )
         gap = np.abs(read_values(command, flags["output_file"]) - np.load(folder / "theirs.npy")).max()
         print(
@@ -67,5 +60,4 @@ def main(folder, text_file, count, model=TINY, *commands):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), *sys.argv[1:])
+    run_benchmark(__doc__, main, sys.argv[1:])

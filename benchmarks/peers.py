@@ -1,4 +1,4 @@
-"""The peers, each run as a black box in its own environment. `make test-peers` builds them."""
+"""The peers, each run as a black box in its own environment. `make peers` builds them."""
 
 import os
 import shutil

@@ -2,25 +2,23 @@
 
 python -m benchmarks.rates FOLDER [--factors=3,0.333] FLAG...
 
-The FLAGs are those of `pretrain`, with an --eval_file. Finished runs are kept in FOLDER, and not repeated.
+The FLAGs are those of `pretrain`. The loss is that of the records' held-out part, or of an --eval_file.
+Finished runs are kept in FOLDER, and not repeated.
 """
 
 import argparse
 from pathlib import Path
 
-from benchmarks.measuring import BERTSMITH, measure
-from bertsmith.formats.history import read_history
-from bertsmith.runs.plan import read_settings
+from benchmarks.measuring import BERTSMITH, describe, measure, read_history
 
 
 def train(folder, flags):
-    """Returns the rate."""
+    """Returns the learning rate."""
     measure(*BERTSMITH, "pretrain", *flags, output_dir=folder, keep_checkpoint_max=1)
-    first, *_, last = (entry for entry in read_history(str(folder)) if entry["mode"] == "eval")
-    rate, losses = read_settings(str(folder))["learning_rate"], (e["masked_lm_loss"] for e in (first, last))
-    print(
-        f"rate {rate:8.2g}{last['step']:7} steps   loss {' to '.join(f'{x:.3f}' for x in losses)}", flush=True
-    )
+    first, *_, last = read_history(folder, "eval")
+    rate = describe(folder)["settings"]["learning_rate"]
+    losses = f"{first['masked_lm_loss']:.3f} to {last['masked_lm_loss']:.3f}"
+    print(f"rate {rate:8.2g}{last['step']:7} steps   loss {losses}", flush=True)
     return rate
 
 
@@ -29,9 +27,11 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--factors", default="3,0.333")
     arguments, flags = parser.parse_known_args()
-    usual = train(arguments.folder / "default", flags)
+    default = train(arguments.folder / "default", flags)
     for factor in filter(None, arguments.factors.split(",")):
-        train(arguments.folder / f"times-{factor}", [*flags, f"--learning_rate={usual * float(factor):.2g}"])
+        train(
+            arguments.folder / f"times-{factor}", [*flags, f"--learning_rate={default * float(factor):.2g}"]
+        )
 
 
 if __name__ == "__main__":

@@ -12,8 +12,7 @@ import shutil
 import time
 from pathlib import Path
 
-from benchmarks.measuring import BERTSMITH, measure
-from bertsmith.formats.history import read_history
+from benchmarks.measuring import BERTSMITH, measure, read_history
 
 
 def make_inputs(folder, arguments):
@@ -21,7 +20,7 @@ def make_inputs(folder, arguments):
         return
     size = {"vocab_size": arguments.vocab_size, "model_size": arguments.model_size}
     measure(*BERTSMITH, "vocab", input_file=arguments.training_text, output_dir=folder / "vocab", **size)
-    create_data = (*BERTSMITH, "create-data", f"--vocab_file={folder / 'vocab'}")
+    create_data = (*BERTSMITH, "create-data", "--hold_out=false", f"--vocab_file={folder / 'vocab'}")
     measure(*create_data, input_file=arguments.training_text, output_file=folder / "training", num_shards=8)
     measure(*create_data, input_file=arguments.heldout_text, output_file=folder / "heldout", dupe_factor=1)
 
@@ -46,10 +45,11 @@ def train(folder, run, eval_every_steps):
             eval_file=folder / "heldout",
             eval_every_steps=eval_every_steps,
             eval_batch_size=64,
+            max_eval_steps=0,
             keep_checkpoint_max=1,
             output_dir=output_dir,
         )
-        evaluations = [entry for entry in read_history(str(output_dir)) if entry["mode"] == "eval"]
+        evaluations = read_history(output_dir, "eval")
         times = [entry["time"] - began for entry in evaluations[:-1]] + [cost.seconds]
         result.write_text(
             json.dumps([[t, e["masked_lm_loss"]] for t, e in zip(times, evaluations, strict=True)])

@@ -76,14 +76,20 @@ def line(name, seconds):
     return f"{name:<18} batch 1: {1e3 * seconds[0]:6.2f} ms  batch 32: {1e3 * seconds[1]:7.1f} ms"
 
 
-def published(folder, text_file):
+def published_file(source, file):
+    """`source` is a folder or a name on the hub."""
+    return Path(source, file) if Path(source).is_dir() else hf_hub_download(source, file)
+
+
+def published(folder, text_file, *, model=MODEL, onnx=PUBLISHED):
+    """`onnx` holds somebody else's ONNX files of `model`."""
     exported, batches = folder / "export", folder / "batches"
-    measure(*BERTSMITH, "export", checkpoint=MODEL, export_dir=exported, quantize="int8")
+    measure(*BERTSMITH, "export", checkpoint=model, export_dir=exported, quantize="int8")
     paths = {f"ours, {kind}": exported / file for kind, file in FILES.items()}
-    paths |= {f"Xenova's, {kind}": hf_hub_download(PUBLISHED, file) for kind, file in FILES.items()}
+    paths |= {f"published, {kind}": published_file(onnx, file) for kind, file in FILES.items()}
     compare(paths, exported, text_file)
     batches.write_text(json.dumps([batches_of(exported, text_file, size) for size in (1, 32)]))
-    print(line("PyTorch", json.loads(run_peer("transformers", "-c", IN_PYTORCH, MODEL, batches))))
+    print(line("PyTorch", json.loads(run_peer("transformers", "-c", IN_PYTORCH, model, batches))))
 
 
 def export(_, folder, text_file):

@@ -50,13 +50,13 @@ TASKS = {
     "wnut17": Task({"task": "tag"}, _CONLL, "5e-4,1e-3", "wnut17", "train.conll", "dev.conll"),
     "sst2": Task(
         {"task": "classify", "num_train_epochs": 1},
-        {"text_field": "sentence", "document_boundary": "file"},
+        {"text_column": "sentence", "document_boundary": "file"},
         "2e-4,5e-4",
         *("sst2", "train.tsv", "dev.tsv"),
     ),
     "stsb": Task(
         {"task": "regress", **_PAIRS},
-        {"text_field": "sentence1,sentence2", **_PAIRS},
+        {"text_column": "sentence1,sentence2", **_PAIRS},
         "2e-4,5e-4",
         *("stsb", "train.csv", "dev.csv", "test.csv"),
     ),

@@ -1,7 +1,7 @@
 """Times the tokenizers, `prepare` and `vocab`, beside their peers.
 
 python -m benchmarks.text tokenize VOCAB_FILE TEXT_FILE
-python -m benchmarks.text prepare RAW_FILE COPIES
+python -m benchmarks.text prepare WIKIEXTRACTOR_FILE COPIES
 python -m benchmarks.text vocab TRAINING_FILES HELDOUT_FILES VOCAB_SIZE
 python -m benchmarks.text many-words TEXT_FILE MILLIONS
 """
@@ -18,11 +18,11 @@ from xopen import xopen
 
 from benchmarks.measuring import BERTSMITH, measure, run_named
 from benchmarks.peers import run_peer
-from bertsmith.readers import corpus
-from bertsmith.readers.documents import DocumentOptions, DocumentReader
 from bertsmith.text.sentences import split_sentences
 from bertsmith.tokenization import Casing, Encoder, FullTokenizer, Vocabulary
 
+FORMATS = ("a.txt", "a.txt.zst", "wiki_00", "a.jsonl", "a.csv", "a.tsv", "a.parquet", "a.conll")
+BYTES_IN_A_BATCH = 1 << 19
 ORIGINAL_TOKENIZER = """
 import sys, time
 from absl import flags
@@ -59,13 +59,20 @@ def run_command(command: str, **flags) -> tuple[float, float]:
     return measure(*BERTSMITH, command, **flags)[:2]
 
 
+def read_batches(path: str) -> list[list[str]]:
+    """Returns a file's lines, in batches as large as those that the commands tokenize."""
+    batches = []
+    with open(path, encoding="utf-8") as file:
+        while lines := file.readlines(BYTES_IN_A_BATCH):
+            batches.append([line.rstrip("\n") for line in lines])
+    return batches
+
+
 def tokenize(_: Path, vocab_file: str, text_file: str) -> None:
     from bertsmith.text.graph_tokenizer import GraphTokenizer
 
-    vocabulary, batches = (
-        Vocabulary.load(vocab_file),
-        list(corpus.CorpusOptions(input_file=text_file).read_lines(text_file)),
-    )
+    vocabulary = Vocabulary.load(vocab_file)
+    batches = read_batches(text_file)
     lines = [line for batch in batches for line in batch]
     full, encoder = FullTokenizer(vocab_file), Encoder(vocabulary, Casing())
     graph = GraphTokenizer(vocabulary, Casing())
@@ -84,8 +91,10 @@ def tokenize(_: Path, vocab_file: str, text_file: str) -> None:
 
 def save_as(path: Path, raw_file: str, copies: int) -> float:
     """Writes the articles in the format that `path` names, and returns the megabytes of their text."""
-    parts = DocumentReader(DocumentOptions(input_file=raw_file)).read(raw_file)
-    rows = [{"id": index, "text": "\n".join(part.paragraphs)} for index, part in enumerate(parts)]
+    # An article's first line is its title.
+    articles = re.findall(r"<doc .*?>\n.*?\n(.*?)</doc>", Path(raw_file).read_text(), re.DOTALL)
+    texts = ["\n".join(filter(None, article.splitlines())) for article in articles]
+    rows = [{"id": index, "text": text} for index, text in enumerate(texts)]
     text = "".join(f"{row['text']}\n\n" for row in rows)
     if path.suffix == ".parquet":  # In one row group, which is the worst case for memory.
         import pyarrow.parquet
@@ -110,26 +119,18 @@ def save_as(path: Path, raw_file: str, copies: int) -> float:
 
 
 def prepare(folder: Path, raw_file: str, copies: str) -> None:
-    """Each format, on one worker and on two. A tenth of the `copies` goes first, to compare the memory."""
-    for name in ("a.txt", "a.txt.zst", "wiki_00", "a.jsonl", "a.csv", "a.tsv", "a.parquet", "a.conll"):
-        path, peaks = Path(folder, name), []
-        for count in (int(copies) // 10, int(copies)):
-            megabytes = save_as(path, raw_file, count)
-            flags = {"input_file": path, "output_file": f"{folder}/out"}
-            one, (two, peak) = (run_command("prepare", num_workers=n, **flags) for n in (1, 2))
-            peaks.append(peak)
-        speed = f"{megabytes / one[0]:6.1f} and{megabytes / two:6.1f} MB/s of text{one[0] / two:6.2f}x"
-        print(f"{name:10}{speed}, peaks {peaks[0]:4.0f} and {peaks[1]:4.0f} MB", flush=True)
+    """Times each format, on two workers."""
+    for name in FORMATS:
+        path = folder / name
+        megabytes = save_as(path, raw_file, int(copies))
+        seconds, peak = run_command("prepare", input_file=path, output_file=folder / "out", num_workers=2)
+        print(f"{name:10}{megabytes / seconds:6.1f} MB/s of text{peak:6.0f} MB at the peak", flush=True)
         path.unlink()
 
 
 def vocab(folder: Path, training_files: str, heldout_files: str, vocab_size: str) -> None:
-    heldout = [
-        batch
-        for path in corpus.find_files(heldout_files)
-        for batch in corpus.CorpusOptions(input_file=path).read_lines(path)
-    ]
-    paths = [os.path.abspath(path) for path in corpus.find_files(training_files)]
+    heldout = [batch for path in heldout_files.split(",") for batch in read_batches(path)]
+    paths = [os.path.abspath(path) for path in training_files.split(",")]
 
     def report(name: str, seconds: float, place: Path) -> int:
         encoder = Encoder(Vocabulary.load(str(place / "vocab.txt")), Casing())
@@ -144,7 +145,7 @@ def vocab(folder: Path, training_files: str, heldout_files: str, vocab_size: str
     )
     print()
     flags = {"input_file": training_files, "output_dir": folder / "ours", "vocab_size": vocab_size}
-    for method, min_count in [("frequency", 2), ("likelihood", 2), ("likelihood", 100), ("character", 2)]:
+    for method, min_count in [("frequency", 2), ("likelihood", 2), ("likelihood", 100)]:
         seconds, peak = run_command("vocab", method=method, min_count=min_count, **flags)
         tokens = report(f"{method}, {min_count}", seconds, flags["output_dir"])
         print(f"{tokens / theirs:7.3f}x{peak:7.0f} MB at the peak")
@@ -154,7 +155,7 @@ def many_words(folder: Path, text_file: str, millions: str) -> None:
     """`vocab` at its limit of different words. Each is the start of a real word and the end of another."""
     words, choices = re.findall(r"[a-z]{6,}", Path(text_file).read_text()), random.Random(0).choices
     with open(f"{folder}/text", "w") as file:
-        for _ in range(int(millions) * 1000):
+        for _ in range(round(float(millions) * 1000)):
             pairs = zip(choices(words, k=1000), choices(words, k=1000), strict=True)
             print(*(first[:5] + second[-4:] for first, second in pairs), file=file)
     seconds, peak = run_command("vocab", input_file=f"{folder}/text", output_dir=folder)
