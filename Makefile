@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
 # Many container images set this. Each process of a test would then compile TensorFlow's or PyTorch's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo docs lint test peers test-peers test-long
+.PHONY: setup demo docs lint test peers test-peers test-benchmarks test-long
 
 setup: .venv/.ready
 
@@ -29,14 +29,22 @@ lint: setup
 test: setup
 	$(PYTEST)
 
-peers: $(foreach name,original estimator transformers serving javascript,$(PEERS)/$(name)/.ready)
+peers: $(foreach name,transformers original estimator serving javascript jax,$(PEERS)/$(name)/.ready)
 
 $(PEERS)/%/.ready: tests/peers/%.txt
 	PYTHON=$(PYTHON) scripts/make_peer.sh $* $(@D)
 	touch $@
 
+$(PEERS)/jax/.ready: tests/benchmarks/jax.txt $(PEERS)/transformers/.ready
+	PYTHON=$(PYTHON) scripts/make_peer.sh jax $(@D) --requirement $<
+	touch $@
+
 test-peers: setup peers
 	$(PYTEST) tests/peers
+
+# These tests are all in one file, so they are shared out one by one.
+test-benchmarks: setup peers
+	$(PYTEST) --dist=worksteal tests/benchmarks
 
 test-long: setup peers
 	$(BIN)/pytest -q tests/long

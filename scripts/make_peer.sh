@@ -53,3 +53,10 @@ case $name in
 esac
 # Compiling every module would take longer than installing, and the tests import few of them.
 "$folder/bin/python" -m pip install --quiet --no-compile --upgrade "$@"
+
+if [ "$name" = jax ]; then
+    # Its one script also needs PyTorch and transformers, which are too large to install twice.
+    packages='import sysconfig; print(sysconfig.get_path("purelib"))'
+    "$(dirname "$folder")/transformers/bin/python" -c "$packages" \
+        >"$("$folder/bin/python" -c "$packages")/transformers_peer.pth"
+fi
