@@ -28,7 +28,7 @@ if sys.platform == "win32":
         "bertsmith needs file locks and signals that Windows lacks. Install and run it under WSL."
     )
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 __all__, __getattr__, __dir__ = public_names(
     __name__,
     {
