@@ -88,6 +88,12 @@ def checkpoint_steps(folder):
     return bertsmith.inspect(bertsmith.InspectOptions(input_file=folder))["checkpoints"]
 
 
+def teacher_outputs(folder):
+    """Returns the values of each file. A run without a teacher has none."""
+    paths = Path(folder).glob("teacher-*/*.npy")
+    return {str(path.relative_to(folder)): np.load(path).tolist() for path in paths}
+
+
 def modification_times(folder, pattern):
     return {path: path.stat().st_mtime_ns for path in Path(folder).glob(pattern)}
 
@@ -141,6 +147,7 @@ def test_its_stopped_run_goes_on_to_its_end(release, cli, path):
     command, ended = pin.TRAIN[name], release / "ended" / name
     assert json.loads(cli("inspect", path, json=True).out)["checkpoints"] == [6]
     assert_goes_on(cli(*command.split(), output_dir=path).err, release, name)
+    assert_close(teacher_outputs(path), teacher_outputs(ended))
     # Even where the batches and the dropout have changed, the weights come nearer to the ended run's.
     assert distance(path, ended) < distance(release / path, ended)
 
