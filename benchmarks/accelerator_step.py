@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.accelerator_step_run import first_value
 from benchmarks.training import operations_a_sequence
 from bertsmith.machine import runtime
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 
 
 def random_batch(rows, length, vocab_size):

@@ -67,7 +67,8 @@ def one_length(folder, length):
     from bertsmith.estimator.hardware import peak_bytes
     from bertsmith.execution.weights import using_weights
     from bertsmith.model.architecture import all_shapes
-    from bertsmith.model.modernbert import ModernBertConfig
+    from bertsmith.model.modernbert_config import ModernBertConfig
+    from bertsmith.model.networks import network_for
 
     class OnlyLocal(ModernBertConfig):
         def is_local(self, layer):
@@ -82,7 +83,9 @@ def one_length(folder, length):
     @tf.function(jit_compile=True, autograph=False)
     def gradients(ids):
         with tf.GradientTape() as tape, using_weights(weights):
-            loss = tf.reduce_sum(config.encode({"input_ids": ids, "input_mask": ids}).layers[-1] ** 3)
+            loss = tf.reduce_sum(
+                network_for(config).encode({"input_ids": ids, "input_mask": ids}).layers[-1] ** 3
+            )
         return [
             tf.convert_to_tensor(each)
             for each in tape.gradient(loss, list(weights.values()))

@@ -11,7 +11,7 @@ import numpy as np
 import bertsmith
 from benchmarks.measuring import BERTSMITH, measure, run_named
 from bertsmith.machine import runtime
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.records.masking import Masker
 from bertsmith.records.sets import open_records
 

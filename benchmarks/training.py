@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.measuring import BERTSMITH, measure, run_named
 from benchmarks.peers import PEERS, ROOT
 from bertsmith.formats.history import read_history
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.records import tfrecord
 from bertsmith.records.schema import decode_records
 from bertsmith.records.sets import open_records

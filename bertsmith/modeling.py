@@ -1,7 +1,7 @@
 """The model, under the names of the original's modeling.py."""
 
 from bertsmith.model.bert import BertModel
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.model.dropout import dropout
 from bertsmith.model.layers import (
     assert_rank,

@@ -60,9 +60,13 @@ class Attention:
 
 
 def attention(model: Model | str, text: str, text_pair: str | None = None) -> Attention:
+    from bertsmith.model.networks import network_for
+
     model = as_model(model)
     inputs = encode_with_masks(model, text, text_pair)
-    (layers,) = running(model, lambda features: model.config.encode(features).attention())(pad([inputs]))
+    (layers,) = running(model, lambda features: network_for(model.config).encode(features).attention())(
+        pad([inputs])
+    )
     return Attention([model.vocabulary.tokens[i] for i in inputs.input_ids], np.stack(layers))
 
 

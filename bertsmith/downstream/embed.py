@@ -100,6 +100,8 @@ def embed_stream(
     """
     import tensorflow as tf
 
+    from bertsmith.model.networks import network_for
+
     if isinstance(texts, str) or pooling not in (None, *get_args(Pooling)):
         raise BertsmithError(f"Give a list of texts, and one pooling of {', '.join(get_args(Pooling))}.")
     model = as_model(model)
@@ -128,7 +130,7 @@ def embed_stream(
         return tokens, [Row(inputs)]
 
     def compute(features: dict[str, tf.Tensor]) -> tf.Tensor:
-        outputs = model.config.encode(features).layers
+        outputs = network_for(model.config).encode(features).layers
         hidden = tf.concat([outputs[index] for index in chosen], -1)  # [batch, length, width]
         mask = features["input_mask"]
         return head(hidden, tf.where(tf.range(tf.shape(mask)[1]) < unpooled, tf.zeros_like(mask), mask))

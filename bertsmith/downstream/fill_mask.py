@@ -46,6 +46,8 @@ def fill_mask(
     """For each [MASK] in order, the likeliest pieces. All are guessed at once, each blind to the others."""
     import tensorflow as tf
 
+    from bertsmith.model.networks import network_for
+
     _require_mask(text, text_pair)
     model = as_model(model)
     require_masked_lm(model)
@@ -55,8 +57,10 @@ def fill_mask(
         raise BertsmithError(f"{model.name} takes <mask> for text. Write {MASK}.")
 
     def compute(features: dict[str, tf.Tensor]) -> tf.Tensor:
-        encoded = model.config.encode(features, output_positions=tf.constant(positions))
-        return tf.nn.softmax(model.config.masked_lm_logits(encoded.layers[-1], encoded.embedding_table))
+        encoded = network_for(model.config).encode(features, output_positions=tf.constant(positions))
+        return tf.nn.softmax(
+            network_for(model.config).masked_lm_logits(encoded.layers[-1], encoded.embedding_table)
+        )
 
     # The config's vocab_size may be padded beyond the vocabulary.
     probabilities = running(model, compute)(pad([inputs]))[0][:, : len(vocabulary)]  # [masks, vocabulary]

@@ -78,6 +78,7 @@ def _likelihoods(
     import tensorflow as tf
 
     from bertsmith.model.heads import cross_entropy
+    from bertsmith.model.networks import network_for
 
     tokenizer, most = model.tokenizer, model.config.max_position_embeddings
     room, split = room_for(tokenizer, min(options.max_seq_length or most, most)), 0
@@ -96,8 +97,10 @@ def _likelihoods(
     def log_probability(features: dict[str, tf.Tensor]) -> tf.Tensor:
         ids, positions = features["input_ids"], features["labels"]  # [batch, length], [batch, 1]
         masked = tf.where(tf.range(tf.shape(ids)[1]) == positions, model.vocabulary.mask_id, ids)
-        encoded = model.config.encode(features | {"input_ids": masked}, output_positions=positions)
-        logits = model.config.masked_lm_logits(encoded.layers[-1][:, 0], encoded.embedding_table)
+        encoded = network_for(model.config).encode(
+            features | {"input_ids": masked}, output_positions=positions
+        )
+        logits = network_for(model.config).masked_lm_logits(encoded.layers[-1][:, 0], encoded.embedding_table)
         return -cross_entropy(logits, tf.gather(ids, positions[:, 0], batch_dims=1))
 
     batching = Batching(_MOST_ROWS, choices=1, tokens=options.batch_tokens)

@@ -24,6 +24,7 @@ from bertsmith.formats.assets import Assets
 from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.model import heads
 from bertsmith.model.architecture import Shapes
+from bertsmith.model.networks import network_for
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.rows import Text
@@ -119,7 +120,7 @@ class Embed(TextTask):
         """The vectors [B, W], of length 1."""
         pooled = features["label_weights"]
         pooled += tf.cast(tf.reduce_sum(pooled, 1, True) == 0, tf.float32)  # A filler must not give NaN.
-        hidden = self.config.encode(features, is_training).layers[-1]
+        hidden = network_for(self.config).encode(features, is_training).layers[-1]
         return tf.math.l2_normalize(self.modules.head(hidden, pooled), -1)
 
     def outputs(self, features: Features) -> Features:

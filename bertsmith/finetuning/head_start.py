@@ -18,8 +18,10 @@ from bertsmith.execution.weights import using_weights
 from bertsmith.finetuning.examples import Examples
 from bertsmith.finetuning.options import HeadStart
 from bertsmith.formats.sources import Source, Weights
-from bertsmith.model.architecture import Architecture, Encoded, layer_scope
-from bertsmith.model.modernbert import ModernBertConfig
+from bertsmith.model.architecture import Architecture, layer_scope
+from bertsmith.model.base_network import Encoded
+from bertsmith.model.bert_config import BertConfig
+from bertsmith.model.networks import network_for
 
 _FEW_ROWS, _FEW_ROWS_A_LABEL, _MOST_LABELS, _SAMPLED_OF_EACH_LABEL = 5000, 200, 1000, 20
 _POOLER_SPREAD = 0.5  # Of tanh's input, which keeps it nearly linear.
@@ -32,24 +34,22 @@ def usual_start(source: Source, training: Examples) -> HeadStart:
     labels, (first, *_) = len(training.task.labels), training.examples
     if len(training.examples) > max(_FEW_ROWS, _FEW_ROWS_A_LABEL * labels) or labels > _MOST_LABELS:
         return "random"
-    if (
-        source.prefers_mean
-        and len(first.texts) == 1
-        and not isinstance(training.task.config, ModernBertConfig)
-    ):
+    if source.prefers_mean and len(first.texts) == 1 and isinstance(training.task.config, BertConfig):
         return "mean"
     return "cls" if training.task.NAME == "classify" else "random"
 
 
 def with_mean_layer(config: Architecture, count: int = 1) -> Architecture:
-    if isinstance(config, ModernBertConfig):
-        raise BertsmithError("--head_start=mean is not for ModernBERT: its classifier_pooling decides that.")
+    if not isinstance(config, BertConfig):  # The added layer is one of BERT's.
+        raise BertsmithError(
+            f"--head_start=mean is not for {config.TITLE}: its classifier_pooling decides that."
+        )
     return dataclasses.replace(config, num_hidden_layers=config.num_hidden_layers + count)
 
 
 def fresh_names(config: Any, start: HeadStart, shapes: Any) -> list[str]:
     """The weights, other than the head's last, that `fitted_head` gives."""
-    scopes = [f"{config.TASK_POOLER[0]}/"] if start != "random" else []
+    scopes = [f"{config.TASK_POOLER.scope}/"] if start != "random" and isinstance(config, BertConfig) else []
     scopes += [f"{layer_scope(config.num_hidden_layers - 1)}/"] if start == "mean" else []
     return [name for name in shapes if name.startswith(tuple(scopes))]
 
@@ -67,8 +67,13 @@ def sample_for_fit(training: Examples) -> Examples:
 def summaries(config: Architecture, start: HeadStart, features: dict[str, tf.Tensor]) -> tf.Tensor:
     """[batch, hidden]: what the head will read, from the encoder as it came."""
     if start == "cls" and config.pools_first_token:
-        return config.encode(features, False, tf.zeros_like(features["input_ids"][:, :1])).layers[-1][:, 0]
-    hidden = (with_mean_layer(config, -1) if start == "mean" else config).encode(features).layers[-1]
+        return (
+            network_for(config)
+            .encode(features, False, tf.zeros_like(features["input_ids"][:, :1]))
+            .layers[-1][:, 0]
+        )
+    network = network_for(with_mean_layer(config, -1) if start == "mean" else config)
+    hidden = network.encode(features).layers[-1]
     mask = tf.cast(features["input_mask"], tf.float32)[..., None]
     return tf.math.divide_no_nan(tf.reduce_sum(hidden * mask, 1), tf.reduce_sum(mask, 1))
 
@@ -84,8 +89,8 @@ def fitted_head(
         found |= _mean_layer(sample, vectors.mean(0))
         vectors = vectors - vectors.mean(0)
         vectors = (vectors - vectors.mean(1, keepdims=True)) / (vectors.std(1, keepdims=True) + 1e-6)
-    scope, activation = config.TASK_POOLER
-    if f"{scope}/kernel" in task.shapes:
+    if isinstance(config, BertConfig) and f"{config.TASK_POOLER.scope}/kernel" in task.shapes:
+        scope, activation = config.TASK_POOLER
         gain = _POOLER_SPREAD / max((vectors - vectors.mean(0)).std(), 1e-3)
         found[f"{scope}/kernel"] = gain * np.eye(config.hidden_size)
         found[f"{scope}/bias"] = -gain * vectors.mean(0) + (2 * _POOLER_SPREAD if activation == "relu" else 0)
@@ -95,9 +100,8 @@ def fitted_head(
         return found
     hidden = tf.constant(vectors[:, None], tf.float32)
     with using_weights(weights | found):
-        inputs = config.task_inputs(Encoded([hidden], list, hidden, lambda _: hidden), task.info).numpy()[
-            :, 0
-        ]
+        encoded = Encoded([hidden], list, hidden, lambda _: hidden)
+        inputs = network_for(config).task_inputs(encoded, task.info.head.is_pooled).numpy()[:, 0]
     labels = np.array([row.labels[0] for row in sample.rows])
     return found | logistic_regression(
         inputs, labels, len(task.labels), _LOW_PENALTY if is_close else _USUAL_PENALTY

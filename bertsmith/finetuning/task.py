@@ -23,6 +23,7 @@ from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.formats.sources import Weights
 from bertsmith.model import heads
 from bertsmith.model.architecture import Shapes, all_shapes
+from bertsmith.model.networks import network_for
 from bertsmith.model.task_heads import TaskInfo, TaskName
 from bertsmith.readers.columns import Columns, listed
 from bertsmith.readers.data_file import DataFile
@@ -199,8 +200,8 @@ class Task(abc.ABC, Generic[Example]):
     def logits(self, features: Features, is_training: bool) -> tf.Tensor:
         needs_one = self.info.head.is_pooled and self.config.pools_first_token
         first = tf.zeros_like(features["input_ids"][:, :1]) if needs_one else None
-        encoded = self.config.encode(features, is_training, first)
-        return self.arranged(self.config.task_logits(encoded, self.info, is_training), features)
+        encoded = network_for(self.config).encode(features, is_training, first)
+        return self.arranged(network_for(self.config).task_logits(encoded, self.info, is_training), features)
 
     def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
         """The head's logits as [batch, choices, classes], unless `losses` takes another shape."""

@@ -12,8 +12,8 @@ from bertsmith.errors import BertsmithError
 from bertsmith.formats import tokenizer_files
 from bertsmith.formats.sentence_transformers import SentenceModules, read_modules
 from bertsmith.formats.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE, VOCAB_FILE, find_file
-from bertsmith.model import read_config
 from bertsmith.model.architecture import Architecture
+from bertsmith.model.config_files import read_config
 from bertsmith.model.task_heads import TaskInfo, TaskName
 from bertsmith.text.casing import Casing, casing_from_json, guess_casing
 from bertsmith.text.tokenizer import Tokenizer, tokenizer_for

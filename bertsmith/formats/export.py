@@ -31,7 +31,7 @@ from bertsmith.formats.model_card import MODEL_CARD_FILE
 from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights, companions_folder
 from bertsmith.lazy import public_names
 from bertsmith.model.architecture import Architecture
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.options import REQUIRED, PathName, option
 
 # The command itself scores a model on its task, which this layer knows nothing of.

@@ -11,8 +11,8 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import names
 from bertsmith.formats.tokenizer_files import find_file, read_object, reading
-from bertsmith.model import config_from_transformers
 from bertsmith.model.architecture import MASKED_LM_BIAS, WORD_EMBEDDINGS, Architecture
+from bertsmith.model.config_files import config_from_transformers
 from bertsmith.model.task_heads import HEADS, TaskInfo
 
 CONFIG_FILE, WEIGHTS_FILE, INDEX_FILE = "config.json", "model.safetensors", "model.safetensors.index.json"
@@ -81,7 +81,7 @@ def read_weights(
         for theirs, value in tensors.items():
             is_bare = re.match(r"(embeddings|encoder|transformer|layers|final_norm|pooler)\.", theirs)
             ours = names.from_transformers(
-                f"{kind.SCOPE}.{theirs}" if is_bare else theirs, kind.renames(task)
+                f"{kind.SCOPE}.{theirs}" if is_bare else theirs, kind.renames(task.head if task else None)
             )
             weights[ours] = value.T if ours.endswith("/kernel") and "/decoder/" not in ours else value
     # The masked-LM output layer is tied to these two. A file may hold either name of each, or both.

@@ -28,7 +28,7 @@ def architecture(model: Model) -> str:
 
 def write(model: Model, folder: str, *, for_javascript: bool = False) -> None:
     """Writes the folder. With `for_javascript`, its tokenizer is also fit for transformers.js."""
-    renames = model.config.renames(model.task)
+    renames = model.config.renames(model.task.head if model.task else None)
     tensors = {
         names.to_transformers(name, renames): np.ascontiguousarray(
             value.T if name.endswith("/kernel") else value

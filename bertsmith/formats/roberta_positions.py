@@ -10,7 +10,7 @@ import dataclasses
 import numpy as np
 
 from bertsmith.model.architecture import MASKED_LM_BIAS, POSITION_EMBEDDINGS, WORD_EMBEDDINGS, Architecture
-from bertsmith.model.roberta import RobertaConfig
+from bertsmith.model.roberta_config import RobertaConfig
 from bertsmith.text.vocabulary import Vocabulary
 
 Weights = dict[str, np.ndarray]

@@ -11,6 +11,7 @@ from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import Model
 from bertsmith.model import heads
 from bertsmith.model.architecture import WORD_EMBEDDINGS
+from bertsmith.model.networks import network_for
 from bertsmith.model.task_heads import THRESHOLD, TaskInfo
 from bertsmith.text.graph_tokenizer import GraphTokenizer
 from bertsmith.text.vocabulary import MASK
@@ -87,14 +88,14 @@ class _Preprocessor(tf.Module):
 def _outputs(model: Model, weights: Tensors, inputs: Tensors, training: bool = False) -> Tensors:
     """All that the model's parts give, but for the masked-LM logits, which are large."""
     with using_weights(weights):
-        encoded = model.config.encode(inputs, training)
+        encoded = network_for(model.config).encode(inputs, training)
         outputs = {"sequence_output": encoded.layers[-1]}
         if model.has("pooler"):
             outputs["pooled_output"] = pooled = encoded.pooled(1)[:, 0]
         if model.has("pooler") and model.has("next-sentence head"):
             outputs["next_sentence_logits"] = heads.next_sentence_logits(model.config, pooled)
         elif model.task:
-            logits = model.config.task_logits(encoded, model.task)
+            logits = network_for(model.config).task_logits(encoded, model.task)
             outputs["logits"] = logits[:, 0] if model.task.head.is_pooled else logits
     return outputs
 
@@ -119,7 +120,7 @@ class _Exported(tf.Module):
 
         def masked_lm_logits(hidden: tf.Tensor) -> tf.Tensor:
             with using_weights(weights):
-                return model.config.masked_lm_logits(hidden, weights[WORD_EMBEDDINGS])
+                return network_for(model.config).masked_lm_logits(hidden, weights[WORD_EMBEDDINGS])
 
         self.__call__ = tf.function(call, autograph=False)
         for training in (False, True):

@@ -26,8 +26,9 @@ from bertsmith.formats import (
 )
 from bertsmith.formats.assets import CONFIG_FILE, NOTES_FILE, Assets, read_vocabulary
 from bertsmith.formats.tokenizer_files import VOCAB_FILE, find_file
-from bertsmith.model import BertConfig, read_config, refuse_variant
 from bertsmith.model.architecture import Architecture
+from bertsmith.model.bert_config import BertConfig
+from bertsmith.model.config_files import read_config, refuse_variant
 from bertsmith.model.task_heads import HEADS, TaskInfo, TaskName
 from bertsmith.text.casing import Casing, guess_casing
 from bertsmith.text.json_tokenizer import JsonVocabulary

@@ -11,7 +11,6 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.formats import roberta_positions, unsupported_tokenizers
 from bertsmith.formats.sources import Source, Weights, find_model
-from bertsmith.model import WHAT_WORKS, read_config
 from bertsmith.model.architecture import (
     MASKED_LM_BIAS,
     POSITION_EMBEDDINGS,
@@ -20,7 +19,8 @@ from bertsmith.model.architecture import (
     Shapes,
     count_layers,
 )
-from bertsmith.model.roberta import RobertaConfig
+from bertsmith.model.config_files import WHAT_WORKS, read_config
+from bertsmith.model.roberta_config import RobertaConfig
 from bertsmith.text.characters import is_punctuation
 from bertsmith.text.vocabulary import UNK, Vocabulary
 from bertsmith.text.wordpiece import split_pieces

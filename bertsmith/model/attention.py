@@ -4,178 +4,266 @@ Then nothing of size length × length is stored. The result is the same, with dr
 Shapes: B batch, L length, Q queries, H hidden, N heads, D = H / N, S the queries of one block.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from bertsmith.execution.context import current_execution
-from bertsmith.model.config import BertConfig
+from bertsmith.model.architecture import Architecture
 from bertsmith.model.dropout import keyed_dropout
 from bertsmith.model.layers import gather_positions, get_shape_list, with_own_gradient
 
-BLOCK = 128
+BLOCK = 128  # A block has at most this many queries.
+_MASKED_SCORE = -10000
+
+_Dropout = Callable[[tf.Tensor], tf.Tensor]
+_BlockResults = tuple[list[tf.Tensor], list[tf.Tensor]]  # The first are stacked, and the second are summed.
 
 
 class Mask(NamedTuple):
-    """Where each query may look. `sees` takes any part of `queries`, and gives [B, 1 or Q, L]."""
+    """Where each query may look, in a form that is smaller than the square [B, Q, L].
 
-    queries: tf.Tensor  # [B, 1 or Q, any]. With 1, all queries are alike.
+    `queries` describes each query. `sees` turns any part of it into those rows of the square. By default
+    `queries` is those rows already.
+    """
+
+    queries: tf.Tensor  # [B, 1 or Q, any]
     sees: Callable[[tf.Tensor], tf.Tensor] = tf.identity
 
     @classmethod
     def of_examples(cls, numbers: tf.Tensor) -> "Mask":
-        """In a packed row, each example sees only itself."""
+        """Returns the mask of packed rows, in which a token sees those that have the same number [B, L]."""
         numbers = tf.cast(numbers, tf.float32)  # Outside XLA, a GPU would compare int32 on the host.
-        return cls(numbers[..., None], lambda own: tf.equal(own, numbers[:, None]))
+        return cls(numbers[..., None], lambda queries: tf.equal(queries, numbers[:, None]))
+
+    @property
+    def is_same_for_all_queries(self) -> bool:
+        return self.queries.shape[1] == 1
 
     def at(self, positions: tf.Tensor | None) -> "Mask":
-        if positions is None or self.queries.shape[1] == 1:
+        """Returns the mask of the queries at `positions` [B, Q]. None stands for all of them."""
+        if positions is None or self.is_same_for_all_queries:
             return self
         return self._replace(queries=gather_positions(self.queries, positions))
 
     def bias(self) -> tf.Tensor:
-        """What to add to the scores: [B, 1, 1 or Q, L]."""
-        return (1 - tf.cast(self.sees(self.queries), tf.float32)[:, None]) * -10000
+        """Returns what to add to the scores, as [B, 1, 1 or Q, L]."""
+        return (1 - tf.cast(self.sees(self.queries), tf.float32)[:, None]) * _MASKED_SCORE
 
 
-def probabilities(config: BertConfig, queries: tf.Tensor, keys: tf.Tensor, mask: Mask) -> tf.Tensor:
-    """queries [B, Q, H] and keys [B, L, H] -> [B, N, Q, L]"""
+def probabilities(config: Architecture, queries: tf.Tensor, keys: tf.Tensor, mask: Mask) -> tf.Tensor:
+    """Returns the attention probabilities [B, N, Q, L] of queries [B, Q, H] and keys [B, L, H]."""
     return tf.nn.softmax(_scores(_scaled_heads(config, queries), _heads(config, keys), mask))
 
 
 def attend(
-    config: BertConfig, queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, mask: Mask, key: tf.Tensor
+    config: Architecture,
+    queries: tf.Tensor,
+    keys: tf.Tensor,
+    values: tf.Tensor,
+    mask: Mask,
+    dropout_key: tf.Tensor,
 ) -> tf.Tensor:
-    """queries [B, Q, H], keys and values [B, L, H] -> context [B, Q, H]. `key` is dropout's."""
-    rate, count = config.attention_probs_dropout_prob, queries.shape[1]
-    if current_execution().in_blocks and (count is None or count > BLOCK):
-        heads = _scaled_heads(config, queries), _heads(config, keys), _heads(config, values)
-        is_training = rate or current_execution().is_training
-        context = _in_blocks(*heads, mask, rate, key) if is_training else _head_by_head(*heads, mask)
+    """Returns the context [B, Q, H] of queries [B, Q, H], and keys and values [B, L, H]."""
+    execution = current_execution()
+    dropout_prob = config.attention_probs_dropout_prob
+    query_count = queries.shape[1]
+    may_exceed_a_block = query_count is None or query_count > BLOCK
+    if execution.in_blocks and may_exceed_a_block:
+        by_head = (_scaled_heads(config, queries), _heads(config, keys), _heads(config, values))
+        if dropout_prob or execution.is_training:
+            context = _attend_in_blocks(*by_head, mask, dropout_prob, dropout_key)
+        else:
+            context = _attend_head_by_head(*by_head, mask)
     else:
-        kept = keyed_dropout(probabilities(config, queries, keys, mask), rate, key)
+        kept = keyed_dropout(probabilities(config, queries, keys, mask), dropout_prob, dropout_key)
         context = tf.matmul(tf.cast(kept, values.dtype), _heads(config, values))  # [B, N, Q, D]
     return tf.reshape(tf.transpose(context, [0, 2, 1, 3]), get_shape_list(queries))
 
 
-def _heads(config: BertConfig, hidden: tf.Tensor) -> tf.Tensor:
-    """-> [B, N, Q or L, D]"""
-    (batch, length, width), heads = get_shape_list(hidden), config.num_attention_heads
+def divide_rounding_up(numerator: Any, denominator: Any) -> Any:
+    """Returns the quotient of two ints or scalar tensors, rounded up."""
+    return -(-numerator // denominator)
+
+
+def _heads(config: Architecture, hidden: tf.Tensor) -> tf.Tensor:
+    """Splits [B, Q or L, H] into [B, N, Q or L, D]."""
+    batch, length, width = get_shape_list(hidden)
+    heads = config.num_attention_heads
     return tf.transpose(tf.reshape(hidden, [batch, length, heads, width // heads]), [0, 2, 1, 3])
 
 
-def _scaled_heads(config: BertConfig, queries: tf.Tensor) -> tf.Tensor:
-    return _heads(config, queries * (config.hidden_size // config.num_attention_heads) ** -0.5)
+def _scaled_heads(config: Architecture, queries: tf.Tensor) -> tf.Tensor:
+    """Splits the queries, and divides them by √D, which is cheaper than dividing the scores."""
+    return _heads(config, queries * config.size_per_head**-0.5)
 
 
 def _scores(queries: tf.Tensor, keys: tf.Tensor, mask: Mask) -> tf.Tensor:
     return tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32) + mask.bias()
 
 
-def _blocks_and_size(count: Any, most: int) -> tuple[Any, Any]:
-    blocks = -(-count // most)
-    return blocks, -(-count // blocks)
+def _blocks_and_size(query_count: Any, max_size: int) -> tuple[Any, Any]:
+    """Returns the fewest blocks that hold the queries, and their size if they share them evenly."""
+    blocks = divide_rounding_up(query_count, max_size)
+    return blocks, divide_rounding_up(query_count, blocks)
 
 
-def _divided(whole: tf.Tensor, most: int) -> tf.Tensor:
-    """[B, N, Q, any] -> [blocks, B, N, S, any]"""
-    batch, heads, count, width = get_shape_list(whole)
-    blocks, size = _blocks_and_size(count, most)
-    padded = tf.pad(whole, [(0, 0), (0, 0), (0, blocks * size - count), (0, 0)])
+def _split_blocks(whole: tf.Tensor, max_size: int) -> tf.Tensor:
+    """Cuts [B, N, Q, any] into [blocks, B, N, S, any], and pads the last block with zeros."""
+    batch, heads, query_count, width = get_shape_list(whole)
+    blocks, size = _blocks_and_size(query_count, max_size)
+    padded = tf.pad(whole, [(0, 0), (0, 0), (0, blocks * size - query_count), (0, 0)])
     return tf.transpose(tf.reshape(padded, [batch, heads, blocks, size, width]), [2, 0, 1, 3, 4])
 
 
-def _joined(parts: tf.Tensor, count: Any) -> tf.Tensor:
+def _join_blocks(parts: tf.Tensor, query_count: Any) -> tf.Tensor:
+    """Undoes `_split_blocks`."""
     blocks, batch, heads, size, width = get_shape_list(parts)
-    return tf.reshape(tf.transpose(parts, [1, 2, 0, 3, 4]), [batch, heads, blocks * size, width])[
-        :, :, :count
-    ]
+    padded = tf.reshape(tf.transpose(parts, [1, 2, 0, 3, 4]), [batch, heads, blocks * size, width])
+    return padded[:, :, :query_count]
 
 
-def _head_by_head(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, mask: Mask) -> tf.Tensor:
-    """For inference. Outside XLA, one head's larger products run twice as fast as all heads' small ones."""
-    (_, heads, count, _), turned = get_shape_list(queries), tf.linalg.matrix_transpose(keys)
-    parts = _divided(queries, BLOCK * heads)
-    masks = None if mask.queries.shape[1] == 1 else _divided(mask.queries[:, None], BLOCK * heads)
-    blocks, batch, _, size, depth = get_shape_list(parts)
+def _split_mask(mask: Mask, max_size: int) -> tf.Tensor | None:
+    """Returns the mask's queries as [blocks, B, 1, S, any], or None if every block has the same mask."""
+    if mask.is_same_for_all_queries:
+        return None
+    return _split_blocks(mask.queries[:, None], max_size)
 
-    def one(index: tf.Tensor) -> tf.Tensor:
-        block, head = index // heads, index % heads
-        own = mask if masks is None else mask._replace(queries=masks[block, :, 0])
-        scores = tf.cast(tf.matmul(parts[block, :, head], turned[:, head]), tf.float32) + own.bias()[:, 0]
-        return tf.matmul(tf.cast(tf.nn.softmax(scores), values.dtype), values[:, head])
 
-    found = tf.map_fn(one, tf.range(blocks * heads), fn_output_signature=values.dtype, parallel_iterations=1)
-    return _joined(
-        tf.transpose(tf.reshape(found, [blocks, heads, batch, size, depth]), [0, 2, 1, 3, 4]), count
+def _attend_head_by_head(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, mask: Mask) -> tf.Tensor:
+    """Returns the context [B, N, Q, D] for inference, from one head and one large block at a time.
+
+    Outside XLA, one head's larger products run twice as fast as all heads' small ones.
+    """
+    _, heads, query_count, _ = get_shape_list(queries)
+    transposed_keys = tf.linalg.matrix_transpose(keys)  # [B, N, D, L]
+    query_blocks = _split_blocks(queries, BLOCK * heads)
+    mask_blocks = _split_mask(mask, BLOCK * heads)
+    blocks, batch, _, size, depth = get_shape_list(query_blocks)
+
+    def context_of(index: tf.Tensor) -> tf.Tensor:
+        block = index // heads
+        head = index % heads
+        block_mask = mask if mask_blocks is None else mask._replace(queries=mask_blocks[block, :, 0])
+        products = tf.matmul(query_blocks[block, :, head], transposed_keys[:, head])  # [B, S, L]
+        scores = tf.cast(products, tf.float32) + block_mask.bias()[:, 0]
+        return tf.matmul(tf.cast(tf.nn.softmax(scores), values.dtype), values[:, head])  # [B, S, D]
+
+    contexts = tf.map_fn(
+        context_of, tf.range(blocks * heads), fn_output_signature=values.dtype, parallel_iterations=1
     )
+    contexts = tf.reshape(contexts, [blocks, heads, batch, size, depth])
+    return _join_blocks(tf.transpose(contexts, [0, 2, 1, 3, 4]), query_count)
 
 
-def _in_blocks(
-    queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, mask: Mask, rate: float, key: tf.Tensor
+def _attend_in_blocks(
+    queries: tf.Tensor,
+    keys: tf.Tensor,
+    values: tf.Tensor,
+    mask: Mask,
+    dropout_prob: float,
+    dropout_key: tf.Tensor,
 ) -> tf.Tensor:
-    """All are [B, N, Q or L, D]."""
-    (batch, heads, count, _), dtype = get_shape_list(queries), values.dtype
-    blocks, size = _blocks_and_size(count, BLOCK)
-    divided, joined = functools.partial(_divided, most=BLOCK), functools.partial(_joined, count=count)
+    """Returns the context [B, N, Q, D] for training, with a gradient that also works in blocks.
+
+    The softmax is `exp(scores - largest) / total`. The forward pass keeps only each query's `largest` and
+    `total`, and the backward pass computes the exponentials again.
+    """
+    batch, heads, query_count, _ = get_shape_list(queries)
+    dtype = values.dtype
+    blocks, size = _blocks_and_size(query_count, BLOCK)
 
     def over_blocks(
-        step: Callable[..., Any], inputs: list[tf.Tensor], like: list[tf.Tensor], sums: Any
-    ) -> Any:
-        """`step` gets a block's mask, dropout and inputs. It gives results to stack, and terms to sum."""
-        masks = None if mask.queries.shape[1] == 1 else divided(mask.queries[:, None])
+        step: Callable[..., _BlockResults],
+        inputs: list[tf.Tensor],
+        stack_like: list[tf.Tensor],
+        initial_sums: list[tf.Tensor],
+    ) -> _BlockResults:
+        """Calls `step` for each block, with the block's mask, its dropout and its part of each input.
 
-        def body(index: tf.Tensor, stacks: list[tf.TensorArray], sums: Any) -> Any:
-            own = mask if masks is None else mask._replace(queries=masks[index][:, 0])
-            rows = tf.range(batch * heads)[:, None] * count + index * size + tf.range(size)
+        The step returns tensors to stack, which come out shaped as `stack_like`, and terms to add to sums.
+        """
+        mask_blocks = _split_mask(mask, BLOCK)
+
+        def body(index: tf.Tensor, stacks: list[tf.TensorArray], sums: list[tf.Tensor]) -> Any:
+            block_mask = mask if mask_blocks is None else mask._replace(queries=mask_blocks[index][:, 0])
+            # With the numbers that these rows have in the whole square, dropout drops the same elements.
+            rows = tf.range(batch * heads)[:, None] * query_count + index * size + tf.range(size)
             rows = tf.reshape(rows, [batch, heads, size, 1])
-            results, terms = step(
-                own, lambda x: keyed_dropout(x, rate, key, rows), *(x[index] for x in inputs)
-            )
-            stacks = [stack.write(index, result) for stack, result in zip(stacks, results, strict=True)]
-            return (
-                index + 1,
-                stacks,
-                [tf.ensure_shape(a + b, a.shape) for a, b in zip(sums, terms, strict=True)],
-            )
 
-        stacks = [tf.TensorArray(each.dtype, blocks, element_shape=each.shape[1:]) for each in like]
-        loop = (tf.constant(0), stacks, sums)
-        _, stacks, sums = tf.while_loop(lambda index, *_: index < blocks, body, loop, parallel_iterations=1)
+            def drop(block: tf.Tensor) -> tf.Tensor:
+                return keyed_dropout(block, dropout_prob, dropout_key, rows)
+
+            results, terms = step(block_mask, drop, *(tensor[index] for tensor in inputs))
+            stacks = [stack.write(index, result) for stack, result in zip(stacks, results, strict=True)]
+            next_index = index + 1
+            sums = [tf.ensure_shape(old + term, old.shape) for old, term in zip(sums, terms, strict=True)]
+            return next_index, stacks, sums
+
+        stacks = [tf.TensorArray(like.dtype, blocks, element_shape=like.shape[1:]) for like in stack_like]
+        _, stacks, sums = tf.while_loop(
+            lambda index, *_: index < blocks,
+            body,
+            (tf.constant(0), stacks, initial_sums),
+            parallel_iterations=1,
+        )
         return [stack.stack() for stack in stacks], sums
 
     def forward(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        def block(own: Mask, drop: Callable, queries: tf.Tensor) -> Any:
-            scores = _scores(queries, keys, own)  # [B, N, S, L]
-            powers = tf.exp(scores - (largest := tf.reduce_max(scores, -1, True)))
-            total = tf.reduce_sum(powers, -1, True)
-            context = tf.cast(tf.matmul(tf.cast(drop(powers), dtype), values), tf.float32) / total
+        def forward_block(block_mask: Mask, drop: _Dropout, queries: tf.Tensor) -> _BlockResults:
+            scores = _scores(queries, keys, block_mask)  # [B, N, S, L]
+            largest = tf.reduce_max(scores, axis=-1, keepdims=True)
+            exponentials = tf.exp(scores - largest)
+            total = tf.reduce_sum(exponentials, axis=-1, keepdims=True)
+            weighted_values = tf.matmul(tf.cast(drop(exponentials), dtype), values)  # [B, N, S, D]
+            context = tf.cast(weighted_values, tf.float32) / total
             return [tf.cast(context, dtype), largest, total], []
 
-        parts = divided(queries)
-        column = tf.cast(parts[..., :1], tf.float32)
-        (context, largest, total), _ = over_blocks(block, [parts], [parts, column, column], [])
+        query_blocks = _split_blocks(queries, BLOCK)
+        one_per_query = tf.cast(query_blocks[..., :1], tf.float32)
+        (context, largest, total), _ = over_blocks(
+            forward_block,
+            inputs=[query_blocks],
+            stack_like=[query_blocks, one_per_query, one_per_query],
+            initial_sums=[],
+        )
 
-        def block_again(own: Mask, drop: Callable, *inputs: tf.Tensor) -> Any:
-            """The keys' and the values' gradients come transposed, so that no [S, L] need be."""
-            queries, upstream, largest, mean = inputs
-            powers = tf.exp(_scores(queries, keys, own) - largest)
-            of_kept = tf.cast(tf.matmul(upstream, values, transpose_b=True), tf.float32)
-            of_scores = tf.cast(powers * (drop(of_kept) - mean), dtype)
-            pairs = (queries, of_scores), (upstream, tf.cast(drop(powers), dtype))
-            terms = [tf.cast(tf.matmul(*pair, transpose_a=True), tf.float32) for pair in pairs]
-            return [tf.matmul(of_scores, keys)], terms
+        def backward_block(
+            block_mask: Mask,
+            drop: _Dropout,
+            queries: tf.Tensor,
+            upstream: tf.Tensor,
+            largest: tf.Tensor,
+            mean_gradient: tf.Tensor,
+        ) -> _BlockResults:
+            exponentials = tf.exp(_scores(queries, keys, block_mask) - largest)  # [B, N, S, L]
+            kept_gradient = tf.cast(tf.matmul(upstream, values, transpose_b=True), tf.float32)
+            scores_gradient = tf.cast(exponentials * (drop(kept_gradient) - mean_gradient), dtype)
+            kept = tf.cast(drop(exponentials), dtype)
+            # These two come out transposed, as [B, N, D, L], so that no [S, L] has to be transposed.
+            keys_gradient = tf.cast(tf.matmul(queries, scores_gradient, transpose_a=True), tf.float32)
+            values_gradient = tf.cast(tf.matmul(upstream, kept, transpose_a=True), tf.float32)
+            return [tf.matmul(scores_gradient, keys)], [keys_gradient, values_gradient]
 
         def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-            upstream = tf.cast(divided(upstream), tf.float32) / total
-            mean = tf.reduce_sum(upstream * tf.cast(context, tf.float32), -1, True)
+            # Dividing here spares each block from normalising its exponentials.
+            upstream = tf.cast(_split_blocks(upstream, BLOCK), tf.float32) / total
+            # The softmax subtracts the weighted mean of its upstream gradient, which equals this product.
+            mean_gradient = tf.reduce_sum(upstream * tf.cast(context, tf.float32), axis=-1, keepdims=True)
             zeros = tf.zeros_like(tf.linalg.matrix_transpose(keys), tf.float32)
-            inputs = [parts, tf.cast(upstream, dtype), largest, mean]
-            (of_queries,), sums = over_blocks(block_again, inputs, [parts], [zeros, zeros])
-            return [joined(of_queries), *(tf.cast(tf.linalg.matrix_transpose(x), dtype) for x in sums)]
+            (queries_gradient,), (keys_gradient, values_gradient) = over_blocks(
+                backward_block,
+                inputs=[query_blocks, tf.cast(upstream, dtype), largest, mean_gradient],
+                stack_like=[query_blocks],
+                initial_sums=[zeros, zeros],
+            )
+            return [
+                _join_blocks(queries_gradient, query_count),
+                tf.cast(tf.linalg.matrix_transpose(keys_gradient), dtype),
+                tf.cast(tf.linalg.matrix_transpose(values_gradient), dtype),
+            ]
 
-        return joined(context), backward
+        return _join_blocks(context, query_count), backward
 
     return with_own_gradient(forward, queries, keys, values)

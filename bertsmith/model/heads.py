@@ -5,14 +5,13 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from bertsmith.model.architecture import MASKED_LM_BIAS, Architecture
-from bertsmith.model.config import BertConfig
 from bertsmith.model.layers import Dense, LayerNorm, activate, create_initializer, project, with_own_gradient
 
 v1 = tf.compat.v1
 
 
-def masked_lm_logits(config: BertConfig, hidden: tf.Tensor, embedding_table: tf.Tensor) -> tf.Tensor:
-    """hidden [..., hidden] -> [..., vocabulary], through the same table as the input."""
+def masked_lm_logits(config: Architecture, hidden: tf.Tensor, embedding_table: tf.Tensor) -> tf.Tensor:
+    """Returns the logits [..., vocabulary] of BERT's masked-LM head for [..., hidden]."""
     with v1.variable_scope("cls/predictions"):
         hidden = Dense.named("transform/dense", config.hidden_size, config.hidden_size, config)(hidden)
         norm = LayerNorm.named("transform/LayerNorm", config.hidden_size)
@@ -21,17 +20,19 @@ def masked_lm_logits(config: BertConfig, hidden: tf.Tensor, embedding_table: tf.
 
 
 def decode(config: Architecture, hidden: tf.Tensor, embedding_table: tf.Tensor) -> tf.Tensor:
+    """Scores every token of the vocabulary, through the same table that embeds the input."""
     bias = v1.get_variable(MASKED_LM_BIAS, [config.vocab_size], initializer=v1.zeros_initializer())
     return tf.cast(project(hidden, embedding_table, bias, transposed=True), tf.float32)
 
 
-def pool(config: BertConfig, hidden: tf.Tensor, scope: str, activation: str) -> tf.Tensor:
+def pool(config: Architecture, hidden: tf.Tensor, scope: str, activation: str) -> tf.Tensor:
+    """Applies a pooler: the dense layer in `scope`, and then the function of `tf.nn` with that name."""
     projected = Dense.named(scope, config.hidden_size, config.hidden_size, config)(hidden)
     return getattr(tf.nn, activation)(tf.cast(projected, tf.float32))
 
 
 def task_logits(config: Architecture, hidden: tf.Tensor, outputs: int, prefix: str = "") -> tf.Tensor:
-    """hidden [..., hidden] -> [..., outputs], with weights named as in all the original's heads."""
+    """Returns [..., outputs] for [..., hidden], with weights named as in all the original's heads."""
     initializer = create_initializer(config.initializer_range)
     weights = v1.get_variable(
         f"{prefix}output_weights", [outputs, config.hidden_size], initializer=initializer
@@ -41,12 +42,12 @@ def task_logits(config: Architecture, hidden: tf.Tensor, outputs: int, prefix: s
 
 
 def next_sentence_logits(config: Architecture, pooled_output: tf.Tensor) -> tf.Tensor:
-    """[..., hidden] -> [..., 2], where 0 is "follows" and 1 is "random"."""
+    """Returns [..., 2] for [..., hidden]. Class 0 is "follows", and class 1 is "random"."""
     return task_logits(config, pooled_output, 2, "cls/seq_relationship/")
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """logits [..., classes] and labels [...] -> the loss at each [...].
+    """Returns each loss [...] of the logits [..., classes] and their labels [...].
 
     Over a vocabulary, every pass through the logits counts, and TensorFlow's own op makes twice as many.
     """
@@ -57,8 +58,8 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         total = tf.reduce_sum(exponentials, -1)
 
         def backward(upstream: tf.Tensor) -> tf.Tensor:
-            wanted = tf.one_hot(labels, tf.shape(logits)[-1]) * upstream[..., None]
-            return exponentials * (upstream / total)[..., None] - wanted
+            at_labels = tf.one_hot(labels, tf.shape(logits)[-1]) * upstream[..., None]
+            return exponentials * (upstream / total)[..., None] - at_labels
 
         return tf.math.log(total) + (largest - _logit_of(labels, logits)), backward
 
@@ -66,7 +67,10 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 
 def is_likeliest(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """Like comparing with `argmax`, but a tie counts, and XLA shares the work with `cross_entropy`."""
+    """Returns whether each label has the largest logit.
+
+    Unlike with `argmax`, a tie counts, and XLA shares the work with `cross_entropy`.
+    """
     return _logit_of(labels, logits) >= tf.reduce_max(logits, -1)
 
 
@@ -76,7 +80,8 @@ def _logit_of(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
 
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor, total_weight: tf.Tensor | None = None) -> tf.Tensor:
-    """Pass the Estimator's `total_weight` where this may be one part of a split batch."""
+    """Returns the weighted mean. For one part of a split batch, pass the whole batch's `total_weight`."""
     weights = tf.cast(weights, values.dtype)
-    total_weight = tf.reduce_sum(weights) if total_weight is None else total_weight
+    if total_weight is None:
+        total_weight = tf.reduce_sum(weights)
     return tf.math.divide_no_nan(tf.reduce_sum(values * weights), total_weight)

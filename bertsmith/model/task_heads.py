@@ -3,21 +3,21 @@
 import dataclasses
 from typing import Any, Literal
 
-TaskName = Literal["classify", "regress", "multilabel", "tag", "qa", "embed"]  # The last has no head.
-THRESHOLD = 0.5  # The probability above which one of several labels applies, unless a model has its own.
+TaskName = Literal["classify", "regress", "multilabel", "tag", "qa", "embed"]  # embed has no head.
+THRESHOLD = 0.5  # One of several labels applies above this probability, unless a model has its own.
 
 
 @dataclasses.dataclass(frozen=True)
 class Head:
-    """One linear layer, with the weights `output_weights` and `output_bias` under `prefix`."""
+    """A task's last layer, which has the weights `output_weights` and `output_bias` under `prefix`."""
 
-    class_suffix: str  # Of its class in transformers.
-    pipeline_tag: str  # As model cards on the Hugging Face Hub name the task.
-    is_pooled: bool  # Whether it reads the pooled output, or else every token's.
+    class_suffix: str  # The name of its class in transformers ends with this.
+    pipeline_tag: str  # Model cards on the Hugging Face Hub name the task so.
+    is_pooled: bool  # It reads either one vector for the whole text, or that of every token.
     prefix: str = ""
-    outputs: int | None = None  # None stands for one for each label.
+    outputs: int | None = None  # None stands for one output for each label.
     has_dropout: bool = True
-    problem_type: str | None = None  # What tells transformers the tasks of one class apart.
+    problem_type: str | None = None  # By this, transformers tells apart the tasks of one class.
 
 
 _WHOLE_TEXT = Head("ForSequenceClassification", "text-classification", is_pooled=True)
@@ -27,7 +27,12 @@ HEADS: dict[TaskName, Head] = {
     "multilabel": dataclasses.replace(_WHOLE_TEXT, problem_type="multi_label_classification"),
     "tag": Head("ForTokenClassification", "token-classification", is_pooled=False),
     "qa": Head(
-        "ForQuestionAnswering", "question-answering", False, prefix="cls/squad/", outputs=2, has_dropout=False
+        "ForQuestionAnswering",
+        "question-answering",
+        is_pooled=False,
+        prefix="cls/squad/",
+        outputs=2,
+        has_dropout=False,
     ),
 }
 
@@ -50,4 +55,4 @@ class TaskInfo:
 
     @property
     def outputs(self) -> int:
-        return self.head.outputs or len(self.labels)
+        return len(self.labels) if self.head.outputs is None else self.head.outputs

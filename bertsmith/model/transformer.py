@@ -11,7 +11,7 @@ import tensorflow as tf
 from bertsmith.execution.context import current_execution, executing
 from bertsmith.execution.keys import next_key, site_key
 from bertsmith.model.attention import Mask, attend, probabilities
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.model.dropout import keyed_dropout
 from bertsmith.model.layers import (
     Dense,

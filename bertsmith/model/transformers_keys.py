@@ -19,6 +19,20 @@ FIXED_VALUES: dict[str, Any] = {
     "pruned_heads": {},
 }
 
+# This maps their names to ours. "gelu" is the exact form there, and the tanh approximation here.
+_ACTIVATIONS = {
+    "gelu": "gelu_erf",
+    "gelu_python": "gelu_erf",
+    "gelu_new": "gelu",
+    "gelu_pytorch_tanh": "gelu",
+    "gelu_python_tanh": "gelu",
+    "gelu_fast": "gelu",
+    "gelu_accurate": "gelu",
+    "relu": "relu",
+    "tanh": "tanh",
+    "linear": "linear",
+}
+
 _DESCRIPTION = """
     architectures finetuning_task id2label label2id language model_name model_type name_or_path num_labels
     problem_type task_specific_params tokenizer_class transformers_version
@@ -49,6 +63,18 @@ _OTHER_TOOLS = """
 _WITHOUT_EFFECT = frozenset((_DESCRIPTION + _EXECUTION + _GENERATION + _GOOGLE + _OTHER_TOOLS).split())
 
 
+def our_activation(name: Any) -> str:
+    """Returns our name for an activation of transformers."""
+    if not isinstance(name, str) or name not in _ACTIVATIONS:
+        raise BertsmithError(f"it has hidden_act={name}. Choose a model with gelu, relu or tanh.")
+    return _ACTIVATIONS[name]
+
+
+def their_activation(name: str) -> str:
+    """Returns the first of transformers' names for one of our activations."""
+    return next(theirs for theirs, ours in _ACTIVATIONS.items() if ours == name)
+
+
 def check_fixed_values(config: Mapping[str, Any], fixed_values: Mapping[str, Any]) -> None:
     """Refuses a value other than the supported one. A null stands for the default, as in transformers."""
     for key, expected in fixed_values.items():
@@ -77,5 +103,5 @@ def check_known_keys(config: Mapping[str, Any], known_keys: Collection[str]) -> 
 
 
 def _is_without_effect(key: str) -> bool:
-    """transformers keeps its own bookkeeping under names that begin with an underscore."""
+    # transformers keeps its own bookkeeping under names that begin with an underscore.
     return key in _WITHOUT_EFFECT or key.startswith("_") or key.endswith("_token_id")

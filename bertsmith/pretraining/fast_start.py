@@ -19,7 +19,7 @@ from bertsmith.model.architecture import (
     Architecture,
     layer_scope,
 )
-from bertsmith.model.modernbert import ModernBertConfig
+from bertsmith.model.modernbert_config import ModernBertConfig
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.sets import RecordSet
 

@@ -15,6 +15,7 @@ from bertsmith.estimator.optimizers import create_optimizer
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, WarmStart
 from bertsmith.model import heads
 from bertsmith.model.architecture import Architecture, has_next_sentence_head
+from bertsmith.model.networks import network_for
 from bertsmith.pretraining.objective import gather_indexes, get_masked_lm_output, get_next_sentence_output
 from bertsmith.records.schema import PART_PREFIX, UNPAIRED_PART_PREFIX
 
@@ -73,7 +74,7 @@ def encode(config: Architecture, features: Features, is_training: bool, one_hot:
     masked_positions = features["masked_lm_positions"]
     cls_positions = features.get("cls_positions", tf.zeros_like(masked_positions[:, :1]))  # [B, E]
     output_positions = tf.concat([cls_positions, masked_positions], 1)
-    encoded = config.encode(features, is_training, output_positions, one_hot)
+    encoded = network_for(config).encode(features, is_training, output_positions, one_hot)
     examples, shape = cls_positions.shape[1], tf.shape(masked_positions)
     positions = tf.broadcast_to(examples + tf.range(shape[1]), shape)
     pooled = encoded.pooled(examples) if has_next_sentence_head(config) else None
@@ -107,7 +108,7 @@ def task_losses(
 
 def _predictions(config: Architecture, encoded: _Encoded) -> dict[str, tf.Tensor]:
     sequence, table, positions, pooled = encoded
-    logits = config.masked_lm_logits(gather_indexes(sequence, positions), table)
+    logits = network_for(config).masked_lm_logits(gather_indexes(sequence, positions), table)
     shape = tf.shape(positions)
     found = {
         "masked_lm_ids": tf.reshape(tf.argmax(logits, -1, tf.int32), shape),

@@ -12,6 +12,7 @@ import tensorflow as tf
 from bertsmith.model import heads
 from bertsmith.model.architecture import Architecture
 from bertsmith.model.layers import gather_positions, get_shape_list
+from bertsmith.model.networks import network_for
 
 Output = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
@@ -33,7 +34,9 @@ def get_masked_lm_output(
     as_logits: bool = False,
 ) -> Output:
     """The loss, the losses [B * P] and the log-probabilities [B * P, V]."""
-    logits = bert_config.masked_lm_logits(gather_indexes(input_tensor, positions), output_weights)
+    logits = network_for(bert_config).masked_lm_logits(
+        gather_indexes(input_tensor, positions), output_weights
+    )
     return _output(logits, label_ids, label_weights, total_weight, as_logits)
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from bertsmith.errors import BertsmithError
 from bertsmith.execution.keys import next_key
 from bertsmith.model.attention import Mask, attend
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.model.dropout import dropout
 from bertsmith.model.embeddings import check_length, get_table, look_up
 from bertsmith.model.layers import Activation, Dense, assert_rank, gelu, get_shape_list, layer_norm

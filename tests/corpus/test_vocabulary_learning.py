@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from bertsmith.corpus import word_counts
 from bertsmith.corpus.merges import merged_pieces
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.readers.corpus import CorpusOptions
 from bertsmith.text.vocabulary import SPECIAL_TOKENS
 from bertsmith.tokenization import BasicTokenizer, Casing, FullTokenizer, Vocabulary

@@ -12,6 +12,7 @@ from bertsmith.finetuning.score_scale import ScoreScale
 from bertsmith.formats.loading import load_model
 from bertsmith.formats.onnx.runtime import Session, batch_of
 from bertsmith.model import ARCHITECTURES
+from bertsmith.model.networks import network_for
 from tests.finetuning import samples
 from tests.finetuning.test_reruns import stop_after
 from tests.formats.models import TASKS
@@ -60,9 +61,11 @@ def test_every_head_computes_in_float32_on_an_encoder_in_bfloat16(kind, task):
     def build():
         ids = tf.ones([2, 5], tf.int32)
         with executing(execution):
-            encoded = config.encode({"input_ids": ids, "input_mask": ids, "segment_ids": 0 * ids}, True)
+            encoded = network_for(config).encode(
+                {"input_ids": ids, "input_mask": ids, "segment_ids": 0 * ids}, True
+            )
             of_encoder = ids.graph.get_operations()
-            config.task_logits(encoded, TASKS[task], True)
+            network_for(config).task_logits(encoded, TASKS[task], True)
         of_head = ids.graph.get_operations()[len(of_encoder) :]
         of_layers = [op for op in of_encoder if "encoder/" in op.name]
         assert {op.outputs[0].dtype for op in of_layers if op.type == "MatMul"} == {tf.bfloat16}

@@ -8,6 +8,7 @@ from bertsmith.formats.loading import Model
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.model import ARCHITECTURES
 from bertsmith.model.architecture import all_shapes
+from bertsmith.model.networks import network_for
 from bertsmith.text.casing import Casing
 from bertsmith.text.framing import pad
 from tests.formats.models import VOCABULARY
@@ -61,9 +62,13 @@ def inputs_for(model, *columns):
 def hidden_states(model, inputs):
     """Returns the last layer's output for each token that is not padding."""
     with using_weights(model.variables()):
-        return model.config.encode(inputs).layers[-1].numpy()[inputs["input_mask"] > 0]
+        return network_for(model.config).encode(inputs).layers[-1].numpy()[inputs["input_mask"] > 0]
 
 
 def task_logits(model, inputs):
     with using_weights(model.variables()):
-        return model.config.task_logits(model.config.encode(inputs), model.task).numpy()
+        return (
+            network_for(model.config)
+            .task_logits(network_for(model.config).encode(inputs), model.task)
+            .numpy()
+        )

@@ -11,7 +11,7 @@ import numpy as np
 from bertsmith.formats import checkpoint
 from bertsmith.formats.loading import Model
 from bertsmith.model import architecture
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.model.task_heads import TaskInfo
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import Vocabulary

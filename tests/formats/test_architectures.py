@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ from bertsmith.formats.loading import Model, load_model
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.model import ARCHITECTURES
 from bertsmith.model.architecture import WORD_EMBEDDINGS, all_shapes
+from bertsmith.model.networks import NETWORKS, network_for
 from bertsmith.records.sets import open_records
 from tests.data.support import FIXTURES, read, unmasked, write_vocabulary
 from tests.estimator.test_devices import two_logical_cpus
@@ -64,15 +67,24 @@ def model_of(tokenizer_file):
 
 
 @pytest.mark.parametrize("task", [None, TASKS["classify"], TASKS["qa"]])
+def test_every_architecture_has_a_forward_pass():
+    assert NETWORKS.keys() == ARCHITECTURES.keys()
+
+
+def test_reading_a_config_does_not_import_tensorflow():
+    program = "import sys, bertsmith.model.config_files; sys.exit('tensorflow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_the_forward_pass_asks_for_the_weights_that_are_listed(kind, task):
     config = ARCHITECTURES[kind](9, num_hidden_layers=2, **SIZES)
 
     def build():
-        encoded = config.encode(
+        encoded = network_for(config).encode(
             dict.fromkeys(("input_ids", "input_mask", "segment_ids"), tf.ones([1, 5], tf.int32))
         )
-        config.task_logits(encoded, task) if task else config.masked_lm_logits(
+        network_for(config).task_logits(encoded, task) if task else network_for(config).masked_lm_logits(
             encoded.layers[-1], encoded.embedding_table
         )
 
@@ -90,7 +102,10 @@ def test_local_attention_in_blocks_is_that_of_a_band_in_the_whole_square(model_o
     def both_ways(ids, examples):
         inputs, everywhere = {"input_ids": ids, "input_mask": examples}, tf.range(tf.shape(ids)[1]) + 0 * ids
         with using_weights(weights):
-            return [model.config.encode(inputs, output_positions=at).layers[-1] for at in (None, everywhere)]
+            return [
+                network_for(model.config).encode(inputs, output_positions=at).layers[-1]
+                for at in (None, everywhere)
+            ]
 
     @settings(max_examples=20)
     @given(st.lists(st.integers(1, 9), min_size=1, max_size=5))

@@ -7,7 +7,8 @@ import pytest
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import huggingface_writer
 from bertsmith.formats.loading import load_model
-from bertsmith.model import ARCHITECTURES, config_from_transformers, read_config
+from bertsmith.model import ARCHITECTURES
+from bertsmith.model.config_files import config_from_transformers, read_config
 from tests.formats.encoders import random_encoder
 from tests.formats.models import save_run
 

@@ -43,7 +43,10 @@ def shard(folder):
     st.sampled_from([*ARCHITECTURES.values()]), st.integers(1, 30), st.sampled_from([None, *TASKS.values()])
 )
 def test_names_convert_there_and_back(kind, layers, task):
-    ours, renames = list(all_shapes(kind(9, num_hidden_layers=layers), task)), kind.renames(task)
+    ours, renames = (
+        list(all_shapes(kind(9, num_hidden_layers=layers), task)),
+        kind.renames(task and task.head),
+    )
     assert [names.from_transformers(names.to_transformers(name, renames), renames) for name in ours] == ours
 
 

@@ -9,8 +9,9 @@ import pytest
 import bertsmith
 from bertsmith.formats.export import ExportFormat
 from bertsmith.formats.loading import load_model
-from bertsmith.model import ARCHITECTURES, config_from_transformers, read_config
+from bertsmith.model import ARCHITECTURES
 from bertsmith.model.architecture import ModelSize
+from bertsmith.model.config_files import config_from_transformers, read_config
 from tests.formats.encoders import with_random_weights
 from tests.formats.models import VOCABULARY, assert_same_weights, save_run
 

@@ -8,6 +8,7 @@ import pytest
 import bertsmith
 from bertsmith.execution.weights import using_weights
 from bertsmith.formats.loading import load_model
+from bertsmith.model.networks import network_for
 from tests.data.support import FIXTURES
 from tests.long.corpus import real_lines
 from tests.peers.environments import run_peer
@@ -52,7 +53,9 @@ def test_a_published_encoder(name, tmp_path):
     np.testing.assert_array_equal(theirs["copy"]["logits"], theirs["source"]["logits"])
     inputs = inputs_of(model, TEXTS)
     with using_weights(model.variables()):
-        encoded = model.config.encode(inputs)
-        logits = model.config.masked_lm_logits(encoded.layers[-1], encoded.embedding_table).numpy()
+        encoded = network_for(model.config).encode(inputs)
+        logits = (
+            network_for(model.config).masked_lm_logits(encoded.layers[-1], encoded.embedding_table).numpy()
+        )
     used = inputs["input_mask"] > 0
     np.testing.assert_allclose(logits[used][:, :TOP], theirs["source"]["logits"][used], atol=1e-3)

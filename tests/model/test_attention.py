@@ -9,6 +9,7 @@ from bertsmith.execution.context import Execution, executing
 from bertsmith.execution.weights import using_weights
 from bertsmith.model import ARCHITECTURES, attention
 from bertsmith.model.architecture import all_shapes
+from bertsmith.model.networks import network_for
 from tests.formats.models import random_model
 
 LENGTH = 23
@@ -30,7 +31,7 @@ def step_of(kind, *, in_blocks, is_packed=False, length=LENGTH, jit_compile=Fals
         how = Execution(dropout_key=7, is_training=True, in_blocks=in_blocks, **execution)
         with executing(how), using_weights(weights), tf.GradientTape() as tape:
             tape.watch(weights)
-            hidden = config.encode(inputs, True, ids[:, :9] % 9).layers[-1]
+            hidden = network_for(config).encode(inputs, True, ids[:, :9] % 9).layers[-1]
             loss = tf.reduce_mean(tf.sin(hidden))
         return [
             hidden,

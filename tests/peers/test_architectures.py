@@ -10,6 +10,7 @@ import bertsmith
 from bertsmith.execution.weights import using_weights
 from bertsmith.formats import names
 from bertsmith.formats.loading import load_model
+from bertsmith.model.networks import network_for
 from bertsmith.pretraining.model_fn import encode, task_losses
 from bertsmith.records.packing import RowLayout
 from bertsmith.text.framing import pad
@@ -94,9 +95,9 @@ def test_each_head_gives_their_logits_for_padded_pairs(root, theirs, kind, head)
     inputs, used = inputs_of(model, TEXTS, PAIRS), expected["attention_mask"] > 0
     np.testing.assert_array_equal(inputs["input_ids"][used], expected["input_ids"][used])
     with using_weights(model.variables()):
-        encoded = model.config.encode(inputs)
+        encoded = network_for(model.config).encode(inputs)
         logits, attention = (
-            model.config.task_logits(encoded, model.task).numpy(),
+            network_for(model.config).task_logits(encoded, model.task).numpy(),
             np.stack(encoded.attention()),
         )
     if head == "SequenceClassification":

@@ -14,6 +14,7 @@ from bertsmith.execution.weights import using_weights
 from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
 from bertsmith.model import heads
+from bertsmith.model.networks import network_for
 from bertsmith.text.casing import Casing
 from bertsmith.text.framing import pad
 from tests.formats.models import TASKS, assert_same_model, random_model, reference, save_run
@@ -61,16 +62,18 @@ def in_transformers(jobs, folder):
 
 def outputs_of(model, inputs):
     with using_weights(model.variables()):
-        encoded = model.config.encode(inputs)
+        encoded = network_for(model.config).encode(inputs)
         outputs = {"sequence_output": encoded.layers[-1]}
         if model.has("pooler"):
             outputs["pooled_output"] = pooled = encoded.pooled(1)[:, 0]
             if model.has("next-sentence head"):
                 outputs["next_sentence_logits"] = heads.next_sentence_logits(model.config, pooled)
         if model.has("masked-LM head"):
-            outputs["logits"] = model.config.masked_lm_logits(encoded.layers[-1], encoded.embedding_table)
+            outputs["logits"] = network_for(model.config).masked_lm_logits(
+                encoded.layers[-1], encoded.embedding_table
+            )
         if model.task:
-            logits = model.config.task_logits(encoded, model.task)
+            logits = network_for(model.config).task_logits(encoded, model.task)
             outputs["logits"] = logits[:, 0] if model.task.head.is_pooled else logits
     return outputs
 

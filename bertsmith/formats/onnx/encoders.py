@@ -11,10 +11,16 @@ import numpy as np
 from bertsmith.formats.loading import Model
 from bertsmith.formats.onnx.graph import Graph
 from bertsmith.formats.onnx.sentences import sentence_embedding
-from bertsmith.model.architecture import EMBEDDINGS, POSITION_EMBEDDINGS, WORD_EMBEDDINGS, layer_scope
-from bertsmith.model.config import BertConfig
-from bertsmith.model.modernbert import FINAL_NORM, TRANSFORM, ModernBertConfig
-from bertsmith.model.roberta import RobertaConfig
+from bertsmith.model.architecture import (
+    EMBEDDINGS,
+    MASKED_LM_TRANSFORM,
+    POSITION_EMBEDDINGS,
+    WORD_EMBEDDINGS,
+    layer_scope,
+)
+from bertsmith.model.bert_config import BertConfig
+from bertsmith.model.modernbert_config import FINAL_NORM, ModernBertConfig
+from bertsmith.model.roberta_config import RobertaConfig
 from bertsmith.model.sentence_head import SentenceHead
 
 _MASKED_SCORE = -1e4
@@ -44,7 +50,6 @@ def build(model: Model, in_float: Container[str] | None = None) -> Graph:
 
 class _Layers:
     def __init__(self, graph: Graph, model: Model) -> None:
-        assert isinstance(model.config, BertConfig)
         self._graph, self._model, self._config = graph, model, model.config
         ids, mask = graph.input("input_ids"), graph.input("attention_mask")
         shape, flat_mask = graph("Shape", ids), graph("Reshape", mask, [-1])
@@ -153,9 +158,10 @@ class _Layers:
         if isinstance(config, ModernBertConfig):
             activation = config.classifier_activation.replace("gelu", "gelu_erf")
             return self._norm(
-                graph.activate(self._dense(hidden, f"{TRANSFORM}/dense"), activation),
-                f"{TRANSFORM}/LayerNorm",
+                graph.activate(self._dense(hidden, f"{MASKED_LM_TRANSFORM}/dense"), activation),
+                f"{MASKED_LM_TRANSFORM}/LayerNorm",
             )
+        assert isinstance(config, BertConfig)
         scope, activation = config.TASK_POOLER
         return graph.activate(self._dense(hidden, scope), activation) if is_pooled else hidden
 

@@ -63,6 +63,7 @@ def batch_of(model: Model, texts: Iterable[Sequence[str]], length: int) -> Batch
 
 def computes_like(path: str, model: Model) -> bool:
     from bertsmith.execution.weights import using_weights
+    from bertsmith.model.networks import network_for
 
     session, texts, variables = Session(path), sample_texts(), model.variables()
     pairs, long = itertools.pairwise(texts[:4]), [(" ".join(texts[:20]),), (texts[0],)]
@@ -71,9 +72,11 @@ def computes_like(path: str, model: Model) -> bool:
         for each in (([(texts[0],)], model.unpooled_tokens() + 3), (pairs, 48), (long, _LONGEST_CHECKED))
     ):
         with using_weights(variables):
-            encoded = model.config.encode(batch)
+            encoded = network_for(model.config).encode(batch)
             if model.task:
-                compared = [(model.config.task_logits(encoded, model.task), session.result(batch))]
+                compared = [
+                    (network_for(model.config).task_logits(encoded, model.task), session.result(batch))
+                ]
             else:
                 pooled = batch["input_mask"] * (
                     np.arange(batch["input_mask"].shape[1]) >= model.unpooled_tokens()
