@@ -16,13 +16,17 @@ import numpy as np
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 
-STEP, BEST_FOLDER = "global_step", "best"
+STEP = "global_step"
+BEST_FOLDER = "best"
+INDEX_SUFFIX = ".index"
+DATA_SUFFIX = ".data-00000-of-00001"
 SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 LOCAL_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
-_DATA_SUFFIX = ".data-00000-of-00001"
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 # TensorFlow's reader gives every failure the same type. These are its words for bytes that are wrong or gone.
 _DAMAGE = re.compile(r"sstable|corrupt|checksum|less bytes|no such file|not found|bad block", re.IGNORECASE)
-# Counters of TensorFlow's optimizers and loss scaling, and Adafactor's slots, which have shapes of their own.
+# These count the steps of optimizers and of loss scaling, or are Adafactor's oddly shaped slots.
 _TRAINING_STATE = re.compile(
     r"optimizer/.*|(.*/)?(global_step|beta[12]_power|(current_)?loss_scale|(good|bad)_steps|adafactor_v[rc])(_\d+)?"
 )
@@ -33,9 +37,15 @@ class DamagedCheckpoint(BertsmithError):
 
 
 def without_training_state(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
-    """The model's own weights. An optimizer's slot is named `WEIGHT/SLOT`, and has its weight's shape."""
-    is_slot = {name: shapes.get(name.rpartition("/")[0]) == shape for name, shape in shapes.items()}
-    return [name for name in shapes if not (is_slot[name] or _TRAINING_STATE.fullmatch(name))]
+    """Returns the names of the model's own weights among all that a checkpoint holds."""
+    names = []
+    for name, shape in shapes.items():
+        # An optimizer's slot is named `WEIGHT/SLOT`, and has its weight's shape.
+        parent, _, _ = name.rpartition("/")
+        is_slot = shapes.get(parent) == shape
+        if not is_slot and not _TRAINING_STATE.fullmatch(name):
+            names.append(name)
+    return names
 
 
 @contextlib.contextmanager
@@ -46,9 +56,10 @@ def tensorflow_write_errors(path: str) -> Iterator[None]:
     try:
         yield
     except tf.errors.OpError as error:
-        known = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
-        code = next((code for code in known if os.strerror(code) in error.message), None)
-        raise OSError(code or errno.EIO, os.strerror(code) if code else error.message, path) from error
+        for code in _DISK_ERRORS:
+            if os.strerror(code) in error.message:
+                raise OSError(code, os.strerror(code), path) from error
+        raise OSError(errno.EIO, error.message, path) from error
 
 
 def write(prefix: str, weights: Mapping[str, Any]) -> None:
@@ -57,14 +68,15 @@ def write(prefix: str, weights: Mapping[str, Any]) -> None:
 
     folder, name = os.path.split(prefix)
     # One scratch folder serves every step, so that a save clears away what a killed one left.
-    scratch = os.path.join(folder, f".{re.sub(r'-[0-9]+$', '', name)}.partial")
+    name_without_step = re.sub(r"-[0-9]+$", "", name)
+    scratch = os.path.join(folder, f".{name_without_step}.partial")
     partial = os.path.join(scratch, name)
     files.remove(scratch)
     files.make_dirs(scratch)
     # Beside a remote TPU, plain CPU:0 is its host's, which has other disks and returns before it has written.
-    is_named = any(cpu.name == LOCAL_CPU for cpu in tf.config.list_logical_devices("CPU"))
+    has_local_cpu = any(cpu.name == LOCAL_CPU for cpu in tf.config.list_logical_devices("CPU"))
     try:
-        with tensorflow_write_errors(prefix), tf.device(LOCAL_CPU if is_named else "CPU:0"):
+        with tensorflow_write_errors(prefix), tf.device(LOCAL_CPU if has_local_cpu else "CPU:0"):
             tensors = [tf.convert_to_tensor(value) for value in weights.values()]
             tf.raw_ops.SaveV2(
                 prefix=partial,
@@ -72,10 +84,10 @@ def write(prefix: str, weights: Mapping[str, Any]) -> None:
                 shape_and_slices=[""] * len(weights),
                 tensors=tensors,
             )
-        for suffix in (_DATA_SUFFIX, ".index"):
+        for suffix in (DATA_SUFFIX, INDEX_SUFFIX):
             files.sync(partial + suffix)
         remove(prefix)
-        for suffix in (_DATA_SUFFIX, ".index"):
+        for suffix in (DATA_SUFFIX, INDEX_SUFFIX):
             files.rename(partial + suffix, prefix + suffix)
     finally:
         files.remove(scratch)
@@ -83,9 +95,10 @@ def write(prefix: str, weights: Mapping[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _reader(prefix: str) -> Iterator[Any]:
+    """Yields TensorFlow's reader, and turns its failures into `DamagedCheckpoint` or `OSError`."""
     import tensorflow as tf
 
-    files.open_binary(prefix + ".index").close()  # A missing or forbidden file is not a damaged one.
+    files.open_binary(prefix + INDEX_SUFFIX).close()  # A missing or forbidden file is not a damaged one.
     with contextlib.ExitStack() as stack:
         path = prefix
         if not files.is_remote(prefix) and re.search(r"[*?\[\\]", os.path.dirname(prefix)):
@@ -97,8 +110,9 @@ def _reader(prefix: str) -> Iterator[Any]:
             yield tf.compat.v1.train.NewCheckpointReader(path)
         except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
             reason = str(error).splitlines()[0].rstrip(".")
-            # It suggests corruption for any failure to read the index, and then gives the real cause.
-            if not _DAMAGE.search(str(error).replace(path, "").rpartition("format changes")[2]):
+            # TensorFlow suggests corruption for any failure to read the index, and then gives the real cause.
+            _, _, cause = str(error).replace(path, "").rpartition("format changes")
+            if not _DAMAGE.search(cause):
                 raise OSError(errno.EIO, reason, prefix) from error
             raise DamagedCheckpoint(
                 f"The checkpoint {prefix} is damaged ({reason}). Copy its files again, or use another one."
@@ -106,6 +120,7 @@ def _reader(prefix: str) -> Iterator[Any]:
 
 
 def shapes(prefix: str) -> dict[str, tuple[int, ...]]:
+    """Returns the shape of each tensor in a checkpoint, without reading any."""
     with _reader(prefix) as reader:
         return {name: tuple(shape) for name, shape in sorted(reader.get_variable_to_shape_map().items())}
 
@@ -120,7 +135,7 @@ def read(prefix: str, names: Iterable[str] | None = None) -> dict[str, np.ndarra
 def remove(prefix: str) -> None:
     """Removes a checkpoint's files, if they are there."""
     folder, name = os.path.split(prefix)
-    files.remove(prefix + ".index")
+    files.remove(prefix + INDEX_SUFFIX)
     for entry in files.list_dir(folder):
         if entry != name and SUFFIX.sub("", entry) == name:
             files.remove(os.path.join(folder, entry))
@@ -140,13 +155,13 @@ def prefix_at(folder: str, step: int) -> str:
 
 
 def list_steps(folder: str) -> list[int]:
-    """Each N, in ascending order, for which the folder holds `model.ckpt-N`."""
+    """Returns each N, in ascending order, for which the folder holds `model.ckpt-N`."""
     matches = (re.fullmatch(r"model\.ckpt-(\d+)\.index", entry) for entry in files.list_dir(folder))
     return sorted(int(match[1]) for match in matches if match)
 
 
 def last_step(folder: str) -> int:
-    """0 if the folder has no checkpoint."""
+    """Returns the step of the folder's newest checkpoint, or 0 if it has none."""
     return max(list_steps(folder), default=0)
 
 

@@ -1,68 +1,46 @@
-"""Writes a model for other tools. The folder gets its name only once it has been read back and compared."""
+"""Writes a model for other tools. The folder gets its name only once it has been read back and compared.
 
-import contextlib
+The command is `downstream/export.py`, which also measures what quantising costs on the user's data.
+"""
+
 import dataclasses
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Literal
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any, Literal
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
-from bertsmith.files import outputs
 from bertsmith.formats import (
-    assets,
     checkpoint,
+    export_folder,
     held_out_loss,
     hub,
-    huggingface_reader,
     huggingface_writer,
     provenance,
+    read_back,
     roberta_positions,
-    tokenizer_files,
-    upgrades,
 )
 from bertsmith.formats.assets import Assets
-from bertsmith.formats.loading import Model, WholeModelOptions, load_model
-from bertsmith.formats.model_card import MODEL_CARD_FILE
-from bertsmith.formats.sources import SAVED_MODEL_FILE, Weights, companions_folder
-from bertsmith.lazy import public_names
+from bertsmith.formats.export_folder import check_export_dir
+from bertsmith.formats.loading import Model, WholeModelOptions
+from bertsmith.formats.sources import assets_folder
 from bertsmith.model.architecture import Architecture
-from bertsmith.model.bert_config import BertConfig
+from bertsmith.model.bert_config import POOLER, BertConfig
 from bertsmith.options import REQUIRED, PathName, option
 
-# The command itself scores a model on its task, which this layer knows nothing of.
-__all__, __getattr__, __dir__ = public_names(
-    __name__, {"downstream.export": "export", "formats.export": "ExportOptions ExportSummary"}
-)
+__all__ = ["ExportOptions", "ExportSummary"]
 
 logger = logging.getLogger(__name__)
 
 ExportFormat = Literal["checkpoint", "huggingface", "onnx", "saved_model"]
 Facts = dict[str, str]
+# This gets the model and the folder that has its ONNX file, adds the int8 file, and returns what it measured.
+Quantize = Callable[[Model, str], Facts]
 
-_CHECKPOINT = "bert_model.ckpt"
-_ASSET_FILES = {tokenizer_files.VOCAB_FILE, assets.NOTES_FILE}
-# For each format, the entries of its folder.
-_LAYOUTS = (
-    {*_ASSET_FILES, assets.CONFIG_FILE, f"{_CHECKPOINT}.index", f"{_CHECKPOINT}.data-00000-of-00001"},
-    {*_ASSET_FILES, assets.CONFIG_FILE, SAVED_MODEL_FILE, "fingerprint.pb", "variables", "assets"},
-    {
-        *_ASSET_FILES,
-        huggingface_reader.CONFIG_FILE,
-        huggingface_reader.WEIGHTS_FILE,
-        tokenizer_files.TOKENIZER_FILE,
-        tokenizer_files.SETTINGS_FILE,
-        MODEL_CARD_FILE,
-    },
-)
-_OUR_FAULT = (
-    "The model is unharmed, and the fault is in how bertsmith writes or reads the format {format}. "
-    "Please report it, and choose another --format if one holds this model."
-)
+DEFAULT_MAX_INT8_LOSS = 1.0
+_TENSORFLOW_FORMATS = ("checkpoint", "saved_model")  # The other two are folders of transformers.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -84,267 +62,225 @@ class ExportOptions(WholeModelOptions):
     eval_file: PathName | None = option(
         None, "What --quantize is measured on: a file like the training file or, without a task, your texts."
     )
-    max_int8_loss: float = option(
-        1.0, "The points, of 100, that --quantize may cost.", minimum=0, maximum=100
+    max_int8_loss: float | None = option(
+        None,
+        "The points, of 100, that --quantize may cost.",
+        usual=DEFAULT_MAX_INT8_LOSS,
+        minimum=0,
+        maximum=100,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.quantize and self.format not in (None, "onnx"):
             raise BertsmithError(f"--quantize is for --format=onnx, not {self.format}. Leave one out.")
-        if not self.quantize and (flags := self.given.keys() & {"eval_file", "max_int8_loss"}):
-            raise BertsmithError(
-                f"--{min(flags)} is for measuring --quantize=int8. Add that, or leave it out."
-            )
+        for flag, value in (("--eval_file", self.eval_file), ("--max_int8_loss", self.max_int8_loss)):
+            if value is not None and not self.quantize:
+                raise BertsmithError(f"{flag} is for measuring --quantize=int8. Add that, or leave it out.")
 
 
 @dataclasses.dataclass(frozen=True)
 class ExportSummary:
     source: str
     parameters: int
-    size_in_bytes: int
-    left_out: tuple[str, ...] = ()  # The source's weights for which the format has no place.
+    size_in_bytes: int  # This is the size of the whole folder.
+    left_out: tuple[str, ...] = ()  # The format has no place for these weights of the source.
     format: ExportFormat = "checkpoint"
-    int8: Facts = dataclasses.field(default_factory=dict)  # What was measured.
-    onnx_file: str | None = None  # The one that the card's program loads.
-    onnx_size_in_bytes: int = 0  # That file's size, with its external data. `size_in_bytes` is the folder's.
+    int8: Facts = dataclasses.field(default_factory=dict)  # This is what quantising measured.
+    onnx_file: str | None = None  # The card's program loads this file.
+    onnx_size_in_bytes: int = 0  # This is the size of that file with its external data.
 
 
-def write_export(
-    options: ExportOptions, quantize: Callable[[Model, str], Facts] | None = None
-) -> ExportSummary:
-    """`quantize` gets the model and the folder that has its ONNX file."""
+def write_export(options: ExportOptions, quantize: Quantize | None = None) -> ExportSummary:
+    """Loads the model that the options name, and writes it to their `export_dir`."""
     check_export_dir(options.export_dir, options.input_paths())
-    source, target = options.load_model(), _full_path(options.export_dir)
-    asked = options.format or ("onnx" if quantize else "huggingface" if source.sentence_modules else None)
-    format, int8 = choose_format(asked, source.assets), {}
-    model = _as_exported(_with_history(source, is_named=not files.is_dir(options.checkpoint)), format)
-    with _replacing(target) as folder:
-        if format == "checkpoint":
-            _write_checkpoint(model, folder)
-        elif format == "huggingface":
-            huggingface_writer.write(model, folder)
-        elif format == "onnx":
-            from bertsmith.formats.onnx import writer
+    source = options.load_model()
+    format = choose_format(options.format or _implied_format(source, quantize), source.assets)
+    model = _with_run_facts(source, is_named_by_user=not files.is_dir(options.checkpoint))
+    model = _as_exported(model, format)
 
-            int8 = writer.write(model, folder, quantize)
-        else:
-            from bertsmith.formats import saved_model  # The others can do without tensorflow-text.
+    target = export_folder.full_path(options.export_dir)
+    with export_folder.replacing(target) as folder:
+        measured = _write(model, folder, format, quantize)
+        _check(model, folder, format)
+        export_folder.write_receipts(folder, with_subfolders=format != "saved_model")
 
-            saved_model.write(model, folder)
-        _check_read_back(model, load_model(folder), format)
-        if format == "saved_model" and not saved_model.computes_like(folder, model):
-            raise _discarded(model, "outputs", _OUR_FAULT.format(format=format))
-        names = (path.removeprefix(f"{folder}/") for path in files.walk(folder))
-        described = [
-            name
-            for name in names
-            if name.endswith((".json", ".txt", ".md")) or ("/" in name and format != "saved_model")
-        ]
-        outputs.sign(folder, described, into=assets.NOTES_FILE)
-    kept = _all_weights(model)
-    parameters, size = sum(value.size for value in kept.values()), sum(map(files.size, files.walk(target)))
-    left_out = tuple(sorted(_all_weights(source).keys() - kept))
-    summary = ExportSummary(model.name, parameters, size, left_out, format, int8)
-    if format == "onnx":
-        served = writer.served_file(is_quantized=bool(quantize))
-        return dataclasses.replace(summary, onnx_file=served, onnx_size_in_bytes=writer.size(target, served))
-    return summary
+    summary = ExportSummary(
+        source=model.name,
+        parameters=sum(value.size for value in model.all_weights.values()),
+        size_in_bytes=sum(files.size(path) for path in files.walk(target)),
+        left_out=tuple(sorted(source.all_weights.keys() - model.all_weights.keys())),
+        format=format,
+        int8=measured,
+    )
+    if format != "onnx":
+        return summary
+    from bertsmith.formats.onnx import writer
+
+    onnx_file = writer.served_file(is_quantized=quantize is not None)
+    return dataclasses.replace(
+        summary, onnx_file=onnx_file, onnx_size_in_bytes=writer.size(target, onnx_file)
+    )
 
 
 def choose_format(asked: ExportFormat | None, model: Assets) -> ExportFormat:
-    """Google's layout and our SavedModel hold only BERT with its own WordPiece."""
+    """Returns the format that was asked for, or else the model's default. Refuses one that cannot hold it."""
     assert model.config and model.vocabulary
     if asked == "onnx":
         for package in ("onnx", "onnxruntime"):
             import_extra(package, extra="onnx", purpose="The format onnx")
-    if model.config.MODEL_TYPE == "bert" and not model.vocabulary.own_casing:
+
+    # Google's layout and our SavedModel hold only a BERT with its own WordPiece.
+    is_bert = model.config.MODEL_TYPE == "bert"
+    if is_bert and not model.vocabulary.own_casing:
         return asked or "checkpoint"
-    if asked in ("checkpoint", "saved_model"):
-        what = "this tokenizer" if model.config.MODEL_TYPE == "bert" else f"a {model.config.MODEL_TYPE}"
+    if asked in _TENSORFLOW_FORMATS:
+        what = "this tokenizer" if is_bert else f"a {model.config.MODEL_TYPE}"
         raise BertsmithError(f"The format {asked} cannot hold {what}. Choose huggingface.")
     _check_transformers_holds(model.config)
     return asked or "huggingface"
 
 
+def _implied_format(model: Model, quantize: Quantize | None) -> ExportFormat | None:
+    if quantize is not None:
+        return "onnx"
+    if model.sentence_modules:
+        return "huggingface"
+    return None
+
+
 def _check_transformers_holds(config: Architecture) -> None:
-    """A `bert_config.json` can set what transformers has no key for. This says so before a run trains."""
-    config = dataclasses.replace(config, hidden_act=(config.hidden_act or "linear").lower())
-    config = roberta_positions.with_plain_positions(config, None)  # There, the tokenizer has a say in that.
-    if setting := _config_difference(config, config.from_transformers(config.to_transformers())):
+    """Refuses a setting for which transformers has no key, so that a run learns of it before it trains."""
+    config = config.with_normalized_activation()
+    # In transformers the tokenizer has a say in how positions are counted, so the config alone cannot tell.
+    config = roberta_positions.with_plain_positions(config, None)
+    lost_setting = read_back.config_difference(config, config.from_transformers(config.to_transformers()))
+    if lost_setting:
         raise BertsmithError(
-            f"transformers has no such {config.MODEL_TYPE}, so it cannot be exported: there, {setting}. "
+            f"transformers has no such {config.MODEL_TYPE}, so it cannot be exported: there, {lost_setting}. "
             "Train it with that value in the config."
         )
 
 
-def check_export_dir(folder: str, inputs: Iterable[str] = ()) -> None:
-    # Other tools add to the folders of ONNX files and of modules, so only receipts can vouch for those.
-    signed = outputs.receipts(folder, assets.NOTES_FILE) if files.is_dir(folder) else {}
-    layouts = [layout | {name.partition("/")[0] for name in signed} for layout in _LAYOUTS]
-    outputs.check_replaced_folder(
-        "--export_dir", folder, layouts=layouts, mark=assets.NOTES_FILE, inputs=inputs
-    )
-    inner = {os.path.join(folder, name.partition("/")[0]) for name in signed if "/" in name}
-    nested = [path.removeprefix(os.path.join(folder, "")) for each in inner for path in files.walk(each)]
-    unsigned = [name for name in nested if name not in signed and not name.endswith(".DS_Store")]
-    outputs.check_own("--export_dir", folder, [*unsigned, *upgrades.edited_without_receipts(folder)], {})
-
-
-def _full_path(path: str) -> str:
-    return path.rstrip("/") if files.is_remote(path) else os.path.realpath(path)
-
-
-def _move(folder: str, target: str) -> None:
-    """An object store cannot rename a folder at once, so there the file that makes it a model goes last."""
-    if not files.is_remote(folder):
-        files.rename(folder, target)
-        return
-    for path in sorted(
-        files.walk(folder), key=lambda p: bool(outputs.MODEL_FILE.fullmatch(os.path.basename(p)))
-    ):
-        moved = target + path.removeprefix(folder)
-        files.make_dirs(os.path.dirname(moved))
-        files.rename(path, moved)
-    files.remove(folder)
-
-
-@contextlib.contextmanager
-def _replacing(target: str) -> Iterator[str]:
-    """Yields a scratch folder that takes the place of `target` if all goes well."""
-    partial, replaced, lock = (files.hidden_beside(target, end) for end in ("partial", "replaced", "lock"))
-    with files.exclusive(lock, refusal=f"Another process is exporting to {target}. Wait until it ends."):
-        files.remove(partial)  # What a killed export left.
-        files.make_dirs(partial)
-        try:
-            yield partial
-            for path in files.walk(partial):
-                files.sync(path)
-            check_export_dir(target)
-            if files.exists(target):
-                files.remove(replaced)
-                _move(target, replaced)
-            _move(partial, target)
-            files.remove(replaced)
-        except OSError as error:
-            error.filename = error.filename and str(error.filename).replace(partial, target)
-            raise
-        finally:
-            files.remove(partial)
-            if files.exists(replaced) and not files.exists(target):
-                _move(replaced, target)
-
-
-def _with_history(model: Model, *, is_named: bool) -> Model:
+def _with_run_facts(model: Model, *, is_named_by_user: bool) -> Model:
     """Adds what its run knows of a checkpoint to its facts.
 
     Refuses weights that our own learning rate made worse, unless the user named that very checkpoint.
     """
-    found = re.search(r"model\.ckpt-(\d+)$", model.name)
-    if not found:
+    numbered = re.search(r"model\.ckpt-(\d+)$", model.name)
+    if not numbered:
         return model
-    step = int(found[1])
+    step = int(numbered[1])
     folder = os.path.dirname(model.name)
-    run = companions_folder(folder)
-    changes = held_out_loss.loss_changes(run, step)
-    if held_out_loss.RATE_CHOSEN_BY in model.facts and held_out_loss.has_got_worse(changes) and not is_named:
+    run_folder = assets_folder(folder)
+    changes = held_out_loss.loss_changes(run_folder, step)
+    we_chose_the_rate = held_out_loss.RATE_CHOSEN_BY in model.facts
+    if we_chose_the_rate and held_out_loss.has_got_worse(changes) and not is_named_by_user:
         raise held_out_loss.refusal(folder, step, changes)
-    facts = {"exported_step": step} | held_out_loss.describe(changes) | provenance.public_facts(run)
-    return dataclasses.replace(model, facts=model.facts | facts)
+    facts = {
+        **model.facts,
+        "exported_step": step,
+        **held_out_loss.describe(changes),
+        **provenance.public_facts(run_folder),
+    }
+    return dataclasses.replace(model, facts=facts)
 
 
 def _as_exported(model: Model, format: ExportFormat) -> Model:
-    weights, others, facts = model.weights, model.other_weights, model.facts
-    if others and format != "checkpoint":
+    """Returns the model as the format holds it, and warns of what is lost."""
+    other_weights = model.other_weights
+    if other_weights and format != "checkpoint":
         logger.warning(
             f"A {format} export has no place for these weights of {model.name}, so they are left out: "
-            f"{listing(sorted(others), 12)}. --format=checkpoint keeps them."
+            f"{listing(sorted(other_weights), 12)}. --format=checkpoint keeps them."
         )
-        others = {}
-    if model.sentence_modules and format in ("checkpoint", "saved_model"):
+        other_weights = {}
+    if model.sentence_modules and format in _TENSORFLOW_FORMATS:
         raise BertsmithError(
             f"The format {format} cannot hold the sentence-transformers modules of {model.name}. "
             "Choose huggingface, or give --sentence_modules=false for the encoder alone."
         )
-    is_for_vectors = model.sentence_modules or format == "onnx"
-    if not (model.task or is_for_vectors) and (
-        heads := [part for part in model.missing_parts if part != "pooler"]
-    ):
-        logger.warning(f"{model.name} has no {' and no '.join(heads)}, nor will the export.")
-    has_pooler = huggingface_writer.architecture(model).endswith(
-        ("PreTraining", "Model", "SequenceClassification")
-    )
-    if format in ("huggingface", "onnx") and not has_pooler:
-        weights = {name: value for name, value in weights.items() if not name.startswith("bert/pooler/")}
-    for name in ("init_checkpoint", "teacher"):
-        if (path := facts.get(name)) and not hub.is_name(str(path)):  # An export may be published.
-            facts = facts | {name: os.path.basename(str(path).rstrip("/"))}
+    _warn_of_missing_heads(model, format)
+
+    weights = model.weights
+    if format not in _TENSORFLOW_FORMATS and not huggingface_writer.class_has_pooler(model):
+        weights = {name: value for name, value in weights.items() if not name.startswith(f"{POOLER}/")}
     config, weights = roberta_positions.for_transformers(model.config, weights, model.vocabulary)
-    return dataclasses.replace(model, config=config, weights=weights, other_weights=others, facts=facts)
+    return dataclasses.replace(
+        model,
+        config=config,
+        weights=weights,
+        other_weights=other_weights,
+        facts=_without_local_paths(model.facts),
+    )
 
 
-def _all_weights(model: Model) -> Weights:
-    return model.weights | model.other_weights
+def _warn_of_missing_heads(model: Model, format: ExportFormat) -> None:
+    is_for_vectors = model.sentence_modules is not None or format == "onnx"
+    if model.task or is_for_vectors:
+        return
+    missing_heads = [part for part in model.missing_parts if part != "pooler"]
+    if missing_heads:
+        logger.warning(f"{model.name} has no {' and no '.join(missing_heads)}, nor will the export.")
+
+
+def _without_local_paths(facts: dict[str, Any]) -> dict[str, Any]:
+    """Keeps only the last part of each path to another model, because an export may be published."""
+    public = dict(facts)
+    for name in ("init_checkpoint", "teacher"):
+        path = facts.get(name)
+        if path and not hub.is_name(str(path)):
+            public[name] = os.path.basename(str(path).rstrip("/"))
+    return public
+
+
+def _write(model: Model, folder: str, format: ExportFormat, quantize: Quantize | None) -> Facts:
+    """Writes the model's files, and returns what `quantize` has measured.
+
+    Two writers are imported only here, because the other formats work without onnx and tensorflow-text.
+    """
+    if format == "onnx":
+        from bertsmith.formats.onnx import writer
+
+        return writer.write(model, folder, quantize)
+    if format == "saved_model":
+        from bertsmith.formats import saved_model
+
+        saved_model.write(model, folder)
+    elif format == "huggingface":
+        huggingface_writer.write(model, folder)
+    else:
+        _write_checkpoint(model, folder)
+    return {}
+
+
+def _check(model: Model, folder: str, format: ExportFormat) -> None:
+    """Refuses an export that is not the model. The ONNX writer has compared its outputs already."""
+    read_back.check_read_back(model, folder, format)
+    if format == "saved_model":
+        from bertsmith.formats import saved_model
+
+        if not saved_model.computes_like(folder, model):
+            raise read_back.fault_of_format(model, "outputs", format)
 
 
 def _write_checkpoint(model: Model, folder: str) -> None:
-    config, casing = model.config, model.casing
+    config = model.config
+    casing = model.casing
     if config.hidden_act == "gelu_erf":
-        _warn_of_the_original("the exact (erf) GELU", "uses the tanh approximation")
-    if isinstance(config, BertConfig) and config.layer_norm_eps != BertConfig.layer_norm_eps:
-        _warn_of_the_original(f"layer_norm_eps={config.layer_norm_eps}", f"uses {BertConfig.layer_norm_eps}")
+        _warn_that_the_original_differs("the exact (erf) GELU", "uses the tanh approximation")
+    if config.layer_norm_eps != BertConfig.layer_norm_eps:
+        _warn_that_the_original_differs(
+            f"layer_norm_eps={config.layer_norm_eps}", f"uses {BertConfig.layer_norm_eps}"
+        )
     if casing.strip_accents != casing.do_lower_case:
-        _warn_of_the_original(f"strip_accents={casing.strip_accents}", "ties that to do_lower_case")
-    checkpoint.write(os.path.join(folder, _CHECKPOINT), _all_weights(model))
+        _warn_that_the_original_differs(f"strip_accents={casing.strip_accents}", "ties that to do_lower_case")
+    checkpoint.write(os.path.join(folder, export_folder.CHECKPOINT_NAME), model.all_weights)
     model.assets.save(folder)
 
 
-def _warn_of_the_original(setting: str, habit: str) -> None:
+def _warn_that_the_original_differs(setting: str, original_behaviour: str) -> None:
     logger.warning(
         f"This model uses {setting}. The export records that and bertsmith follows it, but "
-        f"google-research/bert always {habit}, so its outputs will differ a little."
+        f"google-research/bert always {original_behaviour}, so its outputs will differ a little."
     )
-
-
-def _check_read_back(model: Model, copy: Model, format: ExportFormat) -> None:
-    """Only a changed weight points to the disk. The other files would not parse if they were damaged."""
-    if difference := _difference_in_description(model, copy):
-        raise _discarded(model, difference, _OUR_FAULT.format(format=format))
-    written = _all_weights(model)
-    read = _all_weights(copy)
-    if unmatched := sorted(written.keys() ^ read.keys()):
-        raise _discarded(model, f"weight {unmatched[0]}", _OUR_FAULT.format(format=format))
-    for name in sorted(written):
-        if not np.array_equal(written[name], read[name]):
-            raise _discarded(model, f"weight {name}", "Check the disk and run the command again.")
-
-
-def _discarded(model: Model, difference: str, advice: str) -> BertsmithError:
-    return BertsmithError(
-        f"Read back, the export differs from {model.name} in its {difference}, so it was discarded. {advice}"
-    )
-
-
-def _config_difference(config: Architecture, copy: Architecture) -> str | None:
-    """Names the first setting that the copy has lost."""
-    if type(config) is not type(copy):
-        return f"the architecture {config.MODEL_TYPE} becomes {copy.MODEL_TYPE}"
-    for name, value in dataclasses.asdict(config).items():
-        if getattr(copy, name) != value:
-            return f"{name}={value} becomes {getattr(copy, name)}"
-    return None
-
-
-def _difference_in_description(model: Model, copy: Model) -> str | None:
-    if setting := _config_difference(model.config, copy.config):
-        return f"config ({setting})"
-    for field in ("vocabulary", "casing"):
-        if getattr(model, field) != getattr(copy, field):
-            return field
-    if model.task and not (copy.task and model.task.labels == copy.task.labels):
-        return "labels"
-    if (modules := model.sentence_modules) and modules.contents != getattr(
-        copy.sentence_modules, "contents", None
-    ):
-        return "sentence-transformers modules"
-    return None

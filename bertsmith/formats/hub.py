@@ -9,63 +9,68 @@ import re
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 
+_REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _FILE_NAME = re.compile(r"\.(txt|json|ckpt(-\d+)?|index|meta|data-.*|safetensors|bin|pb)$")
 
 
 def is_name(name: str) -> bool:
-    """Whether `name`, which is not on disk, is a model's name rather than a mistyped path.
-
-    A path into a folder that exists is never looked up, lest a slip load a stranger's model.
-    """
-    name = name.partition("@")[0]
-    owner, _, model = name.rpartition("/")
-    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII) or _FILE_NAME.search(model):
+    """Returns whether `name`, which is not on disk, is a model's name rather than a mistyped path."""
+    repository, _, _ = name.partition("@")
+    owner, _, model = repository.rpartition("/")
+    if not _REPOSITORY.fullmatch(repository) or _FILE_NAME.search(model):
         return False
-    return not files.exists(owner) if owner else model.startswith("bert-")
+    if not owner:  # Of the models without an owner, only Google's first ones are looked up.
+        return model.startswith("bert-")
+    # A path into a folder that exists is never looked up, lest a slip load a stranger's model.
+    return not files.exists(owner)
 
 
 class Snapshot:
-    """One revision, fetched file by file: a mirror may be unable to serve it whole."""
+    """One revision of a model. It is fetched file by file, since a mirror may be unable to serve it whole."""
 
     def __init__(self, name: str) -> None:
         import huggingface_hub.constants
 
-        self._name, self.folder = name, ""  # The folder in the cache is known once it has a file.
+        self.folder = ""  # Its folder in the cache is known once a file has been fetched.
+        self._name = name
         self._repository, _, revision = name.partition("@")
         self._revision = revision or None
-        self._failure: Exception | None = None
+        self._files_on_hub: set[str] = set()
+        self._absent: set[str] = set()  # The hub lacks these files, and the cache does not know that yet.
+        self._hub_error: Exception | None = None
         try:
             timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
             info = huggingface_hub.model_info(self._repository, revision=self._revision, timeout=timeout)
-            self._listed = {file.rfilename for file in info.siblings or ()}
+            self._files_on_hub = {file.rfilename for file in info.siblings or ()}
         except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
             # Its traceback would keep our callers' frames alive, and with them a model's weights.
-            error.__traceback__ = error.__context__ = error.__cause__ = None
-            self._failure = error
-        self._absent: set[str] = set()
+            error.__traceback__ = None
+            error.__context__ = None
+            error.__cause__ = None
+            self._hub_error = error
 
     def fetch(self, name: str, *, needed: bool = True) -> bool:
-        """Whether the model has this file, which is then in `folder`.
+        """Returns whether the model has this file, which is then in `folder`.
 
         Without the hub, the cache must know of a file that is `needed`, if only that there is none.
         """
         try:
-            path = self._from_cache(name, needed) if self._failure else self._download(name)
+            path = self._from_cache(name, needed) if self._hub_error else self._download(name)
         except Exception as error:
-            if isinstance(error, OSError) and error.filename:
+            if isinstance(error, OSError) and error.filename:  # The fault is the local disk's.
                 raise
-            snapshot.cache_clear()  # So that a program which tries again asks the hub again.
+            snapshot.cache_clear()  # A program that tries again then asks the hub again.
             raise BertsmithError(self._explain(error, name)) from error
         if path:
             self.folder = path.removesuffix(f"/{name}")
-            self._revision = os.path.basename(self.folder)  # The commit, since a branch may move.
+            self._revision = os.path.basename(self.folder)  # This is the commit, since a branch may move.
         self._mark_absent()
         return bool(path)
 
     def _download(self, name: str) -> str | None:
         import huggingface_hub
 
-        if name not in self._listed:
+        if name not in self._files_on_hub:
             self._absent.add(name)
             return None
         return huggingface_hub.hf_hub_download(self._repository, name, revision=self._revision)
@@ -74,12 +79,15 @@ class Snapshot:
         import huggingface_hub
 
         found = huggingface_hub.try_to_load_from_cache(self._repository, name, revision=self._revision)
-        if found is None and needed and self._failure:
-            raise self._failure
+        if found is None and needed and self._hub_error:
+            raise self._hub_error
         return found if isinstance(found, str) else None
 
     def _mark_absent(self) -> None:
-        """As the client does after asking for a file in vain, which would take a request for each."""
+        """Notes in the cache which files the model lacks, so that it loads without a network too.
+
+        The client does the same after asking for a file in vain, but that would take a request for each.
+        """
         while self.folder and self._absent:
             folder = pathlib.Path(self.folder)
             mark = folder.parents[1] / ".no_exist" / folder.name / self._absent.pop()
@@ -88,6 +96,7 @@ class Snapshot:
                 mark.touch()
 
     def _explain(self, error: Exception, file: str) -> str:
+        """Returns the message for a failure to fetch a file, with its likely cause and the fix."""
         from huggingface_hub import errors
 
         repository, _, revision = self._name.partition("@")
@@ -99,7 +108,8 @@ class Snapshot:
             )
         if isinstance(cause, errors.RevisionNotFoundError):
             return f"{repository} has no revision {revision or 'main'}. Give a branch, tag or commit after @."
-        status = getattr(getattr(cause, "response", None), "status_code", None)
+        response = getattr(cause, "response", None)
+        status = getattr(response, "status_code", None)
         failure = f"could not be fetched from the Hugging Face Hub ({type(error).__name__})"
         if self.folder:
             return (
@@ -117,6 +127,7 @@ class Snapshot:
 
 
 def datasets_on_card(path: str) -> set[str]:
+    """Returns the data sets that a model card says its model was trained on."""
     import huggingface_hub
 
     with contextlib.suppress(Exception):  # A README may hold anything, and YAML has errors of its own.
@@ -128,5 +139,5 @@ def datasets_on_card(path: str) -> set[str]:
 
 @functools.cache
 def snapshot(name: str) -> Snapshot:
-    """A process asks the hub about a model once, and keeps to that revision."""
+    """Returns a model on the hub. A process asks about it once, and keeps to that revision."""
     return Snapshot(name)

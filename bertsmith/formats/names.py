@@ -2,6 +2,7 @@
 
 import re
 
+# This maps the endings of our names to those of transformers, in every architecture.
 _ENDINGS = {
     "_embeddings": "_embeddings.weight",
     "LayerNorm.gamma": "LayerNorm.weight",
@@ -11,23 +12,28 @@ _ENDINGS = {
 
 
 def to_transformers(name: str, renames: dict[str, str]) -> str:
-    """A `kernel` is transposed there too."""
+    """Returns transformers' name for one of our weights. The caller must also transpose a `kernel`."""
     name = re.sub(r"layer_(\d+)", r"layer.\1", name).replace("/", ".")
-    return _renamed(_with_ending(name, _ENDINGS), renames)
+    name = _replace_ending(name, _ENDINGS)
+    return _apply_renames(name, renames)
 
 
 def from_transformers(name: str, renames: dict[str, str]) -> str:
-    name = _renamed(name, {theirs: ours for ours, theirs in reversed(renames.items())})
-    name = _with_ending(name, {theirs: ours for ours, theirs in _ENDINGS.items()})
+    """Returns our name for a weight of transformers, by undoing each step of `to_transformers`."""
+    name = _apply_renames(name, {theirs: ours for ours, theirs in reversed(renames.items())})
+    name = _replace_ending(name, {theirs: ours for ours, theirs in _ENDINGS.items()})
     return re.sub(r"layer\.(\d+)", r"layer_\1", name).replace(".", "/")
 
 
-def _with_ending(name: str, endings: dict[str, str]) -> str:
-    return next((name.removesuffix(old) + new for old, new in endings.items() if name.endswith(old)), name)
+def _replace_ending(name: str, endings: dict[str, str]) -> str:
+    for old, new in endings.items():
+        if name.endswith(old):
+            return name.removesuffix(old) + new
+    return name
 
 
-def _renamed(name: str, renames: dict[str, str]) -> str:
-    """Each rename holds at the beginning of a name, or anywhere if it begins with a dot."""
+def _apply_renames(name: str, renames: dict[str, str]) -> str:
+    """Applies each rename in turn: at the beginning of the name, or anywhere if it begins with a dot."""
     for old, new in renames.items():
         if old.startswith(".") or name.startswith(old):
             name = name.replace(old, new, 1)

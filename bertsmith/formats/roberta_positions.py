@@ -23,8 +23,21 @@ def as_trained_by_transformers(config: Architecture, vocabulary: Vocabulary | No
     if not isinstance(config, RobertaConfig):
         return config
     if vocabulary is None:
-        return dataclasses.replace(config, skips_pad_token_id=config.pad_token_id >= 0)
-    return dataclasses.replace(config, skips_pad_token_id=_occurs_in_inputs(config.pad_token_id, vocabulary))
+        may_occur = config.pad_token_id >= 0
+    else:
+        may_occur = _occurs_in_inputs(config.pad_token_id, vocabulary)
+    return dataclasses.replace(config, skips_pad_token_id=may_occur)
+
+
+def inherit_counting(config: Architecture, inherited: Architecture) -> None:
+    """Makes a config count positions as the weights that it will start from do.
+
+    The config still decides how many rows their table has.
+    """
+    if isinstance(config, RobertaConfig) and isinstance(inherited, RobertaConfig):
+        config.max_position_embeddings += config.first_position - inherited.first_position
+        config.first_position = inherited.first_position
+        config.skips_pad_token_id = inherited.skips_pad_token_id
 
 
 def with_plain_positions(config: Architecture, vocabulary: Vocabulary | None) -> Architecture:
@@ -41,14 +54,18 @@ def with_plain_positions(config: Architecture, vocabulary: Vocabulary | None) ->
 def for_transformers(
     config: Architecture, weights: Weights, vocabulary: Vocabulary
 ) -> tuple[Architecture, Weights]:
-    """Returns the same function, with its table of positions moved to begin after an id that no text has."""
+    """Returns a config and weights with which transformers computes what bertsmith does.
+
+    If need be, the table of positions is moved to begin after an id that no text has.
+    """
     if not isinstance(config, RobertaConfig):
         return config, weights
     has_a_row = 0 <= config.pad_token_id < config.vocab_size
     if has_a_row and not _occurs_in_inputs(config.pad_token_id, vocabulary):
         return dataclasses.replace(config, skips_pad_token_id=False), weights
-    if config.skips_pad_token_id:
+    if config.skips_pad_token_id:  # It counts as transformers does already.
         return config, weights
+
     padding_id = _padding_id(vocabulary)
     positions = weights[POSITION_EMBEDDINGS][config.first_position :]
     weights = weights | {POSITION_EMBEDDINGS: np.pad(positions, [(padding_id + 1, 0), (0, 0)])}

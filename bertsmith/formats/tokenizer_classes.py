@@ -27,37 +27,43 @@ def class_settings(vocabulary: Vocabulary, *, has_segments: bool, for_javascript
     if isinstance(vocabulary, JsonVocabulary):
         if _is_robertas(vocabulary):
             return _roberta_settings(vocabulary)
-        if for_javascript and has_segments:
+        if has_segments and for_javascript:
             return _settings_for_segments(vocabulary)
-    elif has_segments and vocabulary.longest_word == LONGEST_WORD_OF_TRANSFORMERS:
+        return {"tokenizer_class": ANY_CLASS}
+    if has_segments and vocabulary.longest_word == LONGEST_WORD_OF_TRANSFORMERS:
         return {"tokenizer_class": "BertTokenizer"}
-    elif has_segments and for_javascript:
+    if has_segments and for_javascript:
         return {"tokenizer_class": ANY_CLASS_WITH_SEGMENTS}
     return {"tokenizer_class": ANY_CLASS}
 
 
 def _is_robertas(vocabulary: JsonVocabulary) -> bool:
-    """Tells whether RobertaTokenizer, which keeps only the pieces and merges, would build this tokenizer."""
+    """Returns whether RobertaTokenizer, which keeps only the pieces and merges, builds this tokenizer."""
     spec = json.loads(vocabulary.spec)
     model = spec["model"]
-    splitter = spec["pre_tokenizer"] or {}
+    pre_tokenizer = spec["pre_tokenizer"] or {}
     has_every_byte = all(byte in vocabulary.ids for byte in tokenizers.pre_tokenizers.ByteLevel.alphabet())
     has_its_steps = (
         model["type"] == "BPE"
         and not any(model.get(key) for key in _BPE_EXTRAS)
         and (has_every_byte or not model["unk_token"])
         and not spec["normalizer"]
-        and splitter.get("type") == "ByteLevel"
-        and splitter["use_regex"]
+        and pre_tokenizer.get("type") == "ByteLevel"
+        and pre_tokenizer["use_regex"]
     )
     if not has_its_steps:
         return False
     pair = JsonTokenizer(vocabulary).frame([[], []])
-    return not pair.has_segments and pair.input_ids.tolist() == [vocabulary.cls_id, *[vocabulary.sep_id] * 3]
+    robertas_frame = [vocabulary.cls_id, vocabulary.sep_id, vocabulary.sep_id, vocabulary.sep_id]
+    return not pair.has_segments and pair.input_ids.tolist() == robertas_frame
 
 
 def _roberta_settings(vocabulary: JsonVocabulary) -> dict[str, Any]:
-    """Only this class obeys `add_prefix_space=True`, which a program needs to tag words that it has split."""
+    """Returns the settings under which RobertaTokenizer gives this tokenizer's ids and offsets.
+
+    Only this class obeys `add_prefix_space=True`, which a program needs to tag words that it has split.
+    """
+    # The span of a second word shows whether offsets leave out the space before a token.
     text = "a a"
     last_start, _ = vocabulary.backend.encode(text, add_special_tokens=False).offsets[-1]
     return {
@@ -71,7 +77,10 @@ def _roberta_settings(vocabulary: JsonVocabulary) -> dict[str, Any]:
 
 
 def _settings_for_segments(vocabulary: JsonVocabulary) -> dict[str, Any]:
-    """In transformers, the class that gives segments in transformers.js imposes BERT's frame on a pair."""
+    """Returns the settings under which transformers.js gives this tokenizer's segment ids, if any do.
+
+    In transformers, the class for that imposes BERT's frame on a pair, so it suits only that frame.
+    """
     pair = JsonTokenizer(vocabulary).frame([[], []])
     if not pair.has_segments:
         return {"tokenizer_class": ANY_CLASS}

@@ -1,324 +1,144 @@
-"""A folder's tokenizer: `vocab.txt` or `tokenizer.json`, and transformers' settings beside them."""
+"""A folder's tokenizer: `vocab.txt` or `tokenizer.json`, and transformers' settings beside them.
 
-import contextlib
+In errors, `name` is what the user calls the model.
+"""
+
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import tokenizers
-from tokenizers import processors
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
-from bertsmith.formats import tokenizer_classes, unsupported_tokenizers
-from bertsmith.formats.tokenizer_classes import LONGEST_WORD_OF_TRANSFORMERS
+from bertsmith.formats import tokenizer_classes, tokenizer_json, unsupported_tokenizers
+from bertsmith.formats.model_folder import Fetch, has_file, read_object, read_object_if_sound, reading
+from bertsmith.formats.tokenizer_json import MATCHING_OPTIONS, AddedTokens
 from bertsmith.text.casing import Casing, casing_from_json, guess_casing
 from bertsmith.text.json_tokenizer import JsonVocabulary
-from bertsmith.text.vocabulary import (
-    BERT_SPECIALS,
-    CONTINUATION,
-    MAX_WORD_CHARACTERS,
-    Vocabulary,
-    read_tokens,
-)
+from bertsmith.text.vocabulary import BERT_SPECIALS, MAX_WORD_CHARACTERS, Vocabulary, read_tokens
 
-VOCAB_FILE, TOKENIZER_FILE, SETTINGS_FILE = "vocab.txt", "tokenizer.json", "tokenizer_config.json"
-_CONFIG_FILE = "config.json"
-_ADDED_FILE, _SPECIALS_FILE, _BPE_FILES = (
-    "added_tokens.json",
-    "special_tokens_map.json",
-    ("vocab.json", "merges.txt"),
-)
+VOCAB_FILE = "vocab.txt"
+TOKENIZER_FILE = "tokenizer.json"
+SETTINGS_FILE = "tokenizer_config.json"
 
-_OTHER_SPECIALS = {
-    "cls_token": ("<s>", "<cls>", "<bos>"),
-    "sep_token": ("</s>", "<sep>", "<eos>"),
-    "mask_token": ("<mask>",),
-    "pad_token": ("<pad>",),
-    "unk_token": ("<unk>",),
-}
-_MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_MODEL_CONFIG_FILE = "config.json"
+# transformers wrote these before there was a `tokenizer.json`, which repeats what they hold.
+_ADDED_TOKENS_FILE = "added_tokens.json"
+_SPECIAL_TOKENS_FILE = "special_tokens_map.json"
+_BPE_VOCAB_FILE = "vocab.json"
+_BPE_MERGES_FILE = "merges.txt"
 
 
-def find_file(folder: str, name: str) -> str | None:
-    path = os.path.join(folder, name)
-    return path if files.exists(path) else None
-
-
-def fetch_files(fetch: Callable[..., bool]) -> None:
-    """Those of a model on the hub. `tokenizer.json` repeats what the older files hold."""
+def fetch_files(fetch: Fetch) -> None:
+    """Fetches the tokenizer's files of a model on the hub."""
     fetch(SETTINGS_FILE)
-    is_whole = fetch(TOKENIZER_FILE)
-    for name in (_ADDED_FILE, _SPECIALS_FILE):
-        fetch(name, needed=not is_whole)
-    is_bpe = not is_whole and all(fetch(name, needed=False) for name in _BPE_FILES)
-    has_wordpiece = fetch(VOCAB_FILE, needed=not (is_whole or is_bpe))
-    if not (is_whole or is_bpe or has_wordpiece):  # The refusal names the file.
+    has_json = fetch(TOKENIZER_FILE)
+    fetch(_ADDED_TOKENS_FILE, needed=not has_json)
+    fetch(_SPECIAL_TOKENS_FILE, needed=not has_json)
+    has_bpe = not has_json and fetch(_BPE_VOCAB_FILE, needed=False) and fetch(_BPE_MERGES_FILE, needed=False)
+    has_wordpiece = fetch(VOCAB_FILE, needed=not (has_json or has_bpe))
+    if not (has_json or has_bpe or has_wordpiece):
+        # We cannot read these, but the refusal names the one that the model has.
         for name in unsupported_tokenizers.SENTENCEPIECE_FILES:
             fetch(name, needed=False)
 
 
-def read_object(folder: str, name: str) -> dict[str, Any]:
-    """A JSON file's content, which is empty if the file is not there."""
-    path = find_file(folder, name)
-    content = files.read_json(path) if path else {}
-    if not isinstance(content, dict):
-        raise BertsmithError(f"{path} must hold a JSON object. Restore the file.")
-    return content
-
-
-@contextlib.contextmanager
-def reading(what: str) -> Iterator[None]:
-    """Names the files if a value in them is not one that transformers writes."""
-    try:
-        yield
-    except Exception as error:
-        # The `tokenizers` library raises plain Exception.
-        if type(error) not in (Exception, AttributeError, KeyError, TypeError, ValueError, OverflowError):
-            raise
-        raise BertsmithError(
-            f"{what} is not as transformers writes it ({error!r}). Save the model again with save_pretrained."
-        ) from error
-
-
 def read_casing(folder: str) -> Casing | None:
-    """That of a WordPiece tokenizer, if its files say."""
+    """Returns the casing of a WordPiece tokenizer, if its files say it."""
     settings = read_object(folder, SETTINGS_FILE)
     with reading(f"The tokenizer in {folder or '.'}"):
-        if settings.get("do_lower_case") is None or _follows_json(settings):
+        do_lower_case = settings.get("do_lower_case")
+        strip_accents = settings.get("strip_accents")
+        follows_json = _follows_json(settings)
+        if follows_json or do_lower_case is None:
             normalizer = read_object(folder, TOKENIZER_FILE).get("normalizer") or {}
             if "lowercase" in normalizer:
-                strips = None if _follows_json(settings) else settings.get("strip_accents")
-                strips = normalizer.get("strip_accents") if strips is None else strips
-                settings = {"do_lower_case": normalizer["lowercase"], "strip_accents": strips}
-        if settings.get("do_lower_case") is None and settings.get("strip_accents") is None:
+                do_lower_case = normalizer["lowercase"]
+                if follows_json or strip_accents is None:
+                    strip_accents = normalizer.get("strip_accents")
+
+        if do_lower_case is None and strip_accents is None:
             return None
-        return casing_from_json(
-            {"do_lower_case": True} | {k: x for k, x in settings.items() if x is not None}
-        )
+        if do_lower_case is None:
+            do_lower_case = True  # This is the default of transformers.
+        return casing_from_json({"do_lower_case": do_lower_case, "strip_accents": strip_accents})
 
 
 def read_vocabulary(folder: str, *, name: str, longest_word: int | None = None) -> Vocabulary | None:
-    """Our own WordPiece wherever that gives the same ids. `longest_word` is for one that bertsmith saved."""
+    """Returns the folder's vocabulary, if it has one, as our own WordPiece wherever that gives the same ids.
+
+    `longest_word` is the limit that bertsmith noted, if it saved this tokenizer.
+    """
     with reading(f"The tokenizer of {name}"):
-        spec, settings = read_object(folder, TOKENIZER_FILE), read_object(folder, SETTINGS_FILE)
-        settings = read_object(folder, _SPECIALS_FILE) | settings
+        spec = read_object(folder, TOKENIZER_FILE)
+        settings = read_object(folder, _SPECIAL_TOKENS_FILE) | read_object(folder, SETTINGS_FILE)
         tokenizer_class = _named_class(folder)
         unsupported_tokenizers.check_word_splitter(tokenizer_class, name)
         added = _added_tokens(folder, spec, settings)
-        if spec and not _is_berts(spec, settings):
-            return _from_backend(tokenizers.Tokenizer.from_str(json.dumps(spec)), added, settings, name)
-        if all(find_file(folder, each) for each in _BPE_FILES):
+
+        if spec and not tokenizer_json.is_berts(spec, settings):
+            return tokenizer_json.vocabulary_of(tokenizer_json.backend_of(spec), added, settings, name)
+
+        if _has_bpe_files(folder):
+            ids = read_object(folder, _BPE_VOCAB_FILE)
             if not spec:
-                pieces = list(read_object(folder, _BPE_FILES[0]))
-                unsupported_tokenizers.check_byte_level_bpe(pieces, tokenizer_class, name)
-            return _from_backend(_byte_level_bpe(folder), added, settings, name)
-        if path := find_file(folder, VOCAB_FILE):
-            tokens = read_wordpiece_file(path, name=name).tokens
-        elif spec:
-            tokens = Vocabulary.numbered({index: token for token, index in spec["model"]["vocab"].items()})
-        else:
-            return None
-        if spec and _follows_json(settings):
-            longest_word = int(spec["model"]["max_input_chars_per_word"])
-        elif not longest_word:
-            longest_word = (
-                LONGEST_WORD_OF_TRANSFORMERS if find_file(folder, _CONFIG_FILE) else MAX_WORD_CHARACTERS
+                unsupported_tokenizers.check_byte_level_bpe(list(ids), tokenizer_class, name)
+            merges = files.read_text(os.path.join(folder, _BPE_MERGES_FILE))
+            return tokenizer_json.vocabulary_of(
+                tokenizer_json.byte_level_bpe(ids, merges), added, settings, name
             )
-        vocabulary, cuts_chinese = (
-            Vocabulary(tokens, longest_word),
-            settings.get("tokenize_chinese_chars", True),
-        )
-        if cuts_chinese and added.keys() <= {*BERT_SPECIALS.values()}:
+
+        tokens = _wordpiece_tokens(folder, spec, name)
+        if tokens is None:
+            return None
+        vocabulary = Vocabulary(tokens, _longest_word(folder, spec, settings, longest_word))
+        cuts_chinese = bool(settings.get("tokenize_chinese_chars", True))
+        if cuts_chinese and all(token in BERT_SPECIALS.values() for token in added):
             return vocabulary
-        spec = wordpiece_spec(vocabulary, read_casing(folder) or guess_casing(vocabulary))
-        spec["normalizer"]["handle_chinese_chars"] = bool(cuts_chinese)
-        return _from_backend(tokenizers.Tokenizer.from_str(json.dumps(spec)), added, settings, name)
 
-
-def _named_class(folder: str) -> str:
-    """Returns the tokenizer's class, which may be named in its own settings or in the model's config."""
-    named = read_object(folder, SETTINGS_FILE).get("tokenizer_class")
-    return str(named or _model_config(folder).get("tokenizer_class") or "")
-
-
-def _model_config(folder: str) -> dict[str, Any]:
-    with contextlib.suppress(BertsmithError):  # Whoever reads the config reports its faults.
-        return read_object(folder, _CONFIG_FILE)
-    return {}
+        # Our own WordPiece matches no added tokens, and always cuts between Chinese characters.
+        spec = tokenizer_json.wordpiece_spec(vocabulary, read_casing(folder) or guess_casing(vocabulary))
+        spec["normalizer"]["handle_chinese_chars"] = cuts_chinese
+        return tokenizer_json.vocabulary_of(tokenizer_json.backend_of(spec), added, settings, name)
 
 
 def read_wordpiece_file(path: str, *, name: str) -> Vocabulary:
     """Reads a `vocab.txt` under any name, unless it or its folder shows another kind of tokenizer."""
-    folder = os.path.dirname(path)
-    is_the_folders = os.path.basename(path) == VOCAB_FILE
+    folder, base_name = os.path.split(path)
+    belongs_to_folder = base_name == VOCAB_FILE
     unsupported_tokenizers.check_file(path)
-    if is_the_folders and not find_file(folder, TOKENIZER_FILE):
+    if belongs_to_folder and not has_file(folder, TOKENIZER_FILE):
         unsupported_tokenizers.check_wordpiece(folder, _named_class(folder), name)
     try:
         return Vocabulary.load(path)
     except BertsmithError:
-        # To add the tokens that it lacks would not give the ids with which a model was trained.
+        # That error advises adding the special tokens, which would not give a trained model its own ids.
         tokens = read_tokens(path)
         unsupported_tokenizers.check_counts(tokens, name)
-        if is_the_folders and "model_type" in _model_config(folder):
-            unsupported_tokenizers.refuse_sentencepiece(
-                unsupported_tokenizers.find_sentencepiece(folder), name
-            )
+        if belongs_to_folder and "model_type" in read_object_if_sound(folder, _MODEL_CONFIG_FILE):
+            sentencepiece_file = unsupported_tokenizers.find_sentencepiece(folder)
+            unsupported_tokenizers.refuse_sentencepiece(sentencepiece_file, name)
             missing = [token for token in BERT_SPECIALS.values() if token not in tokens]
             reason = f"its {VOCAB_FILE} lacks {', '.join(missing)}"
             raise unsupported_tokenizers.other_kind_refusal(name, reason) from None
         raise
 
 
-def is_part_of_folder(path: str) -> bool:
-    """Tells whether a file is one of those from which `read_vocabulary` reads its folder's tokenizer."""
-    folder, base_name = os.path.split(path)
-    is_bpe = base_name in _BPE_FILES and all(find_file(folder, each) for each in _BPE_FILES)
-    return is_bpe or base_name == TOKENIZER_FILE
-
-
 def read_json_file(path: str) -> Vocabulary:
-    """A `tokenizer.json` on its own, under any name."""
+    """Reads a `tokenizer.json` under any name, without regard to the files beside it."""
     with reading(path):
-        return _from_backend(tokenizers.Tokenizer.from_str(files.read_text(path)), {}, {}, path)
+        backend = tokenizers.Tokenizer.from_str(files.read_text(path))
+        return tokenizer_json.vocabulary_of(backend, added={}, settings={}, name=path)
 
 
-def lower_cased(vocabulary: JsonVocabulary) -> JsonVocabulary:
-    if vocabulary.own_casing.do_lower_case:
-        return vocabulary
-    spec = json.loads(vocabulary.spec)
-    steps = [{"type": "Lowercase"}, spec["normalizer"]]
-    spec["normalizer"] = {"type": "Sequence", "normalizers": [step for step in steps if step]}
-    return JsonVocabulary(vocabulary.tokens, json.dumps(spec), vocabulary.specials, vocabulary.has_segments)
-
-
-def _follows_json(settings: dict[str, Any]) -> bool:
-    return settings.get("tokenizer_class") in tokenizer_classes.FOLLOWING_JSON
-
-
-def _is_berts(spec: dict[str, Any], settings: dict[str, Any]) -> bool:
-    model, normalizer = spec["model"], spec.get("normalizer") or {}
-    kinds = normalizer.get("type"), (spec.get("pre_tokenizer") or {}).get("type")
-    has_names = all(_content(settings.get(role) or token) == token for role, token in BERT_SPECIALS.items())
-    return (
-        kinds == ("BertNormalizer", "BertPreTokenizer")
-        and normalizer["clean_text"]
-        and normalizer["handle_chinese_chars"]
-        and model.get("continuing_subword_prefix") == CONTINUATION
-        and "merges" not in model  # Older files do not state their model's type.
-        and has_names
-        and all(token in model["vocab"] for token in BERT_SPECIALS.values() if token != "[PAD]")
-    )
-
-
-def _content(token: str | dict[str, Any]) -> str:
-    return token if isinstance(token, str) else token["content"]
-
-
-def _added_tokens(folder: str, spec: dict[str, Any], settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """How each is matched, in the order of their ids. transformers has kept them in four places."""
-    numbered = [(index, {"content": token}) for token, index in read_object(folder, _ADDED_FILE).items()]
-    numbered += [(token["id"], token) for token in spec.get("added_tokens", ())]
-    numbered += [(int(index), token) for index, token in settings.get("added_tokens_decoder", {}).items()]
-    found: dict[str, Any] = {
-        token["content"]: token for _, token in sorted(numbered, key=lambda pair: pair[0])
-    }
-    extra = settings.get("additional_special_tokens") or settings.get("extra_special_tokens") or ()
-    for token in map(_content, extra.values() if isinstance(extra, dict) else extra):
-        found.setdefault(token, {"special": True, "normalized": False})
-    return {token: {key: found[token][key] for key in _MATCHING if key in found[token]} for token in found}
-
-
-def _byte_level_bpe(folder: str) -> tokenizers.Tokenizer:
-    """RoBERTa's, from the two files that came before `tokenizer.json`."""
-    lines = files.read_text(os.path.join(folder, _BPE_FILES[1])).splitlines()
-    merges: Any = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE(read_object(folder, _BPE_FILES[0]), merges))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = tokenizers.decoders.ByteLevel()
-    sep, cls = (_with_id(backend, token) for token in ("</s>", "<s>"))
-    backend.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=False)
-    return backend
-
-
-def _with_id(backend: tokenizers.Tokenizer, token: str) -> tuple[str, int]:
-    return token, backend.get_vocab()[token]
-
-
-def _from_backend(
-    backend: tokenizers.Tokenizer, added: dict[str, dict[str, Any]], settings: dict[str, Any], name: str
-) -> JsonVocabulary:
-    known = {token.content for token in backend.get_added_tokens_decoder().values()}
-    backend.add_tokens(
-        [tokenizers.AddedToken(token, **added[token]) for token in added if token not in known]
-    )
-    if "add_prefix_space" in settings and isinstance(
-        backend.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel
-    ):
-        backend.pre_tokenizer.add_prefix_space = bool(settings["add_prefix_space"])
-    backend.no_padding()
-    specials = {}
-    for role, usual in _OTHER_SPECIALS.items():
-        candidates = _content(settings.get(role) or ""), BERT_SPECIALS[role], *usual
-        if found := next(
-            (token for token in candidates if token and backend.token_to_id(token) is not None), None
-        ):
-            specials[role] = found
-    framed = backend.encode("").tokens
-    if backend.encode("").ids != list(map(backend.token_to_id, framed)):
-        raise ValueError(f"its post_processor and its vocabulary have different ids for {framed}")
-    if len(framed) == 2:
-        specials |= {"cls_token": framed[0], "sep_token": framed[1]}
-    elif not framed and {"cls_token", "sep_token"} <= specials.keys():  # As after training a new tokenizer.
-        sep, cls = [_with_id(backend, specials[role]) for role in ("sep_token", "cls_token")]
-        if str(settings.get("tokenizer_class")).startswith("Roberta"):
-            has_prefix = bool(settings.get("add_prefix_space"))
-            backend.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=has_prefix)
-        else:
-            backend.post_processor = processors.BertProcessing(sep, cls)
-    backend.add_special_tokens([token for token in specials.values() if token not in known | added.keys()])
-    has_segments = "token_type_ids" in settings.get("model_input_names", ["token_type_ids"])
-    try:
-        return JsonVocabulary.of(backend, specials, has_segments)
-    except BertsmithError as error:
-        raise BertsmithError(f"The tokenizer of {name} cannot be used: {error}") from None
-
-
-def wordpiece_spec(vocabulary: Vocabulary, casing: Casing) -> dict[str, Any]:
-    """Our own tokenizer as a `tokenizer.json`."""
-    ids, (cls, sep, unk) = vocabulary.ids, (BERT_SPECIALS[f"{role}_token"] for role in ("cls", "sep", "unk"))
-    matching = dict.fromkeys(_MATCHING, False) | {"special": True}
-    specials = sorted(set(special_names(vocabulary).values()), key=ids.__getitem__)
-    return {
-        "version": "1.0",
-        "truncation": None,
-        "padding": None,
-        "added_tokens": [{"id": ids[each], "content": each, **matching} for each in specials],
-        "normalizer": {
-            "type": "BertNormalizer",
-            "clean_text": True,
-            "handle_chinese_chars": True,
-            "strip_accents": casing.strip_accents,
-            "lowercase": casing.do_lower_case,
-        },
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {"type": "BertProcessing", "sep": [sep, ids[sep]], "cls": [cls, ids[cls]]},
-        "decoder": {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": True},
-        "model": {
-            "type": "WordPiece",
-            "unk_token": unk,
-            "continuing_subword_prefix": CONTINUATION,
-            "max_input_chars_per_word": vocabulary.longest_word,
-            "vocab": ids,
-        },
-    }
-
-
-def special_names(vocabulary: Vocabulary) -> dict[str, str]:
-    return vocabulary.specials | {"pad_token": vocabulary.tokens[vocabulary.pad_id]}
+def is_part_of_folder(path: str) -> bool:
+    """Returns whether a file is one of those from which `read_vocabulary` reads its folder's tokenizer."""
+    folder, base_name = os.path.split(path)
+    if base_name in (_BPE_VOCAB_FILE, _BPE_MERGES_FILE):
+        return _has_bpe_files(folder)
+    return base_name == TOKENIZER_FILE
 
 
 def write(
@@ -328,24 +148,87 @@ def write(
     *,
     has_segments: bool,
     for_javascript: bool = False,
-    truncation: Any = None,
-    **more: Any,
+    truncation: dict[str, Any] | None = None,
+    **more_settings: Any,
 ) -> None:
-    """The two files that transformers and the `tokenizers` library read. `more` are settings."""
+    """Writes the two files that transformers and the `tokenizers` library read."""
     settings = tokenizer_classes.class_settings(
         vocabulary, has_segments=has_segments, for_javascript=for_javascript
     )
     if isinstance(vocabulary, JsonVocabulary):
-        spec, has_segments = json.loads(vocabulary.spec), has_segments and vocabulary.has_segments
+        spec = json.loads(vocabulary.spec)
+        has_segments = has_segments and vocabulary.has_segments
     else:
-        spec = wordpiece_spec(vocabulary, casing)
-        settings |= dataclasses.asdict(casing) | {"tokenize_chinese_chars": True}
-    inputs = (
-        ["input_ids", "token_type_ids", "attention_mask"] if has_segments else ["input_ids", "attention_mask"]
-    )
-    settings |= {"model_input_names": inputs, **more, **special_names(vocabulary)}
-    files.write_text(
-        os.path.join(folder, TOKENIZER_FILE),
-        json.dumps(spec | {"truncation": truncation}, ensure_ascii=False),
-    )
+        spec = tokenizer_json.wordpiece_spec(vocabulary, casing)
+        settings |= dataclasses.asdict(casing)
+        settings["tokenize_chinese_chars"] = True
+    spec["truncation"] = truncation
+    files.write_text(os.path.join(folder, TOKENIZER_FILE), json.dumps(spec, ensure_ascii=False))
+
+    if has_segments:
+        settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+    else:
+        settings["model_input_names"] = ["input_ids", "attention_mask"]
+    settings |= more_settings
+    settings |= tokenizer_json.special_names(vocabulary)
     files.write_json(os.path.join(folder, SETTINGS_FILE), settings)
+
+
+def _has_bpe_files(folder: str) -> bool:
+    return has_file(folder, _BPE_VOCAB_FILE) and has_file(folder, _BPE_MERGES_FILE)
+
+
+def _named_class(folder: str) -> str:
+    """Returns the tokenizer's class, which may be named in its own settings or in the model's config."""
+    named = read_object(folder, SETTINGS_FILE).get("tokenizer_class")
+    if not named:  # Whoever reads the model's config reports its faults.
+        named = read_object_if_sound(folder, _MODEL_CONFIG_FILE).get("tokenizer_class")
+    return str(named or "")
+
+
+def _follows_json(settings: dict[str, Any]) -> bool:
+    """Returns whether transformers obeys `tokenizer.json` where these settings say otherwise."""
+    return settings.get("tokenizer_class") in tokenizer_classes.FOLLOWING_JSON
+
+
+def _wordpiece_tokens(folder: str, spec: dict[str, Any], name: str) -> tuple[str, ...] | None:
+    if has_file(folder, VOCAB_FILE):
+        return read_wordpiece_file(os.path.join(folder, VOCAB_FILE), name=name).tokens
+    if spec:
+        return Vocabulary.numbered({index: token for token, index in spec["model"]["vocab"].items()})
+    return None
+
+
+def _longest_word(folder: str, spec: dict[str, Any], settings: dict[str, Any], noted: int | None) -> int:
+    """Returns the most characters in a word that is not [UNK], as in the model's training."""
+    if spec and _follows_json(settings):
+        return int(spec["model"]["max_input_chars_per_word"])
+    if noted:
+        return noted
+    if has_file(folder, _MODEL_CONFIG_FILE):
+        return tokenizer_classes.LONGEST_WORD_OF_TRANSFORMERS
+    return MAX_WORD_CHARACTERS
+
+
+def _added_tokens(folder: str, spec: dict[str, Any], settings: dict[str, Any]) -> AddedTokens:
+    """Returns the added tokens in the order of their ids. transformers has kept them in four places."""
+    with_ids = []
+    for text, token_id in read_object(folder, _ADDED_TOKENS_FILE).items():
+        with_ids.append((token_id, {"content": text}))
+    for token in spec.get("added_tokens", ()):
+        with_ids.append((token["id"], token))
+    for token_id, token in settings.get("added_tokens_decoder", {}).items():
+        with_ids.append((int(token_id), token))
+    with_ids.sort(key=lambda id_and_token: id_and_token[0])
+    tokens: AddedTokens = {token["content"]: token for _, token in with_ids}
+
+    without_ids = settings.get("additional_special_tokens") or settings.get("extra_special_tokens") or ()
+    if isinstance(without_ids, dict):
+        without_ids = without_ids.values()
+    for token in without_ids:
+        tokens.setdefault(tokenizer_json.token_text(token), {"special": True, "normalized": False})
+
+    return {
+        text: {option: token[option] for option in MATCHING_OPTIONS if option in token}
+        for text, token in tokens.items()
+    }

@@ -16,7 +16,7 @@ SENTENCEPIECE_FILES = ("sentencepiece.bpe.model", "sentencepiece.model", "spiece
 
 _SENTENCEPIECE_SUFFIXES = (".model", ".spm")
 # The classes are named without their ending, which is Tokenizer or TokenizerFast.
-_ANY = {"", "PreTrained", "Auto", "TokenizersBackend"}
+_GENERIC = {"", "PreTrained", "Auto", "TokenizersBackend"}
 _WORDPIECE = {
     *("Bert", "ConvBert", "DistilBert", "DPRContextEncoder", "DPRQuestionEncoder", "DPRReader", "Electra"),
     *("Ernie", "LayoutLM", "Lxmert", "MobileBert", "MPNet", "Realm", "RetriBert", "SqueezeBert"),
@@ -34,7 +34,9 @@ _SAVE_AGAIN = (
 
 
 def check_word_splitter(tokenizer_class: str, name: str) -> None:
-    if library := _WORD_SPLITTERS.get(_family(tokenizer_class)):
+    """Refuses a tokenizer that needs another library to find its words."""
+    library = _WORD_SPLITTERS.get(_family(tokenizer_class))
+    if library:
         raise BertsmithError(
             f"{name} finds its words with {library}, which bertsmith lacks. Choose another model."
         )
@@ -44,7 +46,7 @@ def check_wordpiece(folder: str, tokenizer_class: str, name: str) -> None:
     """Refuses a folder without a `tokenizer.json` whose `vocab.txt` is not known to be BERT's."""
     if _family(tokenizer_class) in _FASTBPE or files.exists(os.path.join(folder, FASTBPE_FILE)):
         raise _fastbpe_refusal(name)
-    if _family(tokenizer_class) not in _ANY | _WORDPIECE:
+    if _family(tokenizer_class) not in _GENERIC | _WORDPIECE:
         refuse_sentencepiece(find_sentencepiece(folder), name)
         refusal = other_kind_refusal(name, f"its class is {tokenizer_class}")
         raise BertsmithError(f"{refusal} If that class is a mistake, set tokenizer_class to BertTokenizer.")
@@ -52,7 +54,7 @@ def check_wordpiece(folder: str, tokenizer_class: str, name: str) -> None:
 
 def check_byte_level_bpe(tokens: Sequence[str], tokenizer_class: str, name: str) -> None:
     """Refuses a `vocab.json` that is not known to be RoBERTa's."""
-    if _family(tokenizer_class) not in _ANY | _BYTE_LEVEL_BPE:
+    if _family(tokenizer_class) not in _GENERIC | _BYTE_LEVEL_BPE:
         raise other_kind_refusal(name, f"its class is {tokenizer_class}")
     if sum(token.endswith("</w>") for token in tokens) > 1:
         raise other_kind_refusal(name, "its BPE marks the ends of words with </w>")
@@ -60,7 +62,8 @@ def check_byte_level_bpe(tokens: Sequence[str], tokenizer_class: str, name: str)
 
 def check_counts(lines: Sequence[str], name: str) -> None:
     """Refuses a dictionary of fastBPE or fairseq, in which a count follows each token."""
-    if sum(bool(re.fullmatch(r"\S+ \d+", line)) for line in lines) > len(lines) / 2:
+    lines_with_counts = [line for line in lines if re.fullmatch(r"\S+ \d+", line)]
+    if len(lines_with_counts) > len(lines) / 2:
         raise _fastbpe_refusal(name)
 
 
@@ -79,6 +82,7 @@ def find_sentencepiece(folder: str) -> str | None:
 
 
 def refuse_sentencepiece(file_name: str | None, name: str) -> None:
+    """Refuses a model for its SentencePiece file, if `find_sentencepiece` found one."""
     if file_name:
         raise BertsmithError(
             f"The tokenizer of {name} is the SentencePiece file {file_name}, which bertsmith cannot read. "

@@ -6,8 +6,7 @@ from typing import Any
 from bertsmith import files
 from bertsmith.files import outputs
 from bertsmith.formats.assets import DROPOUTS, NOTES_FILE, Assets
-from bertsmith.formats.tokenizer_files import find_file, read_object
-from bertsmith.readers.columns import listed
+from bertsmith.formats.model_folder import find_file, read_object
 
 _DIGESTS = {"input_file": "train_data", "training_data": "train_data", "eval_file": "eval_data"}
 _OPTIMIZERS = {"AdamWeightDecayOptimizer": "bert_adam", "AdamW": "adamw", "Lamb": "lamb", "Muon": "muon"}
@@ -19,21 +18,41 @@ _CARD = re.compile(
 
 
 def edited_without_receipts(export_dir: str) -> list[str]:
-    """Exports did not note their files' digests. But their card, the likeliest to be edited, had one form."""
-    card = None if outputs.receipts(export_dir, NOTES_FILE) else find_file(export_dir, "README.md")
-    return ["README.md"] if card and not _CARD.fullmatch(files.read_text(card)) else []
+    """Returns the files that a user has edited in an export that noted no digests.
+
+    That can be told only of the card, which always had one form, and is the likeliest to be edited.
+    """
+    if outputs.receipts(export_dir, NOTES_FILE):
+        return []
+    card = find_file(export_dir, "README.md")
+    if card is None or _CARD.fullmatch(files.read_text(card)):
+        return []
+    return ["README.md"]
 
 
 def counts_every_position(export_dir: str) -> bool:
-    """Exports without a `transformers_version` gave a RoBERTa a `pad_token_id` that our own model ignored."""
-    is_ours = bool(find_file(export_dir, NOTES_FILE))
+    """Returns whether this is an export whose RoBERTa was trained without regard to its `pad_token_id`.
+
+    Those are our exports from before they had a `transformers_version`.
+    """
+    is_ours = find_file(export_dir, NOTES_FILE) is not None
     return is_ours and "transformers_version" not in read_object(export_dir, "config.json")
 
 
+def ignores_variant_keys(model_dir: str) -> bool:
+    """Returns whether the model is a plain BERT, even if its config has the keys of a variant.
+
+    Earlier releases trained a plain BERT whatever other keys its config had, and stored those keys.
+    """
+    return find_file(model_dir, NOTES_FILE) is not None
+
+
 def task_settings(old: dict[str, Any]) -> dict[str, Any]:
-    """A copy. Before `label_numbers` were stored, names counted from 0."""
-    names = listed(old.get("label_names") or None)
-    return ({"label_numbers": ",".join(map(str, range(len(names))))} if names else {}) | old
+    """Returns a copy of a task's settings. Before `label_numbers` were stored, the names counted from 0."""
+    if not old.get("label_names"):
+        return dict(old)
+    count = len(old["label_names"].split(","))
+    return {"label_numbers": ",".join(str(number) for number in range(count))} | old
 
 
 def comparison_settings(old: dict[str, Any]) -> dict[str, Any]:

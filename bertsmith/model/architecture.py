@@ -141,6 +141,10 @@ class Architecture(abc.ABC):
     def without_dropout(self) -> Self:
         return dataclasses.replace(self, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
 
+    def with_normalized_activation(self) -> Self:
+        """Returns a copy whose activation has its plain name. The original also accepts None and capitals."""
+        return dataclasses.replace(self, hidden_act=(self.hidden_act or "linear").lower())
+
     @classmethod
     def from_dict(cls, json_object: Mapping[str, Any]) -> Self:
         """Returns the config that a `bert_config.json` holds.

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 Truncation = Literal["head", "tail", "head_tail"]
+# Of a text that is cut, this share comes from its beginning, and the rest from its end.
+HEAD_SHARES: dict[Truncation, float] = {"head": 1.0, "tail": 0.0, "head_tail": 0.25}
 
 
 class Framed(NamedTuple):

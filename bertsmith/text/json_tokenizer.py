@@ -18,7 +18,7 @@ from bertsmith.text.framing import Framed
 from bertsmith.text.vocabulary import CONTINUATION, Vocabulary
 
 _UNMATCHED = "\U0010fffd"  # Put before a token that no text should give.
-_PART_OF_A_CHARACTER = "\ufffd"  # What a token of some of its bytes decodes to.
+PART_OF_A_CHARACTER = "\ufffd"  # What a token of some of its bytes decodes to.
 
 
 class JsonVocabulary(Vocabulary):
@@ -68,7 +68,7 @@ class JsonVocabulary(Vocabulary):
     def word_starts(self) -> np.ndarray:
         """By id, whether the token begins a word. As in WordPiece, punctuation and Chinese characters do."""
         firsts = (text[:1] or " " for text in self.spellings)
-        starts = np.array([first != _PART_OF_A_CHARACTER and not continues_word(first) for first in firsts])
+        starts = np.array([first != PART_OF_A_CHARACTER and not continues_word(first) for first in firsts])
         if "unk_token" in self.specials:
             # WordPiece's stands for a whole word. Others stand for characters in one, such as a rare mark.
             starts[self.unk_id] = self.spellings[self.unk_id].startswith(" ")

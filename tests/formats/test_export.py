@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from bertsmith import files
+from bertsmith import ExportOptions, export, files
 from bertsmith.formats import checkpoint, huggingface_writer
-from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
 from bertsmith.model.task_heads import TaskInfo
 from bertsmith.text.casing import Casing

@@ -1,6 +1,7 @@
 """Finding a checkpoint by any of its names, and checking it against the files that describe it."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint
-from bertsmith.formats.loading import load_model
+from bertsmith.formats.loading import WrongTask, load_model
 from bertsmith.formats.sources import find_vocabulary
 from bertsmith.model import architecture
 from bertsmith.text.casing import Casing, guess_casing
@@ -124,6 +125,13 @@ def test_unusable_weights_are_refused(change, message, model, run):
     checkpoint.write(f"{run}/model.ckpt-8", change(model.weights))
     with pytest.raises(BertsmithError, match=message):
         load_model(run)
+
+
+def test_a_task_that_does_not_fit_has_its_own_error(run):
+    with pytest.raises(WrongTask, match=r"has no fine-tuned head\. Leave it out\.$") as caught:
+        load_model(run, task="tag")
+    assert caught.value.problem == f"--task is tag, but {run}/model.ckpt-7 has no fine-tuned head."
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
 @pytest.mark.parametrize(

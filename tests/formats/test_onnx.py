@@ -212,3 +212,10 @@ def test_flags_that_do_not_go_together(cli):
         in cli("export", status=1, quantize="int8", format="checkpoint", **flags).err
     )
     assert "--eval_file is for measuring" in cli("export", status=1, eval_file="dev.tsv", **flags).err
+    assert "--max_int8_loss is for measuring" in cli("export", status=1, max_int8_loss=0, **flags).err
+
+
+def test_a_cards_program_takes_an_infinite_threshold(cli, tmp_path):
+    run = save_run(random_model(TaskInfo("qa", (), {"null_score_diff_threshold": np.inf})), tmp_path / "run")
+    cli("export", checkpoint=run, export_dir=tmp_path / "out", format="onnx")
+    assert run_card(tmp_path / "out")["predict"]("the cat", "dog") == "dog"

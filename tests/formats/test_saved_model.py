@@ -8,9 +8,9 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bertsmith import ExportOptions, export
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import saved_model
-from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
 from bertsmith.model.task_heads import TaskInfo
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, random_model, reference, save_run

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import bertsmith
+from bertsmith import ExportOptions, export
 from bertsmith.finetuning.classify import score_classes
 from bertsmith.finetuning.entities import score_tags
 from bertsmith.finetuning.multilabel import score_label_sets
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions
 from bertsmith.finetuning.regress import score_numbers
 from bertsmith.finetuning.run import finetune
-from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
 from bertsmith.model.task_heads import TaskInfo
 from tests.finetuning import samples

@@ -6,12 +6,12 @@ import json
 import numpy as np
 import pytest
 
+from bertsmith import ExportOptions, export
 from bertsmith.downstream.attention import attention
 from bertsmith.downstream.embed import embed, embed_stream
 from bertsmith.downstream.fill_mask import fill_mask
 from bertsmith.downstream.inputs import encode_with_masks
 from bertsmith.execution.weights import using_weights
-from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import load_model
 from bertsmith.model import heads
 from bertsmith.model.networks import network_for

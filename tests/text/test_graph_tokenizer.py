@@ -7,7 +7,7 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.formats.tokenizer_files import wordpiece_spec
+from bertsmith.formats.tokenizer_json import wordpiece_spec
 from bertsmith.text.graph_tokenizer import GraphTokenizer
 from bertsmith.tokenization import Casing, Encoder, Vocabulary
 from tests.text.test_tokenizer import LINES, ORIGINAL_IDS, VOCABULARY, reference_ids

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,61 +13,79 @@ from bertsmith.formats.onnx.encoders import build
 from bertsmith.formats.onnx.graph import int8_error
 from bertsmith.formats.onnx.runtime import Batch, Session, at_tokens, batch_of
 
-_SHARES_IN_FLOAT = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
-_BATCH_SIZE, _SAMPLE_LENGTH = 16, 128
+_SHARES_IN_FLOAT = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2)  # These are tried in turn.
+_BATCH_SIZE = 16
+_SAMPLE_LENGTH = 128
 
 
 @dataclasses.dataclass(frozen=True)
 class Measure:
-    """`score` is at most 1. `sample` has typical inputs."""
+    """A way to score an ONNX file. A higher score is better, and the highest is 1."""
 
     name: str
     score: Callable[[Session], float]
-    sample: Batch
+    sample: Batch  # These typical inputs show which matrices suffer most.
+
+
+class Int8File(NamedTuple):
+    score: float
+    quantized_matrices: int
+    all_matrices: int
 
 
 def agreement(model: Model, texts: Sequence[Sequence[str]], exact: Session, name: str) -> Measure:
-    """The correlation with the exact outputs. Unlike a cosine, it counts only what differs between texts."""
+    """Returns a measure of how a file's outputs correlate with the exact ones.
+
+    Unlike a cosine, a correlation counts only what differs between texts.
+    """
     batches = [
-        batch_of(model, texts[at : at + _BATCH_SIZE], _SAMPLE_LENGTH)
-        for at in range(0, len(texts), _BATCH_SIZE)
+        batch_of(model, texts[start : start + _BATCH_SIZE], _SAMPLE_LENGTH)
+        for start in range(0, len(texts), _BATCH_SIZE)
     ]
 
-    def centred(session: Session) -> np.ndarray:
+    def centered_outputs(session: Session) -> np.ndarray:
         outputs = np.concatenate([at_tokens(session.result(batch), batch) for batch in batches])
-        return (outputs - outputs.mean(0)).ravel()
+        return (outputs - outputs.mean(axis=0)).ravel()
 
-    expected = centred(exact)
-    return Measure(name, lambda session: float(np.corrcoef(centred(session), expected)[0, 1]), batches[0])
+    expected = centered_outputs(exact)
+
+    def correlation(session: Session) -> float:
+        return float(np.corrcoef(centered_outputs(session), expected)[0, 1])
+
+    return Measure(name, correlation, sample=batches[0])
 
 
-def write_int8(
-    model: Model, path: str, measure: Measure, in_float32: float, limit: float
-) -> tuple[float, str]:
-    """Returns its score, and a description. `limit` is in points below the score `in_float32`."""
-    ranked: list[str] = []
+def write_int8(model: Model, path: str, measure: Measure, float_score: float, max_loss: float) -> Int8File:
+    """Writes the file. It may score at most `max_loss` points, of 100, below the `float_score`."""
+    most_sensitive_first: list[str] = []
     for share in _SHARES_IN_FLOAT:
-        if share and not ranked:
-            ranked = _by_sensitivity(model, path, measure.sample)
-        graph = build(model, kept := ranked[: math.ceil(share * len(ranked))])
+        if share > 0 and not most_sensitive_first:  # Most models never need the ranking.
+            most_sensitive_first = _rank_by_sensitivity(model, path, measure.sample)
+        in_float = most_sensitive_first[: math.ceil(share * len(most_sensitive_first))]
+        graph = build(model, in_float)
         graph.save(path)
-        if 100 * (in_float32 - (score := measure.score(Session(path)))) <= limit + 1e-9:
-            return score, f"{len(graph.products) - len(kept)} of {len(graph.products)} matrices"
+        score = measure.score(Session(path))
+        loss = 100 * (float_score - score)
+        if loss <= max_loss + 1e-9:
+            return Int8File(score, len(graph.products) - len(in_float), len(graph.products))
     raise BertsmithError(
-        f"In int8, the {measure.name} falls from {100 * in_float32:.1f} to {100 * score:.1f}, even with "
+        f"In int8, the {measure.name} falls from {100 * float_score:.1f} to {100 * score:.1f}, even with "
         "half of the matrices left in float32. Leave out --quantize, or raise --max_int8_loss."
     )
 
 
-def _by_sensitivity(model: Model, scratch_path: str, sample: Batch) -> list[str]:
-    """The matrices' names, from the one whose product suffers most, usually from a few large inputs."""
+def _rank_by_sensitivity(model: Model, scratch_path: str, sample: Batch) -> list[str]:
+    """Returns the matrices' names, beginning with the one whose product suffers most in int8.
+
+    The usual cause is a few large inputs, which leave the others too few levels.
+    """
     graph = build(model)
-    for name, (inputs, _) in graph.products.items():
-        graph.output(name, inputs)
+    for name, product in graph.products.items():
+        graph.output(name, product.inputs)
     graph.save(scratch_path)
-    found = Session(scratch_path).outputs(sample)
+    inputs = Session(scratch_path).outputs(sample)
     errors = {
-        name: int8_error(found[name].reshape(-1, len(kernel)), kernel)
-        for name, (_, kernel) in graph.products.items()
+        name: int8_error(inputs[name].reshape(-1, len(product.kernel)), product.kernel)
+        for name, product in graph.products.items()
     }
-    return sorted(errors, key=errors.__getitem__, reverse=True)
+    return sorted(errors, key=lambda name: errors[name], reverse=True)

@@ -1,4 +1,4 @@
-"""A Hugging Face folder with ONNX files, where servers look for them."""
+"""Writes a Hugging Face folder with ONNX files, where servers look for them."""
 
 import dataclasses
 import os
@@ -13,9 +13,12 @@ from bertsmith.formats.huggingface_reader import CONFIG_FILE
 from bertsmith.formats.loading import Model
 from bertsmith.formats.model_card import MODEL_CARD_FILE, model_card
 from bertsmith.formats.onnx.encoders import build
+from bertsmith.formats.onnx.graph import DATA_SUFFIX
 from bertsmith.formats.onnx.runtime import computes_like
+from bertsmith.formats.sentence_transformers import MEAN_POOLING_FILE, mean_pooling_settings
 
-FLOAT_FILE, INT8_FILE = "onnx/model.onnx", "onnx/model_quantized.onnx"
+FLOAT_FILE = "onnx/model.onnx"
+INT8_FILE = "onnx/model_quantized.onnx"
 
 
 def served_file(*, is_quantized: bool) -> str:
@@ -26,43 +29,59 @@ def served_file(*, is_quantized: bool) -> str:
 def size(folder: str, name: str) -> int:
     """Returns the bytes of an ONNX file, with those of its external data."""
     path = os.path.join(folder, name)
-    return sum(files.size(each) for each in (path, f"{path}_data") if files.exists(each))
+    return sum(files.size(part) for part in (path, path + DATA_SUFFIX) if files.exists(part))
 
 
 def write(
     model: Model, folder: str, quantize: Callable[[Model, str], dict[str, str]] | None
 ) -> dict[str, str]:
-    """Returns what `quantize` has measured. That gets the model and the folder."""
+    """Writes the folder, and returns what `quantize` has measured. That gets the model and the folder."""
     if files.is_remote(folder):  # ONNX Runtime reads only local files.
-        with tempfile.TemporaryDirectory() as local:
-            measured = write(model, local, quantize)
-            for path in files.walk(local):
-                with (
-                    open(path, "rb") as source,
-                    files.atomic_write(folder + path.removeprefix(local)) as copy,
-                ):
-                    shutil.copyfileobj(source, copy)
+        with tempfile.TemporaryDirectory() as local_folder:
+            measured = write(model, local_folder, quantize)
+            _upload(local_folder, folder)
         return measured
-    build(model).save(path := os.path.join(folder, FLOAT_FILE))
+
+    path = os.path.join(folder, FLOAT_FILE)
+    build(model).save(path)
     if not computes_like(path, model):
         raise BertsmithError(
             f"ONNX Runtime's outputs differ from those of {model.name}, so the export was discarded. "
             "Upgrade onnxruntime, or choose --format=huggingface."
         )
     measured = quantize(model, folder) if quantize else {}
+
     huggingface_writer.write(model, folder, for_javascript=True)
-    described = dataclasses.replace(model, facts=model.facts | measured)
-    served = served_file(is_quantized=bool(quantize))
-    card = model_card(described, huggingface_writer.architecture(model), served)
+    card = model_card(
+        dataclasses.replace(model, facts=model.facts | measured),
+        huggingface_writer.architecture(model),
+        served_file(is_quantized=quantize is not None),
+    )
     files.write_text(os.path.join(folder, MODEL_CARD_FILE), card)
-    if not (model.task or model.sentence_modules):  # Text Embeddings Inference does not start without it.
-        pooling = {"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True}
-        pooling_file = os.path.join(folder, "1_Pooling", CONFIG_FILE)
-        files.write_json(pooling_file, {"word_embedding_dimension": model.config.hidden_size, **pooling})
-    names = files.list_dir(os.path.dirname(path))
-    if large := {name.removesuffix("_data"): True for name in names if name.endswith("_data")}:
-        config = files.read_json(config_file := os.path.join(folder, CONFIG_FILE))
-        files.write_json(
-            config_file, config | {"transformers.js_config": {"use_external_data_format": large}}
-        )
+    if not model.task and not model.sentence_modules:
+        # Text Embeddings Inference does not start without this file.
+        pooling = mean_pooling_settings(model.config.hidden_size)
+        files.write_json(os.path.join(folder, MEAN_POOLING_FILE), pooling)
+    _declare_external_data(folder)
     return measured
+
+
+def _upload(local_folder: str, folder: str) -> None:
+    for path in files.walk(local_folder):
+        target = folder + path.removeprefix(local_folder)
+        with open(path, "rb") as source, files.atomic_write(target) as copy:
+            shutil.copyfileobj(source, copy)
+
+
+def _declare_external_data(folder: str) -> None:
+    """Tells transformers.js, through the config, which ONNX files have their weights in a second file."""
+    has_external_data = {
+        os.path.basename(name): True
+        for name in (FLOAT_FILE, INT8_FILE)
+        if files.exists(os.path.join(folder, name + DATA_SUFFIX))
+    }
+    if has_external_data:
+        path = os.path.join(folder, CONFIG_FILE)
+        config = files.read_json(path)
+        config["transformers.js_config"] = {"use_external_data_format": has_external_data}
+        files.write_json(path, config)
