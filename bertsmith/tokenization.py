@@ -9,7 +9,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.text import characters
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import MAX_WORD_CHARACTERS, UNK, Vocabulary, read_tokens
-from bertsmith.text.wordpiece import Encoder, split_pieces
+from bertsmith.text.wordpiece import BertTokenizer, split_pieces
 
 __all__ = [
     "BasicTokenizer",
@@ -31,7 +31,14 @@ __all__ = [
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
-# Private in google-research/bert, but scripts written for it call them.
+_RELEASED_CHECKPOINT = re.compile(
+    r"(?:^|/)(?P<name>(?:wwm_)?(?P<kind>uncased|multilingual|chinese|cased|multi_cased)_L-\d+_H-\d+_A-\d+)"
+    r"/bert_model\.ckpt"
+)
+
+Encoder = BertTokenizer  # Inside the package, an encoder is a model.
+
+# These are private in google-research/bert, but scripts written for it call them.
 _is_control = characters.is_control
 _is_punctuation = characters.is_punctuation
 _is_whitespace = characters.is_whitespace
@@ -41,7 +48,8 @@ class BasicTokenizer:
     """Cleans text and cuts it at spaces, punctuation and Chinese characters."""
 
     def __init__(self, do_lower_case: bool = True, *, strip_accents: bool | None = None) -> None:
-        self.do_lower_case, self.strip_accents = do_lower_case, strip_accents
+        self.do_lower_case = do_lower_case
+        self.strip_accents = strip_accents
 
     def tokenize(self, text: str | bytes) -> list[str]:
         casing = Casing(self.do_lower_case, self.strip_accents)
@@ -54,19 +62,19 @@ class WordpieceTokenizer:
     def __init__(
         self, vocab: Container[str], unk_token: str = UNK, max_input_chars_per_word: int = MAX_WORD_CHARACTERS
     ) -> None:
-        self.vocab, self.unk_token = vocab, unk_token
+        self.vocab = vocab
+        self.unk_token = unk_token
         self.max_input_chars_per_word = max_input_chars_per_word
 
     def tokenize(self, text: str | bytes) -> list[str]:
-        return [
-            piece
-            for word in convert_to_unicode(text).split()
-            for piece in split_pieces(word, self.vocab, self.max_input_chars_per_word) or [self.unk_token]
-        ]
+        pieces = []
+        for word in convert_to_unicode(text).split():
+            pieces += split_pieces(word, self.vocab, self.max_input_chars_per_word) or [self.unk_token]
+        return pieces
 
 
 class FullTokenizer:
-    """`BasicTokenizer`, then `WordpieceTokenizer`."""
+    """Applies `BasicTokenizer`, and then `WordpieceTokenizer`."""
 
     def __init__(
         self, vocab_file: str, do_lower_case: bool = True, *, strip_accents: bool | None = None
@@ -120,12 +128,12 @@ def whitespace_tokenize(text: str) -> list[str]:
 
 def validate_case_matches_checkpoint(do_lower_case: bool, init_checkpoint: str | None) -> None:
     """Refuses a casing that contradicts the folder name of one of Google's released checkpoints."""
-    released = re.search(
-        r"(?:^|/)((?:wwm_)?(uncased|multilingual|chinese|cased|multi_cased)_L-\d+_H-\d+_A-\d+)/bert_model\.ckpt",
-        str(init_checkpoint or ""),
-    )
-    if released and bool(do_lower_case) != (lower_cased := released[2] not in ("cased", "multi_cased")):
+    released = _RELEASED_CHECKPOINT.search(str(init_checkpoint or ""))
+    if released is None:
+        return
+    is_lower_cased = released["kind"] not in ("cased", "multi_cased")
+    if bool(do_lower_case) != is_lower_cased:
         raise BertsmithError(
-            f"--init_checkpoint={init_checkpoint} is {released[1]}, which was trained on "
-            f"{'lower-cased' if lower_cased else 'cased'} text. Pass --do_lower_case={lower_cased}."
+            f"--init_checkpoint={init_checkpoint} is {released['name']}, which was trained on "
+            f"{'lower-cased' if is_lower_cased else 'cased'} text. Pass --do_lower_case={is_lower_cased}."
         )

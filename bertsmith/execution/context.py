@@ -10,28 +10,32 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-LONG = 256
+LONG = 256  # Attention on rows with more tokens than this runs in blocks.
 
 
 @dataclasses.dataclass
 class Execution:
-    dtype: tf.DType = tf.float32  # Of matrix products and activations. Weights stay float32.
+    """How the model that is being built is computed."""
+
+    dtype: tf.DType = tf.float32  # Matrix products and activations have this type. Weights stay float32.
     recompute_activations: bool = False
-    dropout_key: tf.Tensor | None = None  # An int32 scalar. Without one, dropout is not repeatable.
+    dropout_key: tf.Tensor | None = None  # This is an int32 scalar. Without one, dropout is not repeatable.
     is_training: bool = False
-    in_blocks: bool = False  # For attention, where rows may be longer than LONG.
-    dropout_calls: int = 0
+    in_blocks: bool = False  # Attention runs in blocks of queries, since rows may be longer than LONG.
+    dropout_calls: int = 0  # This counts the calls so far, so that each gets a key of its own.
 
 
 _current: contextvars.ContextVar[Execution] = contextvars.ContextVar("execution")
 
 
 def has_long_rows(batch: object) -> bool:
-    """For tensors or their specs."""
-    return any(len(x.shape) > 1 and (x.shape[1] or 0) > LONG for x in tf.nest.flatten(batch))
+    """Returns whether any of a batch's tensors, or of their specs, is known to have rows longer than LONG."""
+    lengths = [tensor.shape[1] for tensor in tf.nest.flatten(batch) if len(tensor.shape) > 1]
+    return any(length is not None and length > LONG for length in lengths)
 
 
 def current_execution() -> Execution:
+    """Returns the innermost `executing` one, or else the defaults."""
     return _current.get(Execution())
 
 
@@ -49,6 +53,7 @@ def in_float32() -> Iterator[None]:
 
 @contextlib.contextmanager
 def executing(execution: Execution) -> Iterator[None]:
+    """Computes the models that are built inside it in this way."""
     token = _current.set(execution)
     try:
         yield

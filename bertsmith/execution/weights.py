@@ -1,4 +1,4 @@
-"""A model asks for weights by name, with `tf.compat.v1.get_variable`. Here we listen, or answer."""
+"""A model asks for weights by name, with `tf.compat.v1.get_variable`. This notes or answers the requests."""
 
 import contextlib
 import dataclasses
@@ -15,6 +15,8 @@ v1 = tf.compat.v1
 
 @dataclasses.dataclass(frozen=True)
 class Weight:
+    """What a model asked for under one name."""
+
     shape: tuple[int, ...]
     dtype: tf.DType
     initializer: Any
@@ -22,7 +24,7 @@ class Weight:
 
 
 def _getting_with(getter: Callable[..., Any]) -> contextlib.AbstractContextManager:
-    # A new root scope, so that a second call is again "bert" and not "bert_1".
+    # This is a new root scope, so that a second call is again "bert" and not "bert_1".
     return v1.variable_scope(v1.VariableScope(reuse=False, custom_getter=getter), auxiliary_name_scope=False)
 
 
@@ -46,7 +48,8 @@ def discover(build: Callable[[], object]) -> dict[str, Weight]:
 
     def note(getter: Any, name: str, **request: Any) -> Any:
         if name not in found:
-            variable = created[name] = getter(name, **request)
+            variable = getter(name, **request)
+            created[name] = variable
             initializer = request["initializer"]
             if tf.is_tensor(initializer):
                 initializer = tf.get_static_value(initializer)
@@ -55,10 +58,10 @@ def discover(build: Callable[[], object]) -> dict[str, Weight]:
 
     with tf.Graph().as_default(), _getting_with(note):
         build()
-        if strays := [
-            variable.op.name for variable in v1.global_variables() if variable.op.name not in found
-        ]:
-            raise BertsmithError(f"Create {strays[0]} with tf.compat.v1.get_variable, or it cannot be saved.")
+        for variable in v1.global_variables():
+            name = variable.op.name
+            if name not in found:
+                raise BertsmithError(f"Create {name} with tf.compat.v1.get_variable, or it cannot be saved.")
     return found
 
 
@@ -68,7 +71,9 @@ def initial_values(weights: Mapping[str, Weight], seed: int) -> dict[str, np.nda
         graph.seed = seed % 2**31
         values = {}
         for name, weight in weights.items():
-            shape = weight.shape if weight.initializer is None or callable(weight.initializer) else None
+            # TensorFlow refuses a shape beside an initializer that is a constant.
+            is_constant = weight.initializer is not None and not callable(weight.initializer)
+            shape = None if is_constant else weight.shape
             values[name] = v1.get_variable(name, shape, weight.dtype, weight.initializer).initial_value
         config = v1.ConfigProto(device_count={"GPU": 0})
         config.graph_options.rewrite_options.disable_meta_optimizer = True  # It takes longer than the run.

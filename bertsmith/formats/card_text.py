@@ -145,7 +145,8 @@ def _settings_lines(values: Mapping[str, Any]) -> str:
     for node in ast.parse(source).body:
         if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) in values:
             name = ast.unparse(node.target)
-            comment = source_lines[node.lineno - 1][node.end_col_offset :]
+            assert node.end_lineno is not None
+            comment = source_lines[node.end_lineno - 1][node.end_col_offset :]
             lines.append(f"{name} = {_literal(values[name])}{comment}")
     return "\n".join(lines)
 

@@ -18,9 +18,8 @@ from bertsmith.model.task_heads import HEADS, TaskInfo
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
-NOTES_KEY = (
-    "settings_file"  # The config of a fine-tuned export has this, as it is not whole without its notes.
-)
+# The config of a fine-tuned export has this key, since the export is not whole without its notes.
+NOTES_KEY = "settings_file"
 
 _FLOAT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 # A model without a head has no scope before these.

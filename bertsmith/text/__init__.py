@@ -1,1 +1,1 @@
-"""Vocabularies, tokenizers and corpora."""
+"""Vocabularies and tokenizers, and texts into sentences and into batches."""

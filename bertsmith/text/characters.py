@@ -8,7 +8,7 @@ from typing import Any
 
 from bertsmith.text.casing import Casing
 
-# The Han blocks of Unicode 8. Later ones, kana and Hangul are letters like any other.
+# These are the Han blocks of Unicode 8. Later ones, kana and Hangul are letters like any other.
 CHINESE_RANGES = (
     (0x3400, 0x4DBF),
     (0x4E00, 0x9FFF),
@@ -17,7 +17,7 @@ CHINESE_RANGES = (
     (0x2A700, 0x2CEAF),
     (0x2F800, 0x2FA1F),
 )
-# For use between the brackets of a regular expression.
+# This goes between the brackets of a regular expression.
 CHINESE = "".join(f"{chr(first)}-{chr(last)}" for first, last in CHINESE_RANGES)
 PRIVATE_USE = "[\ue000-\uf8ff\U000f0000-\U000ffffd\U00100000-\U0010fffd]"
 _ZERO_WIDTH_SPACE = "\u200b"
@@ -36,7 +36,7 @@ def is_dropped(character: str) -> bool:
 
 
 def is_punctuation(character: str) -> bool:
-    """Unicode's punctuation, and also ASCII's symbols, such as $ and ^."""
+    """Returns whether it is punctuation to Unicode, or one of ASCII's symbols, such as $ and ^."""
     return character in string.punctuation or unicodedata.category(character)[0] == "P"
 
 
@@ -66,23 +66,33 @@ class _Translation(dict[int, Any]):
         self._replace = replace
 
     def __missing__(self, code_point: int) -> str:
-        self[code_point] = replacement = self._replace(chr(code_point))
+        replacement = self._replace(chr(code_point))
+        self[code_point] = replacement
         return replacement
 
 
-_CLEAN = _Translation(lambda c: "" if is_dropped(c) else f" {c} " if is_chinese(c) else c)
+def _cleaned(character: str) -> str:
+    if is_dropped(character):
+        return ""
+    return f" {character} " if is_chinese(character) else character
+
+
+_CLEAN = _Translation(_cleaned)
 _DROP_ACCENTS = _Translation(lambda c: "" if is_accent(c) else c)
 _ISOLATE_PUNCTUATION = _Translation(lambda c: f" {c} " if is_punctuation(c) else c)
 
 
 def as_transformers_reads(text: str, casing: Casing) -> str:
-    """Unlike the original, it drops private characters, and lower-cases Σ alike at a word's end."""
+    """Applies the two ways in which transformers differs from the original.
+
+    It drops private characters, and it lower-cases Σ to σ even at a word's end.
+    """
     text = re.sub(PRIVATE_USE, "", text)
     return text.replace("Σ", "Σ".lower()) if casing.do_lower_case else text
 
 
 def split_words(text: str, casing: Casing) -> list[str]:
-    """Normalised words, with each punctuation mark and each Chinese character a word of its own."""
+    """Returns the normalised words, with each punctuation mark and Chinese character a word of its own."""
     text = text.translate(_CLEAN)
     if casing.do_lower_case:
         text = text.lower()
@@ -93,5 +103,5 @@ def split_words(text: str, casing: Casing) -> list[str]:
 
 
 def normalize_between_digits(character: str, casing: Casing) -> str:
-    """What a character becomes inside a word, with a space on each side if it stands alone."""
+    """Returns what a character becomes inside a word, with a space on each side if it stands alone."""
     return " ".join(split_words(f"0{character}0", casing))[1:-1]

@@ -1,6 +1,6 @@
 """The ids of one or two texts as a model's inputs: cut to length, framed by special tokens, and padded.
 
-`data/pairing.py` and `formats/saved_model.py` follow the same rules, on whole arrays and inside a graph.
+`data/pairing.py` and `formats/saved_model_inputs.py` follow the same rules, on arrays and inside a graph.
 """
 
 from collections.abc import Sequence
@@ -14,26 +14,43 @@ HEAD_SHARES: dict[Truncation, float] = {"head": 1.0, "tail": 0.0, "head_tail": 0
 
 
 class Framed(NamedTuple):
+    """The ids of one or two texts, with the special tokens around them."""
+
     input_ids: np.ndarray
-    second_start: int  # Where segment B begins, or the length if there is none.
-    has_segments: bool = True  # Whether B's segment id is 1.
+    second_start: int  # Segment B begins here. Without one, this is the length.
+    has_segments: bool = True  # If not, B's segment id is 0 too.
 
 
 def truncate(texts: list[list[int]], room: int, truncation: Truncation = "head") -> list[list[int]]:
-    """To `room` tokens in all. As in the original, the longer of two texts gives way first."""
-    first = min(len(texts[0]), max(room - sum(map(len, texts[1:])), (room + 1) // 2))
-    kept = []
-    for ids, share in zip(texts, (first, room - first), strict=False):
-        head = {"head": share, "tail": 0, "head_tail": share // 4}[truncation]
-        kept.append(ids if len(ids) <= share else ids[:head] + ids[len(ids) - share + head :])
-    return kept
+    """Cuts one text or two to `room` tokens in all. As in the original, the longer loses its tokens first."""
+    if len(texts) == 1:
+        return [_cut(texts[0], room, truncation)]
+    first, second = texts
+    first_length = min(len(first), max(room - len(second), (room + 1) // 2))
+    return [_cut(first, first_length, truncation), _cut(second, room - first_length, truncation)]
+
+
+def _cut(ids: list[int], length: int, truncation: Truncation) -> list[int]:
+    if len(ids) <= length:
+        return ids
+    head = int(HEAD_SHARES[truncation] * length)
+    tail = length - head
+    return ids[:head] + ids[len(ids) - tail :]
 
 
 def pad(rows: Sequence[Framed], length: int | None = None) -> dict[str, np.ndarray]:
-    """Each [batch, length], by default of the longest row. Only the mask says what is padding."""
-    inputs = np.zeros((3, len(rows), length or max(len(row.input_ids) for row in rows)), np.int32)
-    for index, (ids, second_start, has_segments) in enumerate(rows):
-        inputs[0, index, : len(ids)] = ids
-        inputs[1, index, : len(ids)] = 1
-        inputs[2, index, second_start : len(ids)] = has_segments
-    return dict(zip(("input_ids", "input_mask", "segment_ids"), inputs, strict=True))
+    """Returns the model's three inputs, each [batch, length]. The default length is the longest row's.
+
+    Padding has the id 0, which may be any token, so only the mask says what is padding.
+    """
+    shape = (len(rows), length or max(len(row.input_ids) for row in rows))
+    input_ids = np.zeros(shape, np.int32)
+    input_mask = np.zeros(shape, np.int32)
+    segment_ids = np.zeros(shape, np.int32)
+    for index, row in enumerate(rows):
+        end = len(row.input_ids)
+        input_ids[index, :end] = row.input_ids
+        input_mask[index, :end] = 1
+        if row.has_segments:
+            segment_ids[index, row.second_start : end] = 1
+    return {"input_ids": input_ids, "input_mask": input_mask, "segment_ids": segment_ids}

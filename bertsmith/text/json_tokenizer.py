@@ -17,8 +17,8 @@ from bertsmith.text.characters import continues_word
 from bertsmith.text.framing import Framed
 from bertsmith.text.vocabulary import CONTINUATION, Vocabulary
 
-_UNMATCHED = "\U0010fffd"  # Put before a token that no text should give.
-PART_OF_A_CHARACTER = "\ufffd"  # What a token of some of its bytes decodes to.
+_UNMATCHED = "\U0010fffd"  # This goes before a token that no text should give.
+PART_OF_A_CHARACTER = "\ufffd"  # A token with only some of a character's bytes decodes to this.
 
 
 class JsonVocabulary(Vocabulary):
@@ -28,17 +28,20 @@ class JsonVocabulary(Vocabulary):
         self, tokens: Sequence[str], spec: str, specials: Mapping[str, str], has_segments: bool
     ) -> None:
         super().__init__(tokens, specials=specials)
-        self.spec, self.has_segments = spec, has_segments
+        self.spec = spec
+        self.has_segments = has_segments
 
     @classmethod
     def of(
         cls, backend: tokenizers.Tokenizer, specials: Mapping[str, str], has_segments: bool
     ) -> "JsonVocabulary":
+        """Returns the vocabulary of one of the library's tokenizers, if it frames texts for an encoder."""
         backend.no_padding()
         backend.no_truncation()
         by_id = {index: token for token, index in backend.get_vocab().items()}
         vocabulary = cls(cls.numbered(by_id), backend.to_str(), specials, has_segments)
-        if (framed := backend.encode("").ids) != [vocabulary.cls_id, vocabulary.sep_id]:
+        framed = backend.encode("").ids
+        if framed != [vocabulary.cls_id, vocabulary.sep_id]:
             raise BertsmithError(
                 f"it frames a text with {[by_id[index] for index in framed]}. An encoder's tokenizer "
                 "must put one token before the text and one after it."
@@ -51,24 +54,28 @@ class JsonVocabulary(Vocabulary):
 
     @functools.cached_property
     def own_casing(self) -> Casing:
+        """Returns the casing that the tokenizer imposes, as seen from what it does to "É"."""
         normalizer = self.backend.normalizer
-        seen = normalizer.normalize_str("É").strip("▁ ") if normalizer else "É"
-        return Casing(seen.islower(), seen.isascii())
+        normalized = normalizer.normalize_str("É").strip("▁ ") if normalizer else "É"
+        return Casing(do_lower_case=normalized.islower(), strip_accents=normalized.isascii())
 
     @functools.cached_property
     def spellings(self) -> list[str]:
-        """A decoder drops the space before a text's first token, so each is decoded after another."""
-        pairs = [[self.mask_id, index] for index in range(len(self))]
         backend = self.backend if self.backend.decoder else _with_decoder(self.spec)
-        skipped = len(backend.decode([self.mask_id], skip_special_tokens=False))
-        texts = (text[skipped:] for text in backend.decode_batch(pairs, skip_special_tokens=False))
-        return [text.removeprefix(f" {CONTINUATION}") or text for text in texts]  # If there is no decoder.
+        # A decoder drops the space before a text's first token, so each token is decoded after the mask.
+        mask_text = backend.decode([self.mask_id], skip_special_tokens=False)
+        pairs = [[self.mask_id, index] for index in range(len(self))]
+        spellings = []
+        for text in backend.decode_batch(pairs, skip_special_tokens=False):
+            spelling = text[len(mask_text) :]
+            # A WordPiece that has no decoder leaves its ## in.
+            spellings.append(spelling.removeprefix(f" {CONTINUATION}") or spelling)
+        return spellings
 
     @functools.cached_property
     def word_starts(self) -> np.ndarray:
-        """By id, whether the token begins a word. As in WordPiece, punctuation and Chinese characters do."""
-        firsts = (text[:1] or " " for text in self.spellings)
-        starts = np.array([first != PART_OF_A_CHARACTER and not continues_word(first) for first in firsts])
+        """Returns, by id, whether a token begins a word. Punctuation and Chinese characters always do."""
+        starts = np.array([_begins_word(spelling) for spelling in self.spellings])
         if "unk_token" in self.specials:
             # WordPiece's stands for a whole word. Others stand for characters in one, such as a rare mark.
             starts[self.unk_id] = self.spellings[self.unk_id].startswith(" ")
@@ -87,40 +94,51 @@ class JsonVocabulary(Vocabulary):
 
 
 class JsonTokenizer:
+    """The `Tokenizer` of a `JsonVocabulary`."""
+
     def __init__(self, vocabulary: JsonVocabulary) -> None:
         if multiprocessing.parent_process():  # Each of a pool's processes would start a thread for every CPU.
             os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         self.vocabulary: Vocabulary = vocabulary
         self._backend = _without_specials(vocabulary)
+
+        # An example shows which special tokens stand between two texts.
         pair = vocabulary.backend.encode("a", "a")
-        first, second = (pair.sequence_ids.index(text) for text in (0, 1))
-        self._between = pair.ids[first + pair.sequence_ids.count(0) : second]
+        first_end = pair.sequence_ids.index(0) + pair.sequence_ids.count(0)
+        second_start = pair.sequence_ids.index(1)
+        self._separator_ids = pair.ids[first_end:second_start]
         self._has_segments = vocabulary.has_segments and any(pair.type_ids)
 
     def encode(self, text: str) -> list[int]:
         return self._backend.encode(text, add_special_tokens=False).ids
 
     def encode_lines(self, lines: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        found = [each.ids for each in self._backend.encode_batch_fast(list(lines), add_special_tokens=False)]
-        return np.fromiter(itertools.chain.from_iterable(found), np.int32), np.fromiter(
-            map(len, found), np.int64
-        )
+        encodings = self._backend.encode_batch_fast(list(lines), add_special_tokens=False)
+        ids_of_lines = [encoding.ids for encoding in encodings]
+        ids = np.fromiter(itertools.chain.from_iterable(ids_of_lines), np.int32)
+        lengths = np.fromiter(map(len, ids_of_lines), np.int64)
+        return ids, lengths
 
     def encode_with_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        found = self._backend.encode(text, add_special_tokens=False)
-        return found.ids, found.offsets
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        return encoding.ids, encoding.offsets
 
     def frame(self, texts: Sequence[Sequence[int]]) -> Framed:
-        ids = [self.vocabulary.cls_id, *texts[0]]
         if len(texts) == 1:
-            return Framed(np.array([*ids, self.vocabulary.sep_id], np.int32), len(ids) + 1)
-        ids += self._between
-        return Framed(
-            np.array([*ids, *texts[1], self.vocabulary.sep_id], np.int32), len(ids), self._has_segments
-        )
+            ids = [self.vocabulary.cls_id, *texts[0], self.vocabulary.sep_id]
+            return Framed(np.array(ids, np.int32), second_start=len(ids))
+        segment_a = [self.vocabulary.cls_id, *texts[0], *self._separator_ids]
+        segment_b = [*texts[1], self.vocabulary.sep_id]
+        return Framed(np.array(segment_a + segment_b, np.int32), len(segment_a), self._has_segments)
 
     def ids_for_piece(self, spelling: str) -> list[int]:
         return self.encode(spelling) or [self.vocabulary.unk_id]
+
+
+def _begins_word(spelling: str) -> bool:
+    if not spelling:
+        return True
+    return spelling[0] != PART_OF_A_CHARACTER and not continues_word(spelling[0])
 
 
 def _with_decoder(spec: str) -> tokenizers.Tokenizer:
@@ -136,18 +154,27 @@ def _with_decoder(spec: str) -> tokenizers.Tokenizer:
 
 
 def _without_specials(vocabulary: JsonVocabulary) -> tokenizers.Tokenizer:
-    """One for which a literal `<mask>` is text. Other added tokens still match, and every id stays."""
-    spec, specials = json.loads(vocabulary.spec), set(vocabulary.specials.values())
-    pieces = spec["model"]["vocab"]
-    own = {piece for piece, _ in pieces} if isinstance(pieces, list) else pieces
-    if isinstance(pieces, list):  # Unigram would find them among its pieces too.
-        for entry in pieces:
-            if entry[0] in specials:
-                entry[0] = _UNMATCHED + entry[0]
-    # Added tokens that the model lacks are numbered in their order, so these must keep their places.
-    spec["added_tokens"] = [
-        token | {"content": _UNMATCHED + token["content"]} if token["content"] in specials else token
-        for token in spec["added_tokens"]
-        if token["content"] not in specials or token["content"] not in own
-    ]
+    """Returns a tokenizer to which a literal `<mask>` is text. Other added tokens match, and all ids stay."""
+    spec = json.loads(vocabulary.spec)
+    specials = set(vocabulary.specials.values())
+
+    model_vocab = spec["model"]["vocab"]
+    if isinstance(model_vocab, list):
+        # This is Unigram's list of [piece, score]. It would find the special tokens among its pieces too.
+        model_tokens = {piece for piece, _ in model_vocab}
+        for piece_and_score in model_vocab:
+            if piece_and_score[0] in specials:
+                piece_and_score[0] = _UNMATCHED + piece_and_score[0]
+    else:
+        model_tokens = set(model_vocab)
+
+    added_tokens = []
+    for token in spec["added_tokens"]:
+        text = token["content"]
+        if text not in specials:
+            added_tokens.append(token)
+        elif text not in model_tokens:
+            # Added tokens that the model lacks are numbered in their order, so this one must keep its place.
+            added_tokens.append(token | {"content": _UNMATCHED + text})
+    spec["added_tokens"] = added_tokens
     return tokenizers.Tokenizer.from_str(json.dumps(spec))

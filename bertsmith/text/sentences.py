@@ -28,29 +28,38 @@ _END_BEFORE_ASCII = re.compile("[。！？](?=[0-9a-z])")
 
 
 def paragraphs(lines: list[str], hard_wrapped: bool | None = None) -> list[str]:
-    """Joins the lines of a block where a word processor, not the author, broke them. None means: guess."""
+    """Returns a block's paragraphs, by joining the lines that a word processor and not the author broke.
+
+    If `hard_wrapped` is None, the lines' widths and endings decide.
+    """
     if hard_wrapped is False or len(lines) == 1:
         return lines
     if hard_wrapped:
         return [_join(lines)]
-    # A quartile, not the maximum, which one long URL would set.
+
+    # The full width is the upper quartile, because one long URL would set the maximum.
     widths = [_width(line) for line in lines]
     full_width = sorted(widths)[3 * len(lines) // 4]
     if full_width not in _WRAPPING_WIDTHS:
         return lines
+
     # Wrapping seldom falls on the end of a sentence.
-    if 2 * sum(_SENTENCE_END.search(line[-8:]) is not None for line in lines[:-1]) > len(lines) - 1:
+    broken_lines = lines[:-1]
+    sentence_ends = sum(1 for line in broken_lines if _SENTENCE_END.search(line[-8:]))
+    if 2 * sentence_ends > len(broken_lines):
         return lines
+
     groups = [[lines[0]]]
-    for width_before, line in zip(widths, lines[1:], strict=False):
-        if width_before < 0.6 * full_width and not line[0].islower():  # A heading, or a paragraph's end.
+    for previous_width, line in zip(widths, lines[1:], strict=False):
+        # A short line is a heading or a paragraph's end, unless the next one goes on in lower case.
+        if previous_width < 0.6 * full_width and not line[0].islower():
             groups.append([])
         groups[-1].append(line)
-    return list(map(_join, groups))
+    return [_join(group) for group in groups]
 
 
 def _width(line: str) -> int:
-    """Near enough the columns it takes: a Chinese character has three bytes and two columns."""
+    """Returns about how many columns a line takes. A Chinese character has three bytes and two columns."""
     return (len(line) + len(line.encode())) // 2
 
 
@@ -59,9 +68,11 @@ def _join(lines: list[str]) -> str:
 
 
 def language_code(given: str) -> str:
-    """de, for de-DE, DE, deu or the locale de_DE.UTF-8."""
-    tag = _USUAL_NAMES.get(given.lower(), given.partition(".")[0])
-    if not (langcodes.tag_is_valid(tag) and (code := langcodes.get(tag).language)):
+    """Returns a language's plain code, such as de for de-DE, DE, deu or the locale de_DE.UTF-8."""
+    without_encoding, _, _ = given.partition(".")
+    tag = _USUAL_NAMES.get(given.lower(), without_encoding)
+    code = langcodes.get(tag).language if langcodes.tag_is_valid(tag) else None
+    if not code:
         raise BertsmithError(
             f"--language={given} is not a language's code. Those with rules are: {_LANGUAGES}."
         )
@@ -79,16 +90,22 @@ def split_sentences(paragraph: str, language: str = "en") -> list[str]:
         paragraph = _ABBREVIATION_IN_CHINESE.sub(r"\t\g<0>", paragraph)
         paragraph = _END_BEFORE_ASCII.sub(r"\g<0>\t", paragraph)
     sentences = (sentence.replace("\t", "").strip() for sentence in _segment(paragraph, language))
-    return list(filter(None, sentences))
+    return [sentence for sentence in sentences if sentence]
 
 
 def _segment(text: str, language: str) -> Iterator[str]:
-    """A window at a time, because in a long text sentencex pairs stray quotes that lie pages apart."""
+    """Yields the sentences a window at a time, since sentencex pairs stray quotes that lie pages apart."""
     start = 0
     while len(text) - start > MAX_SENTENCE_CHARACTERS:
         window = text[start : start + MAX_SENTENCE_CHARACTERS]
+        # The window may have cut its last sentence short, so the next window begins with that.
         *finished, last = sentencex.segment(language, window)
-        end = window.rindex(last) or window.rfind(" ") + 1 or len(window)
-        yield from finished or [window[:end]]
+        end = window.rindex(last)
+        if end == 0:  # One sentence fills the window, and is cut after its last space, if it has any.
+            end = window.rfind(" ") + 1 if " " in window else len(window)
+        if finished:
+            yield from finished
+        else:
+            yield window[:end]
         start += end
     yield from sentencex.segment(language, text[start:])

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import itertools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,19 +11,30 @@ import numpy as np
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 
-PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+PAD = "[PAD]"
+UNK = "[UNK]"
+CLS = "[CLS]"
+SEP = "[SEP]"
+MASK = "[MASK]"
+SPECIAL_TOKENS = (PAD, UNK, CLS, SEP, MASK)
+# This maps each role, as transformers calls it, to its token.
 BERT_SPECIALS = {"pad_token": PAD, "unk_token": UNK, "cls_token": CLS, "sep_token": SEP, "mask_token": MASK}
 CONTINUATION = "##"
 MAX_WORD_CHARACTERS = 200  # A longer word is [UNK], unless a model has another limit.
 
 _FORMAT = "A vocab.txt has one token a line and nothing else."
 _MAX_FILE_BYTES = 64 << 20
+_JSON_START = re.compile(r'\s*\{\s*"[^"\n]*"\s*:')
+_SECOND_COLUMN = re.compile(r"\S *\t+ *\S")
+_TOKEN_THEN_ID = re.compile(r" *(?P<token>[^ \t]*)[ \t]+(?P<id>\d+)[ \t]*")
+_ID_THEN_TOKEN = re.compile(r"(?P<id>\d+)[ \t]+(?P<token>[^ \t]*)[ \t]*")
 
 
 class Vocabulary:
     """Tokens in the order of their ids. A token that is repeated has the id of its last line."""
 
-    own_casing: Any = None  # The `Casing` of a tokenizer that leaves no choice.
+    # This is the `Casing` of a tokenizer that leaves no choice, as a `tokenizer.json` does.
+    own_casing: Any = None
 
     def __init__(
         self,
@@ -33,31 +43,36 @@ class Vocabulary:
         *,
         specials: Mapping[str, str] = BERT_SPECIALS,
     ) -> None:
-        self.tokens, self.longest_word = tuple(tokens), longest_word
+        self.tokens = tuple(tokens)
+        self.longest_word = longest_word
         # Only transformers' files set another limit, so that tells whose rules a model was trained with.
         self.follows_transformers = longest_word != MAX_WORD_CHARACTERS
         self.ids = {token: index for index, token in enumerate(self.tokens)}
         self.specials = {role: token for role, token in specials.items() if token in self.ids}
-        needed = ("unk_token", "cls_token", "sep_token", "mask_token")[
-            0 if specials is BERT_SPECIALS else 1 :
-        ]
-        if missing := [BERT_SPECIALS[role] for role in needed if role not in self.specials]:
+
+        required_roles = ["cls_token", "sep_token", "mask_token"]
+        if specials is BERT_SPECIALS:  # WordPiece needs [UNK], which a byte-level tokenizer does not.
+            required_roles.insert(0, "unk_token")
+        missing = [BERT_SPECIALS[role] for role in required_roles if role not in self.specials]
+        if missing:
             raise BertsmithError(
                 f"The vocabulary lacks {', '.join(missing)}. Add each on a line of its own at the end, "
                 "or make a vocabulary with `bertsmith vocab`."
             )
-        ids = {role.removesuffix("_token"): self.ids[token] for role, token in self.specials.items()}
-        self.cls_id, self.sep_id, self.mask_id, self.pad_id = (
-            ids["cls"],
-            ids["sep"],
-            ids["mask"],
-            ids.get("pad", 0),
-        )
-        self.unk_id = ids.get("unk", self.mask_id)  # Byte-level tokenizers need none.
+
+        special_ids = {role: self.ids[token] for role, token in self.specials.items()}
+        self.cls_id = special_ids["cls_token"]
+        self.sep_id = special_ids["sep_token"]
+        self.mask_id = special_ids["mask_token"]
+        self.pad_id = special_ids.get("pad_token", 0)
+        self.unk_id = special_ids.get("unk_token", self.mask_id)
 
     @staticmethod
     def numbered(tokens: Mapping[int, str]) -> tuple[str, ...]:
-        """In the order of their ids. A line that vocab.txt repeated leaves a gap in tokenizer.json's."""
+        """Returns the tokens in the order of their ids, with a stand-in for each id that has none.
+
+        A line that a vocab.txt repeats leaves such a gap in the tokenizer.json that is made from it.
+        """
         if max(tokens) >= 2 * len(tokens):
             raise BertsmithError(
                 f"The tokenizer has {len(tokens):,} tokens, but an id of {max(tokens):,}. Mend it."
@@ -66,7 +81,7 @@ class Vocabulary:
 
     @functools.cached_property
     def spellings(self) -> list[str]:
-        """By id, the token's text, after a space if it begins a word."""
+        """Returns, by id, the token's text, after a space if it begins a word."""
         return [
             token[len(CONTINUATION) :] if token.startswith(CONTINUATION) else f" {token}"
             for token in self.tokens
@@ -74,22 +89,25 @@ class Vocabulary:
 
     @functools.cached_property
     def word_starts(self) -> np.ndarray:
-        """By id, whether the token begins a word."""
+        """Returns, by id, whether the token begins a word."""
         return np.array([text.startswith(" ") for text in self.spellings])
 
     @functools.cached_property
     def text_ids(self) -> np.ndarray:
-        """Those that a text can have: all but the special tokens, though with [UNK]."""
-        others = {token for role, token in self.specials.items() if role != "unk_token"}
-        return np.flatnonzero([token not in others for token in self.tokens])
+        """Returns the ids that a text can have: that of [UNK], and those of all ordinary tokens."""
+        never_in_text = {token for role, token in self.specials.items() if role != "unk_token"}
+        return np.flatnonzero([token not in never_in_text for token in self.tokens])
 
     def readable(self, index: int) -> str:
+        """Returns a token as it is shown to the user."""
         return self.tokens[index]
 
     def to_dict(self) -> dict[str, Any]:
-        """The arguments that make it again. See `vocabulary_from_dict`."""
-        limit = {} if self.longest_word == MAX_WORD_CHARACTERS else {"longest_word": self.longest_word}
-        return {"tokens": self.tokens, **limit}
+        """Returns the arguments that make this vocabulary again, in order, for `vocabulary_from_dict`."""
+        arguments: dict[str, Any] = {"tokens": self.tokens}
+        if self.longest_word != MAX_WORD_CHARACTERS:
+            arguments["longest_word"] = self.longest_word
+        return arguments
 
     @classmethod
     def load(cls, path: str) -> "Vocabulary":
@@ -104,7 +122,7 @@ class Vocabulary:
 
     @property
     def sha256(self) -> str:
-        """The digest of the file that `save` writes, however the loaded one was saved."""
+        """Returns the digest of the file that `save` writes, however the loaded one was saved."""
         return hashlib.sha256(self._text().encode()).hexdigest()
 
     def _text(self) -> str:
@@ -124,7 +142,7 @@ class Vocabulary:
 
 
 def read_tokens(path: str) -> list[str]:
-    """The lines of a vocab.txt, whichever special tokens it has."""
+    """Returns the tokens of a vocab.txt, whichever special tokens it has."""
     path = files.as_path(path)
     if files.is_dir(path):
         raise BertsmithError(f"{path} is a folder. Give the path of a vocab.txt.")
@@ -133,32 +151,41 @@ def read_tokens(path: str) -> list[str]:
     text = files.read_text(path).replace("\r\n", "\n").replace("\r", "\n").rstrip("\n\t ")
     if not text:
         raise BertsmithError(f"{path} is empty. {_FORMAT}")
-    if re.match(r'\s*\{\s*"[^"\n]*"\s*:', text):
+    if _JSON_START.match(text):
         raise BertsmithError(
             f"{path} is JSON, like a tokenizer.json. {_FORMAT} Give the vocab.txt of the same model."
         )
+
     lines = text.split("\n")
-    if tokens := _without_ids(lines):
-        return tokens
-    if "\t" in text and (column := re.search(r"\S *\t+ *\S", text)):
+    for pattern in (_TOKEN_THEN_ID, _ID_THEN_TOKEN):
+        tokens = _tokens_of_numbered_lines(lines, pattern)
+        if tokens is not None:
+            return tokens
+    column = _SECOND_COLUMN.search(text) if "\t" in text else None
+    if column:
         line = text.count("\n", 0, column.start()) + 1
         raise BertsmithError(
             f"{path}, line {line}: a second column follows a tab, and it is not each line's number from 0. "
             f"{_FORMAT} If these are WordPiece tokens in the order of their ids, keep the first column with "
             "`cut -f1`. For a SentencePiece file of scores, make a vocabulary with `bertsmith vocab`."
         )
-    # bert-base-chinese has U+2028 as a piece, with and without ##, and stripping would erase it.
-    return [line.strip(" \t") if (token := line.strip()) in ("", CONTINUATION) else token for line in lines]
+    return [_token_on(line) for line in lines]
 
 
-def _without_ids(lines: list[str]) -> list[str]:
-    """The tokens, if each line has its own number after its token, or each has it before."""
-    for pattern in (
-        r" *(?P<token>[^ \t]*)[ \t]+(?P<id>\d+)[ \t]*",
-        r"(?P<id>\d+)[ \t]+(?P<token>[^ \t]*)[ \t]*",
-    ):
-        rows = itertools.takewhile(bool, map(re.compile(pattern).fullmatch, lines))
-        tokens = [row["token"] for index, row in enumerate(rows) if row and row["id"] == str(index)]
-        if len(tokens) == len(lines):
-            return tokens
-    return []
+def _token_on(line: str) -> str:
+    token = line.strip()
+    if token in ("", CONTINUATION):
+        # bert-base-chinese has U+2028 as a piece, with and without ##, and a full strip would erase it.
+        return line.strip(" \t")
+    return token
+
+
+def _tokens_of_numbered_lines(lines: list[str], pattern: re.Pattern[str]) -> list[str] | None:
+    """Returns the tokens if every line matches the pattern with its own number as the id, or else None."""
+    tokens = []
+    for index, line in enumerate(lines):
+        match = pattern.fullmatch(line)
+        if match is None or match["id"] != str(index):
+            return None
+        tokens.append(match["token"])
+    return tokens

@@ -10,7 +10,7 @@ from bertsmith.data.chinese_words import encode_lines
 from bertsmith.records.sets import open_records
 from bertsmith.text.casing import Casing
 from bertsmith.text.vocabulary import SPECIAL_TOKENS, Vocabulary
-from bertsmith.text.wordpiece import Encoder
+from bertsmith.text.wordpiece import BertTokenizer
 from tests.data.support import FIRST_WORD, is_masked, read, unmasked, write_vocabulary
 
 # No character occurs twice, so an id tells whether it starts a word.
@@ -65,7 +65,7 @@ def test_chinese_that_the_first_lines_hide_needs_a_decision(create_from, monkeyp
     )
 )
 def test_finding_words_agrees_with_tokenizing_each_word(lines):
-    encoder = Encoder(Vocabulary([*SPECIAL_TOKENS, *PIECES]), Casing())
+    encoder = BertTokenizer(Vocabulary([*SPECIAL_TOKENS, *PIECES]), Casing())
     ids, lengths, continuing = encode_lines(encoder, lines, "jieba")
     assert ids.tolist() == [i for line in lines for i in encoder.encode(line)]
     assert lengths.tolist() == [len(encoder.encode(line)) for line in lines]

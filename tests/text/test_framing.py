@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from bertsmith.text.casing import Casing
 from bertsmith.text.framing import pad, truncate
 from bertsmith.text.vocabulary import SPECIAL_TOKENS, Vocabulary
-from bertsmith.text.wordpiece import Encoder
+from bertsmith.text.wordpiece import BertTokenizer
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_the_longer_of_a_pair_gives_way_a_token_at_a_time(first, second, limit):
 
 
 def test_texts_and_pairs_share_a_batch():
-    encoder = Encoder(Vocabulary(SPECIAL_TOKENS), Casing())
+    encoder = BertTokenizer(Vocabulary(SPECIAL_TOKENS), Casing())
     rows = [encoder.frame(texts) for texts in ([[7, 8], [9]], [[7]], [[], []])]
     input_ids, input_mask, segment_ids = (
         pad(rows)[name].tolist() for name in ("input_ids", "input_mask", "segment_ids")

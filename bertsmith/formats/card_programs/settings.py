@@ -11,9 +11,7 @@ UNKNOWN_ID: int = 100
 READS_SEGMENTS: bool = True
 MAX_TOKENS: int = 510  # This many tokens of one text fit beside the special ones.
 MAX_PAIR_TOKENS: int = 509  # This many tokens of a pair fit beside the special ones.
-HEAD_SHARE: float = (
-    1.0  # Of a text that is cut, this share comes from its beginning, and the rest from its end.
-)
+HEAD_SHARE: float = 1.0  # A cut text has this share from its beginning, and the rest from its end.
 EXAMPLE_TEXTS: list[str] = ["A text"]
 THRESHOLD: float = 0.5  # A label applies above this probability.
 CHINESE: str = "\u4e00-\u9fff"  # Each character in these ranges is a word.

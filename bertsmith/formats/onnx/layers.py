@@ -38,9 +38,8 @@ class Layers(abc.ABC, Generic[Config]):
 
         # These two lead from each token to its place in B × L, and back. Padding repeats the token before it.
         self.place_of_token = graph("Squeeze", graph("NonZero", flat_mask), [0])  # [T]
-        self.token_at_place = graph(
-            "Reshape", graph("Sub", graph("CumSum", flat_mask, 0), 1), shape
-        )  # [B, L]
+        token_indices = graph("Sub", graph("CumSum", flat_mask, 0), 1)
+        self.token_at_place = graph("Reshape", token_indices, shape)  # [B, L]
 
         token_ids = self.unpadded(self.input_ids)  # [T]
         self.word_embeddings = graph.look_up(model.weights[WORD_EMBEDDINGS], token_ids)  # [T, H]
