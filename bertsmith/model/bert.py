@@ -11,7 +11,7 @@ from bertsmith.model.attention import Mask
 from bertsmith.model.base_network import Encoded, Network
 from bertsmith.model.bert_config import BertConfig
 from bertsmith.model.embeddings import embed, positions_skipping
-from bertsmith.model.layers import Dense, assert_rank
+from bertsmith.model.layers import Dense, get_shape_list
 from bertsmith.model.transformer import encoder_layer
 
 v1 = tf.compat.v1
@@ -179,7 +179,7 @@ def _encode(
 ) -> _Outputs:
     """Runs the embeddings and the layers, in the current variable scope."""
     config.validate()
-    assert_rank(input_ids, 2, name="input_ids")
+    get_shape_list(input_ids, expected_rank=2, name="input_ids")
     if token_type_ids is None:
         token_type_ids = tf.zeros_like(input_ids)
     if input_mask is None:
