@@ -66,7 +66,6 @@ def model_of(tokenizer_file):
     return make
 
 
-@pytest.mark.parametrize("task", [None, TASKS["classify"], TASKS["qa"]])
 def test_every_architecture_has_a_forward_pass():
     assert NETWORKS.keys() == ARCHITECTURES.keys()
 
@@ -76,17 +75,19 @@ def test_reading_a_config_does_not_import_tensorflow():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+@pytest.mark.parametrize("task", [None, TASKS["classify"], TASKS["qa"]])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_the_forward_pass_asks_for_the_weights_that_are_listed(kind, task):
     config = ARCHITECTURES[kind](9, num_hidden_layers=2, **SIZES)
 
     def build():
-        encoded = network_for(config).encode(
-            dict.fromkeys(("input_ids", "input_mask", "segment_ids"), tf.ones([1, 5], tf.int32))
-        )
-        network_for(config).task_logits(encoded, task) if task else network_for(config).masked_lm_logits(
-            encoded.layers[-1], encoded.embedding_table
-        )
+        network = network_for(config)
+        inputs = dict.fromkeys(("input_ids", "input_mask", "segment_ids"), tf.ones([1, 5], tf.int32))
+        encoded = network.encode(inputs)
+        if task:
+            network.task_logits(encoded, task)
+        else:
+            network.masked_lm_logits(encoded.layers[-1], encoded.embedding_table)
 
     asked, listed = {name: weight.shape for name, weight in discover(build).items()}, all_shapes(config, task)
     assert asked.items() <= listed.items()

@@ -12,6 +12,7 @@ from bertsmith import ExportOptions, export
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import saved_model
 from bertsmith.formats.loading import load_model
+from bertsmith.formats.saved_model_inputs import PAIR_SIGNATURE, Preprocessor
 from bertsmith.model.task_heads import TaskInfo
 from tests.formats.models import TASKS, VOCABULARY, assert_same_model, random_model, reference, save_run
 
@@ -113,7 +114,7 @@ def test_a_classifier_names_its_labels_and_cuts_text_as_in_training(tmp_path):
 @functools.cache
 def framing(truncation):
     task = TaskInfo("classify", ("a", "b"), {"max_seq_length": 12, "truncation": truncation})
-    return tf.function(saved_model._Preprocessor(random_model(task)).frame, saved_model._TEXT_SIGNATURE)
+    return tf.function(Preprocessor(random_model(task)).frame, PAIR_SIGNATURE)
 
 
 LETTERS = st.lists(st.sampled_from("abcdefgh"), max_size=14)
