@@ -24,6 +24,7 @@ from bertsmith.formats.assets import Assets
 from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.model import heads
 from bertsmith.model.architecture import Shapes
+from bertsmith.model.networks import network_for
 from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.rows import Text
@@ -42,7 +43,7 @@ _TRIPLETS = [f"{pair} {third}" for pair in _PAIRS for third in ("negative", "neg
 class Embed(TextTask):
     DEFAULTS: ClassVar = {"max_seq_length": None}
     NAME, MAIN_METRIC, CHOICES, HAS_ROW_LOSS = "embed", "eval_ndcg_at_10", None, False
-    LEARNING_RATE, STUDENTS_PACE, PACE_FROM_GOOD_VECTORS, ENOUGH_STEPS = 1e-3, 1, 0.25, 300
+    LEARNING_RATE, STUDENT_LR_MULTIPLIER, SENTENCE_VECTORS_LR_MULTIPLIER, ENOUGH_STEPS = 1e-3, 1, 0.25, 300
 
     modules: SentenceModules
 
@@ -66,7 +67,7 @@ class Embed(TextTask):
         return parts["encoder"] | parts.get("pooler", {})
 
     @property
-    def lesson_width(self) -> int:
+    def soft_target_width(self) -> int:
         tokens = np.ones((1, 1, self.config.hidden_size), np.float32)
         return self.modules.head(tokens, tokens[..., 0]).shape[-1]
 
@@ -133,7 +134,7 @@ class Embed(TextTask):
         """Returns the vectors [B, W], each of length 1."""
         pooled = features["label_weights"]
         pooled += tf.cast(tf.reduce_sum(pooled, 1, True) == 0, tf.float32)  # A filler must not give NaN.
-        hidden = self.config.encode(features, is_training).layers[-1]
+        hidden = network_for(self.config).encode(features, is_training).layers[-1]
         return tf.math.l2_normalize(self.modules.head(hidden, pooled), -1)
 
     def outputs(self, features: Features) -> Features:
@@ -193,15 +194,15 @@ class Embed(TextTask):
             parts.append(self.logits(part, is_training=True))
         return tf.gather(tf.concat(parts, 0), tf.math.invert_permutation(shortest_first))
 
-    def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+    def soft_targets(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
         return np.stack(logits)
 
-    def taught(self, groups: list[list[Row]], lessons: np.ndarray) -> list[list[Row]]:
+    def with_soft_targets(self, groups: list[list[Row]], soft_targets: np.ndarray) -> list[list[Row]]:
         """The teacher's vectors are turned onto their main axes, and cut or padded to the student's width."""
-        width = self.lesson_width
-        axes = np.linalg.eigh((lessons.T @ lessons).astype(float))[1][:, ::-1][:, :width]
+        width = self.soft_target_width
+        axes = np.linalg.eigh((soft_targets.T @ soft_targets).astype(float))[1][:, ::-1][:, :width]
         axes *= np.sign(axes[np.abs(axes).argmax(0), range(axes.shape[1])])  # Libraries differ in the signs.
-        targets = lessons @ np.pad(axes, [(0, 0), (0, width - axes.shape[1])]).astype(np.float32)
+        targets = soft_targets @ np.pad(axes, [(0, 0), (0, width - axes.shape[1])]).astype(np.float32)
         targets /= np.maximum(np.linalg.norm(targets, axis=1, keepdims=True), 1e-12)
         return [[row._replace(targets=own[None])] for (row,), own in zip(groups, targets, strict=True)]
 

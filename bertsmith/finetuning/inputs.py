@@ -63,8 +63,8 @@ class FinetuneInputs:
             ),
             learning_rate=task.LEARNING_RATE,
             enough_steps=task.ENOUGH_STEPS,
-            student_lr_multiplier=task.STUDENTS_PACE,
-            sentence_vectors_lr_multiplier=task.PACE_FROM_GOOD_VECTORS,
+            student_lr_multiplier=task.STUDENT_LR_MULTIPLIER,
+            sentence_vectors_lr_multiplier=task.SENTENCE_VECTORS_LR_MULTIPLIER,
         )
 
     def inherited_weights(self) -> Weights:

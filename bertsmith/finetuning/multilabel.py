@@ -102,12 +102,12 @@ class Multilabel(TextTask):
         """Its rarest label."""
         return min(example.label, key=lambda label: self._shares[self.label_ids[label]], default=None)
 
-    def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+    def soft_targets(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
         return _sigmoid(logits[0])[None]
 
-    def taught(self, groups: list[list[Row]], lessons: np.ndarray) -> list[list[Row]]:
-        self._shares = lessons.mean(0).clip(1e-4, 1 - 1e-4)
-        return [[row._replace(labels=own)] for (row,), own in zip(groups, lessons, strict=True)]
+    def with_soft_targets(self, groups: list[list[Row]], soft_targets: np.ndarray) -> list[list[Row]]:
+        self._shares = soft_targets.mean(0).clip(1e-4, 1 - 1e-4)
+        return [[row._replace(labels=own)] for (row,), own in zip(groups, soft_targets, strict=True)]
 
     def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
         """[batch, labels]"""

@@ -86,12 +86,12 @@ class Regress(TextTask):
     def stratum(self, example: Text) -> Any:
         return np.searchsorted(self._quintiles, example.label)
 
-    def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+    def soft_targets(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
         return logits[0]
 
-    def taught(self, groups: list[list[Row]], lessons: np.ndarray) -> list[list[Row]]:
-        self._learn_range(lessons.astype(float))
-        return [[row._replace(labels=own)] for (row,), own in zip(groups, lessons, strict=True)]
+    def with_soft_targets(self, groups: list[list[Row]], soft_targets: np.ndarray) -> list[list[Row]]:
+        self._learn_range(soft_targets.astype(float))
+        return [[row._replace(labels=own)] for (row,), own in zip(groups, soft_targets, strict=True)]
 
     def new_head(self, seed: int) -> Weights:
         """It starts out able to give every score, since a run's small steps could not carry it far."""

@@ -39,10 +39,10 @@ class Tag(Task[Sentence]):
     def stratum(self, example: Sentence) -> Any:
         return frozenset(entity.type for entity in find_entities(example.tags or ()))
 
-    def lesson_length(self, example: Sentence) -> int:
+    def soft_target_rows(self, example: Sentence) -> int:
         return len(example.words)
 
-    def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+    def soft_targets(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
         return special.softmax(_by_word(rows, logits), -1)
 
     def rows(self, file: DataFile, examples: list[Sentence]) -> list[list[Row]]:

@@ -23,6 +23,7 @@ from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.formats.sources import Weights
 from bertsmith.model import heads
 from bertsmith.model.architecture import Shapes, all_shapes
+from bertsmith.model.networks import network_for
 from bertsmith.model.task_heads import TaskInfo, TaskName
 from bertsmith.readers.columns import Columns, listed
 from bertsmith.readers.data_file import DataFile
@@ -80,8 +81,8 @@ class Task(abc.ABC, Generic[Example]):
     LABEL_TYPE: ClassVar[type] = np.int32
     MAIN_METRIC: ClassVar[str]  # The best model has the highest.
     LEARNING_RATE: ClassVar[float] = 4e-4  # Measured with BERT-Tiny. `plan.py` adapts it.
-    STUDENTS_PACE: ClassVar[float] = 2.5  # A factor on that rate,
-    PACE_FROM_GOOD_VECTORS: ClassVar[float] = 1  # and one for a start from a sentence encoder.
+    STUDENT_LR_MULTIPLIER: ClassVar[float] = 2.5  # A factor on that rate,
+    SENTENCE_VECTORS_LR_MULTIPLIER: ClassVar[float] = 1  # and one for a start from a sentence encoder.
     ENOUGH_STEPS: ClassVar[int] = 1000
     HAS_ROW_LOSS: ClassVar[bool] = True
     modules: SentenceModules | None = None
@@ -139,25 +140,25 @@ class Task(abc.ABC, Generic[Example]):
         raise NotImplementedError
 
     @property
-    def lesson_width(self) -> int:
+    def soft_target_width(self) -> int:
         return len(self.labels)
 
-    def lesson_length(self, example: Example) -> int:
+    def soft_target_rows(self, example: Example) -> int:
         return 1
 
-    def lesson(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
-        """What a teacher says of one example, whatever its tokens: [`lesson_length`, `lesson_width`]."""
+    def soft_targets(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
+        """What a teacher says of one example, whatever its tokens: [`soft_target_rows`, `soft_target_width`]."""
         return special.softmax(logits[0], -1)
 
-    def taught(self, groups: list[list[Row]], lessons: np.ndarray) -> list[list[Row]]:
-        """A student's rows for unlabelled examples, given all their lessons end to end."""
+    def with_soft_targets(self, groups: list[list[Row]], soft_targets: np.ndarray) -> list[list[Row]]:
+        """A student's rows for unlabelled examples, given all their soft_targets end to end."""
         taken = 0
 
         def with_targets(row: Row) -> Row:
             nonlocal taken
             labels = np.array(row.labels or [0], float)  # None becomes NaN.
             places = np.flatnonzero(labels == 0)
-            targets = lessons[taken : (taken := taken + len(places))]
+            targets = soft_targets[taken : (taken := taken + len(places))]
             labels[places] = targets.argmax(1)
             return Row(row.inputs, labels, targets)
 
@@ -199,8 +200,8 @@ class Task(abc.ABC, Generic[Example]):
     def logits(self, features: Features, is_training: bool) -> tf.Tensor:
         needs_one = self.info.head.is_pooled and self.config.pools_first_token
         first = tf.zeros_like(features["input_ids"][:, :1]) if needs_one else None
-        encoded = self.config.encode(features, is_training, first)
-        return self.arranged(self.config.task_logits(encoded, self.info, is_training), features)
+        encoded = network_for(self.config).encode(features, is_training, first)
+        return self.arranged(network_for(self.config).task_logits(encoded, self.info, is_training), features)
 
     def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
         """The head's logits as [batch, choices, classes], unless `losses` takes another shape."""

@@ -17,7 +17,7 @@ from bertsmith.finetuning.examples import Compute, Examples
 from bertsmith.finetuning.options import FinetuneOptions, TaskOptions
 from bertsmith.finetuning.predict import task_of
 from bertsmith.finetuning.task import Task
-from bertsmith.formats.loading import load_model
+from bertsmith.formats.loading import WrongTask, load_model
 from bertsmith.formats.sources import digest_of
 from bertsmith.model.task_heads import TaskInfo
 from bertsmith.progress import Progress, quietly
@@ -38,9 +38,11 @@ class Teacher:
         self.name = name
         try:
             self.model = load_model(name, task=options.task)
+        except WrongTask as error:
+            advice = f"Fine-tune it with --task={options.task} first."
+            raise BertsmithError(f"--teacher: {error.problem} {advice}") from error
         except BertsmithError as error:
-            problem = str(error).replace("Leave it out.", f"Fine-tune it with --task={options.task} first.")
-            raise BertsmithError(f"--teacher: {problem}") from error
+            raise BertsmithError(f"--teacher: {error}") from error
         self.task = task_of(self.model, TaskOptions())  # It cuts texts at its own length.
         self.task.has_fixed_shapes = options.use_tpu
         if options.task == "regress" and len(self.task.labels) > 1:
@@ -82,8 +84,8 @@ class Distillation:
             self._teachers_texts = Examples(teacher.task, file, self.texts.examples)
 
         # Each text has this many rows of targets: one, or one for each word.
-        self._target_rows = np.array([teacher.task.lesson_length(each) for each in self.texts.examples])
-        outputs = self._target_rows.sum() * teacher.task.lesson_width
+        self._target_rows = np.array([teacher.task.soft_target_rows(each) for each in self.texts.examples])
+        outputs = self._target_rows.sum() * teacher.task.soft_target_width
         if outputs > _MOST_OUTPUTS:
             raise BertsmithError(
                 f"The teacher would give {outputs:,} numbers for {file}, and the limit is {_MOST_OUTPUTS:,}. "
@@ -124,7 +126,7 @@ class Distillation:
                 if devices.is_chief:
                     _write_targets(path, targets)
             parts.append(targets)
-        return self._mixed_with_labelled(self.texts.task.taught(self.texts.groups, np.concatenate(parts)))
+        return self._mixed_with_labelled(self.texts.task.with_soft_targets(self.texts.groups, np.concatenate(parts)))
 
     def _compute_targets(
         self, indices: range, compute: Compute, batch_size: int, progress: Progress
@@ -136,7 +138,7 @@ class Distillation:
         texts = self._teachers_texts.at(indices)
         targets = []
         for rows, outputs in zip(texts.groups, texts.outputs(compute, batch_size, report), strict=True):
-            targets.append(self.teacher.task.lesson(rows, [output["logits"] for output in outputs]))
+            targets.append(self.teacher.task.soft_targets(rows, [output["logits"] for output in outputs]))
         return np.concatenate(targets, dtype=np.float32)
 
     def _mixed_with_labelled(self, groups: list[list[Row]]) -> Examples:

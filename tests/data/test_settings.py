@@ -7,7 +7,7 @@ import pytest
 from bertsmith.data import CreateDataOptions
 from bertsmith.data.settings import resolve
 from bertsmith.errors import BertsmithError
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.text.casing import Casing
 from bertsmith.text.tokenizer import tokenizer_for
 from bertsmith.text.vocabulary import SPECIAL_TOKENS, Vocabulary

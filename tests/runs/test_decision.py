@@ -8,7 +8,7 @@ import pytest
 
 from bertsmith.finetuning.settings import FinetuneSettings
 from bertsmith.formats.assets import Assets
-from bertsmith.model.config import BertConfig
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.model.task_heads import TaskInfo
 from bertsmith.pretraining.settings import PretrainSettings
 from bertsmith.runs.decision import Action, decide
