@@ -126,7 +126,9 @@ class Distillation:
                 if devices.is_chief:
                     _write_targets(path, targets)
             parts.append(targets)
-        return self._mixed_with_labelled(self.texts.task.with_soft_targets(self.texts.groups, np.concatenate(parts)))
+        return self._mixed_with_labelled(
+            self.texts.task.with_soft_targets(self.texts.groups, np.concatenate(parts))
+        )
 
     def _compute_targets(
         self, indices: range, compute: Compute, batch_size: int, progress: Progress

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from bertsmith.corpus import word_counts
 from bertsmith.corpus.merges import merged_pieces
-from bertsmith.model.bert_config import BertConfig
 from bertsmith.data.corpus_files import CorpusOptions
+from bertsmith.model.bert_config import BertConfig
 from bertsmith.text.vocabulary import SPECIAL_TOKENS
 from bertsmith.tokenization import BasicTokenizer, Casing, FullTokenizer, Vocabulary
 from tests.text.test_tokenizer import LINES
