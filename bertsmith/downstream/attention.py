@@ -71,7 +71,7 @@ def attention(model: Model | str, text: str, text_pair: str | None = None) -> At
 
 
 def draw_attention(options: AttentionOptions, *, progress: Progress = no_progress) -> Attention:
-    """`bertsmith attention`"""
+    """Does the work of `bertsmith attention`."""
     found = attention(options.load_model(), options.text, options.text_pair)
     found.draw(options.output_file, layers=options.layers, heads=options.heads, font_file=options.font_file)
     return found

@@ -16,20 +16,26 @@ from bertsmith.files.outputs import picture_format
 
 logger = logging.getLogger(__name__)
 
-_CELL_INCHES, _DOTS_PER_INCH, _FONT_POINTS = 0.18, 100, 9
+_CELL_INCHES = 0.18
+_DOTS_PER_INCH = 100
+_FONT_POINTS = 9
 _MAX_CELLS = 700
-_TITLE_CELLS, _LEGEND_CELLS, _MIN_WIDTH_CELLS = 2, 4.5, 26
+_TITLE_CELLS = 2
+_LEGEND_CELLS = 4.5
+_MIN_WIDTH_CELLS = 26
 
 
 def draw(panels: list[list[tuple]], tokens: list[str], output_file: str, font_file: str | None) -> None:
-    """`panels` holds rows of (title, probabilities [tokens, tokens])."""
+    """Draws a grid of heat maps. `panels` holds rows of (title, probabilities [tokens, tokens])."""
     file_format = picture_format("--output_file", output_file)
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
 
     families, labels = _fonts_and_labels(tokens, font_file)
-    size, margin = len(tokens), 1 + max(map(_label_cells, labels))
-    step_x, step_y = max(margin + size + 1, 10), _TITLE_CELLS + size + margin
+    size = len(tokens)
+    margin = 1 + max(map(_label_cells, labels))
+    step_x = max(margin + size + 1, 10)
+    step_y = _TITLE_CELLS + size + margin
     width = max(step_x * len(panels[0]), _MIN_WIDTH_CELLS)
     height = step_y * len(panels) + _LEGEND_CELLS
     if max(width, height) > _MAX_CELLS:
@@ -47,13 +53,16 @@ def draw(panels: list[list[tuple]], tokens: list[str], output_file: str, font_fi
     scale = PowerNorm(0.5, 0, 1)  # A square root, or thinly spread attention would look like none.
     for row, row_panels in enumerate(panels):
         for column, (title, probabilities) in enumerate(row_panels):
-            left, top = column * step_x + margin, row * step_y + _TITLE_CELLS
+            left = column * step_x + margin
+            top = row * step_y + _TITLE_CELLS
             edges = np.arange(size + 1)
             mesh = axes.pcolormesh(left + edges, top + edges, probabilities, cmap="Blues", norm=scale)
             axes.text(left + size, top - 0.4, title, ha="right", size=_FONT_POINTS, weight="bold")
             for place, label in enumerate(labels):
                 axes.text(left - 0.3, top + place + 0.5, label, ha="right", va="center", **font)
-                x, y, angle = left + place + 0.5, top + size + 0.3, 0 if len(label) == 1 else 90
+                x = left + place + 0.5
+                y = top + size + 0.3
+                angle = 0 if len(label) == 1 else 90
                 axes.text(x, y, label, ha="center", va="top", rotation=angle, **font)
     axes.set(xlim=(0, width), ylim=(height, 0))
     legend = figure.add_axes((2 / width, 3 / height, (_MIN_WIDTH_CELLS - 4) / width, 0.7 / height))
@@ -65,13 +74,16 @@ def draw(panels: list[list[tuple]], tokens: list[str], output_file: str, font_fi
 
 
 def _label_cells(label: str) -> float:
-    """A little over the label's width."""
+    """Returns a little more than the label's width, in cells."""
     wide = (unicodedata.east_asian_width(c) in "WF" or c in "#mwMW@%" for c in label)
     return sum(0.72 if is_wide else 0.48 for is_wide in wide)
 
 
 def _fonts_and_labels(tokens: list[str], font_file: str | None) -> tuple[list[str], list[str]]:
-    """Font families that between them have the tokens' characters. One that none has is shown as its code."""
+    """Returns font families that between them have the tokens' characters.
+
+    A character that none has is shown as its code.
+    """
     from matplotlib import font_manager, ft2font
 
     if font_file:
@@ -84,7 +96,8 @@ def _fonts_and_labels(tokens: list[str], font_file: str | None) -> tuple[list[st
     paths = [*filter(None, [font_file]), str(font_manager.findfont("DejaVu Sans"))]
     # Matplotlib's own list is cached, and misses a font that was installed since.
     paths += sorted(font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path))
-    families, lacking = [], set("".join(tokens))
+    families = []
+    lacking = set("".join(tokens))
     for path in paths:
         with contextlib.suppress(OSError, RuntimeError):  # A font that cannot be read is passed over.
             font = ft2font.FT2Font(path)

@@ -77,7 +77,10 @@ class Embedding(NamedTuple):
 
 
 def embed(model: Model | str, texts: Iterable[str], **settings: Any) -> np.ndarray:
-    """[texts, width], or [texts, longest, width] padded with zeros. The settings are `embed_stream`'s."""
+    """Returns [texts, width], or [texts, longest, width] padded with zeros.
+
+    The settings are those of `embed_stream`.
+    """
     rows = [embedding.values for embedding in embed_stream(model, texts, **settings)]
     length = max(map(len, rows), default=0)
     return np.array([_pad_tokens(row, length) for row in rows], np.float32)
@@ -94,7 +97,7 @@ def embed_stream(
     prompt: str | None = None,
     batch_size: int = 32,
 ) -> Iterator[Embedding]:
-    """One embedding for each text, in order, holding only a few batches. A pair is a tuple, or `A ||| B`.
+    """Yields each text's embedding in order, and holds only a few batches. A pair is a tuple, or `A ||| B`.
 
     A sentence-transformers model has its own defaults for all but `layers` and `batch_size`.
     """
@@ -107,8 +110,12 @@ def embed_stream(
     model = as_model(model)
     chosen = choose(layers, model.config.num_hidden_layers, flag="--layers")
     max_seq_length = _length(model, max_seq_length)
-    modules, tokenizer, cut, blank = model.modules, model.tokenizer, 0, 0
-    head, prefix = modules.head.overridden(pooling, normalize), modules.prompt(prompt)
+    modules = model.modules
+    tokenizer = model.tokenizer
+    cut = 0
+    blank = 0
+    head = modules.head.overridden(pooling, normalize)
+    prefix = modules.prompt(prompt)
     if not head.fits(model.config.hidden_size * len(chosen)):
         raise BertsmithError(
             f"With this --pooling and --layers, the vectors do not fit the modules of {model.name}. "
@@ -148,7 +155,8 @@ def embed_stream(
 
 
 def _length(model: Model, asked: int | None) -> int:
-    most, modules = model.config.max_position_embeddings, model.sentence_modules
+    most = model.config.max_position_embeddings
+    modules = model.sentence_modules
     return min(asked or (modules and modules.max_seq_length) or most, most)
 
 
@@ -164,13 +172,16 @@ def _pad_tokens(values: np.ndarray, length: int) -> np.ndarray:
 
 
 def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> int:
-    """`bertsmith embed`: writes a row for each text, blank ones included, and returns how many."""
-    paths, output_file = corpus_files.find_files(options.input_file), options.output_file
+    """Writes a row for each text, blank ones included, and returns how many. This is `bertsmith embed`."""
+    paths = corpus_files.find_files(options.input_file)
+    output_file = options.output_file
     outputs.check_files([("--output_file", options.output_file)], inputs=[*paths, *options.input_paths()])
-    total, is_npy = options.count_texts(paths), output_file.endswith(".npy")
+    total = options.count_texts(paths)
+    is_npy = output_file.endswith(".npy")
     if is_npy and files.is_remote(output_file) and total is None:
         raise BertsmithError(f"{output_file} must start with its length, and a pipe has none. Use .jsonl.")
-    model, count = options.load_model(), 0
+    model = options.load_model()
+    count = 0
     hand_to_tensorflow(model)
     length = _length(model, options.max_seq_length)
     is_padded = is_npy and options.pooling == "tokens"

@@ -43,7 +43,10 @@ def _require_mask(text: str, text_pair: str | None) -> None:
 def fill_mask(
     model: Model | str, text: str, text_pair: str | None = None, *, top_k: int = 5
 ) -> list[list[Candidate]]:
-    """For each [MASK] in order, the likeliest pieces. All are guessed at once, each blind to the others."""
+    """Returns the likeliest pieces for each [MASK], in order.
+
+    All are guessed at once, each blind to the others.
+    """
     import tensorflow as tf
 
     from bertsmith.model.networks import network_for
@@ -51,7 +54,8 @@ def fill_mask(
     _require_mask(text, text_pair)
     model = as_model(model)
     require_masked_lm(model)
-    vocabulary, inputs = model.vocabulary, encode_with_masks(model, text, text_pair)
+    vocabulary = model.vocabulary
+    inputs = encode_with_masks(model, text, text_pair)
     positions = np.flatnonzero(inputs.input_ids == vocabulary.mask_id)[None]
     if not positions.size:
         raise BertsmithError(f"{model.name} takes <mask> for text. Write {MASK}.")
@@ -71,5 +75,5 @@ def fill_mask(
 
 
 def guess_masks(options: FillMaskOptions, *, progress: Progress = no_progress) -> list[list[Candidate]]:
-    """`bertsmith fill-mask`"""
+    """Does the work of `bertsmith fill-mask`."""
     return fill_mask(options.load_model(), options.text, options.text_pair, top_k=options.top_k)

@@ -53,11 +53,12 @@ class Likelihood(NamedTuple):
 
 
 def score(options: ScoreOptions, *, progress: Progress = no_progress) -> Likelihood:
-    """`bertsmith score`: writes each line's likelihood, and returns that of them all."""
+    """Writes each line's likelihood, and returns that of them all. This is `bertsmith score`."""
     paths = corpus_files.find_files(options.input_file)
     outputs.check_files([("--output_file", options.output_file)], inputs=[*paths, *options.input_paths()])
     count = options.count_texts(paths)
-    model, total = options.load_model(), Likelihood(0.0, 0)
+    model = options.load_model()
+    total = Likelihood(0.0, 0)
     require_masked_lm(model)
     with files.atomic_write(options.output_file) as file:
         for done, (source, found) in enumerate(_likelihoods(model, options.texts(paths), options), 1):
@@ -80,11 +81,13 @@ def _likelihoods(
     from bertsmith.model.heads import cross_entropy
     from bertsmith.model.networks import network_for
 
-    tokenizer, most = model.tokenizer, model.config.max_position_embeddings
-    room, split = room_for(tokenizer, min(options.max_seq_length or most, most)), 0
+    tokenizer = model.tokenizer
+    most = model.config.max_position_embeddings
+    room = room_for(tokenizer, min(options.max_seq_length or most, most))
+    split = 0
 
     def rows_of(source: Text) -> tuple[Text, list[Row]]:
-        """A row for each token, whose label is that token's position."""
+        """Returns a row for each token, whose label is that token's position."""
         if len(source.texts) > 1:
             raise BertsmithError(
                 f"{options.input_file} has pairs, and score takes single texts. Give only --text_column."
@@ -95,7 +98,8 @@ def _likelihoods(
         return source, [Row(each, [at]) for each in framed for at in range(1, len(each.input_ids) - 1)]
 
     def log_probability(features: dict[str, tf.Tensor]) -> tf.Tensor:
-        ids, positions = features["input_ids"], features["labels"]  # [batch, length], [batch, 1]
+        ids = features["input_ids"]  # [batch, length]
+        positions = features["labels"]  # [batch, 1]
         masked = tf.where(tf.range(tf.shape(ids)[1]) == positions, model.vocabulary.mask_id, ids)
         encoded = network_for(model.config).encode(
             features | {"input_ids": masked}, output_positions=positions

@@ -89,7 +89,10 @@ class TrainingLoop:
         stop_requests: StopRequests,
         progress: Progress,
     ) -> None:
-        """`take_steps` is None if no step is left. `kept_step` gets a checkpoint that is never pruned."""
+        """Prepares the loop.
+
+        `take_steps` is None if no step is left. `kept_step` gets a checkpoint that is never pruned.
+        """
         self._model = model
         self._devices = model.devices
         self._config = model.config

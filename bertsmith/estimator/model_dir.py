@@ -24,7 +24,7 @@ SECONDS_BETWEEN_UPLOADS = 60
 
 class ModelDir:
     def __init__(self, path: str, *, is_chief: bool, keep: int) -> None:
-        """`keep` is the number of checkpoints to keep, and 0 keeps all."""
+        """Opens a model directory that keeps the newest `keep` checkpoints, or all if `keep` is 0."""
         self.path = path
         self._is_chief = is_chief
         self._keep = keep

@@ -39,7 +39,7 @@ class BoundModel:
         config: RunConfig,
         batch: Any,
     ) -> None:
-        """`batch` is a dataset's `element_spec`."""
+        """Learns the model's weights and spec, for batches whose `element_spec` is `batch`."""
         self._model_fn = model_fn
         self._mode = mode
         self._params = params

@@ -59,7 +59,10 @@ class TrainStep:
     """`step(count)` takes up to `count` steps, and returns a (total, weight) pair for each metric."""
 
     def __init__(self, model: BoundModel, dataset: tf.data.Dataset, *, is_share: bool = False) -> None:
-        """If `is_share`, the dataset has this process's rows of each batch, and otherwise all of them."""
+        """Prepares the step.
+
+        If `is_share`, the dataset has this process's rows of each batch, and otherwise all of them.
+        """
         self._update: Update = model.update
         self._model = model
         self._state = model.state

@@ -19,11 +19,13 @@ from bertsmith.text.batches import Row
 logger = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
-_MOST_LABELS_IN_A_GRID, _CONFUSIONS_LISTED = 10, 20
+_MOST_LABELS_IN_A_GRID = 10
+_CONFUSIONS_LISTED = 20
 
 
 class Classify(TextTask):
-    NAME, MAIN_METRIC = "classify", "eval_accuracy"
+    NAME = "classify"
+    MAIN_METRIC = "eval_accuracy"
 
     def take_labels(
         self, file: DataFile, examples: list[Text], use: Use, naming: Mapping[str, str]
@@ -92,8 +94,12 @@ class Classify(TextTask):
 
 
 def score_classes(actual: Sequence[int], predicted: Sequence[int]) -> dict[str, float]:
-    """Macro F1 is over the labels that occur or are predicted. Matthews' is in its multi-class form."""
-    total, classes = len(actual), max(*actual, *predicted) + 1
+    """Returns accuracy, macro F1 and Matthews' correlation in its multi-class form.
+
+    Macro F1 is over the labels that occur or are predicted.
+    """
+    total = len(actual)
+    classes = max(*actual, *predicted) + 1
     agreed = np.compress(np.equal(actual, predicted), actual)
     right, real, found = (
         np.bincount(ids, minlength=classes).astype(float) for ids in (agreed, actual, predicted)

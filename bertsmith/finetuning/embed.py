@@ -42,8 +42,14 @@ _TRIPLETS = [f"{pair} {third}" for pair in _PAIRS for third in ("negative", "neg
 
 class Embed(TextTask):
     DEFAULTS: ClassVar = {"max_seq_length": None}
-    NAME, MAIN_METRIC, CHOICES, HAS_ROW_LOSS = "embed", "eval_ndcg_at_10", None, False
-    LEARNING_RATE, STUDENT_LR_MULTIPLIER, SENTENCE_VECTORS_LR_MULTIPLIER, ENOUGH_STEPS = 1e-3, 1, 0.25, 300
+    NAME = "embed"
+    MAIN_METRIC = "eval_ndcg_at_10"
+    CHOICES = None
+    HAS_ROW_LOSS = False
+    LEARNING_RATE = 1e-3
+    STUDENT_LR_MULTIPLIER = 1
+    SENTENCE_VECTORS_LR_MULTIPLIER = 0.25
+    ENOUGH_STEPS = 300
 
     modules: SentenceModules
 
@@ -198,7 +204,10 @@ class Embed(TextTask):
         return np.stack(logits)
 
     def with_soft_targets(self, groups: list[list[Row]], soft_targets: np.ndarray) -> list[list[Row]]:
-        """The teacher's vectors are turned onto their main axes, and cut or padded to the student's width."""
+        """Returns the rows with the teacher's vectors as targets.
+
+        The vectors are turned onto their principal axes, and cut or padded to the student's width.
+        """
         width = self.soft_target_width
         axes = np.linalg.eigh((soft_targets.T @ soft_targets).astype(float))[1][:, ::-1][:, :width]
         axes *= np.sign(axes[np.abs(axes).argmax(0), range(axes.shape[1])])  # Libraries differ in the signs.

@@ -19,7 +19,10 @@ class Entity(NamedTuple):
 
 
 def find_entities(tags: Sequence[str]) -> list[Entity]:
-    """As CoNLL's scorer and seqeval do, this lets an I- tag begin an entity where it cannot continue one."""
+    """Returns the entities that the tags mark.
+
+    As in CoNLL's scorer and seqeval, an I- tag begins an entity where it cannot continue one.
+    """
     entities: list[Entity] = []
     open_type = None
     for index, tag in enumerate(tags):
@@ -34,11 +37,12 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
 
 
 def score_tags(actual: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Evaluation:
-    """An entity is right if its type and both its ends are."""
+    """Scores the predicted entities. One is right if its type and both its ends are."""
     counts: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3, int))
     by_sentence = []
     for tags, guesses in zip(actual, predicted, strict=True):
-        real, found = set(find_entities(tags)), set(find_entities(guesses))
+        real = set(find_entities(tags))
+        found = set(find_entities(guesses))
         by_sentence.append((len(real & found), len(found), len(real)))
         for entity in real | found:
             counts[entity.type] += (entity in real and entity in found, entity in found, entity in real)

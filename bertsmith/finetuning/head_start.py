@@ -23,15 +23,20 @@ from bertsmith.model.base_network import Encoded
 from bertsmith.model.bert_config import BertConfig
 from bertsmith.model.networks import network_for
 
-_FEW_ROWS, _FEW_ROWS_A_LABEL, _MOST_LABELS, _SAMPLED_OF_EACH_LABEL = 5000, 200, 1000, 20
+_FEW_ROWS = 5000
+_FEW_ROWS_A_LABEL = 200
+_MOST_LABELS = 1000
+_SAMPLED_OF_EACH_LABEL = 20
 _POOLER_SPREAD = 0.5  # Of tanh's input, which keeps it nearly linear.
 _MEAN_GAIN = 4  # It is applied twice, so that the mean outweighs [CLS]'s own vector.
 # A close fit leaves the encoder little to learn, which suits only one that is trained for sentences.
-_USUAL_PENALTY, _LOW_PENALTY = 0.5, 0.03
+_USUAL_PENALTY = 0.5
+_LOW_PENALTY = 0.03
 
 
 def usual_start(source: Source, training: Examples) -> HeadStart:
-    labels, (first, *_) = len(training.task.labels), training.examples
+    labels = len(training.task.labels)
+    first = training.examples[0]
     if len(training.examples) > max(_FEW_ROWS, _FEW_ROWS_A_LABEL * labels) or labels > _MOST_LABELS:
         return "random"
     if source.prefers_mean and len(first.texts) == 1 and isinstance(training.task.config, BertConfig):
@@ -48,7 +53,7 @@ def with_mean_layer(config: Architecture, count: int = 1) -> Architecture:
 
 
 def fresh_names(config: Any, start: HeadStart, shapes: Any) -> list[str]:
-    """The weights, other than the head's last, that `fitted_head` gives."""
+    """Returns the names of the weights that `fitted_head` gives, other than the head's last."""
     scopes = [f"{config.TASK_POOLER.scope}/"] if start != "random" and isinstance(config, BertConfig) else []
     scopes += [f"{layer_scope(config.num_hidden_layers - 1)}/"] if start == "mean" else []
     return [name for name in shapes if name.startswith(tuple(scopes))]
@@ -58,14 +63,15 @@ def sample_for_fit(training: Examples) -> Examples:
     seen = collections.Counter[Any]()
     kept: list[int] = []
     for index in np.random.default_rng(0).permutation(len(training.examples)):
-        seen[stratum := training.task.stratum(training.examples[index])] += 1
+        stratum = training.task.stratum(training.examples[index])
+        seen[stratum] += 1
         if len(kept) < _FEW_ROWS or seen[stratum] <= _SAMPLED_OF_EACH_LABEL:
             kept.append(index)
     return training.at(kept)
 
 
 def summaries(config: Architecture, start: HeadStart, features: dict[str, tf.Tensor]) -> tf.Tensor:
-    """[batch, hidden]: what the head will read, from the encoder as it came."""
+    """Returns the vectors [batch, hidden] that the head will read, from the encoder as it came."""
     if start == "cls" and config.pools_first_token:
         return (
             network_for(config)
@@ -81,7 +87,7 @@ def summaries(config: Architecture, start: HeadStart, features: dict[str, tf.Ten
 def fitted_head(
     sample: Examples, start: HeadStart, vectors: np.ndarray, weights: Weights, *, is_close: bool
 ) -> Weights:
-    """`vectors` are the `summaries` of the sample, and `weights` the encoder's."""
+    """Returns a head's first weights. `vectors` are the sample's `summaries`, and `weights` the encoder's."""
     task = sample.task
     found: Weights = {}
     config: Any = task.config
@@ -109,9 +115,14 @@ def fitted_head(
 
 
 def _mean_layer(sample: Examples, center: np.ndarray) -> Weights:
-    """With queries of zero, attention is uniform. The feed-forward part adds nothing until it is trained."""
-    config, rng = sample.task.config, np.random.default_rng(0)
-    scope, gain = layer_scope(config.num_hidden_layers - 1), _MEAN_GAIN * np.eye(config.hidden_size)
+    """Returns the weights of a layer that averages the tokens.
+
+    With queries of zero, attention is uniform. The feed-forward part adds nothing until it is trained.
+    """
+    config = sample.task.config
+    rng = np.random.default_rng(0)
+    scope = layer_scope(config.num_hidden_layers - 1)
+    gain = _MEAN_GAIN * np.eye(config.hidden_size)
     shapes = {name: shape for name, shape in sample.task.shapes.items() if name.startswith(f"{scope}/")}
     weights: Weights = {name: np.full(shape, name.endswith("gamma"), float) for name, shape in shapes.items()}
     for name in (f"{scope}/attention/self/key/kernel", f"{scope}/intermediate/dense/kernel"):
@@ -124,23 +135,25 @@ def _mean_layer(sample: Examples, center: np.ndarray) -> Weights:
 
 
 def logistic_regression(inputs: np.ndarray, labels: np.ndarray, classes: int, strength: float) -> Weights:
-    """The penalty is on the weights for inputs that are centred, and scaled to a length of about 1."""
+    """Fits the head's last layer.
+
+    The penalty is on the weights for inputs that are centred, and scaled to a length of about 1.
+    """
     center = inputs.mean(0, dtype=float)
     scale = max(np.sqrt(np.square(inputs - center).sum(1).mean()), 1e-3)
-    rows, right = (
-        np.hstack([(inputs - center) / scale, np.ones((len(inputs), 1))]),
-        (range(len(labels)), labels),
-    )
+    rows = np.hstack([(inputs - center) / scale, np.ones((len(inputs), 1))])
+    right = (range(len(labels)), labels)
     # The bias has a little, or it would fall without end for a label that has no example.
     penalty = strength * np.append(np.ones(len(center)), 1e-3)
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(classes, -1)
-        errors = np.exp(logs := special.log_softmax(rows @ weights.T, 1))
+        log_probabilities = special.log_softmax(rows @ weights.T, 1)
+        errors = np.exp(log_probabilities)
         errors[right] -= 1
-        return (penalty * weights**2).sum() / 2 - logs[right].sum(), (
-            errors.T @ rows + penalty * weights
-        ).ravel()
+        loss = (penalty * weights**2).sum() / 2 - log_probabilities[right].sum()
+        gradient = errors.T @ rows + penalty * weights
+        return loss, gradient.ravel()
 
     first = np.zeros(classes * len(penalty))
     best = optimize.minimize(loss_and_gradient, first, jac=True, method="L-BFGS-B", options={"maxiter": 100})

@@ -48,7 +48,9 @@ class _Indicators(Sequence[Any]):
 
 class Multilabel(TextTask):
     DEFAULTS: ClassVar = TextTask.DEFAULTS | {"threshold": THRESHOLD, "label_separator": USUAL_SEPARATORS}
-    NAME, MAIN_METRIC, LABEL_TYPE = "multilabel", "eval_micro_f1", np.float32
+    NAME = "multilabel"
+    MAIN_METRIC = "eval_micro_f1"
+    LABEL_TYPE = np.float32
     LEARNING_RATE = 1e-3
 
     @property
@@ -92,14 +94,17 @@ class Multilabel(TextTask):
         raise file.error(line, f"{label[:40]!r} {problem}. If it is one label, give --labels_as_written.")
 
     def new_head(self, seed: int) -> Weights:
-        """Most labels are rare. Left to learn that, a small model learns to give all texts one output."""
+        """Starts each bias at its label's log-odds.
+
+        Most labels are rare. A small model that must learn that first ends up giving all texts one output.
+        """
         return {"output_bias": np.log(self._shares / (1 - self._shares)).astype(np.float32)}
 
     def targets(self, label: Any) -> Sequence[Any]:
         return _Indicators([self.label_ids[each] for each in label], len(self.labels))
 
     def stratum(self, example: Text) -> Any:
-        """Its rarest label."""
+        """Returns the example's rarest label."""
         return min(example.label, key=lambda label: self._shares[self.label_ids[label]], default=None)
 
     def soft_targets(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
@@ -110,7 +115,7 @@ class Multilabel(TextTask):
         return [[row._replace(labels=own)] for (row,), own in zip(groups, soft_targets, strict=True)]
 
     def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
-        """[batch, labels]"""
+        """Returns the logits as [batch, labels]."""
         return logits[:, 0]
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -127,7 +132,8 @@ class Multilabel(TextTask):
         return self.by_label(_sigmoid(logits[0]))
 
     def score(self, examples: list[Text], predictions: list[Prediction]) -> Evaluation:
-        actual, predicted = [each.label for each in examples], [each["labels"] for each in predictions]
+        actual = [each.label for each in examples]
+        predicted = [each["labels"] for each in predictions]
         return score_label_sets(actual, predicted, self.labels)
 
 
@@ -143,7 +149,10 @@ def _count(rows: Iterable[Iterable[str]], labels: Sequence[str]) -> np.ndarray:
 def score_label_sets(
     actual: Sequence[Collection[str]], predicted: Sequence[Collection[str]], labels: Sequence[str]
 ) -> Evaluation:
-    """Macro F1 is over all labels, with 0 for one that never occurs. The table has the most frequent."""
+    """Scores sets of labels.
+
+    Macro F1 is over all labels, with 0 for one that never occurs. The table has the most frequent labels.
+    """
     agreed = [{*one} & {*other} for one, other in zip(actual, predicted, strict=True)]
     right, found, real = (_count(rows, labels) for rows in (agreed, predicted, actual))
     f1 = f1_score(right, found, real)

@@ -27,8 +27,11 @@ class AnswerQuestions(Task[Question]):
         "max_answer_length": 30,
         "null_score_diff_threshold": None,
     }
-    NAME, CHOICES, UNIT = "qa", 2, "questions"
-    MAIN_METRIC, LEARNING_RATE = "eval_f1", 7e-4
+    NAME = "qa"
+    CHOICES = 2
+    UNIT = "questions"
+    MAIN_METRIC = "eval_f1"
+    LEARNING_RATE = 7e-4
 
     def read(self, file: DataFile, use: Use) -> list[Question]:
         repair = self.options.get("repair_answers")
@@ -94,13 +97,17 @@ class AnswerQuestions(Task[Question]):
         return rows
 
     def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
-        """The two choices are the start and the end, and the classes are the positions."""
+        """Returns [batch, 2, length].
+
+        The two choices are the start and the end, and the classes are the positions.
+        """
         logits = tf.transpose(logits, [0, 2, 1])
         return tf.where(features["input_mask"][:, None] > 0, logits, -1e4)
 
     def decode(self, example: Question, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
         _, spans = self.tokenizer.encode_with_spans(example.passage)
-        offset, candidates = rows[0].inputs.second_start, []
+        offset = rows[0].inputs.second_start
+        candidates = []
         for window, scores in zip(self._windows(len(self._asked(example)), len(spans)), logits, strict=True):
             if window:
                 starts, ends = scores[:, offset : offset + len(window)]
@@ -110,7 +117,8 @@ class AnswerQuestions(Task[Question]):
         no_answer = min(float(scores[:, 0].sum()) for scores in logits)
         score, start, end = max(candidates, default=(no_answer, 0, 0))
         span = example.passage[start:end]  # Some tokenizers count the space before a word as part of it.
-        start, end = end - len(span.lstrip()), max(start + len(span.rstrip()), end - len(span.lstrip()))
+        start = end - len(span.lstrip())
+        end = start + len(span.strip())
         threshold = self.settings["null_score_diff_threshold"]
         answered = bool(candidates) and (threshold is None or no_answer - score <= threshold)
         return {
@@ -135,7 +143,7 @@ class AnswerQuestions(Task[Question]):
 
 
 def best_span(starts: np.ndarray, ends: np.ndarray, max_length: int) -> tuple[float, int, int]:
-    """The highest sum of a start's and an end's score, and its first and last position."""
+    """Returns the highest sum of a start's and an end's score, and that span's first and last position."""
     width = min(max_length, len(ends))
     padded = np.concatenate([ends, np.full(width - 1, -np.inf)])
     sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(padded, width)  # [first, length - 1]

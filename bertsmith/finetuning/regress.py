@@ -36,7 +36,8 @@ _USUAL_SCORES = (
     "分数",
 )
 # The head's weights are of the scores' size, and must stay well inside the range of float32.
-_LARGEST_SCORE, _SMALLEST_SPREAD = 1e30, 1e-30
+_LARGEST_SCORE = 1e30
+_SMALLEST_SPREAD = 1e-30
 _MOST_ROUNDING = 0.1  # What float32 may take from the scores, as a share of their standard deviation.
 # An inherited head is for another scale if it misses by this many standard deviations of the scores,
 _MOST_INHERITED_ERROR = 4
@@ -47,7 +48,9 @@ _OTHER_MARK = str.maketrans(",.", ".,")
 
 
 class Regress(TextTask):
-    NAME, MAIN_METRIC, LABEL_TYPE = "regress", "eval_pearson", np.float32
+    NAME = "regress"
+    MAIN_METRIC = "eval_pearson"
+    LABEL_TYPE = np.float32
     LEARNING_RATE = 2e-4
     HAS_ROW_LOSS = False  # The square of an error may not fit into float32, so `score` gives the loss.
     _scale = ScoreScale()
@@ -80,7 +83,8 @@ class Regress(TextTask):
         return examples
 
     def _learn_range(self, scores: np.ndarray) -> None:
-        self._mean, self._reach = scores.mean(), np.abs(scores - scores.mean()).max()
+        self._mean = scores.mean()
+        self._reach = np.abs(scores - scores.mean()).max()
         self._quintiles = np.quantile(scores, [0.2, 0.4, 0.6, 0.8])
 
     def stratum(self, example: Text) -> Any:
@@ -94,7 +98,7 @@ class Regress(TextTask):
         return [[row._replace(labels=own)] for (row,), own in zip(groups, soft_targets, strict=True)]
 
     def new_head(self, seed: int) -> Weights:
-        """It starts out able to give every score, since a run's small steps could not carry it far."""
+        """Returns a head that can give every score at once, since small steps cannot carry it far."""
         spread = 2 * self._reach / self.config.hidden_size  # The pooled output lies between -1 and 1.
         weights = np.random.default_rng(seed % 2**31).normal(0, spread, (1, self.config.hidden_size))
         return {WEIGHTS: weights.astype(np.float32), BIAS: np.array([self._mean], np.float32)}
@@ -239,11 +243,11 @@ def score_numbers(actual: np.ndarray, predicted: np.ndarray) -> Evaluation:
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:
-    """0 if either is constant."""
+    """Returns Pearson's correlation, or 0 if either side is constant."""
     return np.corrcoef(one, other)[0, 1] if np.ptp(one) and np.ptp(other) else 0.0
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """Equal values share the mean of their ranks."""
+    """Returns each value's rank. Equal values share the mean of their ranks."""
     _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (counts.cumsum() - (counts - 1) / 2)[groups]

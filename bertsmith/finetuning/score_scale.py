@@ -18,9 +18,11 @@ from bertsmith.model.layers import with_own_gradient
 
 v1 = tf.compat.v1
 
-WEIGHTS, BIAS = "output_weights", "output_bias"
+WEIGHTS = "output_weights"
+BIAS = "output_bias"
 # Scores with a standard deviation in this range keep their size, and so train as in other libraries.
-_LEAST_ORDINARY_SPREAD, _MOST_ORDINARY_SPREAD = 0.2, 5
+_LEAST_ORDINARY_SPREAD = 0.2
+_MOST_ORDINARY_SPREAD = 5
 
 
 @dataclasses.dataclass(frozen=True)

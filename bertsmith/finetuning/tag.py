@@ -18,7 +18,9 @@ from bertsmith.text.tokenizer import room_for
 
 class Tag(Task[Sentence]):
     DEFAULTS: ClassVar = {"max_seq_length": 128}
-    NAME, CHOICES, UNIT = "tag", None, "sentences"
+    NAME = "tag"
+    CHOICES = None
+    UNIT = "sentences"
     MAIN_METRIC = "eval_f1"
 
     def read(self, file: DataFile, use: Use) -> list[Sentence]:
@@ -53,8 +55,12 @@ class Tag(Task[Sentence]):
         ]
 
     def _windows(self, words: Sequence[str], word_labels: list[int]) -> list[Row]:
-        """Windows overlap by half. Each word is labelled once, in the one where it is nearest the middle."""
-        ids, labels = [], []
+        """Returns a sentence's rows, as windows that overlap by half.
+
+        Each word is labelled once, in the window where it is nearest the middle.
+        """
+        ids = []
+        labels = []
         for word, label in zip(words, word_labels, strict=True):
             pieces = self.tokenizer.encode(word) or [self.tokenizer.vocabulary.unk_id]
             ids += pieces
@@ -69,10 +75,12 @@ class Tag(Task[Sentence]):
 
     def decode(self, example: Sentence, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
         tags = [self.labels[best] for best in _by_word(rows, logits).argmax(-1)]
-        text, ends = "".join(example.words), list(itertools.accumulate(map(len, example.words)))
+        text = "".join(example.words)
+        ends = list(itertools.accumulate(map(len, example.words)))
         entities = []
         for entity in find_entities(tags):
-            spelled, end = "".join(example.words[entity.start : entity.end]).lstrip(), ends[entity.end - 1]
+            spelled = "".join(example.words[entity.start : entity.end]).lstrip()
+            end = ends[entity.end - 1]
             offsets = {
                 "start_char": end - len(spelled),
                 "end_char": end - len(spelled) + len(spelled.rstrip()),
@@ -86,6 +94,6 @@ class Tag(Task[Sentence]):
 
 
 def _by_word(rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
-    """[words, tags]"""
+    """Returns the logits at each word's first piece, as [words, tags]."""
     places = (np.flatnonzero([label is not None for label in row.labels]) for row in rows)
     return np.concatenate([scores[at] for at, scores in zip(places, logits, strict=True)])

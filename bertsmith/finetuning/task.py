@@ -35,8 +35,13 @@ logger = logging.getLogger(__name__)
 _MANY_UNKNOWN = 0.05
 MAX_LABELS = 50_000  # Each has an output for every row of a batch.
 _STORED_IF_GIVEN = (
-    *("label_column", "label_names", "label_numbers", "ignore_labels"),
-    *("labels_as_written", "decimal_mark", "skip_bad_lines"),
+    "label_column",
+    "label_names",
+    "label_numbers",
+    "ignore_labels",
+    "labels_as_written",
+    "decimal_mark",
+    "skip_bad_lines",
 )
 
 Example = TypeVar("Example")
@@ -47,7 +52,7 @@ Features = dict[str, tf.Tensor]
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """`metrics` are those of eval_results.txt. `table` has a header, and then rows with more detail.
+    """A model's scores on a file. `metrics` go to eval_results.txt, and `table` has a header and more detail.
 
     The main metric is the mean of `by_example`. For F1 or a correlation, that holds each one's influence.
     """
@@ -62,50 +67,55 @@ class NothingToScore(BertsmithError):
 
 
 class Feed(NamedTuple):
-    """What training draws from: the length of each item, and `batch(indices, size, rng)` for some of them."""
+    """The items that training draws from.
+
+    `lengths` has the length of each, and `batch(indices, size, rng)` gives the features of some.
+    """
 
     lengths: np.ndarray
     batch: Callable[[np.ndarray, int, np.random.Generator], dict[str, np.ndarray]]
 
 
 class Task(abc.ABC, Generic[Example]):
-    """`settings` holds the flags named in `DEFAULTS`, and is stored with the model, as are `labels`.
+    """What a kind of task must say. `settings` has the flags in `DEFAULTS`, and is stored with the model.
 
     A task whose labels are not classes replaces `LABEL_TYPE`, `losses` and `training_metrics`.
     """
 
-    NAME: ClassVar[TaskName]  # That of its head in `model/task_heads.py`.
+    NAME: ClassVar[TaskName]  # It is also the name of the task's head in `model/task_heads.py`.
     DEFAULTS: ClassVar[dict[str, Any]]
-    CHOICES: ClassVar[int | None]  # In a row. None stands for one at each token.
-    UNIT: ClassVar[str]  # What its examples are called.
+    CHOICES: ClassVar[int | None]  # A row has this many labels, or one at each token if this is None.
+    UNIT: ClassVar[str]  # Messages call the examples this.
     LABEL_TYPE: ClassVar[type] = np.int32
-    MAIN_METRIC: ClassVar[str]  # The best model has the highest.
-    LEARNING_RATE: ClassVar[float] = 4e-4  # Measured with BERT-Tiny. `plan.py` adapts it.
-    STUDENT_LR_MULTIPLIER: ClassVar[float] = 2.5  # A factor on that rate,
-    SENTENCE_VECTORS_LR_MULTIPLIER: ClassVar[float] = 1  # and one for a start from a sentence encoder.
+    MAIN_METRIC: ClassVar[str]  # The best model has the highest value of it.
+    # This rate was measured with BERT-Tiny. `plan.py` adapts it, and multiplies it for a student or for a
+    # start from a sentence encoder.
+    LEARNING_RATE: ClassVar[float] = 4e-4
+    STUDENT_LR_MULTIPLIER: ClassVar[float] = 2.5
+    SENTENCE_VECTORS_LR_MULTIPLIER: ClassVar[float] = 1
     ENOUGH_STEPS: ClassVar[int] = 1000
     HAS_ROW_LOSS: ClassVar[bool] = True
     modules: SentenceModules | None = None
 
     def __init__(self, assets: Assets, options: TaskOptions) -> None:
         assert assets.config
-        self.config, self.tokenizer = assets.config, assets.tokenizer
+        self.config = assets.config
+        self.tokenizer = assets.tokenizer
+        self.options = options
+        self.has_fixed_shapes = bool(options.get("use_tpu"))
         self.labels = assets.task.labels if assets.task else ()
-        self.options, self.has_fixed_shapes = options, bool(options.get("use_tpu"))
+
         stored = upgrades.task_settings(assets.task.settings) if assets.task else {}
         if stored.get("label_names") and options.get("label_names") not in (None, stored["label_names"]):
             del stored["label_numbers"]  # They belong to the stored names.
-        self.is_new = not stored  # A new run's task has at most the labels of the model that it starts from.
+        # A new run's task has no settings yet, and at most the labels of the model that it starts from.
+        self.is_new = not stored
+
         limit = self.config.max_position_embeddings
-        self.settings = (
-            {**self.DEFAULTS, "max_seq_length": min(self.DEFAULTS["max_seq_length"] or limit, limit)}
-            | stored
-            | {
-                name: value
-                for name in (*self.DEFAULTS, *_STORED_IF_GIVEN)
-                if (value := options.get(name)) is not None
-            }
-        )
+        defaults = self.DEFAULTS | {"max_seq_length": min(self.DEFAULTS["max_seq_length"] or limit, limit)}
+        flags = (*self.DEFAULTS, *_STORED_IF_GIVEN)
+        given = {name: options.get(name) for name in flags if options.get(name) is not None}
+        self.settings: dict[str, Any] = defaults | stored | given
         self.max_length: int = self.settings["max_seq_length"]
         if self.max_length > limit:
             raise BertsmithError(
@@ -114,29 +124,32 @@ class Task(abc.ABC, Generic[Example]):
 
     @abc.abstractmethod
     def read(self, file: DataFile, use: Use) -> list[Example]:
-        """For training, it also takes the labels and the settings that depend on the data from the file."""
+        """Reads a file's examples.
+
+        For training, it also learns the labels, and the settings that depend on the data.
+        """
 
     @abc.abstractmethod
     def rows(self, file: DataFile, examples: list[Example]) -> list[list[Row]]:
-        """One row or more for each example."""
+        """Returns one row or more for each example."""
 
     @abc.abstractmethod
     def decode(self, example: Example, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
-        """One line of `bertsmith predict`'s output, but for `details`."""
+        """Returns a line of `bertsmith predict`'s output, without what `details` adds."""
 
     def details(self, logits: list[np.ndarray]) -> Prediction:
-        """What `score` does without."""
+        """Returns the part of a prediction that `score` does not need."""
         return {}
 
     @abc.abstractmethod
     def score(self, examples: list[Example], predictions: list[Prediction]) -> Evaluation: ...
 
     def stratum(self, example: Example) -> Any:
-        """A held-out share has its part of the examples with each value."""
+        """Returns the example's group. A split holds out the same share of each group."""
         return None
 
     def read_unlabelled(self, file: DataFile) -> list[Example]:
-        """The texts for a teacher."""
+        """Reads the texts that a teacher is to label."""
         raise NotImplementedError
 
     @property
@@ -147,18 +160,22 @@ class Task(abc.ABC, Generic[Example]):
         return 1
 
     def soft_targets(self, rows: list[Row], logits: list[np.ndarray]) -> np.ndarray:
-        """What a teacher says of one example, whatever its tokens: [`soft_target_rows`, `soft_target_width`]."""
+        """Returns a teacher's outputs for one example, in a form that does not depend on its tokenizer.
+
+        The shape is [`soft_target_rows`, `soft_target_width`].
+        """
         return special.softmax(logits[0], -1)
 
     def with_soft_targets(self, groups: list[list[Row]], soft_targets: np.ndarray) -> list[list[Row]]:
-        """A student's rows for unlabelled examples, given all their soft_targets end to end."""
+        """Returns a student's rows with their soft targets, given those of all examples end to end."""
         taken = 0
 
         def with_targets(row: Row) -> Row:
             nonlocal taken
             labels = np.array(row.labels or [0], float)  # None becomes NaN.
             places = np.flatnonzero(labels == 0)
-            targets = soft_targets[taken : (taken := taken + len(places))]
+            targets = soft_targets[taken : taken + len(places)]
+            taken += len(places)
             labels[places] = targets.argmax(1)
             return Row(row.inputs, labels, targets)
 
@@ -175,15 +192,19 @@ class Task(abc.ABC, Generic[Example]):
 
     def feed(self, examples: list[Example], groups: list[list[Row]]) -> Feed:
         rows = [row for group in groups for row in group]
-        batching, lengths = self.batching(0, rows), np.array([len(row.inputs.input_ids) for row in rows])
+        batching = self.batching(0, rows)
+        lengths = np.array([len(row.inputs.input_ids) for row in rows])
         return Feed(lengths, lambda indices, size, _: batching.features([rows[at] for at in indices], size))
 
     def loss(self, features: Features, params: Mapping[str, Any]) -> tuple[tf.Tensor, dict[str, Metric]]:
-        """That of a training batch, with its metrics."""
+        """Returns the loss of a training batch, and its metrics."""
         logits = self.logits(features, is_training=True)
-        labels, weights = features["labels"], features["label_weights"]  # [batch, choices]
+        labels = features["labels"]  # [batch, choices]
+        weights = features["label_weights"]  # [batch, choices]
         losses = self.losses(logits, labels)
-        if (targets := features.get("targets")) is not None:  # A teacher's probabilities, where it gave any.
+        if "targets" in features:
+            # These are a teacher's probabilities. They are all 0 in a row that has a label of its own.
+            targets = features["targets"]
             soft = -tf.reduce_sum(targets * tf.nn.log_softmax(logits), -1)
             losses = tf.where(tf.reduce_sum(targets, -1) > 0, soft, losses)
         loss = heads.weighted_mean(losses, weights, params["weight_totals"].get("label_weights"))
@@ -204,11 +225,11 @@ class Task(abc.ABC, Generic[Example]):
         return self.arranged(network_for(self.config).task_logits(encoded, self.info, is_training), features)
 
     def arranged(self, logits: tf.Tensor, features: Features) -> tf.Tensor:
-        """The head's logits as [batch, choices, classes], unless `losses` takes another shape."""
+        """Returns the head's logits as [batch, choices, classes], unless `losses` takes another shape."""
         return logits
 
     def new_head(self, seed: int) -> Weights:
-        """First values for a head that is not to start as the original's do."""
+        """Returns first values for a head that is not to start as the original's do."""
         return {}
 
     def prepare_training(self, rows: list[Row]) -> None:
@@ -228,14 +249,14 @@ class Task(abc.ABC, Generic[Example]):
         return optimizer
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        """[batch, choices]"""
+        """Returns the losses as [batch, choices]."""
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
     def training_metrics(self, logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> dict[str, Metric]:
         return {"accuracy": accuracy(labels, tf.argmax(logits, -1), weights)}
 
     def outputs(self, features: Features) -> Features:
-        """For each row, what `decode` and the evaluation's loss need."""
+        """Returns each row's logits for `decode`, and its loss for the evaluation."""
         logits = self.logits(features, is_training=False)
         losses = self.losses(logits, features["labels"]) * features["label_weights"]  # [batch, choices]
         return {"logits": logits, "loss": tf.reduce_sum(losses, 1)}
@@ -245,10 +266,11 @@ class Task(abc.ABC, Generic[Example]):
         return TaskInfo(self.NAME, self.labels, self.settings)
 
     def encode(self, file: DataFile, examples: list[Example]) -> list[list[Row]]:
-        """`rows`, with a warning if the vocabulary does not suit the text."""
+        """Returns the examples' rows, and warns if the vocabulary does not suit the text."""
         rows = self.rows(file, examples)
         ids = np.concatenate([row.inputs.input_ids for group in rows for row in group])
-        if (unknown := np.mean(ids == self.tokenizer.vocabulary.unk_id)) > _MANY_UNKNOWN:
+        unknown = np.mean(ids == self.tokenizer.vocabulary.unk_id)
+        if unknown > _MANY_UNKNOWN:
             logger.warning(
                 f"{unknown:.0%} of the tokens in {file} are [UNK]. "
                 "Check that the model is for this language, and --do_lower_case."
@@ -279,7 +301,10 @@ class Task(abc.ABC, Generic[Example]):
     def learn_labels(
         self, file: DataFile, seen: Iterable[tuple[int, str]], naming: Mapping[str, str]
     ) -> None:
-        """`seen` has the line of each label, and `naming` the names that were given, if any."""
+        """Takes the labels from a training file.
+
+        `seen` has the line of each label, and `naming` the names that were given, if any.
+        """
         first_lines: dict[str, int] = {}
         counts = collections.Counter[str]()
         for line, label in seen:
@@ -309,7 +334,10 @@ class Task(abc.ABC, Generic[Example]):
     def _order(
         self, file: DataFile, first_lines: dict[str, int], naming: Mapping[str, str]
     ) -> tuple[str, ...]:
-        """That of the names. Without any, a head that has just these labels keeps its own."""
+        """Returns the labels in the order of the given names.
+
+        Without names, a head that has just these labels keeps its own order, and other labels are sorted.
+        """
         if not naming:
             if set(self.labels) == first_lines.keys():
                 return self.labels
@@ -343,7 +371,7 @@ class Task(abc.ABC, Generic[Example]):
 
 
 def windows(length: int, size: int, stride: int) -> list[range]:
-    """Ranges of at most `size` that cover range(length), and begin at most `stride` apart."""
+    """Returns ranges of at most `size` that cover range(length), and begin at most `stride` apart."""
     stride = min(stride, size)
     return [
         range(start, min(start + size, length)) for start in range(0, max(length - size, 0) + stride, stride)
@@ -351,12 +379,16 @@ def windows(length: int, size: int, stride: int) -> list[range]:
 
 
 def f1_score(right: Any, predicted: Any, actual: Any) -> Any:
-    """From counts, or arrays of them."""
+    """Returns F1 from counts, or from arrays of them."""
     return 2 * right / np.maximum(predicted + actual, 1)
 
 
 def f1_by_example(counts: np.ndarray) -> np.ndarray:
-    """From each example's counts for `f1_score`: the F1 of all, plus that example's influence on it."""
-    right, both = counts[:, 0], counts[:, 1] + counts[:, 2]
+    """Returns the F1 of all examples plus each example's influence on it.
+
+    `counts` is [examples, 3], with the arguments of `f1_score` for each.
+    """
+    right = counts[:, 0]
+    both = counts[:, 1] + counts[:, 2]
     f1 = f1_score(*counts.sum(0))
     return f1 + (2 * right - f1 * both) * len(counts) / max(both.sum(), 1)

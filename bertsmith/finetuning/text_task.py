@@ -38,7 +38,7 @@ class TextTask(Task[Text]):
 
     @abc.abstractmethod
     def targets(self, label: Any) -> Sequence[Any]:
-        """A row's labels, for an example's."""
+        """Returns a row's labels, given its example's label."""
 
     def columns(self, use: Use) -> Columns:
         return dataclasses.replace(super().columns(use), skip_bad_lines=bool(self.options.skip_bad_lines))
@@ -57,7 +57,8 @@ class TextTask(Task[Text]):
         return examples if use == "predict" else self.take_labels(file, examples, use, naming)
 
     def read_unlabelled(self, file: DataFile) -> list[Text]:
-        is_embed, columns = self.NAME == "embed", self.columns("predict")
+        is_embed = self.NAME == "embed"
+        columns = self.columns("predict")
         if is_embed:  # The flags name the columns of the pairs.
             columns = Columns(labelled=False, remembered=columns.texts[:1], usual_texts=columns.usual_texts)
         examples = [each for each in read_texts(file, columns) if any(map(str.strip, each.texts))]
@@ -68,8 +69,10 @@ class TextTask(Task[Text]):
         return examples
 
     def check_texts(self, file: DataFile, examples: list[Text]) -> None:
-        first, kinds = examples[0], {1: "single texts", 2: "pairs of texts"}
-        if (expected := self.settings.get("texts_a_row")) and expected != len(first.texts):
+        first = examples[0]
+        kinds = {1: "single texts", 2: "pairs of texts"}
+        expected = self.settings.get("texts_a_row")
+        if expected and expected != len(first.texts):
             raise file.error(
                 first.line,
                 f"this file has {kinds[len(first.texts)]}, and the training file had {kinds[expected]}. "
@@ -84,8 +87,10 @@ class TextTask(Task[Text]):
         return [[row._replace(labels=own)] for row, own in zip(framed, labels, strict=True)]
 
     def framed(self, file: DataFile, inputs: list[tuple[str, ...]]) -> list[Row]:
-        """A row without labels for each text or pair."""
-        rows, cut, truncation = [], 0, self.settings.get("truncation", "head")
+        """Returns a row without labels for each text or pair."""
+        rows = []
+        cut = 0
+        truncation = self.settings.get("truncation", "head")
         room = room_for(self.tokenizer, self.max_length, len(inputs[0]))
         for texts in inputs:
             whole = list(map(self.tokenizer.encode, texts))
@@ -106,13 +111,13 @@ class TextTask(Task[Text]):
         return rows
 
     def by_label(self, probabilities: np.ndarray) -> Prediction:
-        """Of very many labels, only the likeliest are listed."""
+        """Returns each label's probability. Of very many labels, only the likeliest are listed."""
         kept = np.sort(np.argsort(-probabilities)[:_MOST_PROBABILITIES])
         labels = map(self.labels.__getitem__, kept.tolist())
         return {"probabilities": dict(zip(labels, probabilities[kept].round(6).tolist(), strict=True))}
 
     def find_list(self, between: str) -> str | None:
-        """A label that is just other labels, with that pattern between them."""
+        """Returns a label that is just other labels with the pattern `between` them, or None."""
         known = set(self.labels)
         parts = ((label, re.split(between, label)) for label in self.labels)
         return next((label for label, each in parts if len(each) > 1 and known.issuperset(each)), None)

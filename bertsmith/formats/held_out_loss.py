@@ -65,7 +65,7 @@ def describe(changes: dict[str, LossChange]) -> dict[str, str]:
 
 
 def has_got_worse(changes: dict[str, LossChange]) -> bool:
-    """A model may forget one entry's text in order to learn another's, so it must be worse on all."""
+    """Tells whether every held-out loss has risen. A model may forget one entry's text to learn another's."""
     return bool(changes) and all(change.is_worse for change in changes.values())
 
 

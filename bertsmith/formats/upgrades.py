@@ -72,7 +72,7 @@ def task_settings(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def comparison_settings(old: dict[str, Any]) -> dict[str, Any]:
-    """For a task on whole texts, whose heads all started at random."""
+    """Upgrades the settings of a comparison on whole texts, whose heads all started at random."""
     return {"head_start": "random"} | old
 
 

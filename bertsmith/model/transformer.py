@@ -87,7 +87,10 @@ def at_positions(sequence: tf.Tensor, positions: tf.Tensor | None) -> tf.Tensor:
 
 
 def run_layer(layer: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
-    """With `recompute_activations`, only its arguments are kept, and the backward pass runs it again."""
+    """Runs a layer.
+
+    With `recompute_activations`, only its arguments are kept, and the backward pass runs it again.
+    """
     if not (execution := current_execution()).recompute_activations:
         return layer(*arguments)
 

@@ -48,7 +48,10 @@ def model_fn_builder(
     use_one_hot_embeddings: bool = False,
     **optimizer_settings: Any,
 ) -> Callable[..., EstimatorSpec]:
-    """`optimizer_settings` are `create_optimizer`'s keyword arguments."""
+    """Returns the `model_fn` for pretraining.
+
+    `optimizer_settings` are `create_optimizer`'s keyword arguments.
+    """
     make_spec = functools.partial(EstimatorSpec, init_checkpoint=init_checkpoint, short_names=_SHORT_NAMES)
 
     def model_fn(features: Features, labels: None, mode: str, params: Any) -> EstimatorSpec:
@@ -70,12 +73,16 @@ def model_fn_builder(
 
 
 def encode(config: Architecture, features: Features, is_training: bool, one_hot: bool) -> _Encoded:
-    """The losses need the last layer only at [CLS] and the masked positions, so it runs only there."""
+    """Runs the encoder.
+
+    The losses need the last layer only at [CLS] and the masked positions, so it runs only there.
+    """
     masked_positions = features["masked_lm_positions"]
     cls_positions = features.get("cls_positions", tf.zeros_like(masked_positions[:, :1]))  # [B, E]
     output_positions = tf.concat([cls_positions, masked_positions], 1)
     encoded = network_for(config).encode(features, is_training, output_positions, one_hot)
-    examples, shape = cls_positions.shape[1], tf.shape(masked_positions)
+    examples = cls_positions.shape[1]
+    shape = tf.shape(masked_positions)
     positions = tf.broadcast_to(examples + tf.range(shape[1]), shape)
     pooled = encoded.pooled(examples) if has_next_sentence_head(config) else None
     return _Encoded(encoded.layers[-1], encoded.embedding_table, positions, pooled)
@@ -144,7 +151,7 @@ def _metrics(tasks: dict[str, _Loss], mode: str) -> dict[str, Metric]:
 
 
 def _metrics_of_parts(tasks: dict[str, _Loss], features: Features) -> dict[str, Metric]:
-    """`PART/metric`, for each feature [B] that marks the rows of a part of the data."""
+    """Returns a `PART/metric` for each feature [B] that marks the rows of a part of the data."""
 
     def within(rows: tf.Tensor, task: _Loss) -> _Loss:
         weights = tf.reshape(task.weights, [tf.size(rows), -1]) * rows[:, None]

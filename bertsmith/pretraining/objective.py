@@ -18,7 +18,10 @@ Output = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
 
 def gather_indexes(sequence_tensor: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-    """[B, L, H] at positions [B, P] -> [B * P, H]. Flat, since XLA copies the logits to reshape them."""
+    """Takes the vectors at `positions` [B, P] from [B, L, H], and returns them as [B * P, H].
+
+    The result is flat, because XLA would copy the logits to reshape them.
+    """
     return tf.reshape(gather_positions(sequence_tensor, positions), [-1, sequence_tensor.shape[-1]])
 
 
@@ -33,7 +36,7 @@ def get_masked_lm_output(
     total_weight: tf.Tensor | None = None,
     as_logits: bool = False,
 ) -> Output:
-    """The loss, the losses [B * P] and the log-probabilities [B * P, V]."""
+    """Returns the loss, the losses [B * P] and the log-probabilities [B * P, V]."""
     logits = network_for(bert_config).masked_lm_logits(
         gather_indexes(input_tensor, positions), output_weights
     )
@@ -49,7 +52,7 @@ def get_next_sentence_output(
     total_weight: tf.Tensor | None = None,
     as_logits: bool = False,
 ) -> Output:
-    """The loss, the losses [N] and the log-probabilities [N, 2]."""
+    """Returns the loss, the losses [N] and the log-probabilities [N, 2]."""
     logits = heads.next_sentence_logits(bert_config, input_tensor)
     weights = tf.ones_like(labels) if label_weights is None else label_weights
     return _output(logits, labels, weights, total_weight, as_logits)

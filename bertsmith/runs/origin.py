@@ -62,7 +62,10 @@ def step_named_in(folder: str, init_checkpoint: str) -> int | None:
 
 
 def _digest_if_readable(name: str) -> str | None:
-    """The start may be deleted once the run has a checkpoint, so a model that is gone is no error."""
+    """Returns a model's digest, or None if it is gone.
+
+    A run needs its start only until its first checkpoint.
+    """
     with contextlib.suppress(BertsmithError), quietly("formats"):
         return open_model(name).digest
     return None

@@ -114,7 +114,8 @@ def attention_layer(
         return activation(outputs) if activation else outputs
 
     queries = projected("query", from_tensor, query_act)
-    keys, values = projected("key", to_tensor, key_act), projected("value", to_tensor, value_act)
+    keys = projected("key", to_tensor, key_act)
+    values = projected("value", to_tensor, value_act)
     mask = Mask(tf.ones([1, 1, 1]) if attention_mask is None else attention_mask)
     context = attend(config, queries, keys, values, mask, next_key() if attention_probs_dropout_prob else 0)
     return reshape_to_matrix(context) if do_return_2d_tensor else context
@@ -133,7 +134,10 @@ def transformer_model(
     initializer_range: float = 0.02,
     do_return_all_layers: bool = False,
 ) -> tf.Tensor | list[tf.Tensor]:
-    """The encoder's layers on `input_tensor` [B, F, H]. Returns the last one's output, or a list of all."""
+    """Runs the encoder's layers on `input_tensor` [B, F, H].
+
+    Returns the last one's output, or a list of all.
+    """
     config = BertConfig(
         vocab_size=1,
         hidden_size=int(hidden_size),  # In TensorFlow 1, a size that was read from a shape is no int.
@@ -158,12 +162,12 @@ def transformer_model(
 
 
 def reshape_to_matrix(input_tensor: tf.Tensor) -> tf.Tensor:
-    """[..., width] -> [rows, width]"""
+    """Reshapes [..., width] to [rows, width]."""
     if input_tensor.shape.rank < 2:
         raise BertsmithError(f"input_tensor has shape {input_tensor.shape}, but needs rank 2 or more.")
     return tf.reshape(input_tensor, [-1, get_shape_list(input_tensor)[-1]])
 
 
 def reshape_from_matrix(output_tensor: tf.Tensor, orig_shape_list: list) -> tf.Tensor:
-    """[rows, width] -> `orig_shape_list`, with that width as its last dimension."""
+    """Reshapes [rows, width] to `orig_shape_list`, with that width as its last dimension."""
     return tf.reshape(output_tensor, [*orig_shape_list[:-1], get_shape_list(output_tensor)[-1]])

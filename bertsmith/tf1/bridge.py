@@ -17,7 +17,7 @@ v1 = tf.compat.v1
 
 
 def as_train_op(update: Update) -> tf.Operation:
-    """An op that updates the graph's trainable variables, and only then advances the global step."""
+    """Returns an op that updates the graph's trainable variables, and only then advances the global step."""
     step = v1.train.get_or_create_global_step()
     weights = []
     for weight in v1.trainable_variables():
@@ -36,7 +36,7 @@ def as_train_op(update: Update) -> tf.Operation:
 
 
 def as_metric_op(metric: tuple) -> tuple[tf.Tensor, tf.Operation]:
-    """A (value, update) pair, like those of `tf.compat.v1.metrics`."""
+    """Returns a (value, update) pair, like those of `tf.compat.v1.metrics`."""
     *parts, finish = Metric(*metric)
     kinds = [v1.GraphKeys.LOCAL_VARIABLES, v1.GraphKeys.METRIC_VARIABLES]
     parts = [tf.cast(part, tf.float64) for part in parts]
@@ -77,7 +77,7 @@ def as_tf_model_fn(model_fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def get_assignment_map_from_checkpoint(tvars: Iterable[Any], init_checkpoint: str) -> tuple[dict, dict]:
-    """For `init_from_checkpoint` in a plain graph: the names that `tvars` and the checkpoint share.
+    """Returns the names that `tvars` and the checkpoint share, for `init_from_checkpoint` in a plain graph.
 
     The second result has each of those names with and without ":0".
     """

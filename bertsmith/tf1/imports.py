@@ -49,7 +49,8 @@ def is_enabled() -> bool:
 
 def is_old(module_globals: Mapping[str, Any]) -> bool:
     """Is this the user's own module, as opposed to an installed library or bertsmith?"""
-    package, file = module_globals.get("__name__", "").partition(".")[0], module_globals.get("__file__")
+    package = module_globals.get("__name__", "").partition(".")[0]
+    file = module_globals.get("__file__")
     if package in _old_packages:
         return True
     return bool(file and package not in ("bertsmith", "tensorflow") and not _is_installed(Path(file).parent))
@@ -58,7 +59,8 @@ def is_old(module_globals: Mapping[str, Any]) -> bool:
 @functools.cache
 def _is_installed(folder: Path) -> bool:
     """Asks it of the nearest entry of `sys.path`, since a script's folder may hold a virtual environment."""
-    entries, folder = {Path(entry).resolve() for entry in sys.path}, folder.resolve()
+    entries = {Path(entry).resolve() for entry in sys.path}
+    folder = folder.resolve()
     entry = next((each for each in (folder, *folder.parents) if each in entries), None)
     return entry is not None and (entry == _STANDARD_LIBRARY or any(entry.glob("*.dist-info")))
 
@@ -71,7 +73,10 @@ def _import(
     fromlist: Sequence[str] | None = (),
     level: int = 0,
 ) -> Any:
-    """`sys.modules` has one TensorFlow for everybody. Only the import statement knows who is asking."""
+    """Replaces `__import__`.
+
+    `sys.modules` has one TensorFlow for everybody. Only the import statement knows who is asking.
+    """
     if level or name.partition(".")[0] != "tensorflow" or not is_old(globals or sys._getframe(1).f_globals):
         return real_import(name, globals, locals, fromlist, level)
     return _start_tensorflow_1().imported(name, fromlist or ())
@@ -79,7 +84,11 @@ def _import(
 
 @functools.cache
 def _start_tensorflow_1() -> ModuleType:
-    """As late as possible, because scripts set TensorFlow's environment variables before they import it."""
+    """Switches to TensorFlow 1.
+
+    This comes as late as possible, because scripts set TensorFlow's environment variables before they import
+    it.
+    """
     import tensorflow as tf
     from tensorflow.python.util import deprecation
 

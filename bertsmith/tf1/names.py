@@ -94,7 +94,7 @@ _TENSORFLOW = _build()
 
 
 def imported(name: str, fromlist: Sequence[str]) -> Any:
-    """What `__import__` returns to an old script, for `tensorflow` or a module in it."""
+    """Returns what an old script gets from `__import__`, for `tensorflow` or a module in it."""
     try:
         module = _find(_TENSORFLOW, name.split(".")[1:])
     except AttributeError:

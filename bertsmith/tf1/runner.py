@@ -57,7 +57,7 @@ def _exists(module: str, *, as_package: bool = False) -> bool:
 
 
 def _place_of(error: BaseException) -> str:
-    """The last line of the user's own code that ran."""
+    """Returns the last line of the user's own code that ran."""
     if converted := getattr(error, "ag_error_metadata", None):
         places = [
             (frame.filename, frame.lineno) for frame in converted.translated_stack if frame.is_converted

@@ -227,7 +227,7 @@ def documented_names():
             is_bare = inspect.isclass(value) and not inspect.isfunction(value.__init__)
             found[path] = None if is_bare and not hasattr(value, "_fields") else parameters_of(value)
             is_options = dataclasses.is_dataclass(value) and name.endswith("Options")
-            for member in vars(value) if inspect.isclass(value) and not is_options else ():
+            for member in dir(value) if inspect.isclass(value) and not is_options else ():
                 is_originals = member.startswith(("get_", "from_", "to_", "convert_", "apply_"))
                 if not member.startswith("_") and (is_originals or re.search(rf"[.`]{member}\b", docs)):
                     method = getattr(value, member)

@@ -27,7 +27,7 @@ def crf_log_likelihood(
 def crf_sequence_score(
     inputs: tf.Tensor, tag_indices: tf.Tensor, sequence_lengths: tf.Tensor, transition_params: Any
 ) -> tf.Tensor:
-    """[B], the score of the tags [B, L] before it is normalised."""
+    """Returns the score [B] of the tags [B, L], before it is normalised."""
     is_real = tf.sequence_mask(sequence_lengths, tf.shape(inputs)[1])
     tags = tf.where(is_real, tf.cast(tag_indices, tf.int32), 0)  # Padding may have any tag.
     own = tf.gather_nd(inputs, tags[..., None], batch_dims=2)
@@ -38,7 +38,7 @@ def crf_sequence_score(
 
 
 def crf_log_norm(inputs: tf.Tensor, sequence_lengths: tf.Tensor, transition_params: Any) -> tf.Tensor:
-    """[B], the log of the sum over all sequences of tags, by the forward algorithm."""
+    """Returns the log of the sum over all sequences of tags, as [B], by the forward algorithm."""
 
     def advance(totals: tf.Tensor, position: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         scores, goes_on = position
@@ -54,12 +54,13 @@ def crf_log_norm(inputs: tf.Tensor, sequence_lengths: tf.Tensor, transition_para
 def crf_decode(
     potentials: tf.Tensor, transition_params: Any, sequence_length: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The best tags [B, L], 0 after a sequence's end, and their score [B], by Viterbi's algorithm."""
+    """Returns the best tags [B, L], 0 after a sequence's end, and their score [B], by Viterbi's algorithm."""
     scores, goes_on = _by_position(potentials, sequence_length)
     unmoved = tf.zeros_like(scores[0], tf.int32) + tf.range(tf.shape(scores)[2])  # [B, K]
 
     def advance(state: tuple[tf.Tensor, tf.Tensor], position: tuple[tf.Tensor, tf.Tensor]) -> tuple:
-        (best, _), (scores, goes_on) = state, position
+        (best, _) = state
+        (scores, goes_on) = position
         candidates = best[..., None] + transition_params  # [B, K before, K now]
         return (
             tf.where(goes_on, tf.reduce_max(candidates, 1) + scores, best),
@@ -75,15 +76,16 @@ def crf_decode(
 
 
 def _by_position(scores: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The scores as [L, B, K], and [L, B, 1], whether a transition leads to each position."""
+    """Returns the scores as [L, B, K], and whether a transition leads to each position as [L, B, 1]."""
     positions = tf.range(tf.shape(scores)[1])[:, None]
     goes_on = (positions > 0) & (positions < tf.cast(lengths, tf.int32))
     return tf.transpose(scores, [1, 0, 2]), goes_on[..., None]
 
 
 def viterbi_decode(score: np.ndarray, transition_params: np.ndarray) -> tuple[list[int], float]:
-    """`crf_decode` in NumPy, for the scores [L, K] of one sequence."""
-    best, pointers = np.asarray(score[0]), []
+    """Does what `crf_decode` does in NumPy, for the scores [L, K] of one sequence."""
+    best = np.asarray(score[0])
+    pointers = []
     for scores in score[1:]:
         candidates = best[:, None] + transition_params
         best = candidates.max(0) + scores

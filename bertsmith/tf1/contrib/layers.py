@@ -34,7 +34,8 @@ def layer_norm(
             more = variables_collections
             more = (more.get(name) if isinstance(more, Mapping) else more) or []
             collections = [v1.GraphKeys.GLOBAL_VARIABLES, v1.GraphKeys.MODEL_VARIABLES, *more]
-            shape, dtype = inputs.shape[begin_params_axis:], inputs.dtype.base_dtype
+            shape = inputs.shape[begin_params_axis:]
+            dtype = inputs.dtype.base_dtype
             return v1.get_variable(
                 name, shape, dtype, initializer, trainable=trainable, collections=collections
             )

@@ -19,7 +19,7 @@ def _accumulator(start: tf.Tensor, shape: Any, name: str) -> tf.Variable:
 def streaming_concat(
     values: tf.Tensor, axis: int = 0, max_size: int | None = None, *, name: str | None = None
 ) -> tuple[tf.Tensor, tf.Operation]:
-    """The values of all batches, joined along `axis`."""
+    """Returns a metric whose value is the values of all batches, joined along `axis`."""
     shape = values.shape.as_list()
     shape[axis] = None
     joined = _accumulator(tf.zeros([size or 0 for size in shape], values.dtype), shape, name or "concat")

@@ -15,7 +15,8 @@ v1 = tf.compat.v1
 
 class Predictor:
     def __init__(self, session: tf.compat.v1.Session, signature: Any) -> None:
-        self.session, self.graph = session, session.graph
+        self.session = session
+        self.graph = session.graph
         self.feed_tensors, self.fetch_tensors = (
             {name: self.graph.get_tensor_by_name(tensor.name) for name, tensor in tensors.items()}
             for tensors in (signature.inputs, signature.outputs)

@@ -23,7 +23,8 @@ def stack_bidirectional_dynamic_rnn(
     **loop_options: Any,
 ) -> tuple[tf.Tensor, tuple, tuple]:
     """Each layer reads both directions of the one below. Returns the outputs, and each direction's states."""
-    unset, states = [None] * len(cells_fw), []
+    unset = [None] * len(cells_fw)
+    states = []
     layers = zip(cells_fw, cells_bw, initial_states_fw or unset, initial_states_bw or unset, strict=True)
     with v1.variable_scope(scope or "stack_bidirectional_rnn"):
         for index, (forward, backward, *first_states) in enumerate(layers):

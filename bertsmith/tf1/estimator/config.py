@@ -34,8 +34,14 @@ class RunConfig:
     session_creation_timeout_secs: int = 7200
 
     master = evaluation_master = ""
-    is_chief, task_type, task_id, num_worker_replicas, num_ps_replicas = True, "worker", 0, 1, 0
-    cluster_spec, global_id_in_cluster, service = tf.train.ClusterSpec({}), 0, None
+    is_chief = True
+    task_type = "worker"
+    task_id = 0
+    num_worker_replicas = 1
+    num_ps_replicas = 0
+    cluster_spec = tf.train.ClusterSpec({})
+    global_id_in_cluster = 0
+    service = None
 
     def __post_init__(self) -> None:
         # Giving None for either turns checkpoints off, and giving neither saves every ten minutes.

@@ -26,7 +26,8 @@ History = dict[int, float]  # A metric at each step that was evaluated.
 
 class _Stopping(Hook):
     def __init__(self, should_stop: Callable[[], bool], timer: tf.compat.v1.train.SecondOrStepTimer) -> None:
-        self._should_stop, self._timer = should_stop, timer
+        self._should_stop = should_stop
+        self._timer = timer
 
     def begin(self) -> None:
         self._step = v1.train.get_global_step()

@@ -101,7 +101,8 @@ class Estimator:
             hooks += watching(self.config, spec.loss)
             if steps or max_steps:
                 hooks.append(v1.train.StopAtStepHook(steps, max_steps))
-            scaffold, loss = spec.scaffold or v1.train.Scaffold(), None
+            scaffold = spec.scaffold or v1.train.Scaffold()
+            loss = None
             with v1.train.MonitoredTrainingSession(
                 self.config.master,
                 checkpoint_dir=self.model_dir,
@@ -127,7 +128,7 @@ class Estimator:
         checkpoint_path: str | None = None,
         name: str | None = None,
     ) -> dict[str, Any]:
-        """The metrics, `global_step`, and `loss`, which is the mean over batches."""
+        """Returns the metrics, `global_step`, and `loss`, which is the mean over batches."""
         _check_counts(steps=steps)
         checkpoint = checkpoint_path or self.latest_checkpoint()
         with self._new_graph():
@@ -194,11 +195,11 @@ class Estimator:
             return serving.save(session, checkpoint, receiver, spec, export_dir_base, assets_extra, as_text)
 
     def export_savedmodel(self, *arguments: Any, strip_default_attrs: bool = False, **named: Any) -> bytes:
-        """The name up to TensorFlow 1.12."""
+        """Calls `export_saved_model`, which had this name up to TensorFlow 1.12."""
         return self.export_saved_model(*arguments[:5], **named)
 
     def _params_for(self, mode: str | None) -> Any:
-        """An export has no mode."""
+        """Returns the `params` for a mode. The mode is None in an export."""
         return self.params
 
     def _required_checkpoint(self) -> str:
@@ -218,10 +219,12 @@ class Estimator:
     ) -> tuple[EstimatorSpec, list]:
         """Returns the model on its input, and the hooks that the input needs."""
         with tf.device("/cpu:0"):
-            batch, hooks = call(input_fn, mode=mode, params=self._params_for(mode), config=self.config), []
+            batch = call(input_fn, mode=mode, params=self._params_for(mode), config=self.config)
+            hooks = []
             if isinstance(batch, tf.data.Dataset):
                 iterator = v1.data.make_initializable_iterator(batch)
-                batch, hooks = iterator.get_next(), [Initializing(iterator)]
+                batch = iterator.get_next()
+                hooks = [Initializing(iterator)]
         features, labels = batch if isinstance(batch, list | tuple) and len(batch) == 2 else (batch, None)
         spec = self.model_fn(features, None if mode == ModeKeys.PREDICT else labels, mode, self.config)
         if not checkpoint:
@@ -231,7 +234,10 @@ class Estimator:
         return spec, hooks
 
     def _check_loaded(self, spec: EstimatorSpec, checkpoint: str | None, hooks: list) -> None:
-        """A scaffold or a hook may load weights in a way that the graph does not show."""
+        """Refuses to run on random weights.
+
+        A scaffold or a hook may load weights in a way that the graph does not show.
+        """
         is_restored = any(op.type == "RestoreV2" for op in v1.get_default_graph().get_operations())
         may_load = hooks or (spec.scaffold and spec.scaffold.init_fn)
         if v1.trainable_variables() and not (checkpoint or is_restored or may_load):

@@ -16,7 +16,8 @@ v1 = tf.compat.v1
 
 
 def values_and_updates(metrics: Mapping[str, Any]) -> tuple[dict[str, Any], list]:
-    values, updates = {}, []
+    values = {}
+    updates = []
     for name, metric in metrics.items():
         if getattr(metric, "updates", None):  # One of tf.keras.metrics, on which update_state was called.
             for variable in metric.variables:
@@ -32,7 +33,8 @@ def values_and_updates(metrics: Mapping[str, Any]) -> tuple[dict[str, Any], list
 
 
 def write(eval_dir: str, results: Mapping[str, Any]) -> None:
-    step, summary = results["global_step"], v1.Summary()
+    step = results["global_step"]
+    summary = v1.Summary()
     shown = ", ".join(
         f"{name} = {results[name]}" for name in sorted(results) if type(results[name]) is not bytes
     )
@@ -51,7 +53,7 @@ def write(eval_dir: str, results: Mapping[str, Any]) -> None:
 
 
 def read(pattern: str) -> dict[int, dict[str, float]]:
-    """The scalar metrics in the event files that match, in the order of their steps."""
+    """Returns the scalar metrics in the event files that match, in the order of their steps."""
     results: dict[int, dict[str, float]] = {}
     for path in sorted(tf.io.gfile.glob(pattern)):
         with contextlib.suppress(tf.errors.DataLossError):  # A killed run may have left half an event.

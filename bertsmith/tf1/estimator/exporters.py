@@ -27,7 +27,8 @@ class LatestExporter(Exporter):
         as_text: bool = False,
         exports_to_keep: int | None = 5,
     ) -> None:
-        self.name, self._exports_to_keep = name, exports_to_keep
+        self.name = name
+        self._exports_to_keep = exports_to_keep
         self._how = serving_input_receiver_fn, assets_extra, as_text
 
     def export(
@@ -78,7 +79,8 @@ class BestExporter(LatestExporter):
     ) -> None:
         super().__init__(name, serving_input_receiver_fn, assets_extra, as_text, exports_to_keep)
         # Subclasses use these private names of TensorFlow's.
-        self._event_file_pattern, self._compare_fn = event_file_pattern, compare_fn
+        self._event_file_pattern = event_file_pattern
+        self._compare_fn = compare_fn
         self._best_eval_result: Results | None = None
 
     def _is_wanted(self, estimator: Estimator, results: Results, is_final: bool) -> bool:

@@ -36,7 +36,7 @@ class _CountingSteps(tf.compat.v1.train.StepCounterHook):
 
 
 def watching(config: RunConfig, loss: tf.Tensor) -> list:
-    """Those that log the loss and the speed, and stop at NaN."""
+    """Returns the hooks that log the loss and the speed, and that stop at NaN."""
     if not any(summary.op.name == "loss" for summary in v1.get_collection(v1.GraphKeys.SUMMARIES)):
         v1.summary.scalar("loss", tf.reshape(loss, []))
     hooks = [v1.train.NanTensorHook(loss)]
@@ -49,7 +49,10 @@ def watching(config: RunConfig, loss: tf.Tensor) -> list:
 def with_saving(
     hooks: list, config: RunConfig, scaffold: tf.compat.v1.train.Scaffold, listeners: Sequence[Any] | None
 ) -> list:
-    """`hooks`, of which one saves checkpoints and tells `listeners`. A script may have brought its own."""
+    """Returns `hooks`, with one that saves checkpoints and tells `listeners`.
+
+    A script may have brought its own.
+    """
     if not (scaffold.saver or v1.get_collection(v1.GraphKeys.SAVERS)):
         saver = v1.train.Saver(
             sharded=True,

@@ -46,7 +46,7 @@ def _named(tensors: Any, default_name: str) -> dict[str, Any]:
 def build_raw_serving_input_receiver_fn(
     features: Mapping[str, tf.Tensor], default_batch_size: int | None = None
 ) -> Callable[[], ServingInputReceiver]:
-    """For clients that feed tensors like `features`."""
+    """Returns a serving input function for clients that feed tensors like `features`."""
 
     def receive() -> ServingInputReceiver:
         fed = {
@@ -63,7 +63,7 @@ def build_raw_serving_input_receiver_fn(
 def build_parsing_serving_input_receiver_fn(
     feature_spec: Mapping[str, Any], default_batch_size: int | None = None
 ) -> Callable[[], ServingInputReceiver]:
-    """For clients that feed serialized `tf.train.Example`s."""
+    """Returns a serving input function for clients that feed serialized `tf.train.Example`s."""
 
     def receive() -> ServingInputReceiver:
         examples = v1.placeholder(tf.string, [default_batch_size], "input_example_tensor")

@@ -28,7 +28,8 @@ class TPUClusterResolver:
     def master(self, *_: Any, **__: Any) -> str:
         return ""
 
-    get_master, cluster_spec = master, refuse
+    get_master = master
+    cluster_spec = refuse
 
 
 class InputPipelineConfig:
@@ -59,8 +60,10 @@ class RunConfig(config.RunConfig):
         **others: Any,
     ) -> None:
         super().__init__(**others)
-        self.tpu_config, self.cluster = tpu_config or TPUConfig(), cluster
-        self.master, self.evaluation_master = master or "", evaluation_master or master or ""
+        self.tpu_config = tpu_config or TPUConfig()
+        self.cluster = cluster
+        self.master = master or ""
+        self.evaluation_master = evaluation_master or master or ""
 
 
 class TPUEstimatorSpec(NamedTuple):

@@ -41,7 +41,9 @@ def train_and_evaluate(estimator: Estimator, train_spec: TrainSpec, eval_spec: E
 
 class _Evaluating(tf.compat.v1.train.CheckpointSaverListener):
     def __init__(self, estimator: Estimator, spec: EvalSpec, max_steps: int | None) -> None:
-        self._estimator, self._spec, self._max_steps = estimator, spec, max_steps
+        self._estimator = estimator
+        self._spec = spec
+        self._max_steps = max_steps
         self._timer = v1.train.SecondOrStepTimer(every_secs=spec.throttle_secs)
         self._has_trained = False  # The first checkpoint is saved before the first step.
         self.results: dict[str, Any] | None = None
@@ -58,7 +60,9 @@ class _Evaluating(tf.compat.v1.train.CheckpointSaverListener):
 
     def _evaluate(self, step: int) -> None:
         self._timer.update_last_triggered_step(step)
-        estimator, spec, checkpoint = self._estimator, self._spec, self._estimator.latest_checkpoint()
+        estimator = self._estimator
+        spec = self._spec
+        checkpoint = self._estimator.latest_checkpoint()
         self.results = estimator.evaluate(spec.input_fn, spec.steps, spec.hooks, checkpoint, spec.name)
         self.exports = [
             exporter.export(
