@@ -41,7 +41,7 @@ def test_every_command_line_in_the_docs_is_accepted_by_its_command():
 
 def test_the_prose_names_only_flags_that_exist():
     others = {"flagfile", "help", "version", "logdir", "name", "noname", "peers", "length", "peer_share"}
-    others |= {"distribution", "gpu", "gpus", "model_size", "tokens"}
+    others |= {"distribution", "gpu", "gpus", "model_size", "tokens", "rounds"}
     for path, text in PAGES.items():
         named = set(re.findall(r"`[^`\n]*?--([a-z_0-9]+)", re.sub(r"```.*?```", "", text, flags=re.DOTALL)))
         assert not named.difference(others, *FLAGS.values()), path.name

@@ -1,4 +1,4 @@
-"""`bertsmith export`. `formats/` writes the model, and this measures what quantising costs it.
+"""`bertsmith export`. `formats/` writes the model, and this scores its int8 file on the user's data.
 
 What needs ONNX Runtime or TensorFlow is imported inside the functions, since most exports do without.
 """
@@ -15,7 +15,7 @@ import numpy as np
 from bertsmith.data import corpus_files
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.options import EvaluateOptions
-from bertsmith.formats.export import DEFAULT_MAX_INT8_LOSS, ExportOptions, ExportSummary, Facts, write_export
+from bertsmith.formats.export import ExportOptions, ExportSummary, write_export
 from bertsmith.formats.loading import Model
 from bertsmith.progress import Progress, no_progress
 from bertsmith.readers.texts import TextsOptions
@@ -32,46 +32,17 @@ _SAMPLE_ROWS = 16
 
 def export(options: ExportOptions, *, progress: Progress = no_progress) -> ExportSummary:
     """Writes a model for other tools, as `bertsmith export` does."""
-    quantize = functools.partial(_quantize, options, progress) if options.quantize else None
-    return write_export(options, quantize)
-
-
-def _quantize(options: ExportOptions, progress: Progress, model: Model, folder: str) -> Facts:
-    """Adds the int8 file to a folder that has the float32 one, and returns how the two compare."""
-    from bertsmith.formats.onnx import quantizing, runtime, writer
-    from bertsmith.formats.onnx.writer import FLOAT_FILE, INT8_FILE
-
-    exact = runtime.Session(os.path.join(folder, FLOAT_FILE))
     if not options.eval_file:
-        measure = quantizing.agreement(model, _sample_examples(model), exact, "agreement on sample texts")
-    elif model.task or model.search:
-        measure = _task_metric(model, options.eval_file, progress)
-    else:
-        name = f"agreement on {os.path.basename(options.eval_file)}"
-        measure = quantizing.agreement(model, _read_examples(options.eval_file), exact, name)
-
-    max_loss = DEFAULT_MAX_INT8_LOSS if options.max_int8_loss is None else options.max_int8_loss
-    float_score = measure.score(exact)
-    int8 = quantizing.write_int8(model, os.path.join(folder, INT8_FILE), measure, float_score, max_loss)
-
-    float_megabytes = writer.size(folder, FLOAT_FILE) / 1e6
-    int8_megabytes = writer.size(folder, INT8_FILE) / 1e6
-    matrices = f"{int8.quantized_matrices} of {int8.all_matrices} matrices"
-    return {
-        "ONNX files": f"{float_megabytes:,.1f} MB in float32, {int8_megabytes:,.1f} MB in int8",
-        "in int8": f"the embeddings and {matrices}, in {INT8_FILE}",
-        measure.name: f"{100 * float_score:.2f} in float32, {100 * int8.score:.2f} in int8",
-    }
+        return write_export(options)
+    return write_export(options, functools.partial(_measure_on_file, options.eval_file, progress))
 
 
-def _sample_examples(model: Model) -> list[tuple[str, ...]]:
-    """Returns built-in texts, in pairs if the model's task reads pairs."""
-    from bertsmith.formats.onnx.runtime import sample_texts
+def _measure_on_file(path: str, progress: Progress, model: Model, exact: Session) -> Measure:
+    from bertsmith.formats.onnx import quantizing
 
-    task = model.task
-    if task and (task.name == "qa" or task.settings.get("texts_a_row") == 2):
-        return list(itertools.pairwise(sample_texts()))
-    return [(text,) for text in sample_texts()]
+    if model.task or model.search:
+        return _task_metric(model, path, progress)
+    return quantizing.agreement(model, _read_examples(path), exact, f"agreement on {os.path.basename(path)}")
 
 
 def _read_examples(path: str) -> list[tuple[str, ...]]:

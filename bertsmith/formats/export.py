@@ -1,14 +1,15 @@
 """Writes a model for other tools. The folder gets its name only once it has been read back and compared.
 
-The command is `downstream/export.py`, which also measures what quantising costs on the user's data.
+The command is `downstream/export.py`, which can also read a user's file to measure quantising on.
 """
 
 import dataclasses
+import functools
 import logging
 import os
 import re
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
@@ -29,8 +30,12 @@ from bertsmith.formats.sources import assets_folder
 from bertsmith.model.architecture import Architecture
 from bertsmith.model.bert_config import POOLER, BertConfig
 from bertsmith.options import REQUIRED, PathName, option
+from bertsmith.progress import Progress, no_progress
 
-__all__ = ["ExportOptions", "ExportSummary"]
+if TYPE_CHECKING:
+    from bertsmith.formats.onnx.quantizing import MakeMeasure
+
+__all__ = ["ExportOptions", "ExportSummary", "export"]
 
 logger = logging.getLogger(__name__)
 
@@ -91,8 +96,16 @@ class ExportSummary:
     onnx_size_in_bytes: int = 0  # This is the size of that file with its external data.
 
 
-def write_export(options: ExportOptions, quantize: Quantize | None = None) -> ExportSummary:
-    """Loads the model that the options name, and writes it to their `export_dir`."""
+def export(options: ExportOptions, *, progress: Progress = no_progress) -> ExportSummary:
+    """Writes the model that the options name. It reads no `eval_file`, as `bertsmith.export` does."""
+    if options.eval_file:
+        raise BertsmithError("This function cannot read an eval_file. Call bertsmith.export, which can.")
+    return write_export(options)
+
+
+def write_export(options: ExportOptions, make_measure: "MakeMeasure | None" = None) -> ExportSummary:
+    """Loads and writes the model. Without `make_measure`, quantising is measured on built-in texts."""
+    quantize = functools.partial(_quantize, options, make_measure) if options.quantize else None
     check_export_dir(options.export_dir, options.input_paths())
     source = options.load_model()
     format = choose_format(options.format or _implied_format(source, quantize), source.assets)
@@ -252,6 +265,13 @@ def _write(model: Model, folder: str, format: ExportFormat, quantize: Quantize |
     else:
         _write_checkpoint(model, folder)
     return {}
+
+
+def _quantize(options: ExportOptions, make_measure: "MakeMeasure | None", model: Model, folder: str) -> Facts:
+    from bertsmith.formats.onnx import quantizing
+
+    max_loss = DEFAULT_MAX_INT8_LOSS if options.max_int8_loss is None else options.max_int8_loss
+    return quantizing.add_int8(model, folder, make_measure or quantizing.agreement_on_sample_texts, max_loss)
 
 
 def _check(model: Model, folder: str, format: ExportFormat) -> None:

@@ -12,6 +12,8 @@ from hypothesis.extra.numpy import arrays
 
 from bertsmith import files
 from bertsmith.downstream.embed import embed
+from bertsmith.errors import BertsmithError
+from bertsmith.formats.export import ExportOptions, export
 from bertsmith.formats.loading import Model, load_model
 from bertsmith.formats.onnx import graph, writer
 from bertsmith.formats.onnx.encoders import build
@@ -203,6 +205,16 @@ def test_a_matrix_that_int8_would_ruin_stays_in_float_and_a_limit_out_of_reach_i
     before = contents(tmp_path / "out")
     assert "raise --max_int8_loss" in cli("export", status=1, max_int8_loss=0, **flags).err
     assert contents(tmp_path / "out") == before
+
+
+def test_the_export_function_of_the_core_quantises_and_leaves_files_to_the_command(tmp_path):
+    model = of_kind("bert", {"hidden_size": 128, "intermediate_size": 512}, None, 0.05)
+    options = ExportOptions(
+        checkpoint=save_run(model, tmp_path / "run"), export_dir=tmp_path / "out", quantize="int8"
+    )
+    assert "agreement on sample texts" in export(options).int8
+    with pytest.raises(BertsmithError, match=r"Call bertsmith\.export"):
+        export(dataclasses.replace(options, eval_file="dev.tsv"))
 
 
 def test_flags_that_do_not_go_together(cli):

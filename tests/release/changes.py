@@ -67,14 +67,6 @@ ANNOUNCED = [
     Change("a874dbb", "embed", "max_seq_length", "128", "", CUT),
     Change("a874dbb", EMBED_STREAM, "max_seq_length", "128", "None", CUT),
     Change("40138df", "prepare", "text_field", "", ABSENT, ("`--text_field`", "`--text_column`")),
-    Change(
-        "40138df",
-        "bertsmith.formats.export:export",
-        ITSELF,
-        PRESENT,
-        ABSENT,
-        ("`bertsmith.formats.export.export`", "`bertsmith.export`"),
-    ),
     # --help still shows 128, which is now an upper bound.
     Change("40138df", "create-data", "max_seq_length", "128", "128", ("`--max_seq_length`", "positions")),
     Change("40138df", "create-data", "hold_out", ABSENT, "true", HOLD_OUT),

@@ -1,7 +1,9 @@
 """Writes the int8 file, with as few matrices left in float as keep its loss within a limit."""
 
 import dataclasses
+import itertools
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +13,8 @@ from bertsmith.errors import BertsmithError
 from bertsmith.formats.loading import Model
 from bertsmith.formats.onnx.encoders import build
 from bertsmith.formats.onnx.graph import int8_error
-from bertsmith.formats.onnx.runtime import Batch, Session, at_tokens, batch_of
+from bertsmith.formats.onnx.runtime import Batch, Session, at_tokens, batch_of, sample_texts
+from bertsmith.formats.onnx.writer import FLOAT_FILE, INT8_FILE, size
 
 _SHARES_IN_FLOAT = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2)  # These are tried in turn.
 _BATCH_SIZE = 16
@@ -27,10 +30,39 @@ class Measure:
     sample: Batch  # These typical inputs show which matrices suffer most.
 
 
+MakeMeasure = Callable[[Model, Session], Measure]  # The session runs the model's float32 file.
+
+
 class Int8File(NamedTuple):
     score: float
     quantized_matrices: int
     all_matrices: int
+
+
+def add_int8(model: Model, folder: str, make_measure: MakeMeasure, max_loss: float) -> dict[str, str]:
+    """Adds the int8 file to a folder that has the float32 one, and returns how the two compare."""
+    exact = Session(os.path.join(folder, FLOAT_FILE))
+    measure = make_measure(model, exact)
+    float_score = measure.score(exact)
+    int8 = write_int8(model, os.path.join(folder, INT8_FILE), measure, float_score, max_loss)
+
+    float_megabytes = size(folder, FLOAT_FILE) / 1e6
+    int8_megabytes = size(folder, INT8_FILE) / 1e6
+    matrices = f"{int8.quantized_matrices} of {int8.all_matrices} matrices"
+    return {
+        "ONNX files": f"{float_megabytes:,.1f} MB in float32, {int8_megabytes:,.1f} MB in int8",
+        "in int8": f"the embeddings and {matrices}, in {INT8_FILE}",
+        measure.name: f"{100 * float_score:.2f} in float32, {100 * int8.score:.2f} in int8",
+    }
+
+
+def agreement_on_sample_texts(model: Model, exact: Session) -> Measure:
+    """Returns the `agreement` on built-in texts, which are in pairs if the model's task reads pairs."""
+    texts: list[tuple[str, ...]] = [(text,) for text in sample_texts()]
+    task = model.task
+    if task and (task.name == "qa" or task.settings.get("texts_a_row") == 2):
+        texts = list(itertools.pairwise(sample_texts()))
+    return agreement(model, texts, exact, "agreement on sample texts")
 
 
 def agreement(model: Model, texts: Sequence[Sequence[str]], exact: Session, name: str) -> Measure:
