@@ -16,7 +16,7 @@ v1 = tf.compat.v1
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer(abc.ABC):
-    """A rule for updating one weight. A new optimizer implements `updated`, and is listed in `OPTIMIZERS`.
+    """A rule for updating one weight.
 
     `learning_rate` is a number or a function of the step. In a plain graph it may be a tensor.
     """
@@ -77,16 +77,28 @@ class Optimizer(abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True)
-class AdamWeightDecayOptimizer(Optimizer):
-    """The original's Adam: decoupled weight decay, and no bias correction."""
+class MomentumOptimizer(Optimizer):
+    """An optimizer that `create_optimizer` can make, because it takes these settings.
 
-    SLOTS = ("adam_m", "adam_v")
+    A new one subclasses this, names its `SLOTS`, implements `updated`, and is listed in `OPTIMIZERS`.
+    """
 
     weight_decay_rate: float = 0.0
     beta_1: float = 0.9
     beta_2: float = 0.999
     epsilon: float = 1e-6
     exclude_from_weight_decay: Sequence[str] | None = None
+
+    def decays(self, weight_name: str) -> bool:
+        return not any(re.search(pattern, weight_name) for pattern in self.exclude_from_weight_decay or ())
+
+
+@dataclasses.dataclass(frozen=True)
+class AdamWeightDecayOptimizer(MomentumOptimizer):
+    """The original's Adam: decoupled weight decay, and no bias correction."""
+
+    SLOTS = ("adam_m", "adam_v")
+
     name: str = dataclasses.field(default="AdamWeightDecayOptimizer", repr=False)
 
     def updated(
@@ -96,7 +108,7 @@ class AdamWeightDecayOptimizer(Optimizer):
         m = self.beta_1 * m + (1 - self.beta_1) * gradient
         v = self.beta_2 * v + (1 - self.beta_2) * tf.square(gradient)
         change = self._direction(name, gradient, m, v, step)
-        if not any(re.search(pattern, name) for pattern in self.exclude_from_weight_decay or ()):
+        if self.decays(name):
             change = self._rescaled(change + self.weight_decay_rate * weight, weight)
         return weight - self.rate(step) * change, m, v
 
@@ -148,7 +160,12 @@ def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
     return matrix
 
 
-OPTIMIZERS = {"bert_adam": AdamWeightDecayOptimizer, "adamw": AdamW, "lamb": Lamb, "muon": Muon}
+OPTIMIZERS: dict[str, type[MomentumOptimizer]] = {
+    "bert_adam": AdamWeightDecayOptimizer,
+    "adamw": AdamW,
+    "lamb": Lamb,
+    "muon": Muon,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,8 +175,8 @@ class Update:
     loss: tf.Tensor
     optimizer: Optimizer
     max_gradient_norm: float
-    # Weights whose names begin with one of these are not trained. They keep their slots, so a run can thaw
-    # them.
+    # Weights whose names begin with one of these are not trained.
+    # They keep their slots, so that a run can thaw them.
     frozen: tuple[str, ...] = ()
 
     def changes(self, weight_name: str) -> bool:
@@ -192,6 +209,12 @@ def create_optimizer(
     if optimizer not in OPTIMIZERS:
         raise BertsmithError(f"There is no optimizer {optimizer!r}. Choose one of {', '.join(OPTIMIZERS)}.")
     rate = init_lr if callable(init_lr) else LinearSchedule(init_lr, num_train_steps, num_warmup_steps or 0)
-    not_decayed = ("LayerNorm", "layer_norm", "bias")
-    chosen = OPTIMIZERS[optimizer](rate, weight_decay_rate, beta_1, beta_2, epsilon, not_decayed)
+    chosen = OPTIMIZERS[optimizer](
+        learning_rate=rate,
+        weight_decay_rate=weight_decay_rate,
+        beta_1=beta_1,
+        beta_2=beta_2,
+        epsilon=epsilon,
+        exclude_from_weight_decay=("LayerNorm", "layer_norm", "bias"),
+    )
     return chosen.minimize(loss, max_gradient_norm=max_gradient_norm, frozen=frozen)

@@ -73,6 +73,7 @@ class BoundModel:
         needed = "predictions" if mode == ModeKeys.PREDICT else "loss"
         if getattr(self.outline, needed) is None:
             raise BertsmithError(f"model_fn must give its EstimatorSpec `{needed}` in mode {mode!r}.")
+        # Training takes its optimizer from here. Of later calls' `train_op`, it uses only the loss.
         self.update: Any = self.outline.train_op if mode == ModeKeys.TRAIN else None
 
     def __call__(self, batch: Any, dropout_key: Any = 0, **params: Any) -> EstimatorSpec:

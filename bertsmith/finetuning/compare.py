@@ -21,6 +21,7 @@ from bertsmith.formats import upgrades
 from bertsmith.options import given_or
 from bertsmith.progress import Progress, no_progress
 from bertsmith.runs.options import RunOptions
+from bertsmith.runs.plan import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -74,14 +75,14 @@ def _keep_shared_settings(options: CompareOptions, plan: FinetunePlan, stored: d
 
     Finished trials are not made again, so they must have been made as those to come will be.
     """
-    of_one_start = {field.name for field in dataclasses.fields(RunOptions)}
-    names = [field.name for field in dataclasses.fields(TrainingOptions) if field.name not in of_one_start]
+    run_flags = {field.name for field in dataclasses.fields(RunOptions)}
+    names = [field.name for field in dataclasses.fields(TrainingOptions) if field.name not in run_flags]
     settings = {name: getattr(options, name) for name in names}
     # The plan has the values of those that are the same for every model, whether or not they were given.
+    shared = {field.name for field in dataclasses.fields(Settings)} - {"random_seed"}
+    settings |= {name: value for name, value in plan.values_that_affect_result().items() if name in shared}
     settings |= {
         "precision": options.precision,
-        "freeze": plan.settings.freeze,
-        "train_batch_size": plan.settings.train_batch_size,
         "eval_batch_size": plan.settings.eval_batch_size,
         "eval_share": plan.settings.eval_share,
         "repair_answers": plan.settings.repair_answers,

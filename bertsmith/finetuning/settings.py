@@ -19,8 +19,6 @@ BATCH_SIZE_FOR_SEARCH = 64
 class FinetuneSettings(Settings):
     FIXED = ("train_data", "teacher_data", "head_start")
 
-    # The original's Adam has no bias correction, which makes a short run's first steps too large.
-    optimizer: str = "adamw"
     head_start: HeadStart | None = None
     eval_file: PathName | None = bookkeeping(None)
     eval_batch_size: int = bookkeeping(32)

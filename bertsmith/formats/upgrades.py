@@ -14,7 +14,12 @@ from bertsmith.formats.assets import DROPOUTS, NOTES_FILE, Assets
 from bertsmith.formats.model_folder import find_file, read_object
 
 _DIGESTS = {"input_file": "train_data", "training_data": "train_data", "eval_file": "eval_data"}
-_OPTIMIZERS = {"AdamWeightDecayOptimizer": "bert_adam", "AdamW": "adamw", "Lamb": "lamb", "Muon": "muon"}
+_VERSION_1_OPTIMIZERS = {
+    "AdamWeightDecayOptimizer": "bert_adam",
+    "AdamW": "adamw",
+    "Lamb": "lamb",
+    "Muon": "muon",
+}
 _GONE = ("mask_block_rows", "even_pace", "decay_start", "epsilon", "replicas", "input_weights", *DROPOUTS)
 _LEFT_OUT_IF_UNSET = ("freeze", "num_train_epochs", "train_hours", "warmup_proportion")
 _KEPT_ONLY_AS_FLAGS = (
@@ -118,7 +123,7 @@ def plan_from_version_1(old: dict[str, Any], folder: str) -> dict[str, Any]:
             digest = re.search(r"\((\w+)\)$", old[name])
             plan[field] = digest and digest[1]
     if "optimizer" in old:
-        plan["optimizer"] = _OPTIMIZERS.get(old["optimizer"])
+        plan["optimizer"] = _VERSION_1_OPTIMIZERS.get(old["optimizer"])
     if isinstance(old.get("masked_lm_prob"), str):  # It said "as in the records".
         plan["masked_lm_prob"] = None
     # The folder's config has the model's own rates, so any others came from --dropout_prob.

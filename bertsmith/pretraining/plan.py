@@ -60,7 +60,9 @@ def _fallback_settings(options: PretrainOptions, stored: StoredPretraining) -> P
         return earlier
     # The run changes its recipe. That replaces the old recipe's values, but not those that flags gave it.
     recipe = recipes.RECIPES[options.recipe]
-    new_values = {name: getattr(recipe, name) for name in recipes.SETTINGS if name not in stored.flags}
+    new_values = {
+        name: getattr(recipe, name) for name in recipes.RESET_ON_RECIPE_CHANGE if name not in stored.flags
+    }
     return dataclasses.replace(earlier, recipe=options.recipe, **new_values)
 
 
@@ -133,12 +135,13 @@ def resolve_schedule(
 def _resolve_learning_rate(
     options: PretrainOptions, stored: StoredPretraining, settings: PretrainSettings, facts: ScheduleFacts
 ) -> tuple[float, str | None]:
-    """Returns the peak rate, and what chose it. That is None for a flag and for the original's own rate."""
+    """Returns the peak rate, and how bertsmith chose it. That is None if the user or the original did."""
     kept_rate = _kept_learning_rate(stored, settings)
-    if stored.plan and kept_rate is not None and options.learning_rate in (None, kept_rate):
-        return kept_rate, stored.plan.schedule.learning_rate_chosen_by
-    if options.learning_rate is not None:
+    # A flag that only repeats the run's rate does not make it the user's choice.
+    if options.learning_rate is not None and options.learning_rate != kept_rate:
         return options.learning_rate, None
+    if stored.plan and kept_rate is not None:
+        return kept_rate, stored.plan.schedule.learning_rate_chosen_by
     if facts.rate_from_trials is not None:
         return facts.rate_from_trials, CHOSEN_BY_TRIALS
     batch_tokens = settings.train_batch_size * facts.max_seq_length

@@ -45,7 +45,7 @@ class Score(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Trials:
-    """Each trial takes the same `steps` from the run's first weights, with its own warm-up and decay."""
+    """Each trial takes the same `steps` from the run's present weights, with its own warm-up and decay."""
 
     rates: list[float]  # They are in ascending order.
     steps: int

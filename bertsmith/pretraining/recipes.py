@@ -19,7 +19,14 @@ RECIPES = {
     "adapt": dataclasses.replace(_FAST, recipe="adapt", masked_lm_prob=0.3),
 }
 # A run that changes its recipe gets these settings anew. It keeps its precision.
-SETTINGS = ("optimizer", "beta_2", "dropout_prob", "pack_sequences", "dynamic_masking", "masked_lm_prob")
+RESET_ON_RECIPE_CHANGE = (
+    "optimizer",
+    "beta_2",
+    "dropout_prob",
+    "pack_sequences",
+    "dynamic_masking",
+    "masked_lm_prob",
+)
 
 _ORIGINAL_RATE = 5e-5
 _ORIGINAL_STEPS = 100_000

@@ -37,13 +37,19 @@ def decide(stored: StoredRun, plan: Plan, model: Assets) -> Decision:
         return Decision(Action.REFUSE, refusal=refusal)
 
     changes = changed_settings(stored, plan, model)
-    has_nothing_left = has_ended(stored, plan.schedule)
-    if changes and (has_nothing_left or _was_finished_at_the_same_length(stored, plan)):
+    fixed_changes = {name: change for name, change in changes.items() if name in plan.settings.FIXED}
+    if fixed_changes:
+        return Decision(Action.REFUSE, changes, _another_run(provenance.describe(fixed_changes)))
+
+    is_at_new_end = has_ended(stored, plan.schedule)
+    if not changes:
+        return Decision(Action.FINISHED if is_at_new_end else Action.RESUME)
+
+    was_finished = stored.plan is not None and has_ended(stored, stored.plan.schedule)
+    if was_finished and (is_at_new_end or _asks_for_the_same_length(stored, plan)):
         return Decision(Action.REFUSE, changes, _finished_run(plan, changes))
-    if changes.keys() & set(plan.settings.FIXED):
-        return Decision(Action.REFUSE, changes, _another_run(provenance.describe(changes)))
-    if has_nothing_left:
-        return Decision(Action.FINISHED)
+    if is_at_new_end:
+        return Decision(Action.REFUSE, changes, _run_beyond_the_end(stored.step, changes))
     return Decision(Action.RESUME, changes)
 
 
@@ -80,13 +86,12 @@ def has_ended(stored: StoredRun, schedule: SchedulePlan) -> bool:
     return stored.step >= stored.best_step + schedule.early_stopping_patience * schedule.eval_every_steps
 
 
-def _was_finished_at_the_same_length(stored: StoredRun, plan: Plan) -> bool:
-    """Returns whether the run had ended, and no other length is asked for now.
+def _asks_for_the_same_length(stored: StoredRun, plan: Plan) -> bool:
+    """Returns whether the new plan's length is the old one, in the unit in which it was asked for.
 
-    The new plan may have steps left all the same: a smaller batch makes more steps of the same epochs.
+    Its steps may differ all the same: a smaller batch makes more steps of the same epochs.
     """
-    if not stored.plan or not has_ended(stored, stored.plan.schedule):
-        return False
+    assert stored.plan
     return _requested_length(stored.plan.schedule) == _requested_length(plan.schedule)
 
 
@@ -102,6 +107,13 @@ def _requested_length(schedule: SchedulePlan) -> tuple[str, float, int | None]:
 
 def _another_run(difference: str) -> str:
     return f"another run: {difference}. Choose another --output_dir."
+
+
+def _run_beyond_the_end(step: int, changes: provenance.Changes) -> str:
+    return (
+        f"an unfinished run at step {step:,}, which these settings would leave nothing to train: "
+        f"{provenance.describe(changes)}. Leave the settings as they were, or ask for a longer run."
+    )
 
 
 def _finished_run(plan: Plan, changes: provenance.Changes) -> str:

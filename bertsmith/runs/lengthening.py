@@ -44,6 +44,20 @@ def step_before_decay(folder: str, stored: StoredRun, planned: SchedulePlan) -> 
     return decay_start if decay_start and decay_start in older_checkpoints else None
 
 
+def step_to_go_on_from(folder: str, stored: StoredRun, planned: SchedulePlan) -> int:
+    """Returns the step at which a second warm-up would begin.
+
+    Training passes over a damaged checkpoint. The steps that it then takes again must not lie before that
+    warm-up, where the rate is near zero. So a run that changes its length reads its checkpoints first.
+    """
+    if stored.plan and planned.num_train_steps != stored.plan.schedule.num_train_steps:
+        for step in reversed(checkpoint.list_steps(folder)):
+            with contextlib.suppress(checkpoint.DamagedCheckpoint):
+                checkpoint.read(checkpoint.prefix_at(folder, step))
+                return step
+    return stored.step
+
+
 def with_second_warmup(planned: SchedulePlan, earlier: SchedulePlan, step: int) -> SchedulePlan:
     """Returns the schedule for a run that has followed `earlier` up to `step`."""
     schedule = make_schedule(planned).continuing(make_schedule(earlier), step)

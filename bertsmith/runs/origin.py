@@ -28,7 +28,16 @@ def find_origin(init_checkpoint: str | None, start: Source | None, folder: str, 
 def origin_of_resumed_run(
     init_checkpoint: str | None, folder: str, stored: Origin, *, is_finished: bool
 ) -> Origin:
-    """Returns the stored origin, unless `init_checkpoint` names other weights than the run began from."""
+    """Returns the stored origin, unless `init_checkpoint` names other weights than the run began from.
+
+    Weights are compared by their digests. These count as the run's own start without that:
+
+    - the run's own folder, or a checkpoint in it;
+    - any model, if the run did not record where it began;
+    - the same name on the hub;
+    - the same path, while the run is unfinished;
+    - a path that can no longer be read, if the stored path ends with it.
+    """
     if not init_checkpoint or step_named_in(folder, init_checkpoint) is not None:
         return stored
     if not (stored.init_checkpoint or stored.first_weights):

@@ -19,7 +19,11 @@ RANDOM_WEIGHTS = "random"
 
 
 def bookkeeping(default: Any) -> Any:
-    """Declares a field on which the run's result does not depend, so a resumed run may change it freely."""
+    """Declares a field that is not compared when a run resumes.
+
+    Either the result does not depend on it, or something that follows from it is compared in its place:
+    the digest of a file, or the steps of a number of epochs.
+    """
     return dataclasses.field(default=default, metadata={"affects_result": False})
 
 
@@ -53,6 +57,7 @@ class Settings:
     random_seed: int = RunConfig.random_seed
     precision: Precision = "bfloat16"  # It gives way to float32 on hardware that lacks it.
     freeze: str | None = None
+    # The original's Adam has no bias correction, which makes a short run's first steps too large.
     optimizer: str = "adamw"
     weight_decay_rate: float = 0.01
     beta_1: float = 0.9
@@ -100,8 +105,8 @@ class Plan(Generic[SettingsT]):
     data: DataFacts
     settings: SettingsT
     schedule: SchedulePlan
-    # A stored plan from an earlier release may lack some fields. They have their defaults, and are named
-    # here.
+    # A stored plan from an earlier release may lack some fields.
+    # They have their defaults, and are named here.
     unrecorded: frozenset[str] = frozenset()
 
     @staticmethod

@@ -118,10 +118,10 @@ class Run(Generic[SettingsT]):
         step_before_decay = None
         if action is Action.RESUME and stored.plan:
             step_before_decay = lengthening.step_before_decay(self.folder, stored, schedule)
-            next_step = step_before_decay or stored.step
+            next_step = step_before_decay or lengthening.step_to_go_on_from(self.folder, stored, schedule)
             schedule = lengthening.with_second_warmup(schedule, stored.plan.schedule, next_step)
-        learning_rate = lengthening.make_schedule(schedule)
-        estimator = self.make_estimator(job.make_model_fn(learning_rate), plan.settings, job.jit_compile)
+        rate_at_step = lengthening.make_schedule(schedule)
+        estimator = self.make_estimator(job.make_model_fn(rate_at_step), plan.settings, job.jit_compile)
 
         def record_start(step: int) -> None:
             if step_before_decay:
@@ -145,7 +145,7 @@ class Run(Generic[SettingsT]):
             make_validation=job.make_validation,
             before_first_step=None if action is Action.FINISHED else record_start,
             resume_from_step=step_before_decay,
-            kept_step=learning_rate.decay_start,
+            kept_step=rate_at_step.decay_start,
         )
         estimator.train(
             job.input_fn,

@@ -125,6 +125,12 @@ def test_a_finished_run_that_is_made_longer_warms_up_again_and_resumes_exactly(w
     cli("pretrain", output_dir=tmp_path / "killed")
     support.assert_same_weights(support.weights(tmp_path / "killed"), support.weights(tmp_path / "whole"))
 
+    # The steps since the checkpoint before a damaged one are taken again, and must not stand still.
+    next((tmp_path / "killed").glob("model.ckpt-295.data-*")).write_bytes(b"damaged")
+    assert "is damaged" in cli("pretrain", output_dir=tmp_path / "killed", num_train_steps=310).err
+    again = {e["step"]: e["learning_rate"] for e in read_history(str(tmp_path / "killed")) if "seconds" in e}
+    assert again[270] > max(rates) / 2
+
 
 @given(
     st.sampled_from([*SCHEDULES.values()]),

@@ -79,7 +79,8 @@ def stored(step, old_plan, model=MODEL, **fields):
 def test_a_pretraining_run(step, old, new, action, changed):
     decision = decide(stored(step, plan(**old)), plan(**new), MODEL)
     assert (decision.action, list(decision.changes)) == (action, changed)
-    assert ("a finished run" in decision.refusal) == (action is REFUSE)
+    assert ("a finished run" in decision.refusal) == (action is REFUSE and step == 100)
+    assert ("an unfinished run at step 50" in decision.refusal) == (action is REFUSE and step == 50)
 
 
 @pytest.mark.parametrize(
@@ -89,6 +90,7 @@ def test_a_pretraining_run(step, old, new, action, changed):
         (50, 0, {}, {"train_data": "other"}, REFUSE, "another run: the training data changed"),
         (50, 0, {}, {"teacher_data": "other"}, REFUSE, "another run: the teacher or its texts changed"),
         (50, 0, {"head_start": "cls"}, {"head_start": "mean"}, REFUSE, "head_start was cls and is mean"),
+        (100, 0, {}, {"train_data": "other"}, REFUSE, "another run: the training data changed"),
         (100, 0, {}, {"train_data": "other", "num_train_steps": 200}, REFUSE, "another run"),
         (50, 40, PATIENT, PATIENT, RESUME, ""),
         (50, 30, PATIENT, PATIENT, FINISHED, ""),
