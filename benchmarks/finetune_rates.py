@@ -18,7 +18,7 @@ CASES = {
     "goemotions": ({"task": "multilabel"}, "eval_micro_f1"),
     "ncbi_disease": ({"task": "tag"}, "eval_f1"),
     "wnut17": ({"task": "tag"}, "eval_f1"),
-    "ner_zh": ({"task": "tag"}, "eval_f1"),
+    "ner_zh": ({"task": "tag", "max_unknown_share": 1}, "eval_f1"),
     "xquad": ({"task": "qa"}, "eval_f1"),
 }
 

@@ -16,6 +16,26 @@ def no_progress(stage: str, done: int, total: int | None, detail: str = "") -> N
 
 
 @contextlib.contextmanager
+def without_repeats() -> Iterator[None]:
+    """Lets each note and warning through only once, for work that does the same for several models."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        was_said = message in said
+        said.add(message)
+        return not was_said
+
+    # A logger's filter does not apply to the loggers below it, so each needs its own.
+    names = [name for name in logging.root.manager.loggerDict if name.startswith("bertsmith.")]
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, names):
+            logger.addFilter(is_new)
+            stack.callback(logger.removeFilter, is_new)
+        yield
+
+
+@contextlib.contextmanager
 def quietly(*packages: str) -> Iterator[None]:
     """Holds back these packages' notes and warnings, for work that would repeat them."""
     with contextlib.ExitStack() as stack:

@@ -77,6 +77,8 @@ def test_options_hold_nothing_but_their_fields_and_a_copy_gains_no_flag(command)
     }
     if command == "finetune":
         flags["train_file"] = "x"
+    if command == "embed":
+        flags["output_file"] = "x.npy"
     options = options_class(**flags)
     assert vars(options).keys() == {field.name for field in fields}
     assert dataclasses.replace(options).as_flags() == options.as_flags() == flags

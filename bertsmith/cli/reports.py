@@ -13,6 +13,7 @@ import bertsmith
 from bertsmith.cli import terminal
 from bertsmith.cli.inspect_report import print_examples
 from bertsmith.errors import counted, listing
+from bertsmith.finetuning.unseen import SEEN_EXAMPLES, UNSEEN_SUFFIX, is_about_seen_examples
 from bertsmith.formats import held_out_loss
 from bertsmith.formats.checkpoint import BEST_FOLDER, last_step
 from bertsmith.formats.history import by_part
@@ -139,8 +140,7 @@ def finetune(options: bertsmith.FinetuneOptions, evaluation: Evaluation | None) 
     fit = outcome.get("training_score")
     if "teacher" in outcome:
         terminal.stdout.print()
-        rows = [[role, *_score_size_and_speed(**outcome[role])] for role in ("teacher", "student")]
-        terminal.print_table(["", metric, "parameters", "MB", "texts a second"], rows)
+        _print_teacher_and_student(metric, outcome["teacher"], outcome["student"])
     if fit is not None and fit < _FITTED:
         terminal.stdout.print(
             f"The model has not fitted its training rows: its {metric} on them is {fit:.2f}. "
@@ -148,9 +148,19 @@ def finetune(options: bertsmith.FinetuneOptions, evaluation: Evaluation | None) 
         )
 
 
-def _score_size_and_speed(score: float | None, parameters: int, texts_per_second: float) -> list[object]:
-    sizes = [f"{parameters:,}", f"{4 * parameters / 1e6:,.1f}", f"{texts_per_second:,.0f}"]
-    return ["no --eval_file" if score is None else _shown(score), *sizes]
+def _print_teacher_and_student(metric: str, teacher: dict[str, Any], student: dict[str, Any]) -> None:
+    header = ["", "parameters", "MB", "texts a second"]
+    has_scores = student["score"] is not None
+    if has_scores:
+        header.insert(1, f"held-out {metric}")
+    rows = []
+    for role, model in (("teacher", teacher), ("student", student)):
+        size = model["parameters"]
+        row: list[object] = [role, f"{size:,}", f"{4 * size / 1e6:,.1f}", f"{model['texts_per_second']:,.0f}"]
+        if has_scores:
+            row.insert(1, "may have seen them" if model["score"] is None else _shown(model["score"]))
+        rows.append(row)
+    terminal.print_table(header, rows)
 
 
 def evaluate(options: bertsmith.EvaluateOptions, evaluation: Evaluation) -> None:
@@ -163,7 +173,21 @@ def _print_evaluation(evaluation: Evaluation | None, facts: dict[str, str]) -> N
         terminal.print_table(header, [list(map(_shown, row)) for row in rows])
         terminal.stdout.print()
     metrics = evaluation.metrics if evaluation else {}
-    terminal.print_facts({name: _shown(metrics[name]) for name in metrics} | facts)
+    shown = {name: _shown(value) for name, value in metrics.items() if not is_about_seen_examples(name)}
+    for name in shown:
+        if name + UNSEEN_SUFFIX in metrics:
+            shown[name] = f"{shown[name]}   unseen: {_shown(metrics[name + UNSEEN_SUFFIX])}"
+    terminal.print_facts(shown | facts)
+    if SEEN_EXAMPLES in metrics:
+        has_unseen = any(name.endswith(UNSEEN_SUFFIX) for name in metrics)
+        terminal.stdout.print(_about_seen_examples(int(metrics[SEEN_EXAMPLES]), has_unseen=has_unseen))
+
+
+def _about_seen_examples(count: int, *, has_unseen: bool) -> str:
+    seen = f"The model, or one that it learned from, was trained on {count:,} of the scored examples"
+    if has_unseen:
+        return f'{seen}. "unseen" is the score without them.'
+    return f"{seen}, which leaves none to score. So these scores are not held out."
 
 
 def compare(options: bertsmith.CompareOptions, results: dict[str, Any]) -> None:
@@ -174,13 +198,21 @@ def compare(options: bertsmith.CompareOptions, results: dict[str, Any]) -> None:
         return "" if value is None else format(value, form)
 
     forms = {"learning_rate": "g", "mean": ".4f", "standard_deviation": ".4f", "difference": "+.4f"}
+    header = ["model", "rate", metric, "st. dev.", "difference"]
+    has_unseen = any(model["mean_unseen"] is not None for model in models)
+    if has_unseen:
+        forms["mean_unseen"] = ".4f"
+        header.append("unseen")
     terminal.print_table(
-        ["model", "rate", metric, "st. dev.", "difference"],
+        header,
         [[model["checkpoint"], *(shown(model[name], forms[name]) for name in forms)] for model in models],
     )
     terminal.stdout.print()
     for model in models[1:]:
         terminal.stdout.print(terminal.plain(_verdict(model, options.num_seeds)))
+    seen_examples = max(model["seen_examples"] for model in models)
+    if seen_examples:
+        terminal.stdout.print(_about_seen_examples(seen_examples, has_unseen=has_unseen))
     if not options.test_file:
         terminal.stdout.print(
             "Rate and epoch were chosen on the same file, so the scores are too high. Give --test_file."

@@ -1,6 +1,7 @@
 """Sentences to vectors, as a stream."""
 
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +17,9 @@ from bertsmith.files import outputs
 from bertsmith.formats.loading import Model, SentenceOptions, as_model
 from bertsmith.options import REQUIRED, CommaList, PathName, option
 from bertsmith.progress import Progress, no_progress, quietly
+from bertsmith.readers.delimited import name_key
 from bertsmith.readers.json_objects import json_line
+from bertsmith.readers.rows import Rows
 from bertsmith.readers.texts import TextsOptions
 from bertsmith.text.batches import Batching, Row
 from bertsmith.text.framing import truncate
@@ -187,7 +190,8 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
     is_padded = is_npy and options.pooling == "tokens"
     if is_padded and total and not (options.max_seq_length or model.sentence_modules):
         length = min(length, max(_longest(model, options, paths), _NARROWEST_ARRAY))
-    sources, copies = itertools.tee(options.texts(paths, _PAIR_SEPARATOR))
+    check_columns = functools.partial(_refuse_guessed_pair, model, options)
+    sources, copies = itertools.tee(options.texts(paths, _PAIR_SEPARATOR, check_columns))
     embeddings = embed_stream(
         model,
         (source.texts for source in copies),
@@ -214,6 +218,19 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
             file.seek(0)
             _write_npy_header(file, (count, *row.shape))
     return count
+
+
+def _refuse_guessed_pair(model: Model, options: EmbedOptions, found: Rows) -> None:
+    """Refuses to make one vector of two texts that are most likely meant to get one each."""
+    if len(found.texts) < 2 or options.text_pair_column:
+        return
+    first, second = found.texts
+    if model.sentence_modules or name_key(first) == "query":
+        raise found.table.error(
+            f"{first} and {second} would be joined into one vector, which is neither's. Give "
+            f"--text_column={first} or --text_column={second}. To join them, give the first as --text_column "
+            "and the second as --text_pair_column."
+        )
 
 
 def _write_npy_header(file: BinaryIO, shape: tuple[int, ...]) -> None:

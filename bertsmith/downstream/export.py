@@ -58,6 +58,7 @@ def _task_metric(model: Model, path: str, progress: Progress) -> Measure:
     """Returns a measure that scores an ONNX file as `bertsmith evaluate` would score the model."""
     from bertsmith.finetuning.examples import Examples
     from bertsmith.finetuning.predict import task_of
+    from bertsmith.finetuning.scoring import score_all
     from bertsmith.formats.onnx.quantizing import Measure
 
     options = EvaluateOptions(checkpoint=model.name, eval_file=path)
@@ -71,7 +72,9 @@ def _task_metric(model: Model, path: str, progress: Progress) -> Measure:
         return [{"logits": logits, "loss": 0} for logits in np.asarray(task.arranged(result, features))]
 
     def score(session: Session) -> float:
-        evaluation = data.score(functools.partial(outputs_of, session), options.eval_batch_size, progress)
+        evaluation = score_all(
+            data, functools.partial(outputs_of, session), options.eval_batch_size, progress
+        )
         return evaluation.metrics[task.MAIN_METRIC]
 
     name = f"{task.MAIN_METRIC.removeprefix('eval_')} on {os.path.basename(path)}"

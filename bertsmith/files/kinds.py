@@ -60,6 +60,12 @@ ROWS = Expectation(
     kinds={"parquet", "jsonl"},
     extensions=_TEXT_NAMES | _TABLE_NAMES | dict.fromkeys(_JSON_NAMES, "csv"),
 )
+# A file of texts that may be either a table or a text on each line, as unlabelled texts and passages are.
+ROWS_OR_LINES = Expectation(
+    kinds={"parquet", "jsonl"},
+    extensions=_TABLE_NAMES | dict.fromkeys(_JSON_NAMES, "csv"),
+    allows_text_named_as_table=True,
+)
 
 
 def decide_kind(

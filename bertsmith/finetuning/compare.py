@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError, TrainingStopped, counted
+from bertsmith.errors import BertsmithError, TrainingStopped, counted, listing
 from bertsmith.estimator import devices, stopping
 from bertsmith.files import outputs
 from bertsmith.finetuning.intervals import Difference
@@ -17,9 +17,10 @@ from bertsmith.finetuning.options import TEXT_TASKS, CompareOptions, TrainingOpt
 from bertsmith.finetuning.settings import FinetunePlan, FinetuneSettings
 from bertsmith.finetuning.trial_files import FORMAT_VERSION, Trial
 from bertsmith.finetuning.trials import Candidate
+from bertsmith.finetuning.unseen import SEEN_EXAMPLES, UNSEEN_SUFFIX
 from bertsmith.formats import upgrades
 from bertsmith.options import given_or
-from bertsmith.progress import Progress, no_progress
+from bertsmith.progress import Progress, no_progress, without_repeats
 from bertsmith.runs.options import RunOptions
 from bertsmith.runs.plan import Settings
 
@@ -47,12 +48,8 @@ def compare(options: CompareOptions, *, progress: Progress = no_progress) -> dic
             precision=given_or(options.precision, stored.get("precision")),
             head_start=given_or(options.head_start, stored.get("head_start")),
         )
-        candidates = [Candidate(options, name) for name in files.split_list(options.checkpoints)]
-        if options.test_file and files.sha256(options.test_file) == files.sha256(options.train_file):
-            raise BertsmithError(
-                "--test_file is the training file, so its scores would not be held out. "
-                "Give a file of other examples, or leave --test_file out."
-            )
+        with without_repeats():
+            candidates = [Candidate(options, name) for name in files.split_list(options.checkpoints)]
         with outputs.one_trainer(options.output_dir):
             _keep_shared_settings(options, candidates[0].plan, stored)
             _run_all(options, candidates, progress)
@@ -67,7 +64,7 @@ def _read_shared_settings(options: CompareOptions) -> dict[str, Any]:
     if not files.exists(path):
         return {}
     stored = files.read_versioned_json(path, newest_version=FORMAT_VERSION)
-    return upgrades.comparison_settings(stored) if options.task in TEXT_TASKS else stored
+    return upgrades.comparison_settings(stored, is_on_whole_texts=options.task in TEXT_TASKS)
 
 
 def _keep_shared_settings(options: CompareOptions, plan: FinetunePlan, stored: dict[str, Any]) -> None:
@@ -88,8 +85,9 @@ def _keep_shared_settings(options: CompareOptions, plan: FinetunePlan, stored: d
         "repair_answers": plan.settings.repair_answers,
         "warmup_proportion": plan.schedule.warmup_proportion,
     }
-    paths = {"train_file": options.train_file, "eval_file": options.eval_file, "test_file": options.test_file}
-    for name, path in paths.items():
+    del settings["max_unknown_share"]  # It only lets a run begin.
+    for name in ("train_file", "eval_file", "test_file", "corpus_file", "query_file"):
+        path = getattr(options, name)
         settings[name] = files.sha256(path) if path else path
 
     if not stored:
@@ -144,6 +142,8 @@ def _summarize(options: CompareOptions, candidates: list[Candidate]) -> dict[str
     chosen_trials = [_trials_at_best_rate(candidate) for candidate in candidates]
     all_scores = [[getattr(trial, split)[metric] for trial in trials] for trials in chosen_trials]
 
+    _warn_of_rates_at_the_edge(candidates, chosen_trials)
+
     models = []
     for index, (candidate, trials, scores) in enumerate(
         zip(candidates, chosen_trials, all_scores, strict=True)
@@ -163,6 +163,8 @@ def _summarize(options: CompareOptions, candidates: list[Candidate]) -> dict[str
                 "scores": scores,
                 "mean": statistics.fmean(scores),
                 "standard_deviation": statistics.stdev(scores) if has_several_seeds else None,
+                "seen_examples": int(getattr(trials[0], split).get(SEEN_EXAMPLES, 0)),
+                "mean_unseen": _mean([getattr(trial, split).get(metric + UNSEEN_SUFFIX) for trial in trials]),
                 "difference": difference,
                 **interval,
                 "best_model": candidate.keep_best_weights(),
@@ -176,6 +178,10 @@ def _summarize(options: CompareOptions, candidates: list[Candidate]) -> dict[str
         "scored_on": split,
         "models": models,
     }
+
+
+def _mean(scores: list[float | None]) -> float | None:
+    return None if None in scores else statistics.fmean(score or 0 for score in scores)
 
 
 def _eval_mean(trials: list[Trial], metric: str) -> float:
@@ -192,12 +198,19 @@ def _trials_at_best_rate(candidate: Candidate) -> list[Trial]:
         raise BertsmithError(
             f"The loss of {candidate.name} became NaN at every rate. Give lower --learning_rates."
         )
-    best = max(sound_groups, key=lambda group: _eval_mean(group, candidate.metric))
-    rate = best[0].learning_rate
-    if len(groups) > 1 and rate in (min(candidate.rates), max(candidate.rates)):
-        side = "lower" if rate == min(candidate.rates) else "higher"
-        logger.warning(
-            f"{candidate.name} did best at the rate {rate:g}, and no {side} one was tried. "
-            "Add one to --learning_rates; finished runs are kept."
-        )
-    return best
+    return max(sound_groups, key=lambda group: _eval_mean(group, candidate.metric))
+
+
+def _warn_of_rates_at_the_edge(candidates: list[Candidate], chosen_trials: list[list[Trial]]) -> None:
+    """Says which models did best at the lowest or the highest rate, since one beyond it may be better."""
+    for side, edge in (("lowest", min), ("highest", max)):
+        at_edge = [
+            f"{candidate.name} ({trials[0].learning_rate:g})"
+            for candidate, trials in zip(candidates, chosen_trials, strict=True)
+            if len(candidate.rates) > 1 and trials[0].learning_rate == edge(candidate.rates)
+        ]
+        if at_edge:
+            logger.warning(
+                f"The {side} rate that was tried is the best for {listing(at_edge)}. "
+                "Add one beyond it to --learning_rates; finished runs are kept."
+            )

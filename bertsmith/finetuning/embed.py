@@ -5,8 +5,12 @@ other text with that label matches. A row's labels mark the tokens that are pool
 Shapes: B batch, C candidates (B, or 2 B with hard negatives), W the vectors' width.
 """
 
-import collections
 import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -17,34 +21,33 @@ from bertsmith.errors import BertsmithError
 from bertsmith.estimator.metrics import Metric, accuracy
 from bertsmith.finetuning.embed_batches import ROLES, SearchBatches
 from bertsmith.finetuning.options import TaskOptions
-from bertsmith.finetuning.retrieval import score_retrieval
-from bertsmith.finetuning.task import Evaluation, Features, Feed, NothingToScore, Prediction, Use
-from bertsmith.finetuning.text_task import TextTask
+from bertsmith.finetuning.task import Features, Feed, Task, Use
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.sentence_transformers import SentenceModules
 from bertsmith.model import heads
 from bertsmith.model.architecture import Shapes
 from bertsmith.model.networks import network_for
-from bertsmith.readers.columns import Columns
-from bertsmith.readers.data_file import DataFile
-from bertsmith.readers.rows import Text
-from bertsmith.text.batches import Row
+from bertsmith.readers.columns import listed
+from bertsmith.readers.data_file import DataFile, read_lines_unless_parquet
+from bertsmith.readers.search import Collection, SearchExample, count_unmatched, has_pairs, read_search
+from bertsmith.readers.search_columns import SearchColumns
+from bertsmith.readers.search_corpus import SearchCorpus
+from bertsmith.readers.texts import columns_for_unlabelled, read_unlabelled
+from bertsmith.text.batches import Batching, Row
+from bertsmith.text.tokenizer import room_for
+
+logger = logging.getLogger(__name__)
 
 _SCALE = 20  # A cosine times this is a logit.
 _LEFT_OUT_LOGIT = -1e4
-_PAIRS = (
-    *("query passage", "query document", "query positive", "query pos", "query answer", "anchor positive"),
-    *("question answer", "question passage", "question context", "premise hypothesis"),
-    *("text text_pair", "text_a text_b", "text1 text2", "sentence1 sentence2", "question1 question2"),
-)
-_TRIPLETS = [f"{pair} {third}" for pair in _PAIRS for third in ("negative", "neg", "hard_negative")]
 
 
-class Embed(TextTask):
+class Embed(Task[SearchExample]):
     DEFAULTS: ClassVar = {"max_seq_length": None}
     NAME = "embed"
     MAIN_METRIC = "eval_ndcg_at_10"
     CHOICES = None
+    UNIT = "rows"
     HAS_ROW_LOSS = False
     LEARNING_RATE = 1e-3
     STUDENT_LR_MULTIPLIER = 1
@@ -61,6 +64,16 @@ class Embed(TextTask):
         self.settings["max_seq_length"] = self.max_length
         self._query_prompt = self._first_prompt("query")
         self._passage_prompt = self._first_prompt("document", "passage", "corpus")
+        prompts = (self._query_prompt, self._passage_prompt, self.modules.default_prompt)
+        self._unpooled_tokens = {each: self.modules.unpooled_tokens(each, self.tokenizer) for each in prompts}
+        self._collection = Collection(
+            self._data_file(options.get("corpus_file")),
+            self._data_file(options.get("query_file")),
+            options.skip_bad_lines,
+        )
+
+    def _data_file(self, path: str | None) -> DataFile | None:
+        return DataFile(path, self.options.input_encoding) if path else None
 
     def _first_prompt(self, *names: str) -> str:
         """Returns the first of these prompts that the model has, or else its default one."""
@@ -77,60 +90,124 @@ class Embed(TextTask):
         tokens = np.ones((1, 1, self.config.hidden_size), np.float32)
         return self.modules.head(tokens, tokens[..., 0]).shape[-1]
 
-    def columns(self, use: Use) -> Columns:
-        usual = super().columns(use)
-        negative = self.options.get("negative_column")
-        return dataclasses.replace(
-            usual,
-            texts=[*usual.texts, negative] if negative else usual.texts,
-            usual_texts=[*(name for name in usual.usual_texts if " " not in name), *_PAIRS, *_TRIPLETS],
-            usual_labels=[*usual.usual_labels, "score"],
-            are_pairs_matches=True,
-        )
+    @property
+    def search_corpus(self) -> SearchCorpus | None:
+        return self._collection.corpus
 
-    def check_texts(self, file: DataFile, examples: list[Text]) -> None:
-        """Accepts any file. A model reads each text alone, so files may differ in their texts a row."""
+    def _chooser(self, use: Use) -> SearchColumns:
+        columns = dataclasses.replace(self.columns(use), skip_bad_lines=bool(self.options.skip_bad_lines))
+        negatives = listed(self.options.get("negative_column") or None)
+        return SearchColumns(columns, negatives, are_remembered_settled=use == "train")
 
-    def take_labels(
-        self, file: DataFile, examples: list[Text], use: Use, naming: Mapping[str, str]
-    ) -> list[Text]:
-        for example in examples:
-            if not all(map(str.strip, example.texts[:2])):
-                raise file.error(example.line, "a text is empty. Fill it in, or delete the row.")
+    def read(self, file: DataFile, use: Use) -> list[SearchExample]:
+        chooser = self._chooser(use)
+        examples = self.require_some(file, read_search(file, chooser, self._collection))
         if len(examples[0].texts) > 1:
-            if use == "train" and len({text for each in examples for text in each.texts[1:]}) < 2:
-                raise BertsmithError(f"Every passage in {file} is the same. Give two or more.")
-        elif not 1 < len({example.label for example in examples}) < len(examples):
-            raise BertsmithError(f"{file} needs two labels or more, and two texts that share one. Add some.")
-        # A row may lack its hard negative.
-        return [each._replace(texts=tuple(filter(str.strip, each.texts))) for each in examples]
+            examples = self._checked_pairs(file, examples, use)
+        else:
+            self._check_labelled_texts(file, examples, use)
+        if use == "train":
+            named = [*chooser.columns.texts, *chooser.negatives]
+            self.settings["text_columns"] = named or list(chooser.columns.remembered)
+            self.settings["texts_a_row"] = max(len(example.texts) for example in examples)
+        return examples
 
-    def rows(self, file: DataFile, examples: list[Text]) -> list[list[Row]]:
-        prompted = [
-            (prompt, text)
-            for example in examples
-            for prompt, text in zip(self._prompts_for(example), example.texts, strict=True)
-        ]
-        framed = iter(self.framed(file, [(prompt + text,) for prompt, text in prompted]))
-        prompts = {prompt for prompt, _ in prompted}
-        unpooled_tokens = {prompt: self.modules.unpooled_tokens(prompt, self.tokenizer) for prompt in prompts}
+    def _checked_pairs(self, file: DataFile, examples: list[SearchExample], use: Use) -> list[SearchExample]:
+        matched = [example for example in examples if example.grade]
+        if not matched:
+            raise BertsmithError(f"No pair in {file} is a match. Give matches a grade above 0.")
+        unmatched = count_unmatched(examples)
+        if unmatched:
+            fate = "They are left out" if use == "train" else "Each scores 0, as in pytrec_eval"
+            logger.info(f"{file}: queries without any match: {unmatched:,}. {fate}.")
+        if use != "train":
+            return examples
+        if len({text for example in matched for text in example.texts[1:]}) < 2:
+            raise BertsmithError(f"Every passage in {file} is the same. Give two or more.")
+        return matched
 
-        # A pooled token's label could be any number. It is that of the example's label, so that the data's
-        # digest covers the labels. NaN gives a token no weight.
-        label_numbers: dict[Any, int] = {}
-        groups = []
+    def _check_labelled_texts(self, file: DataFile, examples: list[SearchExample], use: Use) -> None:
+        first_lines: dict[Any, int] = {}
         for example in examples:
+            if not example.texts[0].strip():
+                raise file.error(example.line, "a text is empty. Fill it in, or delete the row.")
+            first_lines.setdefault(example.label, example.line)
+        if not 1 < len(first_lines) < len(examples):
+            raise BertsmithError(f"{file} needs two labels or more, and two texts that share one. Add some.")
+        if self.is_new:
+            self.refuse_two_spellings(file, first_lines)
+        if use != "train" and self._collection.corpus_file:
+            raise BertsmithError(
+                f"{file} has labelled texts, which search each other. Leave --corpus_file out."
+            )
+
+    def read_unlabelled(self, file: DataFile) -> list[SearchExample]:
+        """Returns each text alone, also those of a file that is like the training file."""
+        lines = read_lines_unless_parquet(file)
+        chooser = self._chooser("predict")
+        columns = columns_for_unlabelled(file, lines, chooser.columns)
+        chooser = dataclasses.replace(chooser, columns=columns, is_any_column_harmless=True)
+        if has_pairs(file, lines, chooser):
+            rows: Sequence[Any] = read_search(file, chooser, self._collection, lines)
+        else:
+            rows = read_unlabelled(
+                file, dataclasses.replace(columns, remembered=columns.remembered[:1]), lines
+            )
+        return [SearchExample(row.line, (text,)) for row in rows for text in row.texts if text.strip()]
+
+    def identity(self, example: SearchExample) -> tuple[str, ...]:
+        return example.texts[:1]
+
+    def unit(self, examples: list[SearchExample]) -> str:
+        return "pairs" if len(examples[0].texts) > 1 else "texts"
+
+    def scoring_digest(self, rows_digest: str, examples: list[SearchExample]) -> str:
+        corpus = self.search_corpus
+        grades = [example.grade for example in examples]
+        if not corpus and set(grades) == {1}:
+            return rows_digest
+        places = [example.place_in_corpus for example in examples]
+        identity = json.dumps([rows_digest, corpus.digest if corpus else None, grades, places])
+        return hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+    def rows(self, file: DataFile, examples: list[SearchExample]) -> list[list[Row]]:
+        prompted = [list(zip(self._prompts_for(each), each.texts, strict=True)) for each in examples]
+        distinct = list(dict.fromkeys(itertools.chain.from_iterable(prompted)))
+        framed = self.framed(file, [(prompt + text,) for prompt, text in distinct], "texts")
+        framed_by_text = dict(zip(distinct, framed, strict=True))
+
+        @functools.cache
+        def row_of(prompt: str, text: str, number: int) -> Row:
+            return self._with_pooled_tokens(framed_by_text[prompt, text], prompt, number)
+
+        label_numbers: dict[str | None, int] = {}
+        groups = []
+        for example, texts in zip(examples, prompted, strict=True):
             number = label_numbers.setdefault(example.label, len(label_numbers))
-            rows = []
-            for prompt in self._prompts_for(example):
-                row = next(framed)
-                labels = np.full(len(row.inputs.input_ids), number, np.float32)
-                labels[: min(unpooled_tokens[prompt], len(labels) - 1)] = np.nan
-                rows.append(row._replace(labels=labels))
-            groups.append(rows)
+            groups.append([row_of(prompt, text, number) for prompt, text in texts])
         return groups
 
-    def _prompts_for(self, example: Text) -> list[str]:
+    def passage_row(self, text: str) -> Row:
+        """Returns the row for a passage of the corpus."""
+        ids = self.tokenizer.encode(self._passage_prompt + text)[: room_for(self.tokenizer, self.max_length)]
+        return self._with_pooled_tokens(self.row([], ids), self._passage_prompt, 0)
+
+    def _with_pooled_tokens(self, row: Row, prompt: str, number: int) -> Row:
+        """Gives each pooled token a label, and each other NaN, which means no weight.
+
+        The label could be any number. It is that of the example's label, so that the data's digest covers it.
+        """
+        labels = np.full(len(row.inputs.input_ids), number, np.float32)
+        labels[: min(self._unpooled_tokens[prompt], len(labels) - 1)] = np.nan
+        return row._replace(labels=labels)
+
+    def streaming_batching(self, size: int) -> Batching:
+        """Returns the batching for rows that are not known beforehand."""
+        return Batching(
+            size, self.choices, self.LABEL_TYPE, self.max_length if self.has_fixed_shapes else None
+        )
+
+    def _prompts_for(self, example: SearchExample) -> list[str]:
         """Returns the prompt for each of an example's texts."""
         if len(example.texts) == 1:
             return [self.modules.default_prompt]
@@ -146,7 +223,7 @@ class Embed(TextTask):
     def outputs(self, features: Features) -> Features:
         return {"logits": self.logits(features, is_training=False)}
 
-    def feed(self, examples: list[Text], groups: list[list[Row]]) -> Feed:
+    def feed(self, examples: list[SearchExample], groups: list[list[Row]]) -> Feed:
         batching = self.batching(0, [row for group in groups for row in group])
         batches = SearchBatches(examples, groups, batching, empty_row=Row(self.tokenizer.frame([[]])))
         return Feed(batches.sorting_lengths(), batches.batch)
@@ -215,50 +292,5 @@ class Embed(TextTask):
         targets /= np.maximum(np.linalg.norm(targets, axis=1, keepdims=True), 1e-12)
         return [[row._replace(targets=own[None])] for (row,), own in zip(groups, targets, strict=True)]
 
-    def targets(self, label: Any) -> Sequence[Any]:
-        return ()
-
-    def stratum(self, example: Text) -> Any:
+    def stratum(self, example: SearchExample) -> Any:
         return example.label
-
-    def decode(self, example: Text, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
-        return {"vectors": logits}
-
-    def score(self, examples: list[Text], predictions: list[Prediction]) -> Evaluation:
-        """Scores a search of all the file's passages by each distinct query.
-
-        In a file of labelled texts, each text searches the others for those with its label.
-        """
-        are_pairs = len(examples[0].texts) > 1
-        first_passage = 1 if are_pairs else 0
-        passage_numbers: dict[str, int] = {}
-        passage_vectors: list[np.ndarray] = []
-        query_vectors: dict[str, np.ndarray] = {}
-        # Queries are in one group if they are the same text, or else if they share their label.
-        group_of: dict[str, Any] = {}
-        relevant: dict[Any, set[int]] = collections.defaultdict(set)
-        for example, prediction in zip(examples, predictions, strict=True):
-            vectors = prediction["vectors"]
-            for text, vector in zip(example.texts[first_passage:], vectors[first_passage:], strict=True):
-                if text not in passage_numbers:
-                    passage_numbers[text] = len(passage_vectors)
-                    passage_vectors.append(vector)
-            query = example.texts[0]
-            group = query if are_pairs else example.label
-            query_vectors.setdefault(query, vectors[0])
-            group_of.setdefault(query, group)
-            relevant[group].add(passage_numbers[example.texts[first_passage]])
-
-        queries = list(query_vectors)
-        own_passages = None
-        if not are_pairs:
-            queries = [query for query in queries if len(relevant[group_of[query]]) > 1]
-            if not queries:
-                raise NothingToScore("No two of the texts to score have the same label. Give some that do.")
-            own_passages = [passage_numbers[query] for query in queries]
-        return score_retrieval(
-            np.stack([query_vectors[query] for query in queries]),
-            np.stack(passage_vectors),
-            [relevant[group_of[query]] for query in queries],
-            own_passages,
-        )

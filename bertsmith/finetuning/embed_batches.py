@@ -27,7 +27,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from bertsmith.readers.rows import Text
+from bertsmith.readers.search import SearchExample
 from bertsmith.text.batches import Batching, Row
 
 ROLES = ("query", "passage", "negative")
@@ -40,7 +40,7 @@ class SearchBatches:
     """
 
     def __init__(
-        self, examples: list[Text], rows: list[list[Row]], batching: Batching, empty_row: Row
+        self, examples: list[SearchExample], rows: list[list[Row]], batching: Batching, empty_row: Row
     ) -> None:
         self._rows = rows
         self._empty_row = empty_row

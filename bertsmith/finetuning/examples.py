@@ -8,8 +8,7 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.errors import BertsmithError
-from bertsmith.finetuning.task import Evaluation, Prediction, Task, Use
+from bertsmith.finetuning.task import Prediction, Task, Use
 from bertsmith.progress import Progress
 from bertsmith.readers.data_file import DataFile
 from bertsmith.records.feed import without_autograph
@@ -21,18 +20,22 @@ Compute = Callable[[Any], list[Any]]  # It gives `Task.outputs` for a batch, row
 class Examples:
     """The examples of a file, as one task reads them. `groups` has the rows of each example."""
 
-    def __init__(
-        self, task: Task, file: DataFile, examples: list[Any], groups: list[list[Row]] | None = None
-    ) -> None:
+    def __init__(self, task: Task, file: DataFile, examples: list[Any], groups: list[list[Row]]) -> None:
         self.task = task
         self.file = file
         self.examples = examples
-        self.groups = groups or task.encode(file, examples)
+        self.groups = groups
+
+    @classmethod
+    def encode(
+        cls, task: Task, file: DataFile, examples: list[Any], *, is_for_training: bool = False
+    ) -> Self:
+        return cls(task, file, examples, task.encode(file, examples, is_for_training=is_for_training))
 
     @classmethod
     def read(cls, task: Task, path: str, use: Use) -> Self:
         file = DataFile(path, task.options.input_encoding)
-        return cls(task, file, task.read(file, use))
+        return cls.encode(task, file, task.read(file, use), is_for_training=use == "train")
 
     def having(self, pairs: Iterable[tuple[Any, list[Row]]]) -> Self:
         """Returns a copy with other examples and their rows."""
@@ -44,22 +47,6 @@ class Examples:
 
     def sample(self, count: int) -> Self:
         return self.at(np.sort(np.random.default_rng(0).permutation(len(self.examples))[:count]))
-
-    def split(self, share: float) -> tuple[Self, Self]:
-        """Returns the examples to train on, and that share of each stratum. No seed changes the split."""
-        strata: dict[Any, list[int]] = {}
-        for index in np.random.default_rng(0).permutation(len(self.examples)).tolist():
-            strata.setdefault(self.task.stratum(self.examples[index]), []).append(index)
-        held: list[int] = []
-        owed = 0.0
-        for members in strata.values():
-            if len(members) > 1:  # Each keeps an example to train on.
-                owed += share * len(members)
-                wanted = max(round(owed) - len(held), 0)
-                held += members[: min(wanted, len(members) - 1)]
-        if not held:
-            raise BertsmithError(f"{self.file} has too few examples to hold any out. Give an --eval_file.")
-        return self.at(sorted(set(range(len(self.examples))).difference(held))), self.at(sorted(held))
 
     @property
     def rows(self) -> list[Row]:
@@ -78,8 +65,12 @@ class Examples:
     def longest(self) -> int:
         return max(len(row.inputs.input_ids) for row in self.rows)
 
+    def count(self) -> str:
+        """Returns the number of examples with their unit, such as "899 pairs"."""
+        return f"{len(self.examples):,} {self.task.unit(self.examples)}"
+
     def describe(self) -> str:
-        return f"{len(self.rows)} rows of up to {self.longest} tokens ({self.digest})"
+        return f"{self.count()} of up to {self.longest} tokens ({self.digest})"
 
     @functools.cached_property
     def epoch_size(self) -> int:
@@ -144,15 +135,6 @@ class Examples:
             if with_details:
                 prediction |= self.task.details(logits)
             yield prediction, sum(float(output.get("loss", np.nan)) for output in outputs)
-
-    def score(self, compute: Compute, batch_size: int, progress: Progress) -> Evaluation:
-        predictions, losses = zip(*self.predictions(compute, batch_size, progress), strict=True)
-        scores = self.task.score(self.examples, list(predictions))
-        metrics = {name: float(value) for name, value in scores.metrics.items()}
-        if self.task.HAS_ROW_LOSS:
-            labelled = sum(np.count_nonzero(np.isfinite(np.array(row.labels, float))) for row in self.rows)
-            metrics["eval_loss"] = sum(losses) / max(int(labelled), 1)
-        return Evaluation(metrics, scores.table, scores.by_example)
 
 
 def _parts(indices: np.ndarray, size: int) -> list[np.ndarray]:

@@ -3,10 +3,23 @@
 import dataclasses
 import logging
 
+import numpy as np
+
+from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.finetuning import head_start
 from bertsmith.finetuning.examples import Examples
-from bertsmith.finetuning.options import TEXT_TASKS, FinetuneOptions
+from bertsmith.finetuning.held_out import (
+    NO_FINGERPRINTS,
+    Fingerprints,
+    HeldOut,
+    fingerprints_of,
+    read_trained_texts,
+    require_some_unseen,
+    split,
+    trained_texts_of,
+)
+from bertsmith.finetuning.options import MAX_UNKNOWN_SHARE, TEXT_TASKS, FinetuneOptions
 from bertsmith.finetuning.plan import ScheduleFacts, StoredFinetuning
 from bertsmith.finetuning.predict import TASKS
 from bertsmith.finetuning.settings import FinetuneSettings, HeadStart
@@ -32,7 +45,8 @@ class FinetuneInputs:
     model: Assets
     task: Task
     labelled: Examples | None  # These are from --train_file, which a student can do without.
-    held_out: Examples | None
+    held_out: HeldOut | None
+    trained_texts: Fingerprints  # The model will have seen these, by itself or through another model.
     distillation: Distillation | None
     training: Examples  # These are the labelled examples, mixed with any texts for the teacher.
     head_start: HeadStart | None
@@ -105,12 +119,24 @@ def read_inputs(
 
     # Reading the training file gives the task its labels, and the settings that depend on the data.
     task = _make_task(_options_for_reading(options, settings, stored), model, teacher, is_resuming=not start)
-    labelled, held_out = _read_labelled(task, options.train_file, settings)
+    labelled, scored = _read_labelled(task, options.train_file, settings)
     distillation = None
     if teacher and settings.unlabeled_file:
-        distillation = Distillation(teacher, task, settings.unlabeled_file, labelled)
+        left_out = NO_FINGERPRINTS
+        if scored and settings.holds_out_copies:
+            left_out = fingerprints_of(task, scored.examples)
+        distillation = Distillation(teacher, task, settings.unlabeled_file, labelled, left_out)
     training = distillation.without_targets() if distillation else labelled
     assert training  # The options demand a --train_file or a teacher.
+    trained_texts = np.union1d(
+        fingerprints_of(task, training.examples), _inherited_texts(options, start, model, teacher)
+    )
+    held_out = HeldOut.of(scored, trained_texts) if scored else None
+    if held_out and held_out.is_seen.any():
+        logger.info(
+            f"{held_out.data.file}: {held_out.is_seen.sum():,} of the {held_out.data.count()} to score were "
+            f"also in {'the training of the student or its teacher' if teacher else 'training'}."
+        )
 
     kept_head = _head_to_keep(model.task, task, settings.head_start) if start else None
     chosen_start = settings.head_start
@@ -129,6 +155,7 @@ def read_inputs(
         task=task,
         labelled=labelled,
         held_out=held_out,
+        trained_texts=trained_texts,
         distillation=distillation,
         training=training,
         head_start=chosen_start,
@@ -166,6 +193,10 @@ def _options_for_reading(
         input_encoding=settings.input_encoding,
         column_names=settings.column_names,
         repair_answers=settings.repair_answers,
+        corpus_file=settings.corpus_file,
+        query_file=settings.query_file,
+        # A run that has begun has passed this check.
+        max_unknown_share=1 if stored.step else given_or(options.max_unknown_share, MAX_UNKNOWN_SHARE),
         skip_bad_lines=given_or(options.skip_bad_lines, stored_task_settings.get("skip_bad_lines")),
     )
 
@@ -200,11 +231,28 @@ def _read_labelled(
     labelled = Examples.read(task, train_file, "train") if train_file else None
     held_out = Examples.read(task, settings.eval_file, "evaluate") if settings.eval_file else None
     if labelled and settings.eval_share:
-        labelled, held_out = labelled.split(settings.eval_share)
-        logger.info(f"Holding out {len(held_out.examples):,} {task.UNIT} of {train_file}.")
-    if labelled and held_out and held_out.examples == labelled.examples:
-        logger.warning("The evaluation uses the training examples, so its metrics are not held out.")
+        labelled, held_out = split(
+            labelled, settings.eval_share, keeps_copies_together=settings.holds_out_copies
+        )
+        logger.info(f"Holding out {held_out.count()} of {train_file}.")
+    elif labelled and held_out and settings.holds_out_copies:
+        # One who names the same file twice wants to see the fit, and is told that it is not held out.
+        is_on_purpose = files.absolute(labelled.file.path) == files.absolute(held_out.file.path)
+        if not is_on_purpose:
+            require_some_unseen(held_out, fingerprints_of(task, labelled.examples), "--eval_file")
     return labelled, held_out
+
+
+def _inherited_texts(
+    options: FinetuneOptions, start: Source | None, model: Assets, teacher: Teacher | None
+) -> Fingerprints:
+    """Returns what the teacher, a start with this task, or the run's earlier starts were trained on."""
+    found = [teacher.trained_texts if teacher else None]
+    if not start:
+        found.append(read_trained_texts(options.output_dir))
+    elif model.task and model.task.name == options.task:
+        found.append(trained_texts_of(start.name))
+    return np.concatenate([NO_FINGERPRINTS, *(each for each in found if each is not None)])
 
 
 def _head_to_keep(head: TaskInfo | None, task: Task, asked_start: HeadStart | None) -> TaskInfo | None:

@@ -18,6 +18,7 @@ from bertsmith.estimator.spec import EstimatorSpec, Shapes
 from bertsmith.execution.context import LONG, current_execution
 from bertsmith.finetuning import head_start
 from bertsmith.finetuning.examples import Compute
+from bertsmith.finetuning.held_out import write_trained_texts
 from bertsmith.finetuning.inputs import FinetuneInputs
 from bertsmith.finetuning.options import FinetuneOptions
 from bertsmith.finetuning.outcome import measure_outcome
@@ -82,7 +83,12 @@ class Finetuning:
             if self._devices.any(not read_outcome(folder)):  # Either all processes measure it, or none does.
                 metrics = evaluation.metrics if evaluation else {}
                 outcome = measure_outcome(
-                    self._inputs, metrics, self._compute, self._start_teacher, self._batch_size
+                    self._inputs,
+                    self._plan.settings,
+                    metrics,
+                    self._compute,
+                    self._start_teacher,
+                    self._batch_size,
                 )
                 if self._devices.is_chief:
                     write_outcome(folder, outcome)
@@ -109,8 +115,10 @@ class Finetuning:
         return {name: value for name, value in facts.items() if value is not None}
 
     def _prepare(self, stop_requests: stopping.StopRequests) -> None:
-        """Runs the teacher, and gives the head its first values."""
+        """Notes what the run trains on, runs the teacher, and gives the head its first values."""
         inputs = self._inputs
+        if self._devices.is_chief:
+            write_trained_texts(self._options.output_dir, inputs.trained_texts)
         if inputs.distillation:
             self._examples = inputs.distillation.with_targets(
                 self._options.output_dir,
@@ -166,12 +174,13 @@ class Finetuning:
             """Gives the first weights up, so that they are not in memory twice."""
             return {name: first_weights.pop(name) for name in shapes if name in first_weights}
 
-        current_execution().in_blocks = (
-            self._has_long_rows
-        )  # The batches' lengths vary, so no shape shows it.
+        # The batches' lengths vary, so no shape shows whether any is long.
+        current_execution().in_blocks = self._has_long_rows
         loss, metrics = self._task.loss(features, params)
         # The learning rate is a function of the step already, so no numbers of steps are needed.
-        update = create_optimizer(loss, learning_rate, 0, 0, **self._optimizer_arguments)
+        update = create_optimizer(
+            loss, learning_rate, num_train_steps=0, num_warmup_steps=0, **self._optimizer_arguments
+        )
         update = dataclasses.replace(update, optimizer=self._task.adapted_optimizer(update.optimizer))
         return EstimatorSpec(
             mode, loss=loss, train_op=update, training_metrics=metrics, init_checkpoint=hand_over

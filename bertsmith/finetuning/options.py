@@ -18,6 +18,7 @@ from bertsmith.text.framing import Truncation
 logger = logging.getLogger(__name__)
 
 TEXT_TASKS = ("classify", "regress", "multilabel")
+MAX_UNKNOWN_SHARE = 0.1
 _DEFAULT_EVAL_SHARE = 0.2
 _FILE_KINDS = "TSV, CSV, JSON Lines or Parquet. For tag also CoNLL-style columns, and for qa SQuAD's JSON."
 _EVAL_BATCH_SIZE_HELP = "Texts or windows in one batch of evaluation."
@@ -28,9 +29,9 @@ _TASKS_OF_FLAG = {
     **dict.fromkeys(("text_pair_column", "ignore_labels", "skip_bad_lines"), (*TEXT_TASKS, "embed")),
     **dict.fromkeys(("truncation", "head_start"), TEXT_TASKS),
     "plain_text": (*TEXT_TASKS, "tag"),
-    "negative_column": ("embed",),
+    **dict.fromkeys(("negative_column", "corpus_file", "query_file"), ("embed",)),
     **dict.fromkeys(("label_names", "label_numbers"), ("classify", "multilabel", "tag")),
-    "labels_as_written": ("classify", "multilabel", "embed"),
+    "labels_as_written": ("classify", "multilabel", "tag", "embed"),
     "decimal_mark": ("regress",),
     "label_separator": ("multilabel",),
     "threshold": ("multilabel",),
@@ -96,9 +97,15 @@ class LabelOptions(TaskOptions):
     label_column: str | None = option(
         None,
         "The name of the column of labels or tags; in CoNLL-style files its number, from 1. "
-        "For multilabel also a comma list of columns of 0 and 1.",
+        "For multilabel also a comma list of columns of 0 and 1. For embed's pairs, the column of grades.",
     )
-    negative_column: str | None = option(None, "embed: the name of the column of hard negatives.")
+    negative_column: str | None = option(
+        None, "embed: the name of the column of hard negatives, or a comma list of several."
+    )
+    corpus_file: PathName | None = option(
+        None, "embed: all the passages that a query is to search. Judgements name them by their ids."
+    )
+    query_file: PathName | None = option(None, "embed: the queries that judgements name by their ids.")
     label_names: CommaList | None = option(
         None, "A comma list of the model's labels, in order. They name the file's numbers, from 0 or from 1."
     )
@@ -106,7 +113,7 @@ class LabelOptions(TaskOptions):
         None, "A comma list of the numbers that --label_names name, where the file does not show which."
     )
     labels_as_written: bool | None = option(
-        None, 'Learns even the labels that look like scores, lists or marks for "no label".'
+        None, 'Learns even the labels that look like scores, lists, marks for "no label" or other spellings.'
     )
     decimal_mark: Literal["point", "comma"] | None = option(
         None, "regress: what stands before a score's decimals. The other may then group thousands."
@@ -122,6 +129,10 @@ class LabelOptions(TaskOptions):
         super().__post_init__()
         if self.negative_column and not self.text_pair_column:
             raise BertsmithError("--negative_column names the third text. Give --text_pair_column as well.")
+        if self.query_file and not self.corpus_file:
+            raise BertsmithError(
+                "--query_file is for judgements, which need the passages too. Give --corpus_file."
+            )
         if self.label_numbers and not self.label_names:
             raise BertsmithError("--label_numbers are the numbers of --label_names. Give those as well.")
 
@@ -152,6 +163,13 @@ class TrainingOptions(RunOptions, AssetOptions, LabelOptions):
         None,
         "qa: moves a misplaced answer to the nearest place that has its text, or leaves it out.",
         usual=FinetuneSettings.repair_answers,
+    )
+    max_unknown_share: float | None = option(
+        None,
+        "Stops if more than this share of the training tokens are [UNK].",
+        usual=MAX_UNKNOWN_SHARE,
+        minimum=0,
+        maximum=1,
     )
     num_train_epochs: float | None = option(
         None,

@@ -1,5 +1,7 @@
 """For the last lines of `finetune`: how well the model fits its data, and how it compares with a teacher."""
 
+import contextlib
+import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -7,7 +9,10 @@ from typing import Any
 
 from bertsmith.finetuning.examples import Compute, Examples
 from bertsmith.finetuning.inputs import FinetuneInputs
+from bertsmith.finetuning.scoring import score_all
+from bertsmith.finetuning.settings import FinetuneSettings
 from bertsmith.finetuning.task import NothingToScore
+from bertsmith.finetuning.unseen import SEEN_EXAMPLES, UNSEEN_SUFFIX
 from bertsmith.progress import no_progress
 from bertsmith.runs.run import Metrics
 
@@ -16,6 +21,7 @@ _SAMPLED = 500  # The examples on which the fit to the training data, and a mode
 
 def measure_outcome(
     inputs: FinetuneInputs,
+    settings: FinetuneSettings,
     metrics: Metrics,
     student: Compute,
     start_teacher: Callable[[], Compute],
@@ -23,12 +29,6 @@ def measure_outcome(
 ) -> dict[str, Any]:
     """Returns the content of outcome.json. `metrics` are the student's, on the held-out data."""
     metric = inputs.task.MAIN_METRIC
-
-    def score(data: Examples, compute: Compute) -> float | None:
-        try:
-            return data.score(compute, batch_size, no_progress).metrics[metric]
-        except NothingToScore:
-            return None
 
     def costs(texts: Examples, compute: Compute) -> dict[str, Any]:
         for each in (texts.sample(1), texts):  # The first pass pays for tracing.
@@ -39,12 +39,29 @@ def measure_outcome(
 
     outcome: dict[str, Any] = {"metric": metric}
     if inputs.labelled:
-        outcome["training_score"] = score(inputs.labelled.sample(_SAMPLED), student)
-    if inputs.distillation:
-        teacher = inputs.distillation.teacher
-        texts = inputs.distillation.texts.sample(_SAMPLED)
-        compute = start_teacher()
-        teachers_score = score(teacher.in_own_tokens(inputs.held_out), compute) if inputs.held_out else None
-        outcome["teacher"] = {"score": teachers_score, **costs(teacher.in_own_tokens(texts), compute)}
-        outcome["student"] = {"score": metrics.get(metric), **costs(texts, student)}
+        with contextlib.suppress(NothingToScore):
+            fit = score_all(inputs.labelled.sample(_SAMPLED), student, batch_size, no_progress)
+            outcome["training_score"] = fit.metrics[metric]
+    if not inputs.distillation:
+        return outcome
+
+    teacher = inputs.distillation.teacher
+    compute = start_teacher()
+    teachers_metrics: Metrics = {}
+    # A teacher that does not tell what it was trained on has most likely seen all of --train_file.
+    may_have_seen_all = teacher.trained_texts is None and settings.eval_share and inputs.task.NAME != "embed"
+    if inputs.held_out and not may_have_seen_all:
+        held_out = dataclasses.replace(inputs.held_out, data=teacher.in_own_tokens(inputs.held_out.data))
+        teachers_metrics = held_out.score(compute, batch_size, no_progress).metrics
+
+    def held_out_score(own_metrics: Metrics) -> float | None:
+        """Returns the score on the examples that neither model has seen, or None if there are none."""
+        return own_metrics.get(metric + UNSEEN_SUFFIX if SEEN_EXAMPLES in own_metrics else metric)
+
+    texts = inputs.distillation.texts.sample(_SAMPLED)
+    outcome["teacher"] = {
+        "score": held_out_score(teachers_metrics),
+        **costs(teacher.in_own_tokens(texts), compute),
+    }
+    outcome["student"] = {"score": held_out_score(metrics), **costs(texts, student)}
     return outcome

@@ -20,9 +20,8 @@ StoredFinetuning = StoredRun[FinetuneSettings]
 
 _FEWEST_EPOCHS = 2
 _MOST_EPOCHS = 20
-_MOST_EPOCHS_FROM_SENTENCE_VECTORS = (
-    5  # A head that is fitted to a sentence encoder has little left to learn.
-)
+# A head that is fitted to a sentence encoder has little left to learn.
+_MOST_EPOCHS_FROM_SENTENCE_VECTORS = 5
 _ENOUGH_STEPS_FOR_A_STUDENT = 3000  # A teacher's outputs are hard to overfit.
 _TINY_WIDTH = 128
 _BASE_WIDTH = 768
@@ -44,6 +43,8 @@ def resolve_settings(options: FinetuneOptions, stored: StoredFinetuning) -> Fine
         eval_file=given_or(options.eval_file, fallback.eval_file),
         eval_share=given_or(options.eval_share, fallback.eval_share),
         eval_batch_size=given_or(options.eval_batch_size, fallback.eval_batch_size),
+        corpus_file=given_or(options.corpus_file, fallback.corpus_file),
+        query_file=given_or(options.query_file, fallback.query_file),
         teacher=given_or(options.teacher, fallback.teacher),
         unlabeled_file=given_or(options.unlabeled_file, fallback.unlabeled_file),
         input_encoding=given_or(options.input_encoding, fallback.input_encoding),

@@ -9,6 +9,7 @@ from bertsmith.files import outputs
 from bertsmith.finetuning.classify import Classify
 from bertsmith.finetuning.embed import Embed
 from bertsmith.finetuning.examples import Examples
+from bertsmith.finetuning.held_out import HeldOut, trained_texts_of
 from bertsmith.finetuning.multilabel import Multilabel
 from bertsmith.finetuning.options import EvaluateOptions, PredictOptions, TaskOptions
 from bertsmith.finetuning.qa import AnswerQuestions
@@ -50,7 +51,7 @@ def evaluate(options: EvaluateOptions, *, progress: Progress = no_progress) -> E
     if options.output_file:
         outputs.check_files([("--output_file", options.output_file)], inputs=options.input_paths())
     model = options.load_model()
-    is_meant = model.task or options.task or model.sentence_modules
+    is_meant = model.task or options.task or model.sentence_modules or options.corpus_file
     unfit = (
         f"{model.name} is not fine-tuned. Run `bertsmith finetune` on it first, "
         "or give --task=embed to score its vectors on search."
@@ -62,7 +63,8 @@ def evaluate(options: EvaluateOptions, *, progress: Progress = no_progress) -> E
     if not is_meant and data.examples[0].label is not None:
         raise BertsmithError(unfit)
     compute = local_function(data.task.outputs, model.variables)
-    evaluation = data.score(compute, options.eval_batch_size, progress)
+    held_out = HeldOut.of(data, trained_texts_of(model.name))
+    evaluation = held_out.score(compute, options.eval_batch_size, progress, with_bm25=True)
     if options.output_file:
         write_metrics(options.output_file, evaluation.metrics)
     return evaluation

@@ -45,6 +45,9 @@ class AnswerQuestions(Task[Question]):
             logger.warning(file.about(unanswerable.line, f"{problem} The model will always answer."))
         return questions
 
+    def identity(self, example: Question) -> tuple[str, ...]:
+        return example.text, example.passage
+
     def _learn_settings(self, file: DataFile, questions: list[Question]) -> None:
         lengths = [len(self.tokenizer.encode(each.answers[0])) for each in questions if each.answers]
         if not lengths:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from bertsmith.errors import counted
 from bertsmith.estimator import devices, stopping
 from bertsmith.finetuning.inputs import FinetuneInputs, read_inputs
 from bertsmith.finetuning.job import Finetuning
@@ -62,8 +63,8 @@ def _describe(plan: FinetunePlan, inputs: FinetuneInputs) -> list[str]:
     schedule = plan.schedule
     epochs = "1 epoch" if schedule.num_train_epochs == 1 else f"{schedule.num_train_epochs:g} epochs"
     lines = [
-        f"Data: {_describe_data(plan, inputs)}. {schedule.num_train_steps:,} steps of "
-        f"{plan.settings.train_batch_size} are {epochs}, at a peak rate of {schedule.learning_rate:.2g}."
+        f"Data: {_describe_data(plan, inputs)}. {counted(schedule.num_train_steps, 'step')} of "
+        f"{plan.settings.train_batch_size} make {epochs}, at a peak rate of {schedule.learning_rate:.2g}."
     ]
     if inputs.start and inputs.head_start in _HEAD_STARTS:
         lines.append(_HEAD_STARTS[inputs.head_start])
@@ -72,12 +73,11 @@ def _describe(plan: FinetunePlan, inputs: FinetuneInputs) -> list[str]:
 
 def _describe_data(plan: FinetunePlan, inputs: FinetuneInputs) -> str:
     examples = len(inputs.training.examples)
-    unit = inputs.task.UNIT
     if not inputs.distillation:
         windows = f" in {plan.data.train_rows:,} windows" if plan.data.train_rows > examples else ""
-        return f"{examples:,} {unit}{windows}"
+        return f"{inputs.training.count()}{windows}"
     texts = len(inputs.distillation.texts.examples)
-    text = f"{texts:,} {unit} for the teacher"
+    text = f"{inputs.distillation.texts.count()} for the teacher"
     if inputs.labelled:
         labelled = len(inputs.labelled.examples)
         text += f", and {labelled:,} with labels × {(examples - texts) // labelled}"

@@ -32,6 +32,10 @@ class FinetuneSettings(Settings):
     column_names: str | None = bookkeeping(None)
     repair_answers: bool = bookkeeping(False)
     eval_share: float | None = bookkeeping(None)
+    corpus_file: PathName | None = bookkeeping(None)
+    query_file: PathName | None = bookkeeping(None)
+    # This is False only in a run that an earlier release began, which must keep its training examples.
+    holds_out_copies: bool = bookkeeping(True)
 
 
 FinetunePlan = Plan[FinetuneSettings]

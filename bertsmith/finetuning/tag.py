@@ -38,6 +38,9 @@ class Tag(Task[Sentence]):
     def read_unlabelled(self, file: DataFile) -> list[Sentence]:
         return [each for each in read_untagged(file, self.columns("predict")) if each.words]
 
+    def identity(self, example: Sentence) -> tuple[str, ...]:
+        return ("".join(example.words),)
+
     def stratum(self, example: Sentence) -> Any:
         return frozenset(entity.type for entity in find_entities(example.tags or ()))
 

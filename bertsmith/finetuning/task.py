@@ -5,7 +5,6 @@ import collections
 import dataclasses
 import functools
 import logging
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
@@ -25,14 +24,19 @@ from bertsmith.model import heads
 from bertsmith.model.architecture import Shapes, all_shapes
 from bertsmith.model.networks import network_for
 from bertsmith.model.task_heads import TaskInfo, TaskName
+from bertsmith.options import given_or
 from bertsmith.readers.columns import Columns, listed
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.labels import as_label
+from bertsmith.readers.search_corpus import SearchCorpus
 from bertsmith.text.batches import Batching, Row
+from bertsmith.text.fingerprints import fingerprint
+from bertsmith.text.framing import truncate
+from bertsmith.text.tokenizer import room_for
 
 logger = logging.getLogger(__name__)
 
-_MANY_UNKNOWN = 0.05
+_WORRYING_UNKNOWN_SHARE = 0.05
 MAX_LABELS = 50_000  # Each has an output for every row of a batch.
 _STORED_IF_GIVEN = (
     "label_column",
@@ -134,15 +138,32 @@ class Task(abc.ABC, Generic[Example]):
         """Returns one row or more for each example."""
 
     @abc.abstractmethod
+    def identity(self, example: Example) -> tuple[str, ...]:
+        """Returns the texts by which two examples are the same. See `held_out.py`."""
+
     def decode(self, example: Example, rows: list[Row], logits: list[np.ndarray]) -> Prediction:
         """Returns a line of `bertsmith predict`'s output, without what `details` adds."""
+        raise NotImplementedError
 
     def details(self, logits: list[np.ndarray]) -> Prediction:
         """Returns the part of a prediction that `score` does not need."""
         return {}
 
-    @abc.abstractmethod
-    def score(self, examples: list[Example], predictions: list[Prediction]) -> Evaluation: ...
+    def score(self, examples: list[Example], predictions: list[Prediction]) -> Evaluation:
+        """Scores predictions. Search makes none, and is scored in `search.py`."""
+        raise NotImplementedError
+
+    @property
+    def search_corpus(self) -> SearchCorpus | None:
+        return None
+
+    def scoring_digest(self, rows_digest: str, examples: list[Example]) -> str:
+        """Returns a digest of all that a score depends on, given that of the examples' rows."""
+        return rows_digest
+
+    def unit(self, examples: list[Example]) -> str:
+        """Returns what messages call these examples."""
+        return self.UNIT
 
     def stratum(self, example: Example) -> Any:
         """Returns the example's group. A split holds out the same share of each group."""
@@ -265,16 +286,22 @@ class Task(abc.ABC, Generic[Example]):
     def info(self) -> TaskInfo:
         return TaskInfo(self.NAME, self.labels, self.settings)
 
-    def encode(self, file: DataFile, examples: list[Example]) -> list[list[Row]]:
-        """Returns the examples' rows, and warns if the vocabulary does not suit the text."""
+    def encode(self, file: DataFile, examples: list[Example], *, is_for_training: bool) -> list[list[Row]]:
+        """Returns the examples' rows.
+
+        It warns, or refuses to train, if the vocabulary does not suit the text.
+        """
         rows = self.rows(file, examples)
         ids = np.concatenate([row.inputs.input_ids for group in rows for row in group])
         unknown = np.mean(ids == self.tokenizer.vocabulary.unk_id)
-        if unknown > _MANY_UNKNOWN:
-            logger.warning(
-                f"{unknown:.0%} of the tokens in {file} are [UNK]. "
-                "Check that the model is for this language, and --do_lower_case."
-            )
+        problem = (
+            f"{unknown:.0%} of the tokens in {file} are [UNK]. "
+            "Check that the model is for this language, and --do_lower_case."
+        )
+        if is_for_training and unknown > given_or(self.options.get("max_unknown_share"), 1):
+            raise BertsmithError(f"{problem} To accept that loss, raise --max_unknown_share.")
+        if unknown > _WORRYING_UNKNOWN_SHARE:
+            logger.warning(problem)
         return rows
 
     def columns(self, use: Use) -> Columns:
@@ -297,6 +324,31 @@ class Task(abc.ABC, Generic[Example]):
         if len(texts) > 1 and framed.has_segments and self.config.type_vocab_size == 1:
             raise BertsmithError("The model has type_vocab_size 1, so it cannot read pairs. Use another.")
         return Row(framed, labels)
+
+    def framed(self, file: DataFile, inputs: list[tuple[str, ...]], unit: str) -> list[Row]:
+        """Returns a row without labels for each text or pair, and says how many of those `unit` were cut."""
+        rows = []
+        cut = 0
+        truncation = self.settings.get("truncation", "head")
+        room = room_for(self.tokenizer, self.max_length, len(inputs[0]))
+        for texts in inputs:
+            whole = list(map(self.tokenizer.encode, texts))
+            kept = truncate(whole, room, truncation)
+            if kept != whole:
+                cut += 1
+            rows.append(self.row([], *kept))
+        if cut:
+            limit = self.config.max_position_embeddings
+            fix = f"--max_seq_length can be up to {limit}" if self.max_length < limit else "That is the most"
+            how = f", with --truncation={truncation}" if "truncation" in self.settings else ""
+            logger.warning(
+                f"{file}: cut {cut:,} of {len(rows):,} {unit} to {self.max_length} tokens{how}. "
+                f"{fix} for this model."
+            )
+        else:
+            longest = max(len(row.inputs.input_ids) for row in rows)
+            logger.info(f"{file}: no text is cut. The longest has {longest:,} tokens.")
+        return rows
 
     def learn_labels(
         self, file: DataFile, seen: Iterable[tuple[int, str]], naming: Mapping[str, str]
@@ -324,12 +376,23 @@ class Task(abc.ABC, Generic[Example]):
             are_numbered = any(number != name for number, name in naming.items())
             self.settings.setdefault("label_numbers", ",".join(naming) if are_numbered else None)
         logger.info(f"Labels: {listing([f'{label} ({counts[label]:,})' for label in self.labels], 20)}.")
-        spellings: dict[str, str] = {}
-        for label, _ in counts.most_common():
-            usual = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-            if usual != label:
-                problem = f"{label!r} and {usual!r} count as two labels. If they are one, spell them alike."
-                logger.warning(file.about(first_lines[label], problem))
+        # Names that the user gave are meant, and so are the labels that a model has already.
+        if self.is_new and not naming:
+            self.refuse_two_spellings(file, first_lines)
+
+    def refuse_two_spellings(self, file: DataFile, first_lines: Mapping[str, int]) -> None:
+        """Refuses labels that differ only in case, spacing or a full stop."""
+        if self.settings.get("labels_as_written"):
+            return
+        spellings: dict[int, str] = {}
+        for label, line in first_lines.items():
+            first = spellings.setdefault(fingerprint(label.rstrip(".") or label), label)
+            if first != label:
+                raise file.error(
+                    line,
+                    f"{label!r} and {first!r} would count as two labels. If they are one, spell them alike. "
+                    "If they are two, give --labels_as_written.",
+                )
 
     def _order(
         self, file: DataFile, first_lines: dict[str, int], naming: Mapping[str, str]

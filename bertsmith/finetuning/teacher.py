@@ -1,19 +1,20 @@
 """Distillation: a teacher's outputs for unlabelled text, computed once and kept in the student's run."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
-import io
+import logging
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.devices import Devices
+from bertsmith.finetuning.checked_arrays import read_array, write_array
 from bertsmith.finetuning.examples import Compute, Examples
+from bertsmith.finetuning.held_out import Fingerprints, trained_texts_of, without_copies_of
 from bertsmith.finetuning.options import FinetuneOptions, TaskOptions
 from bertsmith.finetuning.predict import task_of
 from bertsmith.finetuning.task import Task
@@ -24,11 +25,12 @@ from bertsmith.progress import Progress, quietly
 from bertsmith.readers.data_file import DataFile
 from bertsmith.text.batches import Row
 
+logger = logging.getLogger(__name__)
+
 _TEXTS_IN_A_FILE = 2048
 _MOST_OUTPUTS = 500_000_000  # They are held in memory, as float32.
 _LEAST_LABELLED_SHARE = 0.2  # Labelled examples are repeated to make up about this much of an epoch.
 _NOT_INHERITED = ("max_seq_length", "skip_bad_lines")
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class Teacher:
@@ -45,6 +47,7 @@ class Teacher:
             raise BertsmithError(f"--teacher: {error}") from error
         self.task = task_of(self.model, TaskOptions())  # It cuts texts at its own length.
         self.task.has_fixed_shapes = options.use_tpu
+        self.trained_texts = trained_texts_of(self.model.name)
         if options.task == "regress" and len(self.task.labels) > 1:
             raise BertsmithError(
                 f"--teacher gives {len(self.task.labels)} scores. Choose one that gives one."
@@ -59,14 +62,19 @@ class Teacher:
     def in_own_tokens(self, data: Examples) -> Examples:
         """Returns a student's examples in the teacher's tokens."""
         with quietly("finetuning"):
-            return Examples(self.task, data.file, data.examples)
+            return Examples.encode(self.task, data.file, data.examples)
 
 
 class Distillation:
     """The texts of --unlabeled_file, on which a student learns the soft targets that its teacher gives."""
 
     def __init__(
-        self, teacher: Teacher, student: Task, unlabeled_file: str, labelled: Examples | None
+        self,
+        teacher: Teacher,
+        student: Task,
+        unlabeled_file: str,
+        labelled: Examples | None,
+        held_out: Fingerprints,
     ) -> None:
         if student.labels != teacher.task.labels:
             unknown = min(set(student.labels) - set(teacher.task.labels))
@@ -77,11 +85,13 @@ class Distillation:
         self.teacher = teacher
         self._labelled = labelled
         file = DataFile(unlabeled_file, student.options.input_encoding)
-        self.texts = Examples(student, file, student.require_some(file, student.read_unlabelled(file)))
+        self.texts = Examples.encode(
+            student, file, _read_texts(student, file, held_out), is_for_training=True
+        )
         if teacher.task.max_length >= student.max_length:  # The student has said all there is to say.
             self._teachers_texts = teacher.in_own_tokens(self.texts)
         else:
-            self._teachers_texts = Examples(teacher.task, file, self.texts.examples)
+            self._teachers_texts = Examples.encode(teacher.task, file, self.texts.examples)
 
         # Each text has this many rows of targets: one, or one for each word.
         self._target_rows = np.array([teacher.task.soft_target_rows(each) for each in self.texts.examples])
@@ -119,12 +129,12 @@ class Distillation:
         for first in range(0, total, _TEXTS_IN_A_FILE):
             indices = range(first, min(first + _TEXTS_IN_A_FILE, total))
             path = os.path.join(run_folder, f"teacher-{self.digest}", f"{first}.npy")
-            targets = _read_targets(path)
+            targets = read_array(path)
             is_lacking = devices.any(targets is None)  # Either all processes compute it, or none does.
             if is_lacking or targets is None:
                 targets = self._compute_targets(indices, start_teacher(), batch_size, progress)
                 if devices.is_chief:
-                    _write_targets(path, targets)
+                    write_array(path, targets)
             parts.append(targets)
         return self._mixed_with_labelled(
             self.texts.task.with_soft_targets(self.texts.groups, np.concatenate(parts))
@@ -153,20 +163,17 @@ class Distillation:
         return self.texts.having(labelled_pairs * copies + pairs)
 
 
-def _write_targets(path: str, targets: np.ndarray) -> None:
-    """Writes an .npy file, followed by the SHA-256 of its bytes. NumPy's own reader passes over that."""
-    buffer = io.BytesIO()
-    np.save(buffer, targets, allow_pickle=False)
-    with files.atomic_write(path) as file:
-        file.write(buffer.getbuffer())
-        file.write(hashlib.sha256(buffer.getbuffer()).digest())
-
-
-def _read_targets(path: str) -> np.ndarray | None:
-    """Returns None if the file is absent, or if no checksum vouches for it."""
-    with contextlib.suppress(FileNotFoundError):
-        content = files.read_bytes(path)
-        array_bytes = content[:-_CHECKSUM_BYTES]
-        if hashlib.sha256(array_bytes).digest() == content[-_CHECKSUM_BYTES:]:
-            return np.load(io.BytesIO(array_bytes), allow_pickle=False)
-    return None
+def _read_texts(student: Task, file: DataFile, held_out: Fingerprints) -> list[Any]:
+    """Returns the texts for the teacher, without those on which the student is scored."""
+    texts = student.require_some(file, student.read_unlabelled(file))
+    kept = without_copies_of(student, texts, held_out)
+    if not kept:
+        raise BertsmithError(
+            f"Every text of --unlabeled_file={file} is held out, so the student may learn from none. "
+            "Give other texts."
+        )
+    if len(kept) < len(texts):
+        logger.info(
+            f"{file}: leaving out {len(texts) - len(kept):,} of {len(texts):,} texts, which are held out."
+        )
+    return kept

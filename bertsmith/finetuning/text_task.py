@@ -14,10 +14,8 @@ from bertsmith.readers.columns import Columns
 from bertsmith.readers.data_file import DataFile, read_lines
 from bertsmith.readers.labelled import read_table
 from bertsmith.readers.rows import Text
-from bertsmith.readers.texts import read_texts
+from bertsmith.readers.texts import read_unlabelled
 from bertsmith.text.batches import Row
-from bertsmith.text.framing import truncate
-from bertsmith.text.tokenizer import room_for
 
 logger = logging.getLogger(__name__)
 
@@ -50,25 +48,23 @@ class TextTask(Task[Text]):
             naming: dict[str, str] = {}
         else:
             examples, naming = read_table(file, columns)
-        self.check_texts(file, self.require_some(file, examples))
+        self.check_texts(file, self.require_some(file, examples), use)
         if use == "train":
             texts = list(columns.texts or columns.remembered)
             self.settings |= {"text_columns": texts, "texts_a_row": len(examples[0].texts)}
         return examples if use == "predict" else self.take_labels(file, examples, use, naming)
 
     def read_unlabelled(self, file: DataFile) -> list[Text]:
-        is_embed = self.NAME == "embed"
-        columns = self.columns("predict")
-        if is_embed:  # The flags name the columns of the pairs.
-            columns = Columns(labelled=False, remembered=columns.texts[:1], usual_texts=columns.usual_texts)
-        examples = [each for each in read_texts(file, columns) if any(map(str.strip, each.texts))]
-        if is_embed:
-            return [Text(each.line, (text,)) for each in examples for text in filter(str.strip, each.texts)]
-        self.check_texts(file, self.require_some(file, examples))
+        rows = read_unlabelled(file, self.columns("predict"))
+        examples = [row for row in rows if any(map(str.strip, row.texts))]
+        self.check_texts(file, self.require_some(file, examples), "train")
         self.settings["texts_a_row"] = len(examples[0].texts)
         return examples
 
-    def check_texts(self, file: DataFile, examples: list[Text]) -> None:
+    def identity(self, example: Text) -> tuple[str, ...]:
+        return example.texts
+
+    def check_texts(self, file: DataFile, examples: list[Text], use: Use) -> None:
         first = examples[0]
         kinds = {1: "single texts", 2: "pairs of texts"}
         expected = self.settings.get("texts_a_row")
@@ -78,37 +74,24 @@ class TextTask(Task[Text]):
                 f"this file has {kinds[len(first.texts)]}, and the training file had {kinds[expected]}. "
                 "Name the columns with --text_column and --text_pair_column.",
             )
-        if empty := [example.line for example in examples if not all(map(str.strip, example.texts))]:
-            logger.warning(file.about(empty[0], f"a text is empty. Such rows, all kept: {len(empty):,}."))
+        is_empty = np.array([[not text.strip() for text in each.texts] for each in examples])  # [rows, texts]
+        lacking = np.flatnonzero(is_empty.any(axis=1))
+        if not len(lacking):
+            return
+        line = examples[lacking[0]].line
+        # Each row to predict must get its line of output, and a pair's second text may often be empty.
+        if use != "predict" and (is_empty.all(axis=0).any() or is_empty.all(axis=1).mean() > 0.5):
+            raise file.error(
+                line,
+                f"a text is empty in {len(lacking):,} of {len(examples):,} rows. "
+                "Name the column that has the texts with --text_column, or delete those rows.",
+            )
+        logger.warning(file.about(line, f"a text is empty. Such rows, all kept: {len(lacking):,}."))
 
     def rows(self, file: DataFile, examples: list[Text]) -> list[list[Row]]:
         labels = ([] if example.label is None else self.targets(example.label) for example in examples)
-        framed = self.framed(file, [example.texts for example in examples])
+        framed = self.framed(file, [example.texts for example in examples], "rows")
         return [[row._replace(labels=own)] for row, own in zip(framed, labels, strict=True)]
-
-    def framed(self, file: DataFile, inputs: list[tuple[str, ...]]) -> list[Row]:
-        """Returns a row without labels for each text or pair."""
-        rows = []
-        cut = 0
-        truncation = self.settings.get("truncation", "head")
-        room = room_for(self.tokenizer, self.max_length, len(inputs[0]))
-        for texts in inputs:
-            whole = list(map(self.tokenizer.encode, texts))
-            kept = truncate(whole, room, truncation)
-            if kept != whole:
-                cut += 1
-            rows.append(self.row([], *kept))
-        if cut:
-            limit = self.config.max_position_embeddings
-            fix = f"--max_seq_length can be up to {limit}" if self.max_length < limit else "That is the most"
-            logger.warning(
-                f"{file}: cut {cut:,} of {len(rows):,} rows to {self.max_length} tokens, with "
-                f"--truncation={truncation}. {fix} for this model."
-            )
-        else:
-            longest = max(len(row.inputs.input_ids) for row in rows)
-            logger.info(f"{file}: no text is cut. The longest has {longest:,} tokens.")
-        return rows
 
     def by_label(self, probabilities: np.ndarray) -> Prediction:
         """Returns each label's probability. Of very many labels, only the likeliest are listed."""

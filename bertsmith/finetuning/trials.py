@@ -16,13 +16,22 @@ from bertsmith import files
 from bertsmith.errors import BertsmithError, Diverged
 from bertsmith.estimator.inference import local_function
 from bertsmith.finetuning.examples import Examples
+from bertsmith.finetuning.held_out import (
+    NO_FINGERPRINTS,
+    Fingerprints,
+    HeldOut,
+    fingerprints_of,
+    read_trained_texts,
+    require_some_unseen,
+    split,
+)
 from bertsmith.finetuning.inputs import FinetuneInputs
 from bertsmith.finetuning.options import CompareOptions
 from bertsmith.finetuning.predict import task_of
 from bertsmith.finetuning.run import finetune, plan_finetuning
 from bertsmith.finetuning.settings import FinetunePlan, FinetuneSettings
 from bertsmith.finetuning.subprocesses import run_in_subprocess
-from bertsmith.finetuning.task import Evaluation
+from bertsmith.finetuning.task import Evaluation, Task
 from bertsmith.finetuning.trial_files import (
     Trial,
     forget_trial,
@@ -31,11 +40,13 @@ from bertsmith.finetuning.trial_files import (
     write_scores,
     write_trial,
 )
+from bertsmith.finetuning.unseen import is_about_seen_examples
 from bertsmith.formats import checkpoint, upgrades
 from bertsmith.formats.assets import Assets
 from bertsmith.formats.checkpoint import BEST_FOLDER
 from bertsmith.formats.history import metrics_of
 from bertsmith.progress import Progress, no_progress, quietly
+from bertsmith.readers.data_file import DataFile
 from bertsmith.runs.stored import StoredRun, read_plan
 from bertsmith.runs.summary import summarize_run
 
@@ -52,7 +63,8 @@ class Candidate:
         # This is the plan that `finetune` would follow by default. A trial's differs only in rate and seed.
         self.plan, inputs = plan_finetuning(options.for_finetune(name, options.output_dir), StoredRun())
         if options.test_file:
-            Examples.read(inputs.task, options.test_file, "evaluate")
+            test = Examples.read(inputs.task, options.test_file, "evaluate")
+            require_some_unseen(test, _in_train_file(options, inputs.task), "--test_file")
         self.folder = _find_folder(options.output_dir, name, self.plan, inputs)
         self.metric = inputs.task.MAIN_METRIC
         default_rate = self.plan.schedule.learning_rate
@@ -184,7 +196,7 @@ def make_trial(
     epoch = logged.pop("epoch", None)
     if not options.test_file:
         trial = Trial(rate, seed, epoch, eval=compared.metrics)
-    elif logged.keys() >= compared.metrics.keys():
+    elif logged.keys() >= {name for name in compared.metrics if not is_about_seen_examples(name)}:
         trial = Trial(rate, seed, epoch, eval=logged, test=compared.metrics)
     else:  # The log is damaged.
         held_out = _score(options, folder, options.eval_file)
@@ -205,11 +217,17 @@ def _score(options: CompareOptions, folder: str, path: str | None) -> Evaluation
     evaluate_options = options.for_evaluate(os.path.join(folder, BEST_FOLDER), path or options.train_file)
     model = evaluate_options.load_model()
     task = task_of(model, evaluate_options)
-    if path:
-        data = Examples.read(task, path, "evaluate")
-    else:
+    seen = read_trained_texts(folder)
+    if not path:
         assert options.held_out_share
-        _, data = Examples.read(task, options.train_file, "train").split(options.held_out_share)
-    return data.score(
-        local_function(task.outputs, model.variables), evaluate_options.eval_batch_size, no_progress
-    )
+        _, data = split(Examples.read(task, options.train_file, "train"), options.held_out_share)
+    else:
+        data = Examples.read(task, path, "evaluate")
+        # The share that is held out has chosen the rate and the epoch, so to the test it counts as seen.
+        seen = np.union1d(_in_train_file(options, task), NO_FINGERPRINTS if seen is None else seen)
+    compute = local_function(task.outputs, model.variables)
+    return HeldOut.of(data, seen).score(compute, evaluate_options.eval_batch_size, no_progress)
+
+
+def _in_train_file(options: CompareOptions, task: Task) -> Fingerprints:
+    return fingerprints_of(task, task.read(DataFile(options.train_file, options.input_encoding), "train"))

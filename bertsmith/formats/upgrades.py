@@ -76,9 +76,10 @@ def task_settings(old: dict[str, Any]) -> dict[str, Any]:
     return {"label_numbers": ",".join(str(number) for number in range(count))} | old
 
 
-def comparison_settings(old: dict[str, Any]) -> dict[str, Any]:
-    """Upgrades the settings of a comparison on whole texts, whose heads all started at random."""
-    return {"head_start": "random"} | old
+def comparison_settings(old: dict[str, Any], *, is_on_whole_texts: bool) -> dict[str, Any]:
+    """Upgrades a comparison's settings. It had no corpus to search, and heads used to start at random."""
+    earlier = {"corpus_file": None, "query_file": None}
+    return earlier | ({"head_start": "random"} if is_on_whole_texts else {}) | old
 
 
 def comparison_folder_digest(
@@ -99,10 +100,13 @@ def comparison_folder_digest(
     return digest.hexdigest()[:8]
 
 
-def plan_from_before_sampled_evaluation(old: dict[str, Any]) -> dict[str, Any]:
-    """Returns a plan that goes on reading all its held-out records, so that its losses stay comparable."""
+def plan(old: dict[str, Any]) -> dict[str, Any]:
+    """Returns the values of a plan, with those added that keep a run of an earlier release as it began."""
+    # It goes on reading all its held-out records, so that its losses stay comparable.
     evaluated_all = old.get("eval_data") and "eval_sample" not in old
-    return old | {"max_eval_steps": 0} if evaluated_all else old
+    upgraded = old | {"max_eval_steps": 0} if evaluated_all else old
+    # Fine-tuning trained on the copies of held-out examples. Without them it would have other data.
+    return {"holds_out_copies": False} | upgraded
 
 
 def plan_from_version_1(old: dict[str, Any], folder: str) -> dict[str, Any]:

@@ -55,7 +55,8 @@ class Columns:
     skip_bad_lines: bool | None = None  # None where there is no such flag.
     ignored: Sequence[str] = ()  # Labels whose rows are left out.
     separators: str | None = None  # What stands between a cell's labels, if it may have several.
-    are_pairs_matches: bool = False  # If so, only single texts have a label.
+    keeps_repeated_headers: bool = True  # Without labels, each row may need its line of output.
+    no_header_advice: str = "give --column_names or --plain_text"  # This is for a file without labels.
     usual_texts: Sequence[str] = _USUAL_TEXTS
     usual_labels: Sequence[str] = _USUAL_LABELS
 
@@ -68,8 +69,7 @@ class Columns:
         return delimited.Rules(
             known_names=self.known_names,
             header=self.header,
-            # Each row to predict must get its line of output.
-            keeps_repeated_headers=not self.labelled,
+            keeps_repeated_headers=self.keeps_repeated_headers and not self.labelled,
             # Only a displaced label can show that a comma has split a text.
             surplus_separators=delimited.SEPARATORS if self.labelled else "\t",
         )
@@ -78,10 +78,13 @@ class Columns:
         """Returns how many of a header's names are known, or 0 if a needed one is missing."""
         text_groups = self._text_candidates(header)
         has_label = bool(self._label_candidates(header))
-        if not text_groups or (self._needs_label(text_groups) and not has_label):
+        if not text_groups or (self.labelled and not has_label):
             return 0
         has_id = _find_id(header) is not None
         return len(text_groups[0]) + int(has_label) + int(has_id)
+
+    def is_label(self, name: str) -> bool:
+        return bool(self._label_candidates([name]))
 
     def header_names(self, line: str) -> list[str]:
         """Returns the cells of a line that has the needed names, and otherwise nothing."""
@@ -124,26 +127,13 @@ class Columns:
             return _groups_in(header, [[self.label]]) or _groups_in(header, [self.label_list])
         return _groups_in(header, map(str.split, self.usual_labels))
 
-    def _needs_label(self, text_groups: list[_Group]) -> bool:
-        has_pairs = bool(text_groups) and len(text_groups[0]) > 1
-        return self.labelled and not (self.are_pairs_matches and has_pairs)
-
     def _locate(self, table: Table) -> tuple[list[str], list[str]]:
         """Returns the table's names for the columns of texts, and for those of labels if any are needed."""
         text_groups = self._text_candidates(table.names)
         label_groups = self._label_candidates(table.names)
-        needs_label = self._needs_label(text_groups)
-        has_chosen_texts_alone = bool(self.texts) and not self.label
-        if self.labelled and label_groups and not needs_label and not has_chosen_texts_alone:
-            first, second, *_ = text_groups[0]
-            raise table.error(
-                f"these pairs have a {label_groups[0][0]}, but every pair would count as a match. Keep only "
-                f"those that are, and give --text_column={first} --text_pair_column={second} alone."
-            )
-
         text_flags = "--text_column (and --text_pair_column for pairs)"
         texts = self._only_group(table, text_groups, "text", " and ".join(self.texts), text_flags)
-        if not needs_label:
+        if not self.labelled:
             return texts, []
         label_flags = "--label_column"
         if self.separators:
@@ -159,10 +149,10 @@ class Columns:
             raise table.error(f"the {role} could be {choices}. Choose with {flags}.")
         if not groups:
             seen = listing([repr(name[:40]) for name in table.names])
-            no_header = "--column_names=text,label" if self.labelled else "--column_names or --plain_text"
+            no_header = "give --column_names=text,label" if self.labelled else self.no_header_advice
             raise table.error(
                 f"found no {given or role} column among {seen}. Name it with {flags}. "
-                f"For a file without a header, give {no_header}."
+                f"For a file without a header, {no_header}."
             )
         found = []
         for name in groups[0]:
@@ -211,18 +201,17 @@ def _find_id(header: Sequence[str]) -> str | None:
     return next((name for name in header if name_key(name) in _USUAL_IDS), None)
 
 
+def is_prose(values: Sequence[object]) -> bool:
+    """Returns whether some cells of a column hold text, rather than names, dates or numbers."""
+    words = sum(len(_WORD.findall(value[:200])) for value in values if isinstance(value, str))
+    return bool(values) and words >= _WORDS_IN_PROSE * len(values)
+
+
 def _refuse_second_text(table: Table, sample: list[Record], text: str, others: list[str]) -> None:
     """Refuses a table in which one of the other columns holds prose too, since it may be half of a pair."""
-    if not sample:
-        return
-    word_counts = dict.fromkeys(others, 0)
-    for record in sample:
-        for name, value in record.values.items():
-            if name in word_counts and isinstance(value, str):
-                word_counts[name] += len(_WORD.findall(value[:200]))
     for name in others:
-        is_prose = word_counts[name] >= _WORDS_IN_PROSE * len(sample)
-        if is_prose and not name_key(name).startswith("label"):  # label_text spells out a number.
+        holds_prose = is_prose([record.values.get(name) for record in sample])
+        if holds_prose and not name_key(name).startswith("label"):  # label_text spells out a number.
             raise table.error(
                 f"both {text} and {name} hold text. To read one alone, give --text_column={text} or "
                 f"--text_column={name}. To read a pair, name the second with --text_pair_column."

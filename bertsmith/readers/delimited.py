@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import logging
 import re
+import statistics
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -53,6 +54,15 @@ def header_names(line: str, known_names: KnownNames) -> list[str]:
     """Returns the cells of a line that names the columns which a command needs, and otherwise nothing."""
     _, cells = _split_header(line, known_names)
     return cells if known_names(cells) else []
+
+
+def widths(lines: Sequence[str], separators: str) -> set[int]:
+    """Returns the number of cells that most of the lines have, under each of the separators."""
+    found = set()
+    for separator in separators:
+        counts = [len(next(_csv_reader([line[:_LONGEST_HEADER]], separator, strict=False))) for line in lines]
+        found.add(statistics.mode(counts))
+    return found
 
 
 def describe_misfit(names: Sequence[str], separator: str, cell_count: int) -> str:

@@ -27,8 +27,11 @@ def read_table(file: DataFile, columns: Columns) -> Labelled:
     lines = read_lines_unless_parquet(file)
     bad_rows = BadRows(columns.skip_bad_lines)
     found = open_rows(file, enumerate(lines, 1), columns, bad_rows)
-    if not found:
-        return Labelled([], {})
+    return labelled_rows(file, found, columns, bad_rows) if found else Labelled([], {})
+
+
+def labelled_rows(file: DataFile, found: Rows, columns: Columns, bad_rows: BadRows) -> Labelled:
+    """Does the work of `read_table`, for a table that is open already."""
     plain_rows = with_plain_texts(file, found, bad_rows)
     if not columns.labelled:
         rows = list(plain_rows)
@@ -38,8 +41,6 @@ def read_table(file: DataFile, columns: Columns) -> Labelled:
     rows = _with_labels(file, found, plain_rows, columns, bad_rows)
     rows = _without_split_texts(found, rows, bad_rows)
     bad_rows.report()
-    if not found.labels:  # The pairs are matches.
-        return Labelled([row._replace(label=None) for row in rows], {})
 
     rows, naming = _with_class_names(file, rows, with_own_names(columns, found), len(found.labels))
     if columns.separators:
@@ -96,8 +97,6 @@ def _labels_in(file: DataFile, row: Text, names: list[str], columns: Columns) ->
             raise file.error(row.line, f"the {name} is empty. Fill it in, or delete the row.")
         return label
 
-    if not names:
-        return []
     if len(names) > 1:  # Each label has a column, which says whether the row has that label.
         flags = list(map(label_of, names, row.label))
         ignored = [flag for flag in flags if flag in columns.ignored]

@@ -14,7 +14,7 @@ from bertsmith.readers.data_file import DataFile, read_lines, read_lines_unless_
 from bertsmith.readers.labelled import Labelled, with_own_names
 from bertsmith.readers.labels import as_label, as_list, name_numbers
 from bertsmith.readers.rows import BadRows, Rows, as_text, open_rows
-from bertsmith.readers.texts import read_texts
+from bertsmith.readers.texts import columns_for_unlabelled, read_unlabelled
 from bertsmith.text import characters
 
 _USUAL_WORDS = ("tokens", "words", "text", "text_a", "sentence")
@@ -45,8 +45,9 @@ def read_untagged(file: DataFile, columns: Columns) -> list[Sentence]:
     known_tags = set(columns.known)
     has_word_lines = all(len(cells) == 1 or known_tags & set(cells[1:]) for cells in map(str.split, top))
     if has_word_lines or _COLUMN_OF_WORDS.search(top[0]):
-        return read_tagged(file, columns, lines).examples
-    rows = read_texts(file, Columns(labelled=False), lines)
+        header = columns_for_unlabelled(file, lines, columns).header
+        return read_tagged(file, dataclasses.replace(columns, header=header), lines).examples
+    rows = read_unlabelled(file, columns, lines)
     return _split_into_words([(row.line, text) for row in rows for text in row.texts])
 
 

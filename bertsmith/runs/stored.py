@@ -72,7 +72,7 @@ def write_plan(folder: str, plan: Plan) -> None:
 
 
 def _parse_plan(values: Mapping[str, Any], settings_class: type[SettingsT]) -> Plan[SettingsT]:
-    return Plan.from_dict(upgrades.plan_from_before_sampled_evaluation({**values}), settings_class)
+    return Plan.from_dict(upgrades.plan({**values}), settings_class)
 
 
 def _read_plan_file(folder: str, convert: Callable[[dict[str, Any]], T]) -> T | None:

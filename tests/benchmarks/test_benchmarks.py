@@ -108,6 +108,11 @@ BENCHMARKS = {
         "published, int8 batch 1: # ms batch 32: # ms # MB r=#",
         "PyTorch batch 1: # ms batch 32: # ms",
     ),
+    "ranking memory": (
+        "{heldout} --model={bert} --passages=50 --queries=5",
+        "50 passages # s # MB at the peak",
+    ),
+    "ranking speed": ("--passages=50 --queries=5", "50 passages # s, the product # s, #x"),
     "start": ("{heldout} {vocab} 1x16 --rounds=1", "1x16 bertsmith # s", "1x16 the original # s"),
     "text many-words": ("{text} 0.002", "# s # MB at the peak"),
     "text prepare": (

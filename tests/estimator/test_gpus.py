@@ -73,7 +73,7 @@ def step_of(kind, **settings):
     model = BoundModel(
         model_fn, "train", params, RunConfig(jit_compile=False, **settings), dataset.element_spec
     )
-    model.create_variables(model.first_values())
+    model.create_variables(model.with_initial_values({}))
     return TrainStep(model, dataset), dataset
 
 

@@ -36,7 +36,10 @@ def score_indicators(actual, predicted):
 
 def score_search(scores, relevant):
     names = ["ndcg_cut_10", "recip_rank", "recall_1", "recall_10", "recall_100"]
-    wanted = {str(query): {f"{at:05}": 1 for at in own} for query, own in enumerate(relevant)}
+    wanted = {
+        str(query): {f"{int(at):05}": grade for at, grade in own.items()}
+        for query, own in enumerate(relevant)
+    }
     run = {str(query): {f"{at:05}": float(x) for at, x in enumerate(own)} for query, own in enumerate(scores)}
     found = pytrec_eval.RelevanceEvaluator(wanted, {"ndcg_cut.10", "recip_rank", "recall.1,10,100"}).evaluate(
         run

@@ -207,10 +207,10 @@ def test_without_an_eval_file_compare_holds_out_each_labels_share_and_trains_els
     _, inputs = plan_finetuning(
         options.for_finetune(str(tmp_path / "start"), options.output_dir), StoredRun()
     )
-    assert collections.Counter(each.label for each in inputs.held_out.examples) == dict.fromkeys(
+    assert collections.Counter(each.label for each in inputs.held_out.data.examples) == dict.fromkeys(
         ("feline", "canine", "城市"), 4
     )
-    assert sorted(each.line for each in inputs.held_out.examples + inputs.training.examples) == list(
+    assert sorted(each.line for each in inputs.held_out.data.examples + inputs.training.examples) == list(
         range(2, 63)
     )
 

@@ -10,6 +10,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.examples import Examples
 from bertsmith.finetuning.options import LabelOptions
 from bertsmith.finetuning.predict import TASKS
+from bertsmith.finetuning.scoring import score_all
 from bertsmith.finetuning.task import MAX_LABELS
 from bertsmith.formats.assets import Assets
 from bertsmith.model.task_heads import TaskInfo
@@ -206,7 +207,7 @@ def test_ten_thousand_labels_cost_little_memory_and_there_is_a_limit(saved, read
     output = {"logits": logits if name == "multilabel" else logits[None], "loss": 0}
     file = saved(list(range(count)))
     tracemalloc.start()
-    scores = Examples.read(task, file.path, "train").score(lambda _: [output] * 32, 32, no_progress)
+    scores = score_all(Examples.read(task, file.path, "train"), lambda _: [output] * 32, 32, no_progress)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (scores.metrics[task.MAIN_METRIC], len(scores.table) < 200, peak < 50e6) == (1 / count, True, True)

@@ -9,7 +9,6 @@ from scipy import special
 
 import bertsmith
 from bertsmith.downstream.embed import embed
-from bertsmith.finetuning import retrieval
 from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
 from tests.estimator.test_devices import start_workers
@@ -143,14 +142,6 @@ def test_a_model_that_is_not_fine_tuned_is_scored_on_labelled_texts_only_when_as
     assert "give --task=embed" in cli("evaluate", status=1, **flags).err
     scored = bertsmith.evaluate(bertsmith.EvaluateOptions(task="embed", **flags))
     assert scored.metrics["eval_recall_at_1"] == 1 and scored.table[1][:2] == ["4", "5"]
-
-
-def test_scores_follow_their_formulas_however_few_are_held_at_once(monkeypatch):
-    monkeypatch.setattr(retrieval, "_SCORES_AT_ONCE", 1)
-    passages = np.arange(200, 0, -1.0)[:, None]
-    found = retrieval.score_retrieval(np.ones((2, 1)), passages, [{1, 11}, {150}]).metrics
-    gain = 1 / np.log2(3)
-    assert list(found.values()) == pytest.approx([gain / (1 + gain) / 2, (1 / 2 + 1 / 151) / 2, 0, 0.25, 0.5])
 
 
 @support.in_this_process()

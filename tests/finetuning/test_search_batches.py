@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from bertsmith.finetuning import embed_batches
-from bertsmith.readers.rows import Text
+from bertsmith.readers.search import SearchExample
 from bertsmith.text.batches import Batching, Row
 from bertsmith.text.framing import Framed
 
@@ -23,11 +23,13 @@ def batch(examples, size):
 def test_the_worked_example_in_the_docstring():
     pairs = re.findall(r"\((q\d), (\w)\)", embed_batches.__doc__)
     table = re.findall(r"^    q\d((?:  [01]){4})", embed_batches.__doc__, re.MULTILINE)
-    competes = batch([Text(1, pair) for pair in pairs], size=4)["competes"]
+    competes = batch([SearchExample(1, pair) for pair in pairs], size=4)["competes"]
     assert len(table) == 4 and competes.tolist() == [list(map(int, line.split())) for line in table]
 
 
 def test_a_labelled_text_is_matched_with_another_and_fillers_do_not_compete():
-    features = batch([Text(1, ("a",), "x"), Text(2, ("b",), "x"), Text(3, ("c",), "y")], size=4)
+    features = batch(
+        [SearchExample(1, ("a",), "x"), SearchExample(2, ("b",), "x"), SearchExample(3, ("c",), "y")], size=4
+    )
     assert "".join(map(chr, features["passage_input_ids"][:, 0])) == "bac "
     assert features["competes"].tolist() == [[1, 0, 1, 0], [0, 1, 1, 0], [1, 1, 1, 0], [0, 0, 0, 0]]

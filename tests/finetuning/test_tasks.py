@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bertsmith.errors import BertsmithError
 from bertsmith.finetuning.classify import Classify
 from bertsmith.finetuning.examples import Examples
 from bertsmith.finetuning.options import FinetuneOptions, PredictOptions, TaskOptions
@@ -35,18 +36,20 @@ def make(task_class, labels=(), **flags):
 
 def test_cut_texts_and_unknown_tokens_are_counted(caplog):
     task = make(Classify, ("a", "b"), max_seq_length=8)
-    task.encode(FILE, [Text(1, ("好 " * 7,), "a"), Text(2, ("cat " * 6,), "b")])
+    task.encode(FILE, [Text(1, ("好 " * 7,), "a"), Text(2, ("cat " * 6,), "b")], is_for_training=False)
     assert "file: cut 1 of 2 rows to 8 tokens" in caplog.text
     assert "38% of the tokens in file are [UNK]" in caplog.text
 
 
-def test_labels_are_sorted_unless_the_head_already_has_them(caplog):
+def test_labels_are_sorted_unless_the_head_already_has_them():
     seen = list(enumerate(["10", "9", "9", "yes", "yes", "Yes."], 1))
     new, old = make(Classify, ("9", "10")), make(Classify, ("yes", "10", "Yes.", "9"))
+    with pytest.raises(BertsmithError, match=r"file, line 6: 'Yes\.' and 'yes' would count as two labels"):
+        new.learn_labels(FILE, seen, {})
+    new.settings["labels_as_written"] = old.settings["labels_as_written"] = True
     new.learn_labels(FILE, seen, {})
     old.learn_labels(FILE, seen, {})
     assert (new.labels, old.labels) == (("Yes.", "yes", "9", "10"), ("yes", "10", "Yes.", "9"))
-    assert "file, line 6: 'Yes.' and 'yes' count as two labels" in caplog.text
 
 
 def test_many_labels_give_a_list_of_confusions():
@@ -166,9 +169,9 @@ def test_a_tpu_gets_one_shape(examples):
     assert shapes == {(8, 99)}
 
 
-def test_short_texts_keep_the_name_that_comparisons_know_them_by(examples):
-    assert str(examples()).startswith("403 rows of up to 128 tokens (")
-    assert str(examples(max_seq_length=256)).startswith("403 rows of up to 256 tokens (")
+def test_the_data_is_described_by_its_longest_row_and_its_digest(examples):
+    assert examples().describe().startswith("403 rows of up to 99 tokens (")
+    assert examples(max_seq_length=256).describe() == examples().describe()
 
 
 CELLS = st.lists(st.sampled_from(["text", "content", "label", "id", "tokens", "O", "a", ",", " ", "#", "é"]))

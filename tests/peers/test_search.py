@@ -7,7 +7,7 @@ import pytest
 
 import bertsmith
 from bertsmith.downstream.embed import embed
-from bertsmith.finetuning.retrieval import score_retrieval
+from bertsmith.finetuning.retrieval import Judgements, dot_products, score_rankings
 from tests.finetuning import samples
 from tests.finetuning.test_few_labels import single_texts
 from tests.finetuning.test_search import pairs
@@ -16,14 +16,17 @@ from tests.peers.environments import ROOT, run_peer
 
 TEXTS = ["a cat", "The dog sat on the mat. " * 9]
 rng = np.random.default_rng(0)
-# Small whole numbers give many ties.
+# Small whole numbers give many ties. Grades run from -1 to 3, so some queries have no match.
 SEARCHES = [
     (
         rng.integers(-2, 3, (20, 4)),
         rng.integers(-2, 3, (count, 4)),
-        [rng.choice(count, rng.integers(1, most)).tolist() for _ in range(20)],
+        [
+            {int(place): int(rng.integers(-1, 4)) for place in rng.choice(count, rng.integers(1, most))}
+            for _ in range(20)
+        ],
     )
-    for count, most in ((3, 3), (40, 2), (300, 2), (300, 30))
+    for count, most in ((3, 3), (40, 2), (300, 2), (300, 30), (3000, 300))
 ]
 
 
@@ -65,8 +68,13 @@ def theirs(root):
 
 
 def test_the_scores_equal_pytrec_evals(theirs):
+    def judged(grades):
+        matches = sorted(place for place, grade in grades.items() if grade > 0)
+        return Judgements(np.array(matches, int), np.array([grades[place] for place in matches]))
+
     ours = [
-        list(score_retrieval(1.0 * one, other, wanted).metrics.values()) for one, other, wanted in SEARCHES
+        score_rankings(dot_products(1.0 * queries, passages), list(map(judged, grades))).mean(axis=0)
+        for queries, passages, grades in SEARCHES
     ]
     np.testing.assert_allclose(ours, theirs["score_search"], atol=1e-9)
 

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from bertsmith.pretraining import evaluation, rate_trials, recipes
 from bertsmith.pretraining.rate_trials import Score
 from bertsmith.records.feed import RecordFeed
 from bertsmith.records.sets import open_records
+from bertsmith.runs.plan import Settings
 from bertsmith.runs.stored import read_settings
 from tests.data.support import read, write_vocabulary
 from tests.pretraining import support
@@ -101,7 +103,7 @@ def test_the_lowest_rate_within_the_noise_of_the_best_is_chosen(losses, discount
     ("steps_a_pass", "steps"), [(0.03, 1), (0.7, 7), (40, 400), (1100, 2000), (9000, 9000)]
 )
 def test_adapt_makes_one_to_ten_passes(steps_a_pass, steps):
-    assert recipes.usual_steps("adapt", steps_a_pass) == steps
+    assert recipes.default_steps("adapt", steps_a_pass) == steps
 
 
 @support.without_xla()
@@ -116,7 +118,9 @@ def test_records_without_a_held_out_part_train_at_a_low_rate(world, cli, tmp_pat
     flags = {"init_checkpoint": world / "run", "input_file": tmp_path / "all", "num_train_steps": 2}
     outcome = cli("pretrain", output_dir=tmp_path / "run", **flags)
     assert "no learning rate can be tried" in outcome.err and "held-out" not in outcome.out
-    assert read_settings(str(tmp_path / "run"))["learning_rate"] == recipes.usual_rate("adapt", 16, 32 * 32)
+    assert read_settings(str(tmp_path / "run"))["learning_rate"] == recipes.default_learning_rate(
+        "adapt", 16, 32 * 32
+    )
 
 
 @support.without_xla()
@@ -198,7 +202,9 @@ def test_a_run_from_before_the_bound_goes_on_reading_all_its_records(world, cli,
 
 @given(st.integers(1, 1024), st.integers(1, 4096), st.integers(1, 5000))
 def test_by_default_a_run_trains_on_thirty_rows_for_each_that_it_evaluates(records, batch_size, period):
-    steps = evaluation.default_steps_between_evaluations(records, batch_size, period)
+    sample = types.SimpleNamespace(records=types.SimpleNamespace(count=records))
+    settings = Settings(train_batch_size=batch_size, save_checkpoints_steps=period)
+    steps = evaluation.steps_between_evaluations(sample, settings, None)
     assert steps % period == 0 and (steps - period) * batch_size < 30 * records <= steps * batch_size
 
 

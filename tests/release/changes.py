@@ -34,6 +34,7 @@ FORMAT = ("Without `--format` or `--export_format`", "is exported as `huggingfac
 POOLING = ("`embed` applies a sentence-transformers model's modules", "`--pooling`")
 CUT = ("Texts are cut at the model's length", "`--max_seq_length=128`")
 NO_VOCABULARY = ("`create_data` no longer takes `vocabulary=` and `casing=`",)
+UNKNOWN = ("of the training tokens are `[UNK]`", "`--max_unknown_share=1`")
 HOLD_OUT = ("`--hold_out=false`",)
 
 # Users can notice these changes, so the changelog lists them.
@@ -69,6 +70,8 @@ ANNOUNCED = [
     Change("40138df", "prepare", "text_field", "", ABSENT, ("`--text_field`", "`--text_column`")),
     # --help still shows 128, which is now an upper bound.
     Change("40138df", "create-data", "max_seq_length", "128", "128", ("`--max_seq_length`", "positions")),
+    Change("40138df", "finetune", "max_unknown_share", ABSENT, "0.1", UNKNOWN),
+    Change("40138df", "compare", "max_unknown_share", ABSENT, "0.1", UNKNOWN),
     Change("40138df", "create-data", "hold_out", ABSENT, "true", HOLD_OUT),
 ]
 

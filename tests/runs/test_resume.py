@@ -22,6 +22,7 @@ from tests.pretraining import support
 SETTINGS = {
     "num_train_steps": 12,
     "save_checkpoints_steps": 4,
+    "eval_every_steps": 4,
     "save_summary_steps": 2,
     "pack_sequences": True,
     "dynamic_masking": True,
