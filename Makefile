@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
 # Many container images set this. Each process of a test would then compile TensorFlow's or PyTorch's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo docs lint test peers test-peers test-benchmarks test-long
+.PHONY: setup demo docs lint test test-slow peers test-peers test-benchmarks test-long
 
 setup: .venv/.ready
 
@@ -27,7 +27,10 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: setup
-	$(PYTEST)
+	$(PYTEST) -m "not slow"
+
+test-slow: setup
+	$(PYTEST) -m slow
 
 peers: $(foreach name,transformers original estimator serving javascript jax,$(PEERS)/$(name)/.ready)
 

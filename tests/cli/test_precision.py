@@ -144,6 +144,7 @@ def test_pretraining_is_in_bfloat16_by_default_and_follows_float32(cli, pretrain
         assert last_training_loss(tmp_path / name) != expected
 
 
+@pytest.mark.slow
 @needs_bfloat16
 def test_fine_tuning_is_in_bfloat16_by_default_and_goes_on_in_float32_under_a_limit(finetuning, tmp_path):
     done = as_a_user("finetune", finetuning | {"num_train_epochs": 20})
@@ -154,6 +155,7 @@ def test_fine_tuning_is_in_bfloat16_by_default_and_goes_on_in_float32_under_a_li
     assert samples.read_results(tmp_path / "run")["global_step"] == 84
 
 
+@pytest.mark.slow
 @needs_x86
 def test_bfloat16_that_was_asked_for_trains_and_resumes_under_a_limit(finetuning, tmp_path):
     first = finetuning | {"precision": "bfloat16", "num_train_epochs": 1}

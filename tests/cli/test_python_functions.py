@@ -70,6 +70,7 @@ def files_without_times(folder):
     }
 
 
+@pytest.mark.slow
 @support.without_xla()
 @support.in_this_process()
 def test_both_ways_write_the_same_files_and_give_the_same_results(cli, tmp_path, monkeypatch):

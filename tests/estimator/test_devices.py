@@ -21,6 +21,8 @@ from bertsmith.optimization import create_optimizer
 from bertsmith.records.feed import RecordFeed
 from tests.pretraining import support
 
+pytestmark = pytest.mark.slow
+
 STEPS = 12
 
 

@@ -102,6 +102,7 @@ def test_the_host_does_not_wait_for_a_step_to_decide_on_the_next():
     assert {node.op for node in condition.node_def} == {"Const", "Greater", "Identity"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("parts", "advice"), [(1, "steps`=2,"), (4, "steps`=12,"), (12, "`recompute_activations`")]
 )

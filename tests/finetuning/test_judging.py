@@ -137,6 +137,7 @@ def test_compare_chooses_on_the_eval_file_and_reports_the_test_file(cli, compari
     assert other["standard_deviation"] == pytest.approx(statistics.stdev(second))
 
 
+@pytest.mark.slow
 @support.in_this_process()
 def test_a_trial_with_a_damaged_file_is_made_again_and_the_others_are_kept(cli, comparison, tmp_path):
     comparison |= {"num_train_epochs": 1, "head_start": "random"}
@@ -198,6 +199,7 @@ def test_compare_keeps_a_users_file_of_its_results_name(comparison, tmp_path):
     assert (folder / "comparison.json").read_text() == "my notes"
 
 
+@pytest.mark.slow
 def test_without_an_eval_file_compare_holds_out_each_labels_share_and_trains_elsewhere(
     cli, comparison, tmp_path
 ):
@@ -225,6 +227,7 @@ def test_without_an_eval_file_compare_holds_out_each_labels_share_and_trains_els
     assert len(scores) == 12 and [statistics.mean(scores)] == pytest.approx(model["scores"])
 
 
+@pytest.mark.slow
 def test_a_signal_to_compare_reaches_its_run_which_saves(comparison, tmp_path):
     signals = [signal.SIGTERM]
 

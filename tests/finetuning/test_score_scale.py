@@ -75,6 +75,7 @@ def test_every_head_computes_in_float32_on_an_encoder_in_bfloat16(kind, task):
     assert execution.dtype == tf.bfloat16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("offset", "step", "precision"),
     [
@@ -109,6 +110,7 @@ def test_the_unit_of_the_scores_changes_only_the_last_layer(cli, scoring, tmp_pa
     support.assert_same_weights(in_one_unit, large)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scores", [1e-6 * LEVELS, 2e4 + LEVELS, 1e14 * LEVELS])
 def test_exports_give_scores_in_their_own_units(cli, scoring, predicted, tmp_path, scores):
     cli("finetune", **scoring(scores))
@@ -122,6 +124,7 @@ def test_exports_give_scores_in_their_own_units(cli, scoring, predicted, tmp_pat
     assert_learned(predicted("onnx"), scores)  # This reads the files for transformers.
 
 
+@pytest.mark.slow
 def test_a_stopped_run_ends_in_the_same_weights(cli, scoring, tmp_path):
     cli("finetune", **scoring(1e-4 * LEVELS, "whole", num_train_epochs=5))
     asked = scoring(1e-4 * LEVELS, num_train_epochs=5, save_checkpoints_steps=2)
@@ -130,6 +133,7 @@ def test_a_stopped_run_ends_in_the_same_weights(cli, scoring, tmp_path):
     support.assert_same_weights(support.weights(tmp_path / "run"), support.weights(tmp_path / "whole"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scores", [1e-3 * LEVELS, 1e3 * LEVELS])
 def test_a_run_that_began_without_a_scale_goes_on_and_learns(cli, scoring, predicted, scores):
     """Earlier releases trained on the scores as they were."""
@@ -140,6 +144,7 @@ def test_a_run_that_began_without_a_scale_goes_on_and_learns(cli, scoring, predi
     assert_learned(predicted(), scores)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "is_moved"),
     [
@@ -159,6 +164,7 @@ def test_a_head_from_another_scale_learns_the_new_scores(
     assert_learned(predicted(), after)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scores", [1e-5 * LEVELS, 1990 + LEVELS])
 def test_a_student_learns_a_teachers_scores_of_any_scale(cli, scoring, predicted, tmp_path, scores):
     cli("finetune", **scoring(scores, "teacher"))

@@ -101,6 +101,7 @@ def test_a_labelled_text_is_paired_with_another_of_its_label_and_never_set_again
     )
 
 
+@pytest.mark.slow
 def test_a_split_batch_gives_the_update_of_the_whole(cli, asked, tmp_path):
     """Over two processes and two accumulation steps, with a teacher's texts among the pairs."""
     (tmp_path / "texts").write_text("\n".join(LETTERS))

@@ -162,6 +162,7 @@ def test_a_word_begins_at_a_space_or_at_punctuation(tokenizer_file):
     assert starts == {"Ġthe": True, "e": False, ".": True, "©": False}  # The last is a byte of é.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_pretraining_resumes_exactly_and_exports_what_every_command_takes(cli, model_of, tmp_path, kind):
     start, run = save_run(model_of(kind), tmp_path / "start"), tmp_path / "run"
@@ -195,6 +196,7 @@ def test_pretraining_resumes_exactly_and_exports_what_every_command_takes(cli, m
     assert json.loads((tmp_path / "scores").read_text().splitlines()[0])["pseudo_log_likelihood"] < 0
 
 
+@pytest.mark.slow
 @support.without_xla()
 @pytest.mark.parametrize(
     ("kind", "task", "metric"),
@@ -222,6 +224,7 @@ def test_fine_tuning_learns_and_its_export_scores_the_same(cli, model_of, tmp_pa
     assert samples.read_results(tmp_path)[metric] > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["roberta", "modernbert"])
 def test_two_devices_give_the_weights_of_one(cli, model_of, tmp_path, kind):
     start = save_run(model_of(kind), tmp_path / "start")
@@ -275,6 +278,7 @@ def test_a_vocabulary_transfers_between_kinds_of_tokenizer(cli, model_of, tokeni
     np.testing.assert_allclose(rows(new, word)[1], rows(old, word)[1:].mean(0), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_new_modernbert_learns_to_read_context_with_default_flags(cli, tmp_path):
     """Each word follows from its neighbours. A model that ignores them has a loss near log(40), or 3.7."""
     starts = np.random.default_rng(0).integers(40, size=1500)

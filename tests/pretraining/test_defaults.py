@@ -63,6 +63,7 @@ def test_from_scratch_it_takes_ten_passes_of_the_fast_recipe_and_learns(world):
     assert losses(world / "run")[-1] < 0.2 * np.log(WORDS)
 
 
+@pytest.mark.slow
 def test_a_model_gains_on_new_text_and_is_not_harmed_by_familiar_text(world, cli, tmp_path):
     for name in ("old", "new"):
         flags = {"input_file": world / name, "eval_file": world / f"{name}-held", "eval_batch_size": 600}

@@ -21,6 +21,8 @@ from bertsmith.records.sets import open_records
 from bertsmith.runs.stored import read_settings
 from tests.pretraining import support
 
+pytestmark = pytest.mark.slow
+
 NO_STEPS = {"num_train_steps": None, "num_warmup_steps": None}
 
 

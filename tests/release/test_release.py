@@ -17,6 +17,8 @@ from bertsmith.runs.stored import read_settings
 from tests.pretraining.support import without_xla
 from tests.release import pin
 
+pytestmark = pytest.mark.slow
+
 RELEASES = sorted(path.parent for path in pin.ROOT.glob("tests/fixtures/releases/*/interface.json"))
 # On the processor that made the fixtures, the weights are equal. Another may add in a different order.
 TOLERANCE = 1e-5
@@ -276,7 +278,8 @@ def test_its_onnx_file_takes_and_gives_what_a_new_one_does(release, cli, path):
 @every_release
 def test_its_fine_tuned_model_scores_and_predicts_the_same(release, cli, task):
     assert "Nothing is left to train" in cli(*pin.FINETUNE.format(task).split()).err
-    assert_close(read_results(f"finetuned/{task}"), read_results(release / "finetuned" / task))
+    scores = read_results(release / "finetuned" / task)
+    assert_close(without_new_keys(read_results(f"finetuned/{task}"), scores), scores)
     cli(*pin.PREDICT.format(task).split())
     expected = read_lines(release / f"{task}.jsonl")
     assert_close(without_new_keys(read_lines(f"{task}.jsonl"), expected), expected, 2e-4)

@@ -12,6 +12,8 @@ import tensorflow as tf
 from bertsmith.estimator import Estimator, EstimatorSpec, TrainingStopped
 from bertsmith.optimization import create_optimizer
 
+pytestmark = pytest.mark.slow
+
 
 def weights_and_iterators():
     gc.collect()

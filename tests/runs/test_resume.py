@@ -19,6 +19,8 @@ from bertsmith.formats.history import read_history
 from bertsmith.records.feed import RecordFeed
 from tests.pretraining import support
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {
     "num_train_steps": 12,
     "save_checkpoints_steps": 4,
