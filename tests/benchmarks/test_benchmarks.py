@@ -22,7 +22,8 @@ BENCHMARKS = {
         "goemotions: dropped # of # lines",
         "scratch,2,... # CPU minutes, loss # on the dev text",
         "model ...",
-        "...bert ... # ...",
+        "/... 0.001 #",  # A long path goes on in the lines below.
+        "/... 0.001 # #",
     ),
     "blimp": ("{tasks}/blimp/sample.jsonl {bert}", "accuracy #% on 24 pairs"),
     "corpus_sizes": ("{out} {bert} {text} {heldout} 2", "2 kB rate # # steps # s # before, # after..."),
