@@ -9,7 +9,10 @@ from bertsmith.cli import main
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The models here are so small that tracing and compiling them is nearly all the work.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
+)
 # Tolerances are those of float32, which is then the default on any processor, in subprocesses too.
 # cli/test_precision.py tests the default that users get.
 os.environ["BERTSMITH_CPU_BFLOAT16"] = "0"

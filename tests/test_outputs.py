@@ -124,7 +124,7 @@ def test_a_run_that_saved_nothing_gives_up_its_own_files_and_not_those_that_it_f
     finetune(max_run_minutes=0, status=75, init_checkpoint=save_run(random_model(), tmp_path / "deeper"))
     assert '"num_hidden_layers": 2' in (tmp_path / "out/bert_config.json").read_text()
     other = save_run(load_model(FIXTURES.parent / "releases/eafc993/ended/pretrain"), tmp_path / "other")
-    assert "vocab.txt is yours" in finetune(status=1, init_checkpoint=other).err
+    assert "vocab.txt is yours" in finetune(status=1, init_checkpoint=other, max_unknown_share=1).err
 
 
 @pytest.mark.parametrize("name", ["vocab.txt", "bert_config.json", "tokenizer_config.json"])

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bertsmith.finetuning.task import Evaluation, Prediction, Use, f1_score
+from bertsmith.finetuning.f1 import f1_score
+from bertsmith.finetuning.task import Evaluation, Prediction, Use
 from bertsmith.finetuning.text_task import TextTask
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.labels import INTEGER

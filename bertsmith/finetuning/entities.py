@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.finetuning.task import Evaluation, f1_by_example, f1_score
+from bertsmith.finetuning.f1 import f1_by_example, f1_score
+from bertsmith.finetuning.task import Evaluation
 from bertsmith.readers.conll import TAG
 
 _IN_IOBES = {"M": "I", "L": "E", "U": "S"}  # From BMES and BILOU.

@@ -12,7 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.estimator.metrics import Metric
-from bertsmith.finetuning.task import Evaluation, Features, Prediction, Use, f1_by_example, f1_score
+from bertsmith.finetuning.f1 import f1_by_example, f1_score
+from bertsmith.finetuning.task import Evaluation, Features, Prediction, Use
 from bertsmith.finetuning.text_task import TextTask
 from bertsmith.formats.sources import Weights
 from bertsmith.model.task_heads import THRESHOLD

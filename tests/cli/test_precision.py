@@ -165,6 +165,7 @@ def test_bfloat16_that_was_asked_for_trains_and_resumes_under_a_limit(finetuning
     assert samples.read_results(tmp_path / "run")["eval_accuracy"] == 1
 
 
+@pytest.mark.slow
 @needs_x86
 @pytest.mark.parametrize("limit", ["AVX2", "AVX512_CORE"])
 def test_a_compiled_step_in_bfloat16_runs_under_a_limit(pretraining, tmp_path, limit):

@@ -77,6 +77,7 @@ def step_of(kind, **settings):
     return TrainStep(model, dataset), dataset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings"), [("pretrain", {"recompute_activations": True}), *((task, {}) for task in TASKS)]
 )

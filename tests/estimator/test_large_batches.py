@@ -43,6 +43,7 @@ def test_recomputation_gives_the_same_gradients_under_dropout(plain, tmp_path):
     assert losses != pytest.approx(plain[1], abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_half_precision_follows_float32_and_saves_float32(plain, tmp_path, precision):
     found, losses = train(tmp_path, precision=precision, jit_compile=precision == "bfloat16")

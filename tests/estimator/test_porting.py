@@ -27,6 +27,7 @@ def script_in_the_docs(sign):
     return "\n".join(line[1:] for line in lines if line[:1] in ("", " ", sign))
 
 
+@pytest.mark.slow
 def test_the_classifier_in_the_docs(tmp_path, monkeypatch, capsys, caplog):
     caplog.set_level(logging.INFO, "bertsmith")
     monkeypatch.setattr("sys.argv", ["", f"{START}/bert_config.json", f"{START}/start", str(tmp_path)])

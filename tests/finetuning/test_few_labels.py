@@ -114,6 +114,7 @@ def distilling(flags, model_of, tmp_path):
 TEXTS = ["the cat sat", "dog", "running on the mat.", "北京 ran", "cafe", "a dog sat on a cat"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "labels", "field"),
     [
@@ -143,6 +144,7 @@ def test_a_students_vectors_lie_as_its_teachers_do(cli, distilling, tmp_path):
     np.testing.assert_allclose(ours @ ours.T, theirs @ theirs.T, atol=0.03)
 
 
+@pytest.mark.slow
 def test_the_teacher_sees_each_text_once_and_a_stopped_run_resumes_exactly(
     cli, distilling, tmp_path, monkeypatch
 ):
@@ -169,12 +171,10 @@ def test_the_teacher_sees_each_text_once_and_a_stopped_run_resumes_exactly(
     cli("finetune", **asked)
     assert_same_weights(*(load_model(tmp_path / name).weights for name in ("run", "whole")))
     evaluation = cli("evaluate", checkpoint=tmp_path / "run", eval_file=tmp_path / "train").out
-    assert "eval_accuracy" in evaluation and read_outcome(str(tmp_path / "run"))["teacher"]["score"] in (
-        0,
-        1 / 3,
-        2 / 3,
-        1,
-    )
+    assert "was trained on 3 of the scored examples" in evaluation
+    outcome = read_outcome(str(tmp_path / "run"))
+    assert outcome["student"]["score"] in (0, 1 / 3, 2 / 3, 1)
+    assert outcome["teacher"]["score"] is None  # It does not tell which of these rows it was trained on.
 
     cli("export", checkpoint=tmp_path / "run", export_dir=tmp_path / "out")
     assert load_model(tmp_path / "out").facts["teacher"] == "teacher"

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from bertsmith.finetuning.f1 import f1_by_example, f1_score
 from bertsmith.finetuning.intervals import Difference
 from bertsmith.finetuning.regress import score_numbers
-from bertsmith.finetuning.task import f1_by_example, f1_score
 
 
 def margin_of_seeds(one, other):

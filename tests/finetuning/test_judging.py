@@ -40,6 +40,7 @@ def stopping_after(step):
     return stop
 
 
+@pytest.mark.slow
 def test_the_best_epoch_is_kept_and_training_stops_early_even_across_a_restart(cli, flags, tmp_path):
     run, asked = tmp_path / "run", flags("classify", early_stopping_patience=3, save_checkpoints_steps=1)
     with pytest.raises(TrainingStopped):
@@ -84,6 +85,7 @@ def comparison(flags, tmp_path):
     return asked | {"test_file": tmp_path / "test", "learning_rates": "0.02", "num_seeds": 2}
 
 
+@pytest.mark.slow
 @support.in_this_process()
 def test_compare_resumes_and_keeps_only_each_models_best_weights(cli, comparison, tmp_path):
     run, comparison = tmp_path / "run", comparison | {"num_seeds": 1, "save_checkpoints_steps": 1}
@@ -184,7 +186,9 @@ def test_compare_checks_every_model_and_file_before_it_trains(cli, comparison, t
 
     assert "no file or folder" in refusal(checkpoints=f"{tmp_path}/start,{tmp_path}/missing")
     assert "must be a comma list such as" in refusal(learning_rates="1e-4,fast")
-    assert "--test_file is the training file" in refusal(test_file=tmp_path / "train")
+    assert "is also in --train_file, so its scores would not be held out" in refusal(
+        test_file=tmp_path / "train"
+    )
     assert "holds a model" in refusal(output_dir=tmp_path / "other")
     (tmp_path / "test").write_text(samples.table(2, 0) + "a\tb\tbird\n")
     assert f"{tmp_path}/test, line 4: the label 'bird'" in refusal()
@@ -255,6 +259,7 @@ def finetune_and_count_graphs(asked):
         assert time.monotonic() < deadline, left
 
 
+@pytest.mark.slow
 def test_a_run_leaves_no_graph_behind(flags):
     """In a process of its own, since what other tests leave in TensorFlow can hold on to a graph."""
     process = support.processes.Process(

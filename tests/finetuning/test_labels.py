@@ -200,6 +200,7 @@ def test_what_cannot_be_read_in_one_way_is_refused(read, name, cells, flags, mes
         read(make(name, **flags), cells)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["classify", "multilabel"])
 def test_ten_thousand_labels_cost_little_memory_and_there_is_a_limit(saved, read, name):
     task, count = make(name), 10_000

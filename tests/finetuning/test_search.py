@@ -48,6 +48,7 @@ def asked(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_it_learns_resumes_exactly_and_exports_the_vectors_that_it_scores(cli, asked, tmp_path):
     held_out = {"eval_file": tmp_path / "eval"}
     before = bertsmith.evaluate(bertsmith.EvaluateOptions(checkpoint=tmp_path / "start", **held_out))

@@ -195,7 +195,7 @@ def test_each_row_of_input_gets_one_prediction(tmp_path_factory, name, plain_tex
     task = TASKS[name](assets.Assets(CONFIG, VOCABULARY, Casing(), TaskInfo(name, TAGS)), options)
     examples = task.read(file := DataFile(str(path)), "predict")
     logits = np.zeros({"multilabel": 3, "qa": (2, 99)}.get(name, (99, 3)))
-    groups = zip(examples, task.encode(file, examples), strict=True)
+    groups = zip(examples, task.encode(file, examples, is_for_training=False), strict=True)
     lines = [task.decode(example, rows, [logits] * len(rows))["line"] for example, rows in groups]
     assert lines == list(range(lines[0], lines[0] + len(texts)))
 

@@ -41,6 +41,7 @@ def step_of(kind, *, in_blocks, is_packed=False, length=LENGTH, jit_compile=Fals
     return step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings", "tolerance"),
     [

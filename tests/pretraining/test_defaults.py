@@ -113,6 +113,7 @@ def test_records_without_a_manifest_train_with_their_own_masks(cli, inputs, tmp_
     assert read_settings(str(tmp_path)).items() >= {"recipe": "fast", "dynamic_masking": False}.items()
 
 
+@pytest.mark.slow
 @support.without_xla()
 def test_a_finished_run_that_is_made_longer_warms_up_again_and_resumes_exactly(world, cli, tmp_path):
     flags = {"num_train_steps": 295, "save_summary_steps": 1, "save_checkpoints_steps": 240, "eval_file": ""}
@@ -157,6 +158,7 @@ def test_the_time_is_said_once_and_leaves_out_compiling(caplog, monkeypatch):
     assert caplog.messages == ["Time: the remaining 1,800 steps will take about 1:00:00."]
 
 
+@pytest.mark.slow
 @support.without_xla()
 def test_bfloat16_is_chosen_where_the_processor_has_it_and_given_up_elsewhere(
     cli, inputs, tmp_path, monkeypatch
@@ -216,6 +218,7 @@ def test_no_metric_comes_from_weights_that_were_not_loaded(cli, inputs, tmp_path
     assert results["loss"] == results["masked_lm_loss"] and "next_sentence_loss" not in results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pack", [False, True])
 def test_sets_with_and_without_pairs_mix(cli, inputs, tmp_path, pack):
     flags = {"vocab_file": support.VOCAB, "max_seq_length": 32, "max_predictions_per_seq": 5}

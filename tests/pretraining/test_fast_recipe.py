@@ -58,6 +58,7 @@ def test_it_leaves_an_ordinary_bert_and_flags_win_over_it(pretrain, tmp_path):
     assert model.vocabulary.tokens[bias.argmax()] in ("the", ".") and np.exp(bias).sum() == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_it_learns_to_read_context_while_the_original_recipe_is_on_its_plateau(pretrain, tmp_path):
     """Each word follows from its neighbours. A model that ignores them has a loss near log(40), or 3.7."""
     starts = np.random.default_rng(0).integers(40, size=400)

@@ -69,6 +69,7 @@ def test_with_no_optional_flag_the_last_lines_and_the_card_give_the_loss_before_
     assert "Trying" not in cli("pretrain", output_dir=tmp_path / "run", **flags).err
 
 
+@pytest.mark.slow
 @support.without_xla()
 def test_a_trial_is_the_run_that_its_rate_would_give(world, cli, tmp_path):
     """So every trial starts from the same weights, optimizer state and batches, and leaves none behind."""
@@ -123,6 +124,7 @@ def test_records_without_a_held_out_part_train_at_a_low_rate(world, cli, tmp_pat
     )
 
 
+@pytest.mark.slow
 @support.without_xla()
 def test_a_run_that_our_rate_made_worse_is_not_exported(world, cli, tmp_path):
     """The model learns `high`, and is measured on `low`, which it forgets."""

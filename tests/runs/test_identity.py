@@ -46,6 +46,7 @@ def test_a_finished_run_notices_its_start_and_its_casing(flags, tmp_path, monkey
         finetune(asked)
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_keeps_its_columns_its_start_and_its_earlier_best(flags, tmp_path, monkeypatch):
     asked = flags("classify", num_train_epochs=3, save_checkpoints_steps=1)
     header = (tmp_path / "train").read_text().partition("\n")[0]
