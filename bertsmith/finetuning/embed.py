@@ -159,7 +159,7 @@ class Embed(Task[SearchExample]):
         return example.texts[:1]
 
     def unit(self, examples: list[SearchExample]) -> str:
-        return "pairs" if len(examples[0].texts) > 1 else "texts"
+        return {1: "texts", 2: "pairs", 3: "triplets"}[max(len(example.texts) for example in examples)]
 
     def scoring_digest(self, rows_digest: str, examples: list[SearchExample]) -> str:
         corpus = self.search_corpus

@@ -49,7 +49,9 @@ def measure_outcome(
     compute = start_teacher()
     teachers_metrics: Metrics = {}
     # A teacher that does not tell what it was trained on has most likely seen all of --train_file.
-    may_have_seen_all = teacher.trained_texts is None and settings.eval_share and inputs.task.NAME != "embed"
+    # A published encoder has not, and no task of ours has trained it.
+    is_published_encoder = inputs.task.NAME == "embed" and teacher.task.is_new
+    may_have_seen_all = teacher.trained_texts is None and settings.eval_share and not is_published_encoder
     if inputs.held_out and not may_have_seen_all:
         held_out = dataclasses.replace(inputs.held_out, data=teacher.in_own_tokens(inputs.held_out.data))
         teachers_metrics = held_out.score(compute, batch_size, no_progress).metrics

@@ -62,9 +62,10 @@ def _describe(plan: FinetunePlan, inputs: FinetuneInputs) -> list[str]:
     """Returns the lines with which the run's log states its plan."""
     schedule = plan.schedule
     epochs = "1 epoch" if schedule.num_train_epochs == 1 else f"{schedule.num_train_epochs:g} epochs"
+    make = "makes" if schedule.num_train_steps == 1 else "make"
     lines = [
         f"Data: {_describe_data(plan, inputs)}. {counted(schedule.num_train_steps, 'step')} of "
-        f"{plan.settings.train_batch_size} make {epochs}, at a peak rate of {schedule.learning_rate:.2g}."
+        f"{plan.settings.train_batch_size} {make} {epochs}, at a peak rate of {schedule.learning_rate:.2g}."
     ]
     if inputs.start and inputs.head_start in _HEAD_STARTS:
         lines.append(_HEAD_STARTS[inputs.head_start])

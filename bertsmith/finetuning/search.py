@@ -93,7 +93,7 @@ class Search:
         further_copies: dict[Hashable, set[int]] = collections.defaultdict(set)
         example: SearchExample
         for index, (example, rows) in enumerate(zip(data.examples, data.groups, strict=True)):
-            query = example.texts[0] if example.query_id is None else example.query_id
+            query = fingerprint(example.texts[0]) if example.query_id is None else example.query_id
             first_examples.setdefault(query, index)
             place = example.place_in_corpus if self._has_corpus else None
             if place is None:
@@ -120,7 +120,9 @@ class Search:
         first_examples: dict[int, int] = {}
         places_by_label: dict[str, set[int]] = collections.defaultdict(set)
         for index, (example, (row,)) in enumerate(zip(data.examples, data.groups, strict=True)):
-            place = self._passages.place_of(example.texts[0], row)
+            # Copies count once, since each would find the others first.
+            copies = self._passages.copies_of(example.texts[0])
+            place = copies[0] if copies else self._passages.place_of(example.texts[0], row)
             first_examples.setdefault(place, index)
             places_by_label[example.label].add(place)
 
@@ -184,7 +186,16 @@ class Search:
 
         count = len(self._passages)
         passages = _reporting(self._passages.texts(), "indexing for BM25", count, progress)
-        return self._score(bm25_scores([query.text for query in self._queries], passages, count), progress)
+        all_scores = bm25_scores([query.text for query in self._queries], passages, count)
+
+        def without_lucky_ties() -> Iterator[np.ndarray]:
+            """A match that shares no word with its query is not found, so it must not win the tie at 0."""
+            for query, scores in zip(self._queries, all_scores, strict=True):
+                matches = query.judgements.matches
+                scores[matches[scores[matches] == 0]] = -1
+                yield scores
+
+        return self._score(without_lucky_ties(), progress)
 
     def _score(self, all_scores: Iterator[np.ndarray], progress: Progress) -> np.ndarray:
         all_scores = _reporting(all_scores, "ranking", len(self._queries), progress)

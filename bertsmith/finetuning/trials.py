@@ -225,6 +225,9 @@ def _score(options: CompareOptions, folder: str, path: str | None) -> Evaluation
         data = Examples.read(task, path, "evaluate")
         # The share that is held out has chosen the rate and the epoch, so to the test it counts as seen.
         seen = np.union1d(_in_train_file(options, task), NO_FINGERPRINTS if seen is None else seen)
+        if options.test_file and options.eval_file:  # So has this file.
+            chose_the_rate = task.read(DataFile(options.eval_file, options.input_encoding), "evaluate")
+            seen = np.union1d(seen, fingerprints_of(task, chose_the_rate))
     compute = local_function(task.outputs, model.variables)
     return HeldOut.of(data, seen).score(compute, evaluate_options.eval_batch_size, no_progress)
 

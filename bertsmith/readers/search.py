@@ -21,7 +21,7 @@ from bertsmith.readers.data_file import DataFile, read_lines_unless_parquet
 from bertsmith.readers.labelled import labelled_rows
 from bertsmith.readers.labels import FLAGS, INTEGER, as_label, as_list
 from bertsmith.readers.rows import BadRows, Rows, Text, as_text, open_json, open_parquet, open_rows
-from bertsmith.readers.search_columns import SearchColumns
+from bertsmith.readers.search_columns import SearchColumns, has_grade_of_zero
 from bertsmith.readers.search_corpus import Passage, SearchCorpus, as_id, read_queries
 
 logger = logging.getLogger(__name__)
@@ -95,7 +95,9 @@ def read_search(
         judged = list(_table_rows(file, found, bad_rows))
         if roles.grade:
             judged = _by_query(judged)
-        are_ids = roles.are_ids or _look_like_ids(judged)
+        are_ids = roles.are_ids or _look_like_ids(judged) or _are_in_query_file(judged, collection)
+        if not are_ids:
+            _refuse_ids_as_negatives(file, judged)
 
     if are_ids:
         examples = _examples_of_ids(file, judged, collection, bad_rows)
@@ -175,6 +177,13 @@ def _table_row(file: DataFile, found: Rows, row: Text) -> _Judged:
     query = as_text(file, row.line, found.texts[0], query_cell)
     positives = _passages_in(file, row.line, positive_cells)
     negatives = _passages_in(file, row.line, negative_cells)
+    objects = [
+        each for cell in positive_cells if isinstance(cell, list) for each in cell if isinstance(each, dict)
+    ]
+    if any(map(has_grade_of_zero, objects)):
+        raise file.error(
+            row.line, "a passage among the matches says that it is none. Move it to the negatives."
+        )
     has_empty_list = any(_as_passages(file, row.line, cell) == [] for cell in positive_cells)
     if not query.strip() or not (positives or has_empty_list):
         raise file.error(row.line, "a text is empty. Fill it in, or delete the row.")
@@ -221,7 +230,7 @@ def _as_passages(file: DataFile, line: int, cell: Any) -> list[Any] | None:
     """Returns the items of a list, or of a cell that spells one. Any other cell gives None."""
     if not isinstance(cell, str):
         return as_list(cell)
-    is_bracketed = cell.lstrip().startswith(("[", "('", '("'))
+    is_bracketed = cell.lstrip().startswith(("[", "('", '("', "{'", '{"'))
     values = as_list(cell) if is_bracketed else None
     if values is None and _LIKE_A_LIST.fullmatch(cell):
         raise file.error(line, f"{cell[:40]!r} is not a list of plain texts. Save the file as JSON Lines.")
@@ -244,6 +253,20 @@ def _look_like_ids(judged: list[_Judged]) -> bool:
     passages = [passage for each in judged for passage, _ in each.matches]
     are_queries_numbers = all(INTEGER.fullmatch(as_label(each.query)) for each in judged)
     return bool(passages) and (are_queries_numbers or all(_LIKE_AN_ID.fullmatch(p.strip()) for p in passages))
+
+
+def _are_in_query_file(judged: list[_Judged], collection: Collection) -> bool:
+    """Returns whether all the queries are ids of --query_file. Ids may be words, such as a page's title."""
+    return bool(judged) and all(as_label(each.query) in collection.queries for each in judged)
+
+
+def _refuse_ids_as_negatives(file: DataFile, judged: list[_Judged]) -> None:
+    negatives = [negative for each in judged for negative in each.negatives]
+    if negatives and all(_LIKE_AN_ID.fullmatch(negative.strip()) for negative in negatives):
+        raise BertsmithError(
+            f"The negatives in {file} are ids, such as {negatives[0][:40]!r}, but the passages are texts. "
+            "Put their texts in their place, or name only --text_column and --text_pair_column."
+        )
 
 
 def _examples_of_ids(
@@ -275,7 +298,7 @@ def _examples_of_ids(
             else:
                 problem = f"this query's passage {id[:40]!r} is not in {collection.corpus_file}."
                 bad_rows(file.error(each.line, f"{problem} Check --corpus_file."))
-        # A negative that the corpus lacks changes no score.
+        # A negative that the corpus lacks could not be ranked anyway.
         negatives = [passages[id] for id in map(id_of, each.negatives) if id in passages]
         own = _examples(each.line, collection.queries[query_id], matches, negatives)
         examples += [example._replace(query_id=query_id) for example in own]

@@ -30,7 +30,10 @@ _OTHER_PAIRS = (
     ("texta", "textb"),
     ("text1", "text2"),
     ("sentence1", "sentence2"),
+    ("sentencea", "sentenceb"),
     ("question1", "question2"),
+    ("question", "sentence"),
+    ("#1string", "#2string"),
 )
 _QUERY_IDS = ("queryid", "qid", "topicid")
 _PASSAGE_IDS = ("corpusid", "docid", "documentid", "passageid", "pid", "docno", "positiveid", "posid")
@@ -42,6 +45,9 @@ _HARMLESS = re.compile(
 )
 # This is matched with the name as it is spelt, since the key of `valid` ends as that of `val_id` does.
 _ID_NAME = re.compile(r"(?i:(.*[\W_]|doc|query|passage|q|p|pm|gu|uu)?ids?)|.*[a-z]I[Dd]s?")
+# A column with one of these in its name is never harmless, whatever else its name says.
+_NAMES_A_GRADE = re.compile("label|relevan|grade|judge?ment")
+_NAMES_A_PASSAGE = re.compile("answer|passage|negative|positive|distractor")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _VERDICT = re.compile(r"true|false|yes|no|(ir)?relevant|pos(itive)?|neg(ative)?|entailment|contradiction")
 _MOST_VALUES_OF_A_JUDGEMENT = 10
@@ -88,15 +94,16 @@ class SearchColumns:
         if not roles:
             if len(self.columns.texts) > 1 or not self.columns.known_names(table.names):
                 self._refuse_missing_columns(table)
-            return self.columns.choose(table)
+            return self._choose_labelled_texts(table)
 
         read = [roles.query, *roles.positives, *roles.negatives, *filter(None, [roles.grade])]
         for name in read:
             if table.names.count(name) > 1:
                 raise table.repeated_column_error(name)
         unread = [name for name in table.names if name and name not in read]
-        doubtful = [] if self._has_vouched(roles) else [name for name in unread if not _is_harmless(name)]
-        _refuse_doubtful(table, table.sample([*read, *doubtful]), roles, doubtful)
+        has_vouched = self._has_vouched(roles)
+        checked = [] if has_vouched else unread
+        _refuse_doubtful(table, table.sample([*read, *checked]), roles, checked)
         _log_choice(table, roles, unread)
 
         def take(record: Record) -> Text:
@@ -113,9 +120,28 @@ class SearchColumns:
             )
             if "".join(record.surplus).strip():
                 raise table.surplus_error(row)
+            if table.kind == "jsonl" and not has_vouched:  # The first rows may lack a name that this one has.
+                _refuse_doubtful(table, [record], roles, [name for name in values if name not in table.names])
             return row
 
         return Choice([roles.query, *roles.positives], [roles.grade] if roles.grade else [], read, take)
+
+    def _choose_labelled_texts(self, table: Table) -> Choice:
+        """Chooses a text and its label, unless the table may hold pairs under names that are not known."""
+        is_text_known = bool(self.columns.texts or self.columns.remembered)
+        choice = dataclasses.replace(self.columns, are_texts_settled=is_text_known).choose(table)
+        unread = [name for name in table.names if name and name not in (*choice.texts, *choice.labels)]
+        others = [
+            name for name in unread if not _is_harmless(name) and not _NAMES_A_GRADE.search(name.lower())
+        ]
+        if not is_text_known and others and _with_keys(table.names, _QUERIES):
+            text = choice.texts[0]
+            raise table.error(
+                f"{text} and {others[0]} may be a pair. If so, name the query with --text_column, its "
+                "passage with --text_pair_column and the grade with --label_column. If texts with the same "
+                f"label match, give --text_column={text} alone."
+            )
+        return choice
 
     def roles(self, table: Table) -> Roles | None:
         """Returns the columns of a table of pairs, or None if it is not one."""
@@ -202,6 +228,8 @@ def _id_pairs(header: Sequence[str]) -> list[Roles]:
 
 
 def _is_harmless(name: str) -> bool:
+    if _NAMES_A_GRADE.search(name_key(name)):
+        return False
     return bool(_ID_NAME.fullmatch(name) or _HARMLESS.fullmatch(name_key(name)))
 
 
@@ -214,17 +242,40 @@ def _refuse_doubtful(table: Table, sample: list[Record], roles: Roles, names: li
         values = [value for value in values if value not in (None, "", [])]
         if not values:
             continue
-        if any(isinstance(value, list | dict) for value in values) or is_prose(values):
+        if _is_harmless(name):
+            if not _hides_judgements(values):
+                continue
+        elif _holds_text(name, values):
             raise table.error(
                 f"{name} holds text, but would not be read. To do without it, give {to_name}. "
                 "If it holds hard negatives, add it to --negative_column."
             )
-        if name_key(name) in _GRADES or _could_be_judgements(values):
+        if _is_harmless(name) or name_key(name) in _GRADES or _could_be_judgements(values):
             raise table.error(
                 f"these pairs have a {name}, but every pair would count as a match. If it is a grade, "
                 f"in which 0 is no match, give --label_column={name}. If all the pairs are matches, give "
                 f"{to_name} alone."
             )
+
+
+def _holds_text(name: str, values: list[Any]) -> bool:
+    if any(isinstance(value, list | dict) for value in values) or is_prose(values):
+        return True
+    # An answer may be a single word.
+    return bool(_NAMES_A_PASSAGE.search(name_key(name))) and not _could_be_judgements(values)
+
+
+def _hides_judgements(values: list[Any]) -> bool:
+    """Returns whether a column with a harmless name has words such as "negative", or objects with a grade."""
+    if any(isinstance(value, dict) and has_grade_of_zero(value) for value in values):
+        return True
+    return all(isinstance(value, str) and _VERDICT.fullmatch(value.lower()) for value in values)
+
+
+def has_grade_of_zero(fields: dict[str, Any]) -> bool:
+    """Returns whether an object has a field that says that it is no match."""
+    graded = (name for name in fields if _NAMES_A_GRADE.search(name_key(name)) or name == "is_selected")
+    return any(fields[name] == 0 for name in graded)
 
 
 def _could_be_judgements(values: list[Any]) -> bool:

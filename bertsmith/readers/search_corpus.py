@@ -1,6 +1,7 @@
 """Reads the passages or the queries of a search task, each of which has an id, as BEIR and MS MARCO do."""
 
 import contextlib
+import dataclasses
 import hashlib
 import itertools
 import logging
@@ -23,9 +24,22 @@ from bertsmith.text.fingerprints import fingerprint
 
 logger = logging.getLogger(__name__)
 
-# These are keys of names, in the order of preference.
-_TEXTS = ("text", "contents", "passage", "document", "body", "content", "abstract", "query", "question")
-_IDS = ("id", "docid", "corpusid", "passageid", "documentid", "pid", "docno", "queryid", "qid")
+
+class _Names(NamedTuple):
+    """These are keys of columns' names, in the order of preference."""
+
+    texts: tuple[str, ...]
+    ids: tuple[str, ...]
+
+
+_WHOLE_TEXTS = ("text", "contents")
+_BODIES = ("passage", "document", "body", "content", "abstract", "answer", "positive", "context")
+_OF_PASSAGES = _Names(
+    texts=(*_WHOLE_TEXTS, *_BODIES, "question"),  # A corpus of duplicate questions has nothing else.
+    ids=("id", "docid", "corpusid", "passageid", "documentid", "pid", "docno"),
+)
+_OF_QUERIES = _Names(texts=("query", "question", *_WHOLE_TEXTS), ids=("queryid", "qid", "topicid", "id"))
+_ID_AND_COLUMNS = re.compile(r"[^\t ]+\t.*\t.*")
 _LINES_THAT_DECIDE = 20
 _ID_AND_TEXT = re.compile(r"[^\t ]+\t[^\t]*")
 _TREC_MARKUP = re.compile(r"\s*(<(doc|top|topics?|\?xml)\b|\.I \d+\s*$)", re.IGNORECASE)
@@ -56,14 +70,16 @@ def as_id(file: DataFile, line: int, name: str, value: object) -> str:
     return as_label(as_text(file, line, name, value))
 
 
-def read_entries(file: DataFile, *, skip_bad_lines: bool | None, is_quiet: bool = False) -> Iterator[Entry]:
+def _read_entries(
+    file: DataFile, names: _Names, *, skip_bad_lines: bool | None, is_quiet: bool = False
+) -> Iterator[Entry]:
     """Streams a table, or lines of an id and a text with a tab between them, or lines of text without ids."""
     lines = skip_blank_lines(iter(()) if file.is_parquet else file.numbered_lines())
     top, lines = peek_lines(lines, _LINES_THAT_DECIDE)
     if top and _TREC_MARKUP.match(top[0]):
         raise file.error(1, "this is markup. Save it as JSON Lines, with an id and a text in each line.")
 
-    chooser = _EntryColumns()
+    chooser = _EntryColumns(names)
     bad_rows = BadRows(skip=bool(skip_bad_lines))
     has_header = bool(top and chooser.header_names(top[0]))
     kind = kinds.decide_kind(file.path, top, kinds.ROWS_OR_LINES, header_names=chooser.header_names)
@@ -75,6 +91,10 @@ def read_entries(file: DataFile, *, skip_bad_lines: bool | None, is_quiet: bool 
                 yield Entry(number, as_id(file, number, "id", id), "", text)
             elif line.strip():
                 bad_rows(file.error(number, "there is no tab between an id and a text. Add it."))
+    elif top and not has_header and all(_ID_AND_COLUMNS.fullmatch(line) for line in top if line.strip()):
+        raise file.error(
+            1, "this table has no header. Add one that names its columns, such as id, title and text."
+        )
     elif kind == "text":
         yield from (Entry(number, None, "", line) for number, line in lines if line.strip())
     else:
@@ -85,8 +105,11 @@ def read_entries(file: DataFile, *, skip_bad_lines: bool | None, is_quiet: bool 
         bad_rows.report()
 
 
+@dataclasses.dataclass(frozen=True)
 class _EntryColumns:
     """The `ColumnChooser` for a table of passages or queries. A row's texts are its title and its body."""
+
+    names: _Names
 
     def rules(self) -> delimited.Rules:
         return delimited.Rules(known_names=self._known_names)
@@ -95,18 +118,23 @@ class _EntryColumns:
         return delimited.header_names(line, self._known_names)
 
     def _known_names(self, header: Sequence[str]) -> int:
-        if not _find(header, _TEXTS):
+        if not _find(header, self.names.texts):
             return 0
-        return 2 if _find(header, _IDS) else 1
+        return 2 if _find(header, self.names.ids) else 1
 
     def choose(self, table: Table) -> Choice:
         table.sample_names()
-        body = _find(table.names, _TEXTS)
+        body = _find(table.names, self.names.texts)
         if not body:
             seen = listing([repr(name[:40]) for name in table.names])
             raise table.error(f"found no text column among {seen}. Name it text. {_PLAIN_TEXT_HINT}")
+        bodies = [name for name in table.names if name_key(name) in _BODIES]
+        if body in bodies and len(bodies) > 1:
+            raise table.error(
+                f"the text could be {' or '.join(bodies)}. Put all of it in a column named text."
+            )
         title = _find(table.names, ["title"])
-        id = _find(table.names, _IDS)
+        id = _find(table.names, self.names.ids)
         columns = [name for name in (id, title, body) if name]
         unread = [name for name in table.names if name and name not in columns]
         not_read = f" Not read: {listing(unread)}." if unread else ""
@@ -132,7 +160,7 @@ def _find(names: Sequence[str], keys: Sequence[str]) -> str | None:
 def read_queries(file: DataFile, *, skip_bad_lines: bool | None) -> dict[str, str]:
     """Returns each query's text by its id."""
     queries: dict[str, str] = {}
-    for entry in read_entries(file, skip_bad_lines=skip_bad_lines):
+    for entry in _read_entries(file, _OF_QUERIES, skip_bad_lines=skip_bad_lines):
         if entry.id is None:
             raise _lacks_ids(file)
         if queries.setdefault(entry.id, entry.text) != entry.text:
@@ -181,7 +209,9 @@ class SearchCorpus:
     def _entries(self) -> Iterator[Entry]:
         """Reads the file. The first reading notes its digest, and later ones check it."""
         digest = hashlib.sha256()
-        for entry in read_entries(self.file, skip_bad_lines=self._skip_bad_lines, is_quiet=bool(self.digest)):
+        for entry in _read_entries(
+            self.file, _OF_PASSAGES, skip_bad_lines=self._skip_bad_lines, is_quiet=bool(self.digest)
+        ):
             digest.update(f"{entry.id}\t{entry.text}\n".encode(errors="surrogatepass"))
             yield entry
         if self.digest not in ("", digest.hexdigest()):

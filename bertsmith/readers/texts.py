@@ -103,9 +103,12 @@ def columns_for_unlabelled(file: DataFile, lines: list[str], columns: Columns) -
     top = list(itertools.islice(filter(str.strip, lines), _LINES_THAT_DECIDE))
     if not columns.header or not top or own.header_names(top[0]) or top[0].lstrip().startswith("{"):
         return own
-    # Prose has commas too, so only a file's name can say that they separate cells.
+    # Prose has commas too. They separate cells if the name says so, or if every line has the training file's.
     is_named_as_table = kinds.extension_of(file.path) in ("csv", "tsv")
-    widths = delimited.widths(top, delimited.SEPARATORS if is_named_as_table else "\t")
+    is_like_training = all(
+        len(columns.header) in delimited.widths([line], delimited.SEPARATORS) for line in top
+    )
+    widths = delimited.widths(top, delimited.SEPARATORS if is_named_as_table or is_like_training else "\t")
     without_label = [name for name in columns.header if not columns.is_label(name)]
     for header in (columns.header, without_label):
         if len(header) > 1 and len(header) in widths:

@@ -133,7 +133,7 @@ def test_compare_gives_the_score_without_training_rows_and_says_each_thing_once(
     # The held-out share has chosen the epoch, so its rows count as seen too.
     assert first["seen_examples"] == 10
     assert first["mean_unseen"] == first["runs"][0]["test"]["eval_accuracy_unseen"]
-    assert "unseen" in outcome.out.splitlines()[0] and "trained on 10 of the scored" in outcome.out
+    assert "unseen" in outcome.out.splitlines()[0] and "trained or tuned on 10 of the scored" in outcome.out
     before_the_runs = outcome.err.partition("Still to train")[0]  # Runs are silent in processes of their own.
     assert before_the_runs.count("Labels:") == before_the_runs.count("train.csv: reading") == 1
 

@@ -137,7 +137,7 @@ def test_a_run_trains_on_judgements_and_keeps_its_corpus(cli, start, collection,
     flags = {"task": "embed", "init_checkpoint": start, "train_file": tmp_path / "qrels"}
     flags |= {"output_dir": tmp_path / "run", "num_train_epochs": 1}
     log = cli("finetune", **flags, **collection, eval_share=0.4).err
-    assert "queries without any match: 1. They are left out" in log and "Holding out 13 pairs" in log
+    assert "queries without any match: 1. They are left out" in log and "Holding out 13 triplets" in log
     results = read_results(tmp_path / "run")
     assert (results["eval_queries"], results["eval_passages"]) == (2, 108)
     assert "Nothing is left" in cli("finetune", **flags).err
@@ -166,3 +166,26 @@ def test_embed_joins_a_query_and_its_passage_only_when_told_to(cli, start, tmp_p
     assert "--text_column=query or --text_column=passage" in cli("embed", status=1, **flags).err
     cli("embed", **flags, text_column="query", text_pair_column="passage")
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), embed(str(start), [("cat", "dog")]), atol=1e-6)
+
+
+@pytest.mark.parametrize("header", ["text,label", "query,passage"])
+def test_case_and_spacing_make_no_new_query(start, tmp_path, header):
+    def score(respell):
+        lines = []
+        for at, text in enumerate(QUERIES):
+            lines += [f"{text},{PASSAGES[at % 3]}", f"{respell(text)},{PASSAGES[3 + at % 2]}"]
+        (tmp_path / "rows.csv").write_text("\n".join([header, *lines]))
+        return evaluate(start, tmp_path / "rows.csv", task="embed").metrics
+
+    assert score(str.upper) == score(str.strip)
+
+
+def test_bm25_gets_nothing_for_a_match_without_a_shared_word(start, tmp_path):
+    (tmp_path / "corpus.txt").write_text("\n".join(PASSAGES))
+    (tmp_path / "pairs.csv").write_text("query,passage\nzebra,a horse\nyak,an ox")
+    assert (
+        evaluate(start, tmp_path / "pairs.csv", corpus_file=tmp_path / "corpus.txt").metrics[
+            "bm25_ndcg_at_10"
+        ]
+        == 0
+    )

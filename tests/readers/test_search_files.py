@@ -98,6 +98,22 @@ def test_a_named_grade_makes_negatives_of_the_pairs_that_are_no_match(read):
     [
         ("query,passage,relevance\nq,a,1\nq,b,0", "give --label_column=relevance"),
         ("sentence1,sentence2,similarity_score\nq,a,4.5\nq,b,0", "every pair would count as a match"),
+        ("sentence_a,sentence_b,label\nq,a,0", "give --label_column=label"),
+        ("question,sentence,label\nq,a,0", "give --label_column=label"),
+        ("Quality\t#1 String\t#2 String\n0\tq\ta", "give --label_column=Quality"),
+        ("query,text,label\nq,a,0\nr,b,1", "text and query may be a pair"),
+        ("question,response,label\nq,a,0\nr,b,1", "question and response may be a pair"),
+        ("query,passage,label_id\nq,a,1\nq,b,0", "have a label_id"),
+        ("query,passage,type\nq,a,positive\nq,b,negative", "have a type"),
+        ('{"query": "q", "passage": "a", "metadata": {"relevance": 0}}', "have a metadata"),
+        ('{"query": "q", "context": [{"text": "a", "is_selected": 0}]}', "says that it is none"),
+        ('{"query": "q", "pos": "a text", "negatives": [17, 523]}', "negatives in .* are ids"),
+        ("question,answer,wrong_answer\nq,Paris,Rome", "wrong_answer holds text"),
+        pytest.param(
+            '{"query": "q", "pos": "a"}\n' * 1000 + '{"query": "q", "pos": "b", "label": 0}',
+            "have a label",
+            id="a late name",
+        ),
         ("query,passage,valid\nq,a,True\nq,b,False", "have a valid"),
         ("query,passage,esci\n" + "q,a,E\nq,b,I\n" * 2, "have a esci"),
         ('{"query": "q", "passage": "a", "decoys": ["b"]}', "decoys holds text"),
@@ -153,6 +169,21 @@ def test_judgements_are_looked_up_in_any_corpus(read, corpus, content, header):
     assert example[1:] == (("where", "T a", "b"), None, 2, "1", 1)
 
 
+def test_each_file_gives_its_own_side_of_a_pair(read):
+    pairs = ("pairs.csv", "qid,docid,question,answer\n1,9,where,north")
+    (example,) = read("1 0 9 1", pairs, pairs)
+    assert example.texts == ("where", "north")
+
+
+def test_the_query_file_shows_that_words_are_ids(read):
+    (example,) = read("query,positive\nqa,Ferry", ("c.tsv", "Ferry\tIt sails."), ("q.tsv", "qa\twhat sails"))
+    assert example.texts == ("what sails", "It sails.")
+
+
+def test_lists_in_braces_are_lists(read):
+    assert [each.texts[1] for each in read(as_csv({"query": "q", "pos": '{"a b","c d"}'}))] == ["a b", "c d"]
+
+
 def test_triples_of_ids_are_looked_up_too(read):
     (example,) = read("1\t9\t10", CORPORA[0], QUERIES, header=("query", "positive", "negative"))
     assert example.texts == ("where", "T a", "b")
@@ -167,6 +198,8 @@ def test_triples_of_ids_are_looked_up_too(read):
         ("1 0 9 1", ("corpus.tsv", "9\ta\n9\tb"), QUERIES, "Two passages in .* have the id '9'"),
         ("1 0 9 1", ("corpus", "<DOC>\n<DOCNO>9</DOCNO>"), QUERIES, "this is markup"),
         ("1 0 9 1", ("corpus.jsonl", '{"id": 9, "words": "a"}'), QUERIES, "found no text column"),
+        ("1 0 9 1", ("corpus.csv", "id,abstract,body\n9,a,"), QUERIES, "could be abstract or body"),
+        ("1 0 9 1", ("corpus.txt", "9\tT\ta"), QUERIES, "this table has no header"),
         ("1 0 9 1", ("corpus.jsonl", "\n"), QUERIES, "the file is empty"),
         ("1 0 9 1", CORPORA[0], ("queries.tsv", "1\ta\n1\tb"), "another query has the id '1'"),
         ("qid,docid,score\n1,9,0.5", CORPORA[0], QUERIES, "A grade is a whole number"),

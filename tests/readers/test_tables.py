@@ -16,7 +16,9 @@ from bertsmith.errors import BertsmithError
 from bertsmith.files import lines
 from bertsmith.readers import data_file
 from bertsmith.readers.columns import Columns
+from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.labelled import read_table
+from bertsmith.readers.texts import read_unlabelled
 from tests.text.saving import parquet, zstd
 
 LABELLED = Columns(labelled=True)
@@ -282,3 +284,13 @@ def test_any_content_is_read_or_refused(saved, content):
         assert all(label for _, label in read(saved(content)))
     except BertsmithError as error:
         assert str(error).startswith(saved(content).path)
+
+
+def test_unlabelled_rows_like_the_training_files_are_a_table_under_any_name(tmp_path):
+    def texts(content):
+        (tmp_path / "rows.txt").write_text(content)
+        columns = Columns(labelled=False, header=["text", "label"])
+        return [row.texts[0] for row in read_unlabelled(DataFile(str(tmp_path / "rows.txt")), columns)]
+
+    assert texts('one,a\n"two, or so",b\n') == ["one", "two, or so"]
+    assert texts("one\ntwo, or so\n") == ["one", "two, or so"]
