@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from bertsmith.lazy import public_names
 
 if TYPE_CHECKING:
-    from bertsmith.corpus.prepare import PrepareOptions, prepare
+    from bertsmith.corpus.prepare import prepare
+    from bertsmith.corpus.prepare_options import PrepareOptions
     from bertsmith.corpus.vocab import VocabOptions, make_vocab
     from bertsmith.data import CreateDataOptions, create_data
     from bertsmith.downstream.attention import AttentionOptions, draw_attention
@@ -47,6 +48,7 @@ __all__, __getattr__, __dir__ = public_names(
         "runs.inspection": "InspectOptions inspect",
         "pretraining.options": "PretrainOptions",
         "pretraining.run": "pretrain",
-        "corpus.prepare": "PrepareOptions prepare",
+        "corpus.prepare": "prepare",
+        "corpus.prepare_options": "PrepareOptions",
     },
 )

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 
 class Progress(Protocol):
@@ -44,3 +44,29 @@ def quietly(*packages: str) -> Iterator[None]:
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
         yield
+
+
+class Message(NamedTuple):
+    level: int
+    text: str
+
+
+@contextlib.contextmanager
+def collecting_messages(package: str) -> Iterator[list[Message]]:
+    """Collects a package's notes and warnings in the place of showing them, as a distant worker must."""
+    messages = []
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            messages.append(Message(record.levelno, record.getMessage()))
+
+    logger = logging.getLogger(f"bertsmith.{package}")
+    collector = Collector()
+    with contextlib.ExitStack() as stack:
+        stack.callback(logger.setLevel, logger.level)
+        stack.callback(setattr, logger, "propagate", logger.propagate)
+        stack.callback(logger.removeHandler, collector)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+        logger.addHandler(collector)
+        yield messages

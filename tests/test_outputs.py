@@ -189,3 +189,9 @@ def test_an_old_script_takes_the_lock_of_its_folder(tmp_path):
 
     with outputs.one_trainer(str(tmp_path)), pytest.raises(BertsmithError, match="Another trainer is using"):
         Estimator(lambda features, mode: None, str(tmp_path)).train(lambda: None)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux's links to open files")
+def test_a_link_to_an_open_stream_is_no_output(tmp_path):
+    with open(tmp_path / "log", "w") as log, pytest.raises(BertsmithError, match="is not a file"):
+        outputs.check_files([("--output_file", f"/proc/self/fd/{log.fileno()}")], inputs=[])

@@ -26,11 +26,3 @@ def test_the_tightest_limit_counts(tmp_path, monkeypatch, groups, files, slurm, 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
     monkeypatch.setattr(os, "environ", {"SLURM_CPUS_PER_TASK": slurm} if slurm else {})
     assert workers.usable_cpus() == expected
-
-
-def test_mapping_keeps_the_order_and_reads_only_a_little_ahead():
-    items = iter(range(100))
-    results = workers.map_in_order(hex, items, 2)
-    assert [next(results) for _ in range(10)] == list(map(hex, range(10)))
-    results.close()
-    assert next(items) < 20

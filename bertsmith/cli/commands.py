@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import bertsmith
-from bertsmith.cli import inspect_report, reports
+from bertsmith.cli import inspect_report, prepare_report, reports
 from bertsmith.options import Options
 
 
@@ -27,7 +27,7 @@ class Command(NamedTuple):
 
 
 PREPARING = {
-    "prepare": Command("prepare", "PrepareOptions", reports.prepare),
+    "prepare": Command("prepare", "PrepareOptions", prepare_report.show),
     "vocab": Command("make_vocab", "VocabOptions", reports.vocab),
     "create-data": Command("create_data", "CreateDataOptions", reports.create_data),
     "inspect": Command("inspect", "InspectOptions", inspect_report.show),

@@ -21,7 +21,6 @@ from bertsmith.formats.provenance import describe_files
 from bertsmith.runs.summary import read_outcome, summarize_run
 
 if TYPE_CHECKING:
-    from bertsmith.corpus.prepare import PrepareReport
     from bertsmith.corpus.vocab import VocabSummary
     from bertsmith.data import Summary
     from bertsmith.downstream.attention import Attention
@@ -37,29 +36,6 @@ _TIMES = {
 }
 _FITTED = 0.9  # A model has fitted its training rows if its main metric on them reaches this.
 _TOO_SMALL = "No practical number of seeds or examples would show so small a difference."
-
-
-def prepare(options: bertsmith.PrepareOptions, report: PrepareReport) -> None:
-    outputs = [(options.output_file, report.training), (options.heldout_file, report.heldout)]
-    terminal.print_table(
-        ["written to", "documents", "sentences", "MB"],
-        [
-            (path, f"{tally.documents:,}", f"{tally.sentences:,}", f"{tally.bytes / 1e6:,.2f}")
-            for path, tally in outputs
-            if path
-        ],
-    )
-    kinds = [
-        f"{count:,} {extension or 'without an extension'}" for extension, count in report.extensions.items()
-    ]
-    counts = {
-        "repeated documents dropped": report.repeated_documents if options.deduplicate else None,
-        "empty records dropped": report.empty_records or None,
-        "bad lines dropped": report.skipped_lines if options.skip_bad_lines else None,
-        "unreadable characters (U+FFFD)": report.replaced_characters or None,
-    }
-    facts = {name: f"{count:,}" for name, count in counts.items() if count is not None}
-    terminal.print_facts({"input files": listing(kinds, 20), **facts})
 
 
 def vocab(options: bertsmith.VocabOptions, made: VocabSummary) -> None:
@@ -183,8 +159,8 @@ def _print_evaluation(evaluation: Evaluation | None, facts: dict[str, str]) -> N
         terminal.stdout.print(_about_seen_examples(int(metrics[SEEN_EXAMPLES]), has_unseen=has_unseen))
 
 
-def _about_seen_examples(count: int, *, has_unseen: bool) -> str:
-    seen = f"The model, or one that it learned from, was trained on {count:,} of the scored examples"
+def _about_seen_examples(count: int, *, has_unseen: bool, how: str = "trained") -> str:
+    seen = f"The model, or one that it learned from, was {how} on {count:,} of the scored examples"
     if has_unseen:
         return f'{seen}. "unseen" is the score without them.'
     return f"{seen}, which leaves none to score. So these scores are not held out."
@@ -212,7 +188,9 @@ def compare(options: bertsmith.CompareOptions, results: dict[str, Any]) -> None:
         terminal.stdout.print(terminal.plain(_verdict(model, options.num_seeds)))
     seen_examples = max(model["seen_examples"] for model in models)
     if seen_examples:
-        terminal.stdout.print(_about_seen_examples(seen_examples, has_unseen=has_unseen))
+        terminal.stdout.print(
+            _about_seen_examples(seen_examples, has_unseen=has_unseen, how="trained or tuned")
+        )
     if not options.test_file:
         terminal.stdout.print(
             "Rate and epoch were chosen on the same file, so the scores are too high. Give --test_file."

@@ -1,343 +1,190 @@
-"""Raw text to a corpus: one sentence a line, and a blank line between documents."""
+"""Raw text to a corpus: one sentence a line, and a blank line between documents.
+
+Read, split, match, clean and join are stages of independent tasks, which hand files on in a scratch folder.
+"""
 
 import collections
-import contextlib
 import dataclasses
-import functools
-import gzip
-import hashlib
-import itertools
 import logging
-import os
-import re
-import sqlite3
-from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
 
-from xopen import xopen
-
-from bertsmith import files
-from bertsmith.data import corpus_files
-from bertsmith.errors import BertsmithError, counted
-from bertsmith.files import outputs
+from bertsmith.corpus import reading, shards
+from bertsmith.corpus.cleaning import CleanTask
+from bertsmith.corpus.exclusion import write_exclusions
+from bertsmith.corpus.pieces import HELD_OUT, TRAINING, Job
+from bertsmith.corpus.prepare_options import DEFAULT_HELDOUT_FRACTION, PrepareOptions, check_unused_flags
+from bertsmith.corpus.raw_files import RawFiles, find_raw_files, plan_input_files
+from bertsmith.corpus.reading import Findings
+from bertsmith.corpus.repeats import MatchTask, partitions_for
+from bertsmith.corpus.report import EntryReport, PrepareReport, count_extensions
+from bertsmith.corpus.shards import JoinTask, KeptText
+from bertsmith.corpus.splitting import SplitTask
+from bertsmith.data.corpus_files import find_files
+from bertsmith.errors import BertsmithError, listing
 from bertsmith.files.lines import name_of
-from bertsmith.machine.workers import can_fork, map_in_order, usable_cpus
-from bertsmith.options import REQUIRED, PathName, option
+from bertsmith.jobs.input_files import InputFile, check_unchanged, has_pipe
+from bertsmith.jobs.workers import Workers, start_workers, useful_processes
+from bertsmith.jobs.workspace import open_scratch, staging_folder
+from bertsmith.machine.workers import can_fork
 from bertsmith.progress import Progress, no_progress
-from bertsmith.readers.documents import DocumentOptions, DocumentReader, Part
-from bertsmith.text.sentences import language_code, split_sentences
+from bertsmith.readers.xml_text import describe_elements, missing_elements
+from bertsmith.text.sentences import language_code
 
 logger = logging.getLogger(__name__)
-
-_DEFAULT_HELDOUT_FRACTION = 0.01
-_LOOKAHEAD_CHARACTERS = 4_000_000
-BATCH_CHARACTERS = 2_000_000
-_MAX_WORKERS = 4  # One process reads for them all.
-
-_TABLES = {"jsonl", "csv", "tsv", "parquet"}
-_ALL_FORMATS = _TABLES | {"text", "html", "xml", "conll", "wikiextractor", "wikitext"}
-# Each of these flags has an effect only on input in some formats.
-_FORMATS_OF_FLAG = {
-    "column_names": {"csv", "tsv"},
-    "skip_bad_lines": _TABLES,
-    "hard_wrapped": _TABLES | {"text"},
-    "language": _ALL_FORMATS - {"conll"},
-    "input_encoding": _ALL_FORMATS - {"parquet"},
-    "on_bad_bytes": _ALL_FORMATS - {"parquet"},
-}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PrepareOptions(DocumentOptions):
-    """Turn raw text into a corpus with one sentence a line.
-
-    bertsmith prepare --input_file=my_text --output_file=corpus.txt --heldout_file=heldout.txt
-    """
-
-    output_file: PathName = option(
-        REQUIRED, "The corpus to write. It is compressed if it ends in .gz, .bz2, .xz or .zst."
-    )
-    language: str = option(
-        "en", "The code of the language whose abbreviations to know. en suits Chinese too."
-    )
-    deduplicate: bool = option(False, "Drop documents that repeat an earlier one, but for case and spacing.")
-    heldout_file: PathName | None = option(None, "Where to set whole documents aside for evaluation.")
-    heldout_fraction: float | None = option(
-        None, f"The share of documents to set aside; {_DEFAULT_HELDOUT_FRACTION} if not given."
-    )
-    random_seed: int = option(12345, "Decides, along with their text, which documents are set aside.")
-    num_workers: int | None = option(
-        None,
-        f"Processes that split sentences; by default one for each CPU, up to {_MAX_WORKERS}.",
-        minimum=1,
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.heldout_fraction is not None:
-            if not 0 < self.heldout_fraction < 1:
-                raise BertsmithError(
-                    f"--heldout_fraction is {self.heldout_fraction}, but must be between 0 and 1, like 0.05."
-                )
-            if not self.heldout_file:
-                raise BertsmithError("--heldout_fraction needs --heldout_file, to put those documents in.")
-
-
-@dataclasses.dataclass
-class Tally:
-    documents: int = 0
-    sentences: int = 0
-    bytes: int = 0
-
-
-@dataclasses.dataclass
-class PrepareReport:
-    input_files: int
-    training: Tally = dataclasses.field(default_factory=Tally)
-    heldout: Tally = dataclasses.field(default_factory=Tally)
-    repeated_documents: int = 0
-    empty_records: int = 0
-    skipped_lines: int = 0
-    replaced_characters: int = 0
-    extensions: dict[str, int] = dataclasses.field(default_factory=dict)  # Input files, commonest first.
-
-
-class _HashedPart(NamedTuple):
-    paragraphs: list[str]
-    starts_document: bool
-    is_split: bool
-    digest: bytes  # It covers the document from its start to the end of this part.
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.paragraphs)) + 100  # Short documents cost memory too.
-
-    @property
-    def rank(self) -> float:
-        """Returns a uniform number in [0, 1]. Copies of a document share it, so all land on one side."""
-        return int.from_bytes(self.digest[:8], "big") / 2**64
-
-
-class _KeptPart(NamedTuple):
-    part: Part
-    is_heldout: bool
-
-
-class _Sentences(NamedTuple):
-    """A part as it is written."""
-
-    lines: bytes
-    starts_document: bool
-    is_heldout: bool
 
 
 def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> PrepareReport:
     """Writes a corpus, as `bertsmith prepare` does. Returns what went into it and what was dropped."""
-    paths = corpus_files.find_files(options.input_file)
-    written = {"--output_file": options.output_file, "--heldout_file": options.heldout_file}
-    outputs.check_files(
-        [(flag, path) for flag, path in written.items() if path], inputs=[*paths, *options.input_paths()]
-    )
-    extensions = collections.Counter(map(_extension, paths))
-    report = PrepareReport(len(paths), extensions=dict(extensions.most_common()))
-    reader = DocumentReader(options)
-    split_batch = functools.partial(_split_into_sentences, language_code(options.language))
-    parts = _hashed_parts(reader, paths, options, progress)
-    with contextlib.ExitStack() as stack:
-        training = _Output(stack, options.output_file, report.training)
-        heldout = None
-        heldout_rank = -1.0  # Documents up to this rank are held out, and none has a negative one.
-        if options.heldout_file:
-            heldout = _Output(stack, options.heldout_file, report.heldout)
-            parts, lowest_rank = _look_ahead(parts)
-            heldout_rank = max(options.heldout_fraction or _DEFAULT_HELDOUT_FRACTION, lowest_rank)
-        seen = stack.enter_context(contextlib.closing(_Seen())) if options.deduplicate else None
-        results = map_in_order(split_batch, _batches(parts, heldout_rank, seen, report), _workers(options))
-        for batch in stack.enter_context(contextlib.closing(results)):
-            for sentences in batch:
-                output = heldout if heldout and sentences.is_heldout else training
-                output.write(sentences.lines, starts_document=sentences.starts_document)
-                report.replaced_characters += sentences.lines.count("\ufffd".encode())
-        # These come before the files get their names, so that a refusal leaves none.
-        _refuse_an_empty_corpus(options, report, reader)
-        _check_unused_flags(options, reader.formats)
-    report.empty_records = reader.empty_records
-    report.skipped_lines = reader.bad_rows.count
-    _warn(report, reader)
+    if options.num_shards:
+        options = dataclasses.replace(options, output_file=options.output_file.rstrip("/"))
+    raw_files = find_raw_files(options)
+    paths = [file.path for file in raw_files.read]
+    task_paths = find_files(options.exclude_file, flag="--exclude_file") if options.exclude_file else []
+    left_out_paths = [file.path for file in raw_files.left_out]
+    shards.check_outputs(options, inputs=[*paths, *left_out_paths, *task_paths, *options.input_paths()])
+    language = language_code(options.language)
+    input_files = plan_input_files(options, paths)
+    all_inputs = [*input_files, *map(InputFile.at, task_paths)]
+    outputs = [output for output in (options.output_file, options.heldout_file) if output]
+
+    with open_scratch(
+        options.recipe(), inputs=all_inputs, outputs=outputs, scratch_dir=options.scratch_dir
+    ) as scratch:
+        job = Job(options, scratch, language)
+        if task_paths:
+            write_exclusions(job, task_paths)
+        shared_paths = [str(scratch), *(staging_folder(scratch, output) for output in outputs)]
+        shared_paths += [file.path for file in input_files[:1] if file.stamp]
+        # Processes that are not forks import the caller's script, so those must be asked for.
+        processes = useful_processes(input_files) if options.num_workers or can_fork() else 1
+        with start_workers(options, progress, paths=shared_paths, max_processes=processes) as workers:
+            report, joins = _run(job, raw_files, input_files, workers)
+        check_unchanged(all_inputs)
+        shards.publish(options, joins)
     return report
 
 
-def _workers(options: PrepareOptions) -> int:
-    if options.num_workers:
-        return options.num_workers
-    # Processes that are not forks import the caller's script, so those must be asked for.
-    return min(usable_cpus(), _MAX_WORKERS) if can_fork() else 1
+def _run(
+    job: Job, raw_files: RawFiles, input_files: list[InputFile], workers: Workers
+) -> tuple[PrepareReport, list[JoinTask]]:
+    """Runs the stages. Returns the report, and the tasks whose files are waiting to be put in place."""
+    options = job.options
+    readers = workers.here() if has_pipe(input_files) else workers
+    entries = [file.entry for file in raw_files.read]
+    findings = readers.results("read", reading.plan(job, input_files, entries))
+    check_unchanged(input_files)  # It is checked now too, to spare the other stages.
+    report = _report_of_reading(raw_files, findings)
+    formats = {name for found in findings for name in found.formats}
+    _check_reading(job, findings, report, formats)
+    if options.heldout_file:
+        # One document is held out even if the corpus is too small for the share to make up one.
+        lowest_rank = min(found.lowest_rank for found in findings)
+        fraction = options.heldout_fraction or DEFAULT_HELDOUT_FRACTION
+        job = dataclasses.replace(job, heldout_rank=max(fraction, lowest_rank))
+
+    pieces = [name for found in findings for name in found.pieces]
+    partitions = 0
+    if options.looks_for_repeats:
+        partitions = partitions_for(
+            characters=sum(found.characters for found in findings),
+            documents=sum(found.documents for found in findings),
+        )
+    workers.results("split", [SplitTask(job, index, name, partitions) for index, name in enumerate(pieces)])
+    if partitions:
+        workers.results("match", [MatchTask(job, index, len(pieces)) for index in range(partitions)])
+    results = workers.results("clean", [CleanTask(job, index, partitions) for index in range(len(pieces))])
+    for cleaned in results:
+        report.training.add(cleaned.tallies[TRAINING])
+        report.heldout.add(cleaned.tallies[HELD_OUT])
+        report.repeated_sentences += cleaned.repeated_sentences
+        report.excluded_sentences += cleaned.excluded_sentences
+        report.replaced_characters += cleaned.replaced_characters
+        for entry, fates in cleaned.fates.items():
+            report.entries[entry].documents.add(fates)
+    _check_result(options, report, formats)
+
+    joins: list[JoinTask] = []
+    for side, output, tally in (
+        (TRAINING, options.output_file, report.training),
+        (HELD_OUT, options.heldout_file, report.heldout),
+    ):
+        if output:
+            text = KeptText(job.scratch, side, [cleaned.tallies[side].bytes for cleaned in results])
+            num_shards = options.num_shards if side == TRAINING else None
+            own_joins = shards.plan(job, text, output, num_shards, first_index=len(joins))
+            tally.bytes -= len(own_joins)  # A file does not begin with its first document's blank line.
+            joins += own_joins
+    workers.results("join", joins)
+    return report, joins
 
 
-def _extension(path: str) -> str:
-    """Returns how a file's name ends, with its compression, for the report."""
-    found = re.search(r"(\.[a-z]\w{0,9})?(\.gz|\.bz2|\.xz|\.zst)?$", os.path.basename(path).lower())
-    return found[0] if found else ""
+def _report_of_reading(raw_files: RawFiles, findings: list[Findings]) -> PrepareReport:
+    entries: dict[str, EntryReport] = collections.defaultdict(EntryReport)
+    files_with_text = {number for found in findings for number in found.files_with_text}
+    for number, file in enumerate(raw_files.read):
+        entries[file.entry].files += 1
+        if number not in files_with_text:
+            entries[file.entry].empty_files.append(file.path)
+    for file in raw_files.left_out:
+        entries[file.entry].files += 1
+        entries[file.entry].files_left_out.append(file.path)
+    for found in findings:
+        for entry, fates in found.dropped.items():
+            entries[entry].documents.add(fates)
+    return PrepareReport(dict(entries), count_extensions([file.path for file in raw_files.read]))
 
 
-def _hashed_parts(
-    reader: DocumentReader, paths: list[str], options: PrepareOptions, progress: Progress
-) -> Iterator[_HashedPart]:
-    """Yields the parts of all the files, with digests that ignore case and spacing."""
-    seeded_hasher = hashlib.sha256(f"{options.random_seed}:".encode())
-    hasher = seeded_hasher.copy()
-    documents = 0
-    characters_since_report = 0
-    for index, path in enumerate(paths):
-        for paragraphs, starts_document, is_split in reader.read(path):
-            if starts_document:
-                hasher = seeded_hasher.copy()
-                documents += 1
-            if options.deduplicate or options.heldout_file:  # Nothing else reads the digest.
-                hasher.update("".join(paragraphs).lower().encode().replace(b" ", b""))
-            yield _HashedPart(paragraphs, starts_document, is_split, hasher.digest()[:16])
-            characters_since_report += sum(map(len, paragraphs))
-            if characters_since_report > 1_000_000:
-                characters_since_report = 0
-                progress("Reading files", index, len(paths), counted(documents, "document"))
-    progress("Reading files", len(paths), len(paths), counted(documents, "document"))
+def _check_reading(job: Job, findings: list[Findings], report: PrepareReport, formats: set[str]) -> None:
+    """Passes on what the readers said, and refuses input that gave no text or less than was asked for."""
+    options = job.options
+    # Each task notes which columns it reads, and once is enough.
+    first_to_speak = next((found for found in findings if found.messages), None)
+    for found in findings:
+        for level, text in found.messages:
+            if level > logging.INFO or found is first_to_speak:
+                logger.log(level, text)
 
-
-def _look_ahead(parts: Iterator[_HashedPart]) -> tuple[Iterator[_HashedPart], float]:
-    """Returns the same parts, and the lowest rank of the first documents, so that one can be held out."""
-    first_parts = []
-    size = 0
-    for part in parts:
-        first_parts.append(part)
-        size += part.size
-        if size > _LOOKAHEAD_CHARACTERS:
-            break
-    lowest_rank = min((part.rank for part in first_parts if part.starts_document), default=0)
-    return itertools.chain(first_parts, parts), lowest_rank
-
-
-def _batches(
-    parts: Iterator[_HashedPart], heldout_rank: float, seen: "_Seen | None", report: PrepareReport
-) -> Iterator[list[_KeptPart]]:
-    """Yields batches of the parts that are no repeats."""
-    batch = []
-    size = 0
-    is_heldout = False
-    # A long document may repeat only the beginning of another. It then starts with its first new part.
-    starts_document = False
-    for part in parts:
-        if part.starts_document:
-            is_heldout = part.rank <= heldout_rank
-            starts_document = True
-        if seen and not seen.add(part.digest):
-            if part.starts_document:
-                report.repeated_documents += 1
-            continue
-        batch.append(_KeptPart(Part(part.paragraphs, starts_document, part.is_split), is_heldout))
-        starts_document = False
-        size += part.size
-        if size > BATCH_CHARACTERS:
-            yield batch
-            batch = []
-            size = 0
-    yield batch
-
-
-def _split_into_sentences(language: str, batch: list[_KeptPart]) -> list[_Sentences]:
-    results = []
-    for part, is_heldout in batch:
-        if part.is_split:
-            lines = part.paragraphs
-        else:
-            lines = [line for paragraph in part.paragraphs for line in split_sentences(paragraph, language)]
-        results.append(_Sentences("\n".join(lines).encode() + b"\n", part.starts_document, is_heldout))
-    return results
-
-
-class _Output:
-    """Writes a corpus, compressed as its name says, and counts what goes into it."""
-
-    def __init__(self, stack: contextlib.ExitStack, path: str, tally: Tally) -> None:
-        self._tally = tally
-        self._file: BinaryIO | gzip.GzipFile = stack.enter_context(files.atomic_write(path))
-        extension = os.path.splitext(path)[1]
-        if extension == ".gz":  # xopen's bytes would depend on which of its compressors a platform has.
-            self._file = stack.enter_context(gzip.GzipFile("", "wb", 6, self._file, mtime=0))
-        elif extension in (".bz2", ".xz", ".zst"):
-            self._file = stack.enter_context(xopen(self._file, "wb", threads=0, format=extension[1:]))
-
-    def write(self, lines: bytes, *, starts_document: bool) -> None:
-        data = b"\n" + lines if starts_document and self._tally.documents else lines
-        self._file.write(data)
-        if starts_document:
-            self._tally.documents += 1
-        self._tally.sentences += lines.count(b"\n")
-        self._tally.bytes += len(data)
-
-
-class _Seen:
-    """A set of digests in SQLite's nameless temporary file, so that memory stays flat."""
-
-    def __init__(self) -> None:
-        self._database = sqlite3.connect("")
-        self._database.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000;"
-            "CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID;"
+    xml_characters: collections.Counter[str] = collections.Counter()
+    for found in findings:
+        xml_characters.update(found.xml_characters)
+    missing = missing_elements(options.xml_elements, xml_characters)
+    if xml_characters and missing and formats <= {"xml"}:
+        raise BertsmithError(
+            f"--text_column: the XML has no element {listing(missing)}. {describe_elements(xml_characters)}"
         )
 
-    def add(self, digest: bytes) -> bool:
-        """Adds a digest, and returns whether it is new."""
-        try:
-            return self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", (digest,)).rowcount == 1
-        except sqlite3.OperationalError as error:
+    first_bad_line = reading.describe_first_bad_line(job, findings)
+    if not any(found.documents for found in findings):
+        if report.documents.not_sampled:
             raise BertsmithError(
-                f"--deduplicate cannot write its temporary file ({error}). Set TMPDIR to a folder with room."
-            ) from None
+                f"The sample has none of the {report.documents.not_sampled:,} documents. Raise "
+                "--sample_fraction, or cut the text into more documents with --document_boundary."
+            )
+        cause = first_bad_line or "Check the path."
+        raise BertsmithError(f"--input_file: there is no text in {name_of(options.input_file)}. {cause}")
+    if first_bad_line:
+        logger.warning(f"Bad lines were skipped. The first is {first_bad_line}")
+    check_unused_flags(options, formats)
 
-    def close(self) -> None:
-        self._database.close()
 
-
-def _refuse_an_empty_corpus(options: PrepareOptions, report: PrepareReport, reader: DocumentReader) -> None:
-    if report.training.documents:
-        return
-    if report.heldout.documents:
+def _check_result(options: PrepareOptions, report: PrepareReport, formats: set[str]) -> None:
+    """Refuses an empty output, and warns of documents that do not look as they were meant."""
+    training = report.training
+    if not training.sentences and not report.heldout.sentences:
+        raise BertsmithError("--exclude_file contains all the text of --input_file. Check both paths.")
+    if not training.sentences:
         raise BertsmithError(
             f"Every document ({report.heldout.documents:,} in all) is held out, leaving none to train on. "
             "Lower --heldout_fraction, or cut the text into more documents with --document_boundary."
         )
-    cause = reader.bad_rows.first or "Check the path."
-    raise BertsmithError(f"--input_file: there is no text in {name_of(options.input_file)}. {cause}")
-
-
-def _warn(report: PrepareReport, reader: DocumentReader) -> None:
-    if report.skipped_lines:
-        logger.warning(f"Bad lines were skipped. The first is {reader.bad_rows.first}")
-    if report.training.sentences < 1.5 * report.training.documents:
+    if options.heldout_file and not report.heldout.sentences:
+        raise BertsmithError(
+            "All the text that was drawn for --heldout_file is excluded, or is in the training text too. "
+            "Raise --heldout_fraction, or give another --random_seed."
+        )
+    if training.sentences < 1.5 * training.documents:
         logger.info(
             "Most documents have one sentence, so create-data will make no sentence pairs. If they belong "
             "together, pass --document_boundary=file."
         )
-    elif report.training.documents == 1 and not report.heldout.documents and reader.formats == {"text"}:
+    elif training.documents == 1 and not report.heldout.documents and formats <= {"text", "xml"}:
         logger.warning("The corpus is one document. If each line is one, pass --document_boundary=line.")
-
-
-def _check_unused_flags(options: PrepareOptions, formats: set[str]) -> None:
-    """Warns of each flag that was given, and had no effect on input in these formats."""
-    defaults = PrepareOptions(input_file=options.input_file, output_file=options.output_file)
-    on_format = (
-        f"on input in the format {' or '.join(sorted(formats))}. If that is wrong, give --input_format"
-    )
-    if options.chosen_column != defaults.chosen_column and not formats & (_TABLES | {"conll"}):
-        problem = f"--text_column has no effect {on_format}."
-        if options.input_format == "auto":  # The other columns would be in the corpus.
-            raise BertsmithError(f"{problem} If it is right, leave the flag out.")
-        logger.warning(problem)
-    reasons = {flag: on_format for flag, own in _FORMATS_OF_FLAG.items() if not own & formats}
-    if options.document_boundary == "line":
-        reasons["hard_wrapped"] = "with --document_boundary=line"
-    if not options.heldout_file:
-        reasons["random_seed"] = "without --heldout_file"
-    for flag, reason in reasons.items():
-        if getattr(options, flag) != getattr(defaults, flag):
-            logger.warning(f"--{flag} has no effect {reason}.")

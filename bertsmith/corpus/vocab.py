@@ -6,6 +6,7 @@ from typing import Literal
 
 from bertsmith import files
 from bertsmith.corpus.vocabulary_learning import Learned, LearningOptions, learn_vocabulary
+from bertsmith.corpus.word_counts import counted_words
 from bertsmith.data import corpus_files
 from bertsmith.errors import BertsmithError
 from bertsmith.files import outputs
@@ -55,6 +56,11 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
     may_strip = casing.do_lower_case and options.strip_accents is None and not base
     if may_strip:
         casing = Casing(do_lower_case=True, strip_accents=False)
+    if base and options.vocab_size <= len(base):
+        raise BertsmithError(
+            f"--vocab_size is {options.vocab_size}, but the vocabulary to extend already has "
+            f"{len(base)} tokens. Give the new total, such as --vocab_size={len(base) + 2000}."
+        )
     paths = [os.path.join(options.output_dir, name) for name in FILES]
     outputs.check_folder("--output_dir", options.output_dir)
     outputs.check_files(
@@ -66,13 +72,14 @@ def make_vocab(options: VocabOptions, *, progress: Progress = no_progress) -> Vo
     )
     files.make_dirs(options.output_dir)
 
-    learned = learn_vocabulary(options, casing, base, progress, may_strip=may_strip)
+    vocab_file, config_file, casing_file = paths
+    with counted_words(options, casing, vocab_file, progress) as counts:
+        learned = learn_vocabulary(options, counts, casing, base, progress, may_strip=may_strip)
     if options.model_size or options.architecture or config is None:
         inherited = config.MODEL_TYPE if config else "bert"
         kind = ARCHITECTURES[options.architecture or inherited]
         config = kind.of_size(options.model_size or "base", vocab_size=0)
     config.vocab_size = len(learned.vocabulary)
-    vocab_file, config_file, casing_file = paths
     learned.vocabulary.save(vocab_file)
     files.write_text(config_file, config.to_json_string())
     files.write_json(casing_file, dataclasses.asdict(learned.casing))

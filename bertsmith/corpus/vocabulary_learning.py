@@ -7,10 +7,8 @@ from collections.abc import Container
 from typing import Literal
 
 from bertsmith.corpus.merges import merged_pieces
-from bertsmith.corpus.word_counts import count_words, stripped_if_harmless
-from bertsmith.data import corpus_files
+from bertsmith.corpus.word_counts import CountingOptions, stripped_if_harmless
 from bertsmith.errors import BertsmithError
-from bertsmith.machine.workers import usable_cpus
 from bertsmith.options import option
 from bertsmith.progress import Progress
 from bertsmith.text.casing import Casing
@@ -19,13 +17,12 @@ from bertsmith.text.wordpiece import split_pieces
 
 logger = logging.getLogger(__name__)
 
-_MAX_WORKERS = 8
 _WORRYING_UNKNOWN_RATE = 0.01
 _WORRYING_PIECES_PER_WORD = 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LearningOptions(corpus_files.CorpusOptions):
+class LearningOptions(CountingOptions):
     vocab_size: int = option(
         30_000,
         "The most tokens to have, counting the special ones and those being extended.",
@@ -43,9 +40,6 @@ class LearningOptions(corpus_files.CorpusOptions):
         "The share of the text's characters to cover before merging. The rarest get any room that is left.",
         minimum=0.5,
         maximum=1,
-    )
-    num_workers: int | None = option(
-        None, f"Processes that count words; by default one for each CPU, up to {_MAX_WORKERS}.", minimum=1
     )
 
 
@@ -76,21 +70,19 @@ class Learned:
 
 
 def learn_vocabulary(
-    options: LearningOptions, casing: Casing, base: Vocabulary | None, progress: Progress, *, may_strip: bool
+    options: LearningOptions,
+    counts: dict[str, int],
+    casing: Casing,
+    base: Vocabulary | None,
+    progress: Progress,
+    *,
+    may_strip: bool,
 ) -> Learned:
-    """Returns a vocabulary for the corpus, and how well it fits.
+    """Returns a vocabulary for the words with these counts, and how well it fits.
 
     With a `base`, merging goes on from the pieces that it cuts words into, and new ids follow its own.
     `may_strip` strips the accents that `casing` keeps, unless that would merge words.
     """
-    if base and options.vocab_size <= len(base):
-        raise BertsmithError(
-            f"--vocab_size is {options.vocab_size}, but the vocabulary to extend already has "
-            f"{len(base)} tokens. Give the new total, such as --vocab_size={len(base) + 2000}."
-        )
-    paths = corpus_files.find_files(options.input_file)
-    workers = options.num_workers or min(usable_cpus(), _MAX_WORKERS)
-    counts = count_words(paths, options, casing, workers, progress)
     if not counts:
         raise BertsmithError(f"--input_file: there is no text in {options.input_file}. Check the path.")
     if may_strip:

@@ -10,8 +10,9 @@ import itertools
 import numpy as np
 
 from bertsmith.data import pairing, shuffling, token_stream
-from bertsmith.data.tasks import Job, Task, TaskFiles, write_scratch
+from bertsmith.data.context import Job
 from bertsmith.data.token_stream import FLAG_BITS, TokenStream, sentence_starts
+from bertsmith.jobs.tasks import Task, TaskFiles, write_scratch
 
 # A tenth of a smaller corpus would be too few tokens to measure a loss on.
 MIN_CORPUS_TOKENS = 400
@@ -91,7 +92,7 @@ class RepeatedSentences:
 
 
 @dataclasses.dataclass(frozen=True)
-class SearchTask(Task[RepeatedSentences]):
+class SearchTask(Task[Job, RepeatedSentences]):
     """Finds the held-out sentences that also occur in a block of the training text."""
 
     NAME = "search"

@@ -6,25 +6,24 @@ Tokenize, pair, mask and join are stages of independent tasks that hand files on
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator
 
 import numpy as np
 
-from bertsmith import files
-from bertsmith.data import checks, chinese_words, held_out, publishing, token_stream
+from bertsmith.data import checks, chinese_words, held_out, passes, publishing, token_stream
+from bertsmith.data.context import Job
 from bertsmith.data.corpus_files import find_files
-from bertsmith.data.dask_workers import dask_workers
-from bertsmith.data.inputs import InputFiles, probe_input_files
+from bertsmith.data.inputs import probe_input_files
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.data.pairing import PairCounts
 from bertsmith.data.settings import resolve
 from bertsmith.data.stages import Stages
-from bertsmith.data.tasks import Job, Runner, run_here, runner_for, versions
-from bertsmith.data.workspace import open_job
 from bertsmith.errors import BertsmithError
 from bertsmith.files import outputs
 from bertsmith.formats.sources import find_config, find_vocabulary
-from bertsmith.machine.workers import process_pool, usable_cpus
+from bertsmith.jobs.input_files import InputFile, check_unchanged
+from bertsmith.jobs.tasks import versions
+from bertsmith.jobs.workers import Workers, start_workers
+from bertsmith.jobs.workspace import open_scratch, staging_folder
 from bertsmith.progress import Progress, no_progress
 from bertsmith.records.manifest import CorpusFile, HeldOut, Manifest, Shard
 from bertsmith.records.statistics import Example, read_examples
@@ -66,20 +65,26 @@ def create_data(options: CreateDataOptions, *, progress: Progress = no_progress)
     casing = options.choose_casing(stored_casing, vocabulary, options.vocab_file)
     paths = find_files(options.input_file)
     _check_outputs(options, paths)
-    input_files = probe_input_files(options, paths)
+    input_files, text_samples = probe_input_files(options, paths)
     settings = resolve(
         options,
         casing=casing,
         config=find_config(options.vocab_file),
         tokenizer=tokenizer_for(vocabulary, casing),
-        text_samples=input_files.text_samples,
+        text_samples=text_samples,
     )
     if settings.chinese_words == "jieba":
         chinese_words.import_jieba()  # If it is missing, that shows before any work is done.
     checks.log_choices(options, settings)
 
-    with open_job(settings, vocabulary, input_files) as job, _start_workers(job, input_files) as runner:
-        summary = _run(job, input_files, Stages(runner, progress))
+    recipe = [settings.recipe(), vocabulary.to_dict()]
+    with open_scratch(
+        recipe, inputs=input_files, outputs=settings.outputs, scratch_dir=options.scratch_dir
+    ) as scratch:
+        job = Job(settings, scratch)
+        job.save_vocabulary(vocabulary)
+        with _start_workers(options, job, input_files, progress) as workers:
+            summary = _run(job, input_files, Stages(workers))
     return dataclasses.replace(
         summary,
         seconds=time.monotonic() - start_time,
@@ -94,17 +99,21 @@ def _check_outputs(options: CreateDataOptions, corpus_paths: list[str]) -> None:
     )
 
 
-def _run(job: Job, input_files: InputFiles, stages: Stages) -> Summary:
+def _run(job: Job, input_files: list[InputFile], stages: Stages) -> Summary:
     """Runs the stages, and publishes their shards."""
     whole, token_counts = stages.tokenize(job, input_files)
-    input_files.check_unchanged()  # It is checked now too, to spare the longest stages.
+    check_unchanged(input_files)  # It is checked now too, to spare the longest stages.
     if not token_counts.tokens:
         raise BertsmithError(f"--input_file: there is no text in {job.settings.input_file}. Check the files.")
     has_pairs = checks.choose_pairs(job.settings, token_counts, whole)
     checks.check_vocabulary(job.settings, job.vocabulary, token_counts)
     checks.check_chinese(job.settings, token_counts)
-    # This is the one setting that had to wait for the corpus.
-    settings = dataclasses.replace(job.settings, next_sentence_prediction=has_pairs)
+    # These two settings had to wait for the corpus.
+    dupe_factor = job.settings.dupe_factor or passes.default_passes(whole.size)
+    settings = dataclasses.replace(job.settings, next_sentence_prediction=has_pairs, dupe_factor=dupe_factor)
+    passes.log_plan(
+        settings, was_chosen=not job.settings.dupe_factor, tokens=whole.size, documents=whole.document_count
+    )
     job = Job(settings, job.scratch)
 
     held_out_ranges = held_out.choose_ranges(job, whole)
@@ -122,7 +131,7 @@ def _run(job: Job, input_files: InputFiles, stages: Stages) -> Summary:
         output: _manifest(job, input_files, shards, held_out_parts.get(output))
         for output, shards in staged.by_output.items()
     }
-    input_files.check_unchanged()
+    check_unchanged(input_files)
     publishing.publish(job, manifests)
 
     return Summary(
@@ -157,7 +166,7 @@ def _stage_held_out(job: Job, documents: list[np.ndarray], are_whole: bool) -> d
 
 
 def _manifest(
-    job: Job, input_files: InputFiles, shards: tuple[Shard, ...], held_out_part: HeldOut | None
+    job: Job, input_files: list[InputFile], shards: tuple[Shard, ...], held_out_part: HeldOut | None
 ) -> Manifest:
     return Manifest(
         shards=shards,
@@ -167,29 +176,19 @@ def _manifest(
         casing=job.settings.casing,
         has_word_starts=job.settings.chinese_words != "characters",
         versions=versions(),
-        corpus=tuple(CorpusFile(file.path, file.size) for file in input_files.files),
+        corpus=tuple(CorpusFile(file.path, file.size) for file in input_files),
     )
 
 
-@contextlib.contextmanager
-def _start_workers(job: Job, input_files: InputFiles) -> Iterator[Runner]:
-    """Yields a runner of tasks: a Dask cluster, this process, or as many processes as the work pays for."""
-    settings = job.settings
-    if settings.dask_scheduler:
-        staging = [publishing.staging_folder(job, files.absolute(output)) for output in settings.outputs]
-        needed = [str(job.scratch), *staging, input_files.files[0].path]
-        mounted = [path for path in needed if not files.is_remote(path)]
-        with dask_workers(settings.dask_scheduler, mounted) as runner:
-            yield runner
-        return
-
-    corpus_bytes = sum(file.size for file in input_files.files)
-    work = corpus_bytes * (settings.dupe_factor + _PASSES_AS_COSTLY_AS_TOKENIZING)
-    processes = min(settings.num_workers or usable_cpus(), 1 + work // MIN_WORK_PER_PROCESS)
-    # No other process can see ram://.
-    is_in_memory = any("ram://" in path for path in (settings.input_file, *settings.outputs))
-    if processes == 1 or is_in_memory:
-        yield run_here
-        return
-    with process_pool(processes) as pool:
-        yield runner_for(pool.submit, max_running=lambda: 2 * processes)
+def _start_workers(
+    options: CreateDataOptions, job: Job, input_files: list[InputFile], progress: Progress
+) -> contextlib.AbstractContextManager[Workers]:
+    staging = [staging_folder(job.scratch, output) for output in options.outputs]
+    corpus_bytes = sum(file.size for file in input_files)
+    work = corpus_bytes * ((options.dupe_factor or passes.MAX_PASSES) + _PASSES_AS_COSTLY_AS_TOKENIZING)
+    return start_workers(
+        options,
+        progress,
+        paths=[str(job.scratch), *staging, input_files[0].path],
+        max_processes=1 + work // MIN_WORK_PER_PROCESS,
+    )

@@ -5,6 +5,7 @@ from typing import Literal
 
 from bertsmith.data.corpus_files import CorpusOptions
 from bertsmith.errors import BertsmithError
+from bertsmith.jobs.workers import WorkerOptions
 from bertsmith.options import REQUIRED, PathList, PathName, option
 from bertsmith.records.masking import MaskingOptions
 from bertsmith.text.casing import CasingOptions
@@ -13,7 +14,7 @@ DEFAULT_MAX_SEQ_LENGTH = 128
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
+class CreateDataOptions(WorkerOptions, MaskingOptions, CasingOptions, CorpusOptions):
     """Turn a corpus into masked TFRecords (create_pretraining_data.py).
 
     bertsmith create-data --input_file=corpus.txt --vocab_file=vocab --output_file=records/train
@@ -29,8 +30,12 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
         minimum=5,
         maximum=32768,
     )
-    dupe_factor: int = option(
-        10, "Passes over the corpus, each with new pairs and masks.", minimum=1, maximum=100_000
+    dupe_factor: int | None = option(
+        None,
+        "Passes over the corpus, each with new pairs and masks. By default ten for up to 25 million tokens, "
+        "and fewer for more, down to one.",
+        minimum=1,
+        maximum=100_000,
     )
     short_seq_prob: float = option(0.1, "The chance of aiming for a shorter record.", minimum=0, maximum=1)
     next_sentence_prediction: bool | None = option(
@@ -56,16 +61,6 @@ class CreateDataOptions(MaskingOptions, CasingOptions, CorpusOptions):
         None, "Write each output as this many NAME-00000-of-0000N files.", minimum=1, maximum=99999
     )
     compression: Literal["none", "gzip"] = option("none", "Compress the shards.")
-    num_workers: int | None = option(
-        None,
-        "The most processes to use. By default, the CPUs that this job is allowed.",
-        minimum=1,
-        maximum=1024,
-    )
-    dask_scheduler: PathName | None = option(
-        None, "Run on a Dask cluster with a shared file system: its scheduler's address or scheduler file."
-    )
-    scratch_dir: PathName | None = option(None, "A folder for work in progress; by default the output's.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,4 +80,7 @@ class OriginalCreateDataOptions(CreateDataOptions):
     python create_pretraining_data.py --input_file=corpus.txt --vocab_file=vocab.txt --output_file=train
     """
 
+    dupe_factor: int | None = option(
+        10, "Passes over the corpus, each with new pairs and masks.", minimum=1, maximum=100_000
+    )
     hold_out: bool = option(False, "Set a small part of the text aside as NAME.heldout.")

@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith.data import token_stream, unmasked_rows
+from bertsmith.data.context import Job
 from bertsmith.data.random_segments import SegmentPool, Segments
-from bertsmith.data.tasks import Job, Task, TaskFiles
 from bertsmith.data.token_stream import TokenStream
 from bertsmith.data.unmasked_rows import Pairs
+from bertsmith.jobs.tasks import Task, TaskFiles
 from bertsmith.records.arithmetic import divide_up
 
 TASK_TOKENS = 1 << 22  # A task's block times its passes is about this many.
@@ -65,7 +66,7 @@ DrawSegments = Callable[[np.ndarray, np.ndarray], Segments]
 
 
 @dataclasses.dataclass(frozen=True)
-class PairTask(Task[PairCounts]):
+class PairTask(Task[Job, PairCounts]):
     """Makes some passes over the sentences that start in [start, stop) of the training stream."""
 
     NAME = "pair"
@@ -144,7 +145,7 @@ class PairTask(Task[PairCounts]):
 
 def plan(job: Job, tokens: int) -> list[PairTask]:
     """Returns the tasks. They are cut by token position, so neither files nor workers can change a record."""
-    passes = range(job.settings.dupe_factor)
+    passes = range(job.settings.passes)
     pass_groups = [passes[first : first + _MAX_PASSES_PER_TASK] for first in passes[::_MAX_PASSES_PER_TASK]]
     blocks = divide_up(tokens * max(len(pass_groups[0]), _MIN_PASSES_COUNTED), TASK_TOKENS)
     tasks: list[PairTask] = []

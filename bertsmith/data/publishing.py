@@ -11,20 +11,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from bertsmith import files
+from bertsmith.data.context import Job
 from bertsmith.data.options import CreateDataOptions
 from bertsmith.data.shuffling import part_name
-from bertsmith.data.tasks import Job, Task, TaskFiles, read_blocks
 from bertsmith.errors import BertsmithError
+from bertsmith.jobs.tasks import Task, TaskFiles, read_blocks
+from bertsmith.jobs.workspace import staging_folder
 from bertsmith.records.manifest import HELD_OUT_SUFFIX, SUFFIX, Manifest, Shard, output_of, shard_paths
 
 
-def staging_folder(job: Job, output: str) -> str:
-    """Returns where an output's shards wait. It is on the same file system, so that a rename is atomic."""
-    return os.path.join(files.hidden_beside(output, "staging"), job.scratch.name)
-
-
 def _staged_path(job: Job, output: str, shard_path: str) -> str:
-    return os.path.join(staging_folder(job, output), os.path.basename(shard_path))
+    return os.path.join(staging_folder(job.scratch, output), os.path.basename(shard_path))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +33,7 @@ class JoinedShard:
 
 
 @dataclasses.dataclass(frozen=True)
-class JoinTask(Task[JoinedShard]):
+class JoinTask(Task[Job, JoinedShard]):
     """Stages one shard. Its receipt repeats the parts' counts, because the parts are then removed."""
 
     NAME = "join"

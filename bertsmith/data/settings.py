@@ -27,9 +27,9 @@ class Settings:
     casing: Casing
     masking: MaskingOptions  # Its `max_predictions_per_seq` is always set.
     max_seq_length: int
-    dupe_factor: int
     short_seq_prob: float
-    # None leaves it to the corpus, which has to be tokenized first. `checks.choose_pairs` then decides.
+    # None leaves these two to the corpus, which has to be tokenized first.
+    dupe_factor: int | None
     next_sentence_prediction: bool | None
     hold_out: bool
     random_seed: int
@@ -37,14 +37,16 @@ class Settings:
     num_shards: int | None
     compression: Literal["none", "gzip"]
 
-    # These say where things are, who does the work and when to refuse it. They never change a record.
+    # These say where things are, and when to refuse the work. They never change a record.
     input_file: str
     outputs: tuple[str, ...]
-    num_workers: int | None
-    dask_scheduler: str | None
-    scratch_dir: str | None
     max_unknown_share: float
     assumes_no_chinese: bool  # Whether `--chinese_words=auto` saw none, which the whole corpus may belie.
+
+    @property
+    def passes(self) -> int:
+        assert self.dupe_factor, "The corpus has not been tokenized yet."
+        return self.dupe_factor
 
     @property
     def max_predictions_per_seq(self) -> int:
@@ -112,9 +114,6 @@ def resolve(
         compression=options.compression,
         input_file=options.input_file,
         outputs=tuple(options.outputs),
-        num_workers=options.num_workers,
-        dask_scheduler=options.dask_scheduler,
-        scratch_dir=options.scratch_dir,
         max_unknown_share=options.max_unknown_share,
         assumes_no_chinese=options.masks_words and was_guessed and method == "characters",
     )

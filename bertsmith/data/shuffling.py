@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith.data import pairing, unmasked_rows
-from bertsmith.data.tasks import Job, Task, TaskFiles, read_rows
+from bertsmith.data.context import Job
+from bertsmith.jobs.tasks import Task, TaskFiles, read_rows
 from bertsmith.records.arithmetic import divide_up
 from bertsmith.records.masking import Masker
 from bertsmith.records.serializing import encode_records
@@ -48,7 +49,7 @@ def part_name(index: int) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class MaskTask(Task[MaskCounts]):
+class MaskTask(Task[Job, MaskCounts]):
     """Makes a part of one bucket."""
 
     NAME = "mask"

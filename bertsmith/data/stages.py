@@ -3,22 +3,23 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from bertsmith import files
 from bertsmith.data import held_out, pairing, publishing, shuffling, token_stream, tokenizing
-from bertsmith.data.inputs import InputFiles
+from bertsmith.data.context import Job
 from bertsmith.data.pairing import PairCounts
 from bertsmith.data.publishing import JoinedShard, JoinTask
 from bertsmith.data.shuffling import MaskCounts
-from bertsmith.data.tasks import Job, Result, Runner, Task
 from bertsmith.data.token_stream import TokenStream
 from bertsmith.data.tokenizing import TokenCounts
 from bertsmith.errors import BertsmithError
-from bertsmith.progress import Progress
+from bertsmith.jobs.input_files import InputFile
+from bertsmith.jobs.tasks import Task
+from bertsmith.jobs.workers import Workers
 from bertsmith.records.manifest import Shard, shard_paths
 
 logger = logging.getLogger(__name__)
@@ -38,12 +39,11 @@ class _Destination(NamedTuple):
 class Stages:
     """The stages of a job, in the order in which they run."""
 
-    run: Runner
-    progress: Progress
+    workers: Workers
 
-    def tokenize(self, job: Job, input_files: InputFiles) -> tuple[TokenStream, TokenCounts]:
+    def tokenize(self, job: Job, input_files: list[InputFile]) -> tuple[TokenStream, TokenCounts]:
         """Returns the stream of the whole corpus, and what it holds."""
-        counts = self._results("tokenize", tokenizing.plan(job, input_files))
+        counts = self.workers.results("tokenize", tokenizing.plan(job, input_files))
         whole = token_stream.index_whole(job.scratch, [each.tokens for each in counts])
         return whole, TokenCounts.total(counts)
 
@@ -57,7 +57,7 @@ class Stages:
                 logger.info("The corpus is too small to set any of it aside for evaluation.")
             return []
         repeated: set[int] = set()
-        for found in self._results("hold out", held_out.plan_search(job, documents, training.size)):
+        for found in self.workers.results("hold out", held_out.plan_search(job, documents, training.size)):
             repeated.update(found.hashes)
         documents = held_out.without_repeats(documents, repeated)
         if not documents:
@@ -69,7 +69,7 @@ class Stages:
 
     def pair(self, job: Job, training: TokenStream) -> list[PairCounts]:
         """Returns the counts of each run of rows."""
-        return self._results("pair", pairing.plan(job, training.size))
+        return self.workers.results("pair", pairing.plan(job, training.size))
 
     def mask_and_join(self, job: Job, run_sizes: list[int]) -> StagedShards:
         """Makes shards of the runs, but for those that an interrupted job has made already."""
@@ -137,8 +137,8 @@ class Stages:
         parts_by_shard: dict[int, list[MaskCounts]] = collections.defaultdict(list)
         buckets_done = 0
         bucket_count = per_shard * (len(destinations) - len(skipped))
-        self.progress("mask", buckets_done, bucket_count)
-        for task, result in self.run(masks_and_ready_joins()):
+        self.workers.progress("mask", buckets_done, bucket_count)
+        for task, result in self.workers.run(masks_and_ready_joins()):
             if isinstance(task, JoinTask):
                 yield task, result
                 continue
@@ -147,20 +147,8 @@ class Stages:
             if len(parts_by_shard[shard]) == per_shard:
                 ready_joins.append(join_task(shard, parts_by_shard.pop(shard)))
             buckets_done += 1
-            self.progress("mask", buckets_done, bucket_count)
+            self.workers.progress("mask", buckets_done, bucket_count)
 
         last_joins = {task.index: task for task in ready_joins}
-        for index, result in self._as_finished("join", list(ready_joins)):
+        for index, result in self.workers.as_finished("join", list(ready_joins)):
             yield last_joins[index], result
-
-    def _as_finished(self, stage: str, tasks: Sequence[Task[Result]]) -> Iterator[tuple[int, Result]]:
-        """Yields each task's index and result, in the order in which they finish."""
-        self.progress(stage, 0, len(tasks))
-        for done, (task, result) in enumerate(self.run(tasks), 1):
-            yield task.index, result
-            self.progress(stage, done, len(tasks))
-
-    def _results(self, stage: str, tasks: Sequence[Task[Result]]) -> list[Result]:
-        """Returns the results in the order of the tasks."""
-        results = dict(self._as_finished(stage, tasks))
-        return [results[task.index] for task in tasks]

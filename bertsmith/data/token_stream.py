@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith import files
-from bertsmith.data.tasks import read_blocks, read_rows, write_scratch
+from bertsmith.jobs.tasks import read_blocks, read_rows, write_scratch
 
 STARTS_SENTENCE = 0b01
 CONTINUES_WORD = 0b10

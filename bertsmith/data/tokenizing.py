@@ -6,21 +6,20 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from bertsmith.data import chinese_words, long_lines, token_stream
 from bertsmith.data.chinese_words import EncodedLines
+from bertsmith.data.context import Job
 from bertsmith.data.corpus_files import read_prose
-from bertsmith.data.inputs import InputFiles
 from bertsmith.data.settings import Settings
-from bertsmith.data.tasks import Job, Task, TaskFiles
 from bertsmith.files.lines import read_lines
+from bertsmith.jobs.input_files import ByteRange, InputFile, share_out
+from bertsmith.jobs.tasks import Task, TaskFiles
 from bertsmith.text.characters import is_chinese
 from bertsmith.text.tokenizer import Tokenizer, tokenizer_for
 
-_BYTES_AS_COSTLY_AS_OPENING = 4096
 _BATCH_CHARACTERS = 1 << 18
 _LOOK_BEHIND_BYTES = 4096
 
@@ -30,12 +29,6 @@ _UNKNOWN_WORDS_REPORTED = 20
 _LINES_SEARCHED_PER_BATCH = 50
 _CHARACTERS_SEARCHED_PER_LINE = 1000
 _LONGEST_UNKNOWN_WORD = 30
-
-
-class ByteRange(NamedTuple):
-    path: str
-    start: int
-    stop: int | None  # It is None in the range that ends the file.
 
 
 @dataclasses.dataclass
@@ -70,7 +63,7 @@ class TokenCounts:
 
 
 @dataclasses.dataclass(frozen=True)
-class TokenizeTask(Task[TokenCounts]):
+class TokenizeTask(Task[Job, TokenCounts]):
     """Writes the tokens of some ranges of text, and the positions among them at which documents end."""
 
     NAME = "tokenize"
@@ -117,27 +110,15 @@ class TokenizeTask(Task[TokenCounts]):
         return long_lines.sentence_starts(tokenizer, lines, encoded.line_lengths, starts_word, max_tokens)
 
 
-def plan(job: Job, input_files: InputFiles) -> list[TokenizeTask]:
-    """Returns tasks of about equal size, for which large files are cut and small ones are grouped."""
-    groups: list[list[ByteRange]] = []
-    free_bytes = 0  # What the last group can still take.
-    for file in input_files.files:
-        starts = list(range(0, file.size, input_files.task_bytes)) if file.is_split else [0]
-        for start, stop in zip(starts, [*starts[1:], None], strict=True):
-            if free_bytes <= 0:
-                groups.append([])
-                free_bytes = input_files.task_bytes
-            groups[-1].append(ByteRange(file.path, start, stop))
-            end = file.size if stop is None else stop
-            free_bytes -= end - start + _BYTES_AS_COSTLY_AS_OPENING
-    return [TokenizeTask(job, index, ranges) for index, ranges in enumerate(groups)]
+def plan(job: Job, input_files: list[InputFile]) -> list[TokenizeTask]:
+    return [TokenizeTask(job, index, ranges) for index, ranges in enumerate(share_out(input_files))]
 
 
 def _batches(settings: Settings, ranges: list[ByteRange], *, keeps_spaces: bool) -> Iterator[list[str]]:
     """Yields batches of lines, with a blank one for each file's end. Small files share a batch."""
     batch: list[str] = []
     characters = 0
-    for path, start, stop in ranges:
+    for _, path, start, stop in ranges:
         blocks = read_prose(
             path, encoding=settings.input_encoding, on_bad_bytes=settings.on_bad_bytes, start=start, stop=stop
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bertsmith.data.tasks import Job
+from bertsmith.data.context import Job
 
 _EXTRA_CELLS = 3
 _BATCH_CELLS = 1 << 17

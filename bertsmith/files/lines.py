@@ -21,6 +21,9 @@ BATCH_CHARACTERS = 1 << 19
 
 _HEAD_BYTES = 512
 _LINE_END = re.compile(rb"[\r\n]")
+# Text has no use for these. A terminal's bell, backspace and escape are not among them.
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a]")
+_CONTROLS_IN_ANY_TEXT = 4
 # How the files begin that are not text, and what their owners can do.
 _BINARY_SIGNATURES = {
     rb"PK\x03\x04": "a zip archive or an Office document. Extract its text first",
@@ -29,11 +32,18 @@ _BINARY_SIGNATURES = {
     ),
     rb"ARROW1\0|\xff\xff\xff\xff": "an Arrow table. Save it as Parquet, with `Dataset.to_parquet`",
     rb"[P-_]\*M\x18": "compressed with Zstandard. End its name in .zst",
+    rb"version https://git-lfs\.": "only a pointer to a file in Git LFS. Fetch it with `git lfs pull`",
     rb"%PDF-\d": "a PDF. Extract its text first",
     rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive. Extract its files first",
 }
 # A strict decoder does not say on which line it fails. So a bad byte becomes this, which no valid text has.
 _BAD_BYTE = "\udfff"
+
+
+class BadByte(BertsmithError):
+    """A byte is not valid in its file's encoding. `problem` says where, without the advice."""
+
+    problem: str
 
 
 def _flag_bad_byte(error: Any) -> tuple[str, int]:
@@ -66,6 +76,11 @@ def read_lines(
     path = str(path)
     with _open_text(path, encoding, on_bad_bytes, start, stop) as (text, _):
         yield from _batches(text, path, on_bad_bytes, start, max_line)
+
+
+def count_lines(path: str, *, stop: int) -> int:
+    """Returns how many lines of a file in UTF-8 begin before a byte."""
+    return sum(map(len, read_lines(path, on_bad_bytes="replace", stop=stop))) if stop else 0
 
 
 class Probe(NamedTuple):
@@ -140,10 +155,16 @@ def _refuse_binary(path: str, head: bytes, codec: str) -> None:
     for signature, description in _BINARY_SIGNATURES.items():
         if re.match(signature, head):
             raise BertsmithError(f"{name_of(path)} is {description}.")
-    if head.decode(codec, "replace").count("\0") > max(2, len(head) // 5):
+    text = head.decode(codec, "replace")
+    if text.count("\0") > max(2, len(head) // 5):
         raise BertsmithError(
             f"{name_of(path)} is full of zero bytes, so it is not {codec} text. "
             "If it is UTF-16, pass --input_encoding=utf-16-le or utf-16-be."
+        )
+    if len(_CONTROL.findall(text)) > max(_CONTROLS_IN_ANY_TEXT, len(text) // 50):
+        raise BertsmithError(
+            f"{name_of(path)} is not text, but a binary file. Save its text as JSON Lines or plain text, "
+            "with the program that wrote it."
         )
 
 
@@ -157,9 +178,7 @@ def _batches(
     """Yields the lines of a text that begins at the byte `start`, and refuses bad bytes and endless lines."""
 
     def error(line: int, problem: str) -> BertsmithError:
-        if start:
-            lines_before = sum(map(len, read_lines(path, on_bad_bytes="replace", stop=start)))
-            line += lines_before
+        line += count_lines(path, stop=start)
         return BertsmithError(f"{name_of(path)}, line {line}: {problem}")
 
     line_count = 0
@@ -170,11 +189,12 @@ def _batches(
             byte = block[bad_at + 1 : bad_at + 3]
             encoding = text.encoding.removesuffix("-sig")
             other_fix = ", or pass --on_bad_bytes=replace" if on_bad_bytes else ""
-            raise error(
-                line_count + block.count("\n", 0, bad_at) + 1,
-                f"the byte 0x{byte} is not valid {encoding}. "
-                f"Name the file's encoding with --input_encoding (such as gb18030 or cp1252){other_fix}.",
-            )
+            line = line_count + block.count("\n", 0, bad_at) + 1
+            problem = error(line, f"the byte 0x{byte} is not valid {encoding}.")
+            fix = f"Name the file's encoding with --input_encoding (such as gb18030 or cp1252){other_fix}."
+            bad_byte = BadByte(f"{problem} {fix}")
+            bad_byte.problem = str(problem)
+            raise bad_byte
         lines = block.removesuffix("\n").split("\n")
         line_count += len(lines)
         if len(lines[-1]) > max_line:  # The others lie within one batch.

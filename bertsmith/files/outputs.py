@@ -38,7 +38,9 @@ def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) ->
                 uses[_identity(os.path.join(path, name))] = "an input"
     for flag, path in outputs:
         is_device = not files.is_rereadable(path) and files.exists(path)  # In this order, no bucket is asked.
-        if path == "-" or path.endswith("/") or is_device or files.is_dir(path):
+        # /dev/stdout is a link to whatever the output was sent to, and writing would replace the link.
+        is_stream = os.path.islink(path) and os.path.abspath(path).startswith(("/dev/", "/proc/"))
+        if path == "-" or path.endswith("/") or is_device or is_stream or files.is_dir(path):
             raise BertsmithError(f"{flag}: {path} is not a file. Give the name of a file to write.")
         identity = _identity(path)
         if identity in uses:

@@ -1,9 +1,7 @@
 """Worker processes, and how many of them a job may use."""
 
-import collections
 import concurrent.futures as futures
 import contextlib
-import itertools
 import math
 import multiprocessing
 import multiprocessing.connection
@@ -11,17 +9,14 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from bertsmith.errors import BertsmithError
 
 OWN_CGROUPS = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class WorkerError(BertsmithError):
@@ -63,25 +58,6 @@ def can_fork() -> bool:
     """Returns whether workers may be forks, which are unsafe beside TensorFlow's threads and on macOS."""
     is_daemon = multiprocessing.current_process().daemon  # A daemon may have no children at all.
     return sys.platform == "linux" and "tensorflow" not in sys.modules and not is_daemon
-
-
-def map_in_order(
-    function: Callable[[Item], Result], items: Iterator[Item], count: int
-) -> Generator[Result, None, None]:
-    """Yields what `map` would, but works on `count` processes, and takes only a few items ahead."""
-    if count == 1:
-        yield from map(function, items)
-        return
-    # The first items are done here, since a small job takes less time than processes take to start.
-    yield from map(function, itertools.islice(items, 2))
-    pending: collections.deque[futures.Future[Result]] = collections.deque()
-    with process_pool(count) as pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * count:
-                yield pending.popleft().result()
-        for future in pending:
-            yield future.result()
 
 
 @contextlib.contextmanager

@@ -22,6 +22,11 @@ class DataFile:
     path: str
     encoding: str | None = None
     on_bad_bytes: str | None = None  # None where the command has no such flag.
+    # A task reads only the lines that begin in this range of bytes, and numbers them from 1.
+    start: int = 0
+    stop: int | None = None
+    # Messages add the lines before `start`, unless this spares the time of counting them.
+    has_true_line_numbers: bool = True
 
     def __str__(self) -> str:
         return lines.name_of(self.path)
@@ -30,15 +35,26 @@ class DataFile:
     def is_parquet(self) -> bool:
         return kinds.is_parquet(self.path)
 
+    @functools.cached_property
+    def _lines_before(self) -> int:
+        return lines.count_lines(self.path, stop=self.start)
+
     def numbered_lines(self, max_line: int = lines.MAX_LINE_CHARACTERS) -> NumberedLines:
         """Streams the file's lines with their numbers."""
         batches = lines.read_lines(
-            self.path, encoding=self.encoding or "utf-8", on_bad_bytes=self.on_bad_bytes, max_line=max_line
+            self.path,
+            encoding=self.encoding or "utf-8",
+            on_bad_bytes=self.on_bad_bytes,
+            start=self.start,
+            stop=self.stop,
+            max_line=max_line,
         )
         return enumerate(itertools.chain.from_iterable(batches), 1)
 
     def about(self, line: int, problem: str) -> str:
         """Returns a message that names the file and the line."""
+        if self.has_true_line_numbers:
+            line += self._lines_before
         return f"{self}, {'row' if self.is_parquet else 'line'} {line}: {problem}"
 
     def error(self, line: int, problem: str) -> BertsmithError:

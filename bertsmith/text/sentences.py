@@ -21,7 +21,10 @@ _WRAPPING_WIDTHS = range(30, 161)
 # Chinese, kana and their punctuation are written without spaces.
 _UNSPACED = f"[{CHINESE}\u3001-\u30ff\uff01-\uff5e]"
 _BREAK_WITHOUT_SPACE = re.compile(f"\n(?:(?<={_UNSPACED}\n)|(?={_UNSPACED}))")
-_SENTENCE_END = re.compile(r"[.!?。！？…][\"'”’)）」』 ]*$")
+# Thai and Lao end a sentence with no mark at all, so nothing shows that their lines are wrapped.
+_WITHOUT_FULL_STOPS = re.compile("[\u0e01-\u0edf]")
+# After the Latin and Chinese marks come those of India, Urdu, Arabic, Armenian, Ethiopic, Khmer and Burmese.
+_SENTENCE_END = re.compile(r"[.!?。！？…।॥۔؟։።។။][\"'”’)）」』 ]*$")
 # sentencex needs whitespace before an abbreviation, and before a sentence that starts like "2009" or "iPod".
 _ABBREVIATION_IN_CHINESE = re.compile(rf"[A-Z](?<={_UNSPACED}.)[a-z]{{0,4}}\.")
 _END_BEFORE_ASCII = re.compile("[。！？](?=[0-9a-z])")
@@ -41,6 +44,9 @@ def paragraphs(lines: list[str], hard_wrapped: bool | None = None) -> list[str]:
     widths = [_width(line) for line in lines]
     full_width = sorted(widths)[3 * len(lines) // 4]
     if full_width not in _WRAPPING_WIDTHS:
+        return lines
+
+    if 2 * sum(1 for line in lines if _WITHOUT_FULL_STOPS.search(line)) > len(lines):
         return lines
 
     # Wrapping seldom falls on the end of a sentence.

@@ -79,6 +79,13 @@ BENCHMARKS = {
             for command in ("embed", "predict", "score")
         ),
     ),
+    "large_corpus datatrove": ("{text} --megabytes=0.05", "bertsmith # MB/s #x", "datatrove # MB/s 1.0x"),
+    "large_corpus pipeline": (
+        "{text} --megabytes=0.05 --steps=2 --vocab_size=100",
+        "create-data # s # MB, a worker so far # MB, # killed",
+        "pretrain # s # MB",
+    ),
+    "large_corpus speed": ("{text} --megabytes=0.05", "0.05 MB, 2 workers # s # MB/s # MB at the peak"),
     "old_scripts": (
         "{heldout} {vocab} 1x16 --rounds=1",
         *(

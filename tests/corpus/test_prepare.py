@@ -28,19 +28,6 @@ CORPUS = "\n".join(FERRY) + "\n\n" + "\n".join(RAIN) + "\n"
 PARAGRAPHS = [" ".join(FERRY), "".join(RAIN)]
 
 
-@pytest.fixture
-def prepare(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(text, **flags):
-        (tmp_path / "raw").write_bytes(text if isinstance(text, bytes) else text.encode())
-        outcome = cli("prepare", **{"input_file": "raw", "output_file": "corpus.txt", **flags})
-        outcome.corpus = (tmp_path / "corpus.txt").read_text() if (tmp_path / "corpus.txt").exists() else None
-        return outcome
-
-    return run
-
-
 def wrap_chinese(text, width):
     return "\n".join(text[start : start + width] for start in range(0, len(text), width))
 
@@ -155,7 +142,7 @@ def test_what_is_unlikely_to_be_meant_gets_a_warning(prepare, text, flags, warni
 
 def test_a_folders_files_are_listed_by_extension(prepare, tmp_path):
     (tmp_path / "texts").mkdir()
-    for name in ("a.txt", "b.TXT", "one.column.csv", "LICENSE"):
+    for name in ("a.txt", "b.TXT", "one.column.csv", "letter"):
         (tmp_path / "texts" / name).write_text("One. Two.")
     (tmp_path / "texts/rows.tsv.zst").write_bytes(zstd.compress(b"my id\ttext\n1\tOne. Two."))
     outcome = prepare("", input_file="texts", output_file="corpus.zst")
@@ -210,7 +197,7 @@ def test_repeats_are_dropped_on_request(prepare):
     assert prepare(text).corpus.count("\n\n") == 2
     outcome = prepare(text, deduplicate=True)
     assert outcome.corpus == CORPUS
-    assert "repeated documents dropped  1" in outcome.out
+    assert "documents in kept repeated raw 2 1" in outcome.words
 
 
 @pytest.mark.parametrize("part_characters", [10, 10_000])
@@ -226,17 +213,6 @@ def test_held_out_documents_are_whole_and_never_trained_on(prepare, tmp_path, mo
     assert 150 < len(heldout) < 250
 
 
-def test_workers_change_no_byte(prepare, tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_PART_CHARACTERS", 100)
-    text = "\n\n".join(f"Boat {number % 300} sailed.\n{PARAGRAPHS[number % 2]}" for number in range(400))
-    flags, results = {"heldout_file": "heldout.txt", "heldout_fraction": 0.25, "deduplicate": True}, []
-    for workers, batch_characters in ((1, 10**9), (2, 1000)):
-        monkeypatch.setattr("bertsmith.corpus.prepare.BATCH_CHARACTERS", batch_characters)
-        outcome = prepare(text, num_workers=workers, **flags)
-        results.append((outcome.corpus, (tmp_path / "heldout.txt").read_text(), outcome.out))
-    assert results[0] == results[1] and all(results[0])
-
-
 def test_a_small_corpus_still_holds_one_document_out(prepare, tmp_path):
     outcome = prepare(CORPUS, heldout_file="heldout.txt")
     assert {outcome.corpus, (tmp_path / "heldout.txt").read_text()} == {
@@ -248,13 +224,13 @@ def test_bad_lines_can_be_skipped(prepare):
     outcome = prepare('{"text": "Cut \\ud83d here."}\n{"text": 3}\n{"te', skip_bad_lines=True)
     assert outcome.corpus == "Cut \ufffd here.\n"
     assert "raw, line 2" in outcome.err
-    assert "bad lines dropped 2" in " ".join(outcome.out.split())
+    assert "kept bad lines raw 1 2" in outcome.words
     assert (
         prepare('[log] Rows:\n{"text": "One."}', input_format="jsonl", skip_bad_lines=True).corpus == "One.\n"
     )
     outcome = prepare('id,text\n1,"Never closed\n2,One.\n3,Too,many\n4,Two.\n', skip_bad_lines=True)
     assert outcome.corpus == "One.\n\nTwo.\n"
-    assert "bad lines dropped 2" in " ".join(outcome.out.split())
+    assert "kept bad lines raw 2 2" in outcome.words
 
 
 @pytest.mark.parametrize(
@@ -278,6 +254,7 @@ def test_bad_lines_can_be_skipped(prepare):
         ("One.", {"language": "german"}, "is not a language's code"),
         (" \n\n", {}, "there is no text in raw"),
         ("One.", {"heldout_file": "heldout.txt"}, "none to train on"),
+        ("One.", {"sample_fraction": 10}, "between 0 and 1"),
         ("One.", {"heldout_fraction": 0.1}, "needs --heldout_file"),
         ("One.", {"heldout_file": "h.txt", "heldout_fraction": 10}, "between 0 and 1"),
         ("One.", {"heldout_file": "./corpus.txt"}, "is also written for --output_file"),

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from bertsmith.corpus import word_counts
 from bertsmith.corpus.merges import merged_pieces
-from bertsmith.data.corpus_files import CorpusOptions
 from bertsmith.model.bert_config import BertConfig
+from bertsmith.progress import no_progress
 from bertsmith.text.vocabulary import SPECIAL_TOKENS
 from bertsmith.tokenization import BasicTokenizer, Casing, FullTokenizer, Vocabulary
 from tests.text.test_tokenizer import LINES
@@ -59,11 +59,13 @@ def test_merging_matches_brute_force(likelihood, counts, min_count):
 
 
 def count(paths, workers):
-    return word_counts.count_words(paths, CorpusOptions(input_file="unused"), Casing(), workers)
+    options = word_counts.CountingOptions(input_file=paths, num_workers=workers)
+    with word_counts.counted_words(options, Casing(), f"{paths[0]}.out", no_progress) as counts:
+        return counts
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_counting_sees_the_tokenizers_words(tmp_path, monkeypatch, workers):
+def test_counting_sees_the_tokenizers_words(tmp_path, monkeypatch, small_tasks, workers):
     monkeypatch.setattr(word_counts, "BLOCK_CHARACTERS", 10)
     (tmp_path / "text").write_text("\n".join(LINES))
     expected = collections.Counter(BasicTokenizer().tokenize("\n".join(LINES)) * 9)

@@ -1,4 +1,4 @@
-"""`python -m tests.data.stopped_job HOW NAME ARGUMENT...` is create-data with small tasks and a mishap.
+"""`python -m tests.data.stopped_job HOW NAME COMMAND FLAG...` is a command with small tasks and a mishap.
 
 The mishap comes just before a file takes a name that ends in NAME.
 """
@@ -31,4 +31,4 @@ if __name__ == "__main__":
     os.replace = replace_or_stop
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
     make_tasks_small()
-    main(["create-data", *arguments])
+    main(arguments)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bertsmith.data import CreateDataOptions, create_data, inputs, job, pairing, shuffling
+from bertsmith.data import CreateDataOptions, create_data, job, pairing, shuffling
+from bertsmith.jobs import input_files
 from bertsmith.records import tfrecord
 from bertsmith.records.schema import decode_records
 from bertsmith.text.vocabulary import SPECIAL_TOKENS
@@ -60,7 +61,7 @@ def write_vocabulary(path, words):
 
 def make_tasks_small(set_attribute=setattr):
     """Gives a small corpus several tasks in every stage, and a pool of processes."""
-    set_attribute(inputs, "MIN_TASK_BYTES", 1 << 15)
+    set_attribute(input_files, "MIN_TASK_BYTES", 1 << 15)
     set_attribute(pairing, "TASK_TOKENS", 1 << 16)
     set_attribute(shuffling, "MIN_BUCKET_CELLS", 1 << 14)
     set_attribute(job, "MIN_WORK_PER_PROCESS", 1)

@@ -10,8 +10,10 @@ from pathlib import Path
 import distributed
 import pytest
 
-from bertsmith.data import tasks
+import bertsmith
 from bertsmith.errors import BertsmithError
+from bertsmith.jobs import tasks
+from tests.corpus.support import all_files, as_json_lines, crawl, prepare_into
 from tests.data.support import contents
 
 
@@ -50,12 +52,12 @@ cluster = pytest.fixture(start_cluster, scope="module", name="cluster")
 own_cluster = pytest.fixture(start_cluster, name="own_cluster")
 
 
-def killing(process):
-    return lambda stage, done, total: (stage, done) == ("mask", 3) and process.kill()
+def killing(process, during="mask"):
+    return lambda stage, done, total: (stage, done) == (during, 3) and process.kill()
 
 
 def test_an_unreachable_scheduler(create, tmp_path, monkeypatch):
-    monkeypatch.setattr("bertsmith.data.dask_workers.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("bertsmith.jobs.dask_workers.CONNECT_SECONDS", 0.5)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
@@ -74,7 +76,7 @@ def test_a_worker_that_cannot_see_the_files(create, cluster, tmp_path, monkeypat
 
 def test_a_worker_with_other_software(create, cluster, monkeypatch):
     monkeypatch.setattr(tasks.np, "__version__", "1.0.0")
-    assert "records would differ" in create(dask_scheduler=cluster.file, status=1).err
+    assert "results would differ" in create(dask_scheduler=cluster.file, status=1).err
 
 
 def test_bad_input_is_reported_from_a_worker(create, cluster, tmp_path):
@@ -92,10 +94,24 @@ def test_a_killed_worker_changes_no_byte(corpus, own_cluster, small_tasks, tmp_p
     assert contents(tmp_path / "there") == contents(tmp_path / "here")
 
 
+def test_a_corpus_and_its_vocabulary_survive_a_killed_worker(own_cluster, small_tasks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("raw").write_text(as_json_lines(crawl(1000)))
+    Path("test.txt").write_text(" ".join(crawl()[5]))
+    flags = {"deduplicate": True, "exclude_file": "test.txt", "num_shards": 3}
+    for folder, scheduler in ((Path("here"), None), (Path("there"), own_cluster.file)):
+        progress = killing(own_cluster.processes[2], "split" if scheduler else None)
+        prepare_into(folder, "raw", progress, dask_scheduler=scheduler, **flags)
+        paths = {"input_file": folder / "corpus.txt", "output_dir": folder / "vocab"}
+        bertsmith.make_vocab(bertsmith.VocabOptions(**paths, num_workers=1, dask_scheduler=scheduler))
+    assert own_cluster.processes[2].wait(timeout=5) == -9
+    assert all_files(Path("there")) == all_files(Path("here"))
+
+
 def test_after_the_scheduler_dies_a_local_run_continues(
     corpus, own_cluster, small_tasks, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("bertsmith.data.dask_workers.CONNECT_SECONDS", 2)
+    monkeypatch.setattr("bertsmith.jobs.dask_workers.CONNECT_SECONDS", 2)
     flags = {"dupe_factor": 10}
     with pytest.raises(BertsmithError, match="Lost the Dask scheduler"):
         corpus.create(

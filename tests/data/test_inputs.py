@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 from bertsmith import files
-from bertsmith.data import inputs
+from bertsmith.jobs import input_files
 from bertsmith.text.vocabulary import Vocabulary
 from tests.data.support import (
     FIXTURES,
@@ -258,7 +258,7 @@ def test_a_remote_file_is_probed_once_and_each_range_is_read_forwards(
 ):
     with open(corpus.flags["input_file"]) as file:
         files.write_text(path := f"ram://{tmp_path.name}/text", text := file.read() * 40)
-    monkeypatch.setattr(inputs, "MIN_TASK_BYTES", task_bytes := len(text) // 3 + 1)
+    monkeypatch.setattr(input_files, "MIN_TASK_BYTES", task_bytes := len(text) // 3 + 1)
     places, read = {}, tf.io.gfile.GFile.read
 
     def noting_the_place(self, size):

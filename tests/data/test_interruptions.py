@@ -54,7 +54,7 @@ def test_a_stopped_process_continues_to_the_same_bytes(
     corpus.create(out / "train", num_shards=3, dupe_factor=1)
     old = contents(out)
     flags = corpus.flags | {"output_file": out / "train", "num_shards": 3, "num_workers": 2}
-    words = [f"--{flag}={value}" for flag, value in flags.items()]
+    words = ["create-data", *(f"--{flag}={value}" for flag, value in flags.items())]
     done = subprocess.run([sys.executable, "-m", "tests.data.stopped_job", how, name, *words], **RUN)
     assert done.returncode == status and message in done.stderr and "Traceback" not in done.stderr
     if name.startswith("out/"):

@@ -35,6 +35,7 @@ POOLING = ("`embed` applies a sentence-transformers model's modules", "`--poolin
 CUT = ("Texts are cut at the model's length", "`--max_seq_length=128`")
 NO_VOCABULARY = ("`create_data` no longer takes `vocabulary=` and `casing=`",)
 UNKNOWN = ("of the training tokens are `[UNK]`", "`--max_unknown_share=1`")
+PASSES = ("chooses its passes by the corpus's size", "`--dupe_factor=10`")
 HOLD_OUT = ("`--hold_out=false`",)
 
 # Users can notice these changes, so the changelog lists them.
@@ -72,6 +73,8 @@ ANNOUNCED = [
     Change("40138df", "create-data", "max_seq_length", "128", "128", ("`--max_seq_length`", "positions")),
     Change("40138df", "finetune", "max_unknown_share", ABSENT, "0.1", UNKNOWN),
     Change("40138df", "compare", "max_unknown_share", ABSENT, "0.1", UNKNOWN),
+    Change("40138df", "create-data", "dupe_factor", "10", "", PASSES),
+    Change("40138df", CREATE_DATA_OPTIONS, "dupe_factor", "10", "None", PASSES),
     Change("40138df", "create-data", "hold_out", ABSENT, "true", HOLD_OUT),
 ]
 

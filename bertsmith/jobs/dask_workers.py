@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bertsmith import files
-from bertsmith.data import tasks
-from bertsmith.data.tasks import Result, Runner, Task, runner_for
 from bertsmith.errors import import_extra
+from bertsmith.jobs import tasks
+from bertsmith.jobs.runners import Runner, runner_for
+from bertsmith.jobs.tasks import Result, Task
 from bertsmith.machine.workers import WorkerError
 
 logger = logging.getLogger(__name__)
@@ -94,14 +95,14 @@ def _check_worker(versions: dict[str, str], shared_paths: Sequence[str]) -> None
     if tasks.versions() != versions:
         raise WorkerError(
             f"The Dask worker on {socket.gethostname()} has {tasks.versions()}, but this process has "
-            f"{versions}, so their records would differ. Start both from one environment."
+            f"{versions}, so their results would differ. Start both from one environment."
         )
     for path in shared_paths:
         if not files.exists(path):
             raise _cannot_see(path)
 
 
-def _run_task(check_worker: Callable[[], None], task: Task[Result]) -> Result:
+def _run_task(check_worker: Callable[[], None], task: Task[Any, Result]) -> Result:
     check_worker()  # A worker may have joined since the job began.
     try:
         return task()

@@ -1,3 +1,4 @@
+import collections
 import gzip
 import html
 import json
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.readers import markup
+from bertsmith.readers import html_text, xml_text
 from bertsmith.readers.data_file import DataFile
 from tests.data.support import FIXTURES
 
@@ -44,8 +45,14 @@ def prepare(cli, tmp_path):
         ("page.txt", PAGE.encode("utf-16")),
         ("page.htm.gz", gzip.compress(PAGE[PAGE.index("<h1>") :].encode())),
         ("page", '<?xml version="1.0"?>\n' + PAGE),
+        ("no-body.html", PAGE.replace("</head>", "").replace("<body>", "<main>")),
+        ("custom.html", PAGE.replace("</head>", "").replace("<body>", "<my-app>")),
+        ("page.xhtml", PAGE.replace("<h1>", '<script src="a.js"/><h1>')),
+        ("frame.html", PAGE.replace("<h1>", "<iframe><p>No frames.</p></iframe><h1>")),
+        ("page.xhtml", PAGE.replace("<h1>", '<NAV id="x"/><h1>')),
+        ("noscript.html", PAGE.replace("<style>", "<noscript>Turn scripts on.</noscript><style>")),
     ],
-    ids=range(5),
+    ids=range(11),
 )
 def test_a_page_gives_its_prose(prepare, name, content):
     assert prepare(name, content) == TEXT
@@ -53,7 +60,73 @@ def test_a_page_gives_its_prose(prepare, name, content):
 
 def test_xml_gives_a_document_for_each_record(prepare):
     expected = "Tides é\nNeap tides are low.\nThey return.\nSo 1 < 2.\n\nOars\nThey row.\n"
-    assert prepare("set.xml", ARTICLES) == prepare("set", ARTICLES) == expected
+    for name in ("set.xml", "set"):
+        assert prepare(name, ARTICLES, text_column="title,p") == expected
+    assert prepare("set.xml", ARTICLES, text_column="title") == "Tides é\n\nOars\n"
+
+
+def test_xml_needs_its_elements_named(prepare):
+    for flags in ({}, {"text_column": "title,para"}):
+        assert "These hold the most text: p in body (55%), " in prepare(
+            "set.xml", ARTICLES, status=1, **flags
+        )
+
+
+@pytest.mark.parametrize(
+    ("content", "element", "expected"),
+    [
+        ("<d><s><w>It</w><w>left</w></s>\n<s>\n<w>Who</w>\n<w>?</w></s></d>", "s", "It left\nWho ?\n"),
+        ("<b><part>Rules<p>Tie up</p><p>No dogs</p></part></b>", "part", "Rules\nTie up\nNo dogs\n"),
+        ("<b><t>Drink H<sub>2</sub>O<note>cold</note></t></b>", "t", "Drink H2O cold\n"),
+        (
+            "<b><p>Read <title>Oars</title> to <name>Ann</name>'s son.</p></b>",
+            "p",
+            "Read Oars to Ann's son.\n",
+        ),
+        ('<b><p>A har<lb break="no"/>bour<lb/>wall (<abbr>HW</abbr>)</p></b>', "p", "A harbour wall (HW)\n"),
+        (
+            "<b><doc><title>Oars</title>Row<script>go()</script></doc><doc>Sail</doc></b>",
+            "doc",
+            "Oars\nRow\n\nSail\n",
+        ),
+        ('<!DOCTYPE b SYSTEM "b.dtd">\n<b><p>5&ndash;10&nbsp;mg</p></b>', "p", "5–10 mg\n"),
+        (
+            '<b xmlns:c="urn:c"><i><id>7</id><c:text>One.</c:text></i><i><c:text>Two.</c:text></i></b>',
+            "c:text",
+            "One.\n\nTwo.\n",
+        ),
+    ],
+)
+def test_the_words_of_xml_stay_as_they_were_meant(prepare, content, element, expected):
+    assert prepare("a.xml", content, text_column=element) == expected
+
+
+def test_an_entity_that_only_the_dtd_knows_is_refused(prepare):
+    content = '<!DOCTYPE b SYSTEM "b.dtd">\n<b><p>By &publisher;.</p></b>'
+    assert "a.xml, line 2" in prepare("a.xml", content, text_column="p", status=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("<tr><td>Monday</td><td>Closed</td></tr>", "Monday\nClosed\n"),
+        ("Use the <iframe> tag.\nIt <b>works</b>.", "Use the tag.\nIt works.\n"),
+        ("<!DOCTYPE html><head><title>Pier</title><main>It is open.", "It is open.\n"),
+    ],
+)
+def test_a_part_of_a_page_loses_no_text(prepare, text, expected):
+    assert prepare("raw", json.dumps({"text": text}), remove_markup=True) == expected
+
+
+def test_html_within_xml_needs_a_decision(prepare):
+    feed = "<rss><item><about><![CDATA[<p>Salt &amp; <b>oars</b>.</p>]]></about></item></rss>"
+    assert "--remove_markup to take it out" in prepare("feed.xml", feed, text_column="about", status=1)
+    assert prepare("feed.xml", feed, text_column="about", remove_markup=True) == "Salt & oars.\n"
+
+
+def test_so_do_entities_that_were_escaped_twice(prepare):
+    feed = "<rss><item><about><![CDATA[It&#8217;s open.]]></about></item></rss>"
+    assert "--remove_markup to take it out" in prepare("feed.xml", feed, text_column="about", status=1)
 
 
 def test_xml_reads_no_other_file_and_names_its_faults(prepare, tmp_path):
@@ -85,6 +158,7 @@ def test_records_and_vocabularies_are_not_made_of_markup(cli, tmp_path, name):
 @given(st.lists(st.text("ab<>&\"'中 ", min_size=1).map(str.strip).filter(bool), min_size=1), st.booleans())
 def test_escaped_text_comes_back(paragraphs, is_xml):
     lines = ["<body>", *(f"<p>{html.escape(text)}</p>" for text in paragraphs), "</body>"]
-    assert (
-        list(filter(None, markup.page_lines(DataFile("f"), enumerate(lines, 1), is_xml=is_xml))) == paragraphs
-    )
+    found = html_text.page_lines("\n".join(lines))
+    if is_xml:
+        found = xml_text.element_lines(DataFile("f"), enumerate(lines, 1), ["p"], collections.Counter())
+    assert list(filter(None, found)) == paragraphs

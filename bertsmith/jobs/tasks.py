@@ -9,13 +9,12 @@ import contextlib
 import dataclasses
 import errno
 import functools
-import itertools
+import importlib.metadata
 import json
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from concurrent import futures
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import google_crc32c
 import msgspec
@@ -23,14 +22,19 @@ import numpy as np
 
 import bertsmith
 from bertsmith import files
-from bertsmith.data.settings import Settings
-from bertsmith.text.tokenizer import vocabulary_from_dict
-from bertsmith.text.vocabulary import Vocabulary
 
+
+class HasScratch(Protocol):
+    """Each kind of job has a class of its own for what all its tasks share. It travels with each of them."""
+
+    @property
+    def scratch(self) -> Path: ...
+
+
+AnyJob = TypeVar("AnyJob", bound=HasScratch)
 Result = TypeVar("Result")
 
 _BLOCK_BYTES = 1 << 19
-_SECONDS_BETWEEN_CHECKS = 5  # A cluster may gain workers while no task ends.
 
 
 def versions() -> dict[str, str]:
@@ -39,31 +43,13 @@ def versions() -> dict[str, str]:
         "bertsmith": bertsmith.__version__,
         "numpy": np.__version__,
         "unicode": unicodedata.unidata_version,
+        "sentencex": _installed_version("sentencex"),
     }
 
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """What all tasks share. It travels with each of them, so the vocabulary waits in the scratch folder."""
-
-    settings: Settings
-    scratch: Path  # Its name is a digest of the inputs and settings, so no other job's files are in it.
-
-    def save_vocabulary(self, vocabulary: Vocabulary) -> None:
-        write_scratch(self.scratch / "vocabulary", json.dumps(vocabulary.to_dict()).encode())
-
-    @property
-    def vocabulary(self) -> Vocabulary:
-        return _load_vocabulary(self.scratch)
-
-    def rng(self, stage: str, index: int = 0) -> np.random.Generator:
-        """Returns the generator of one task, which depends only on the seed, the stage and the index."""
-        return np.random.default_rng([self.settings.random_seed % (1 << 64), index, *stage.encode()])
-
-
-@functools.lru_cache(maxsize=1)
-def _load_vocabulary(scratch: Path) -> Vocabulary:
-    return vocabulary_from_dict(json.loads((scratch / "vocabulary").read_bytes()))
+@functools.cache
+def _installed_version(package: str) -> str:
+    return importlib.metadata.version(package)
 
 
 def write_scratch(path: Path, data: bytes) -> None:
@@ -99,17 +85,17 @@ class TaskFiles:
 @dataclasses.dataclass(frozen=True)
 class _Receipt:
     crcs: dict[str, int]  # By the name of each file that the task wrote.
-    result: dict[str, Any]
+    result: Any
 
 
 @dataclasses.dataclass(frozen=True)
-class Task(abc.ABC, Generic[Result]):
+class Task(abc.ABC, Generic[AnyJob, Result]):
     """One piece of a stage's work. A subclass adds its arguments as fields."""
 
     NAME: ClassVar[str]  # A receipt is named by this and the index.
-    RESULT_TYPE: ClassVar[type]  # The dataclass that `run` returns.
+    RESULT_TYPE: ClassVar[type]  # This is what `run` returns: a number or a dataclass.
 
-    job: Job
+    job: AnyJob
     index: int
 
     @abc.abstractmethod
@@ -128,7 +114,7 @@ class Task(abc.ABC, Generic[Result]):
         return result
 
     @classmethod
-    def stored_result(cls, job: Job, index: int) -> Result | None:
+    def stored_result(cls, job: HasScratch, index: int) -> Result | None:
         """Returns the result in a task's receipt, or None if that or one of its files is not intact."""
         try:
             receipt = msgspec.convert(json.loads(cls.receipt_path(job, index).read_bytes()), _Receipt)
@@ -139,37 +125,8 @@ class Task(abc.ABC, Generic[Result]):
         return None
 
     @classmethod
-    def receipt_path(cls, job: Job, index: int) -> Path:
+    def receipt_path(cls, job: HasScratch, index: int) -> Path:
         return job.scratch / f"{cls.NAME}-{index}.receipt"
-
-
-# A runner yields each task with its result, in the order in which they finish.
-Runner = Callable[[Iterable[Task]], Iterator[tuple[Task, Any]]]
-
-
-def run_here(tasks: Iterable[Task]) -> Iterator[tuple[Task, Any]]:
-    """Runs tasks one after another in this process."""
-    for task in tasks:
-        yield task, task()
-
-
-def runner_for(submit: Callable[[Task], futures.Future], max_running: Callable[[], int]) -> Runner:
-    """Returns a runner that submits only some tasks at a time, so that a huge plan is never in memory."""
-
-    def run(tasks: Iterable[Task]) -> Iterator[tuple[Task, Any]]:
-        waiting = iter(tasks)
-        running: dict[futures.Future, Task] = {}
-        while True:
-            free_places = max(max_running() - len(running), 0)
-            for task in itertools.islice(waiting, free_places):
-                running[submit(task)] = task
-            if not running:
-                return
-            done, _ = futures.wait(running, _SECONDS_BETWEEN_CHECKS, futures.FIRST_COMPLETED)
-            for future in done:
-                yield running.pop(future), future.result()
-
-    return run
 
 
 def read_blocks(path: Path | str) -> Iterator[bytes]:

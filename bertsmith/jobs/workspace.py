@@ -6,75 +6,83 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bertsmith import files
-from bertsmith.data.inputs import InputFiles
-from bertsmith.data.publishing import staging_folder
-from bertsmith.data.settings import Settings
-from bertsmith.data.tasks import Job, versions
 from bertsmith.errors import BertsmithError
+from bertsmith.jobs.input_files import InputFile, has_pipe
+from bertsmith.jobs.tasks import versions
 from bertsmith.machine.workers import WorkerError
-from bertsmith.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def open_job(settings: Settings, vocabulary: Vocabulary, input_files: InputFiles) -> Iterator[Job]:
-    """Yields the job. It keeps what an interrupted run of the same job finished, and clears away the rest."""
-    outputs = [files.absolute(output) for output in settings.outputs]
+def open_scratch(
+    recipe: object, *, inputs: Sequence[InputFile], outputs: Sequence[str], scratch_dir: str | None
+) -> Iterator[Path]:
+    """Yields a job's scratch folder, with what an interrupted run of the same job has finished.
+
+    Two jobs are the same if their inputs, outputs, software and `recipe` are. The recipe is JSON, and holds
+    all else on which the result depends. Other jobs' work for these outputs is cleared away.
+    """
+    outputs = [files.absolute(output) for output in outputs]
+    can_continue = not has_pipe(inputs)  # Nothing says that a pipe will give the same text again.
     identity = {
         "versions": versions(),
-        "recipe": settings.recipe(),
-        "vocabulary": vocabulary.to_dict(),
+        "recipe": recipe if can_continue else uuid.uuid4().hex,
         "outputs": [os.path.normpath(output) for output in outputs],
-        "inputs": [(os.path.normpath(file.path), file.stamp) for file in input_files.files],
+        "inputs": [(os.path.normpath(file.path), file.stamp) for file in inputs],
     }
-    job = Job(settings, _scratch_root(settings, outputs[0]) / _digest(identity))
-    folders = [str(job.scratch), *(staging_folder(job, output) for output in outputs)]
+    scratch = _scratch_root(scratch_dir, outputs[0]) / _digest(identity)
+    folders = [str(scratch), *(staging_folder(scratch, output) for output in outputs)]
 
     with contextlib.ExitStack() as locks:
         for output in outputs:
-            refusal = f"Another job is writing {output}. Wait for it to end, or choose another --output_file."
-            locks.enter_context(files.exclusive(_lock_path(settings, output), refusal=refusal))
-        if job.scratch.exists():
-            logger.info(f"Continuing from the work in {job.scratch.parent}.")
+            refusal = f"Another job is writing {output}. Wait for it to end, or choose another output."
+            locks.enter_context(files.exclusive(_lock_path(scratch_dir, output), refusal=refusal))
+        if scratch.exists():
+            logger.info(f"Continuing from the work in {scratch.parent}.")
         for folder in folders:
             _create_without_leftovers(folder)
-        job.save_vocabulary(vocabulary)
         try:
-            yield job
+            yield scratch
         except BaseException as error:
             # Bad input has to change, and then none of this work would be of use.
             is_bad_input = isinstance(error, BertsmithError) and not isinstance(error, WorkerError)
-            if is_bad_input or not any(job.scratch.glob("*.receipt")):
+            if is_bad_input or not can_continue or not any(scratch.glob("*.receipt")):
                 _remove_with_parents(folders)
             else:
-                logger.info(f"The same command will continue from the work in {job.scratch.parent}.")
+                logger.info(f"The same command will continue from the work in {scratch.parent}.")
             raise
         _remove_with_parents(folders)
+
+
+def staging_folder(scratch: Path, output: str) -> str:
+    """Returns where an output's files wait. It is on the same file system, so that a rename is atomic."""
+    return os.path.join(files.hidden_beside(files.absolute(output), "staging"), scratch.name)
 
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def _scratch_root(settings: Settings, output: str) -> Path:
+def _scratch_root(scratch_dir: str | None, output: str) -> Path:
     """Returns the hidden folder that holds the scratch folder of any job that writes this output."""
-    if not settings.scratch_dir and not files.is_remote(output):
+    if not scratch_dir and not files.is_remote(output):
         return Path(files.hidden_beside(output, "scratch"))
-    folder = settings.scratch_dir or tempfile.gettempdir()
+    folder = scratch_dir or tempfile.gettempdir()
     if files.is_remote(folder):
         raise BertsmithError(f"--scratch_dir={folder} is not a mounted folder. Give a local or shared one.")
     return Path(files.absolute(folder), f".bertsmith-{_digest(os.path.normpath(output))}.scratch")
 
 
-def _lock_path(settings: Settings, output: str) -> str:
+def _lock_path(scratch_dir: str | None, output: str) -> str:
     if files.is_remote(output):
         # An object store has no locks. One in the scratch folder stops the jobs that share that folder.
-        return f"{_scratch_root(settings, output)}.lock"
+        return f"{_scratch_root(scratch_dir, output)}.lock"
     return files.hidden_beside(output, "lock")
 
 
