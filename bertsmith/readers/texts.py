@@ -1,8 +1,10 @@
 """The texts that a model is run over, as a stream: each line of a plain file, or each row of a table."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 
 from bertsmith import files
 from bertsmith.data.corpus_files import CorpusOptions
@@ -15,6 +17,7 @@ from bertsmith.readers.data_file import DataFile, peek_lines, read_lines_unless_
 from bertsmith.readers.rows import BadRows, Rows, Text, open_rows, with_plain_texts
 
 _LINES_THAT_DECIDE = 20
+_NUMBERS = re.compile(r"[-+]?\d[\d.,; ]*")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -103,14 +106,20 @@ def columns_for_unlabelled(file: DataFile, lines: list[str], columns: Columns) -
     top = list(itertools.islice(filter(str.strip, lines), _LINES_THAT_DECIDE))
     if not columns.header or not top or own.header_names(top[0]) or top[0].lstrip().startswith("{"):
         return own
-    # Prose has commas too. They separate cells if the name says so, or if every line has the training file's.
+    # Prose has commas too. They separate cells if the file's name says so, or if every line has its label.
     is_named_as_table = kinds.extension_of(file.path) in ("csv", "tsv")
-    is_like_training = all(
-        len(columns.header) in delimited.widths([line], delimited.SEPARATORS) for line in top
-    )
-    widths = delimited.widths(top, delimited.SEPARATORS if is_named_as_table or is_like_training else "\t")
+    has_labels = all(delimited.header_names(line, functools.partial(_has_label, columns)) for line in top)
+    widths = delimited.widths(top, delimited.SEPARATORS if is_named_as_table or has_labels else "\t")
     without_label = [name for name in columns.header if not columns.is_label(name)]
     for header in (columns.header, without_label):
         if len(header) > 1 and len(header) in widths:
             return dataclasses.replace(own, header=header)
     return own
+
+
+def _has_label(columns: Columns, cells: Sequence[str]) -> bool:
+    """Returns whether these cells are a row of the training file, with a known label or a number for one."""
+    if len(cells) != len(columns.header):
+        return False
+    labels = [cell for name, cell in zip(columns.header, cells, strict=True) if columns.is_label(name)]
+    return any(label in columns.known or _NUMBERS.fullmatch(label) for label in labels)

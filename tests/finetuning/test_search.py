@@ -139,7 +139,8 @@ def test_a_file_that_holds_no_matches_is_refused(cli, asked, content, message):
 
 
 def test_a_model_that_is_not_fine_tuned_is_scored_on_labelled_texts_only_when_asked(cli, asked, tmp_path):
-    (tmp_path / "eval").write_text("text,label\ncat,x\nCat,x\ndog,y\nDog,y\nmat,z")
+    # The model strips accents, so each text has a twin. One that differs only in case is a copy.
+    (tmp_path / "eval").write_text("text,label\ncat,x\ncát,x\nCat,x\ndog,y\ndóg,y\nmat,z")
     flags = {"checkpoint": asked["init_checkpoint"], "eval_file": tmp_path / "eval"}
     assert "give --task=embed" in cli("evaluate", status=1, **flags).err
     scored = bertsmith.evaluate(bertsmith.EvaluateOptions(task="embed", **flags))

@@ -289,8 +289,8 @@ def test_any_content_is_read_or_refused(saved, content):
 def test_unlabelled_rows_like_the_training_files_are_a_table_under_any_name(tmp_path):
     def texts(content):
         (tmp_path / "rows.txt").write_text(content)
-        columns = Columns(labelled=False, header=["text", "label"])
+        columns = Columns(labelled=False, header=["text", "label"], known={"a", "b"})
         return [row.texts[0] for row in read_unlabelled(DataFile(str(tmp_path / "rows.txt")), columns)]
 
     assert texts('one,a\n"two, or so",b\n') == ["one", "two, or so"]
-    assert texts("one\ntwo, or so\n") == ["one", "two, or so"]
+    assert texts("one, then\ntwo, or so\n") == ["one, then", "two, or so"]
