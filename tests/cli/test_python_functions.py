@@ -77,7 +77,7 @@ def test_both_ways_write_the_same_files_and_give_the_same_results(cli, tmp_path,
     (first := tmp_path / "commands").mkdir()
     shutil.copy(FIXTURES / "corpus.txt", first / "my_text")
     (first / "train.tsv").write_text("text\tlabel\nthe ferry\tboat\nthe dough\tbread\n")
-    shutil.copy(first / "train.tsv", first / "dev.tsv")
+    (first / "dev.tsv").write_text("text\tlabel\na ferry\tboat\na dough\tbread\n")
     second, printed, returned = shutil.copytree(first, tmp_path / "python"), {}, {}
     for name, command in COMMANDS.items():
         monkeypatch.chdir(first)

@@ -208,7 +208,11 @@ def test_without_an_eval_file_compare_holds_out_each_labels_share_and_trains_els
     cli, comparison, tmp_path
 ):
     del comparison["eval_file"], comparison["test_file"]
-    (tmp_path / "train").write_text(samples.table(60, 1) + "a\tb\trare\n")
+    header, *rows = samples.table(60, 1).splitlines(keepends=True)
+    # Copies would be held out together, so each row gets two words that no other has.
+    words = itertools.product(samples.FILLERS, "ghijklmnop")
+    distinct = [f"{one} {other} {row}" for (one, other), row in zip(words, rows, strict=False)]
+    (tmp_path / "train").write_text("".join([header, *distinct, "a\tb\trare\n"]))
     options = bertsmith.CompareOptions(**comparison)
     _, inputs = plan_finetuning(
         options.for_finetune(str(tmp_path / "start"), options.output_dir), StoredRun()

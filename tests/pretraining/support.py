@@ -12,7 +12,6 @@ from unittest import mock
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.util import tf_stack
 
 import bertsmith
 from bertsmith.cli import main
@@ -35,10 +34,6 @@ NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 
 # Commands turn this off too. It wraps every operation that is traced.
 tf.debugging.disable_traceback_filtering()
-# TensorFlow notes the whole stack for each operation, to quote it in errors. Under pytest the stack is deep,
-# and that is a tenth of the tracing.
-_ANY_STACK = tf_stack.extract_stack()
-tf_stack.extract_stack = lambda stacklevel=1: _ANY_STACK
 
 # Children that are forked from a server with TensorFlow imported start seconds sooner.
 processes = multiprocessing.get_context("forkserver")
