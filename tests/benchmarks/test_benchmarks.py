@@ -81,7 +81,7 @@ BENCHMARKS = {
     ),
     "large_corpus datatrove": ("{text} --megabytes=0.05", "bertsmith # MB/s #x", "datatrove # MB/s 1.0x"),
     "large_corpus pipeline": (
-        "{text} --megabytes=0.05 --steps=2 --vocab_size=100",
+        "{text} --megabytes=0.05 --steps=2 --vocab_size=100 --kill_after_seconds=600",
         "create-data # s # MB, a worker so far # MB, # killed",
         "pretrain # s # MB",
     ),
