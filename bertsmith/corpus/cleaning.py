@@ -22,7 +22,7 @@ def kept_name(piece: int, side: int) -> str:
 
 @dataclasses.dataclass
 class Cleaned:
-    """What became of one piece."""
+    """The result of a `CleanTask`: how much of its piece was kept, and why the rest was dropped."""
 
     tallies: list[Tally]  # Each side has one.
     fates: dict[str, Fates] = dataclasses.field(default_factory=dict)  # These are by entry.

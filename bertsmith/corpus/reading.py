@@ -19,7 +19,7 @@ _MESSAGES_KEPT = 20
 
 @dataclasses.dataclass
 class Findings:
-    """What one task has read."""
+    """The result of a `ReadTask`: the pieces that it wrote, and what it met in its files."""
 
     pieces: list[str] = dataclasses.field(default_factory=list)
     documents: int = 0

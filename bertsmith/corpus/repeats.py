@@ -36,7 +36,7 @@ def partitions_for(*, characters: int, documents: int) -> int:
 
 
 def write_hashes(task_files: TaskFiles, piece: int, hashes_by_side: list[set[int]], partitions: int) -> None:
-    """Writes a section for each side of each partition."""
+    """Writes the hashes of a piece by partition, with the training and the held-out ones apart."""
     edges = np.array([partition * 2**64 // partitions for partition in range(1, partitions)], np.uint64)
     partitions_by_side = []
     for hashes in hashes_by_side:

@@ -16,7 +16,7 @@ class _Sums:
 
 @dataclasses.dataclass
 class Tally(_Sums):
-    """The text in one output."""
+    """Counts the documents, sentences and bytes that one output of `prepare` holds."""
 
     documents: int = 0
     sentences: int = 0
