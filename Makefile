@@ -32,7 +32,7 @@ test: setup
 test-slow: setup
 	$(PYTEST) -m slow
 
-peers: $(foreach name,transformers original estimator serving javascript jax datatrove,$(PEERS)/$(name)/.ready)
+peers: $(foreach name,transformers original estimator serving javascript jax datatrove s3,$(PEERS)/$(name)/.ready)
 
 $(PEERS)/%/.ready: tests/peers/%.txt
 	PYTHON=$(PYTHON) scripts/make_peer.sh $* $(@D)

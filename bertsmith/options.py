@@ -17,7 +17,10 @@ from bertsmith.errors import BertsmithError
 T = TypeVar("T")
 
 REQUIRED: Any = dataclasses.MISSING
-_OUTPUT_FLAGS = ("output_file", "heldout_file", "output_dir", "export_dir", "scratch_dir", "plot")
+_NOT_INPUTS = (
+    *("output_file", "heldout_file", "output_dir", "export_dir", "plot"),
+    *("scratch_dir", "dask_scheduler"),
+)
 
 # A path may be given as an `os.PathLike`, and may begin with ~.
 PathName = Annotated[str, "PATH"]
@@ -93,7 +96,7 @@ class Options:
         paths = []
         for field in self._flag_fields():
             value = getattr(self, field.name)
-            if value and value_type(field) in (PathName, PathList) and field.name not in _OUTPUT_FLAGS:
+            if value and value_type(field) in (PathName, PathList) and field.name not in _NOT_INPUTS:
                 paths += files.split_list(value)
         return paths
 

@@ -36,6 +36,18 @@ with_node() {
     exit 1
 }
 
+if [ "$name" = s3 ]; then
+    rm -rf "$folder"
+    for conda in micromamba mamba conda; do
+        if command -v $conda >/dev/null; then
+            exec $conda create --yes --quiet --prefix "$(realpath -m "$folder")" --channel conda-forge \
+                --file "tests/peers/$name.txt"
+        fi
+    done
+    echo "The peer '$name' is SeaweedFS, from conda-forge. Install micromamba." >&2
+    exit 1
+fi
+
 if [ "$name" = javascript ]; then
     with_node
     PATH="$(realpath "$folder")/bin:$PATH"

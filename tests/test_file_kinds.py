@@ -52,4 +52,4 @@ def test_a_local_file_is_parquet_by_its_content_and_a_remote_one_by_its_name(tmp
     (tmp_path / "a.parquet").write_text("text,label")
     assert kinds.decide_kind(str(tmp_path / "a.txt"), [], kinds.ROWS) == "parquet"
     assert not kinds.is_parquet(str(tmp_path / "a.parquet"))
-    assert kinds.is_parquet("ram://a.parquet")
+    assert kinds.is_parquet("memory://a.parquet")

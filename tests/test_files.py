@@ -8,17 +8,16 @@ import uuid
 from unittest import mock
 
 import pytest
-import tensorflow as tf
-from tensorflow.python.lib.io import _pywrap_file_io
+from fsspec.implementations.memory import MemoryFileSystem
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 
 
-@pytest.fixture(params=["local", "ram"])
+@pytest.fixture(params=["local", "memory"])
 def folder(request, tmp_path):
-    """The same contract holds for local paths and for those that go through `tf.io.gfile`."""
-    return str(tmp_path) if request.param == "local" else f"ram://{uuid.uuid4().hex}"
+    """The same contract holds for local paths and for URLs."""
+    return str(tmp_path) if request.param == "local" else f"memory://{uuid.uuid4().hex}"
 
 
 def test_writing_listing_moving_and_removing(folder):
@@ -56,8 +55,10 @@ def test_a_full_disk_is_named_and_keeps_what_was_there(folder):
     files.write_text(f"{folder}/a", "old")
     with pytest.raises(OSError, match="space") as raised, files.atomic_write(f"{folder}/a") as file:
         file.write(b"new")
-        raise OSError(errno.ENOSPC, "No space left on device")
-    assert raised.value.filename == f"{folder}/a"
+        with open("/dev/full", "wb") as full:
+            os.dup2(full.fileno(), file.fileno())
+    # The bytes for a URL gather in a local folder, and it is that disk which is full.
+    assert raised.value.filename == f"{folder}/a" or "bertsmith-staging" in raised.value.filename
     assert (files.list_dir(folder), files.read_text(f"{folder}/a")) == (["a"], "old")
 
 
@@ -163,20 +164,9 @@ def test_an_outage_is_not_taken_for_an_absent_file(folder, monkeypatch, ask):
     files.write_text(f"{folder}/a", "text")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="unreachable"):
         patch.setattr(os, "stat", mock.Mock(side_effect=OSError(errno.ESTALE, "unreachable")))
-        for name in ("Stat", "IsDirectory", "FileExists"):
-            patch.setattr(
-                _pywrap_file_io,
-                name,
-                mock.Mock(side_effect=tf.errors.UnavailableError(None, None, "unreachable")),
-            )
+        patch.setattr(MemoryFileSystem, "info", mock.Mock(side_effect=ConnectionError("unreachable")))
+        patch.setenv("BERTSMITH_OUTAGE_SECONDS", "0")
         ask(folder)
-
-
-def test_a_scheme_that_tensorflow_lacks_is_named():
-    assert not {"s3", "hdfs"} & set(tf.io.gfile.get_registered_schemes())  # So this contacts nothing.
-    for scheme in ("s3", "hdfs"):
-        with pytest.raises(BertsmithError, match=f"no file system for {scheme}://.*mount"):
-            files.exists(f"{scheme}://bucket/a")
 
 
 def test_windows_is_pointed_to_wsl():

@@ -1,7 +1,10 @@
 """Makes absl flags of an options dataclass, and an options object of a command line."""
 
+import contextlib
 import dataclasses
 import difflib
+import itertools
+import os
 import re
 import textwrap
 import typing
@@ -10,6 +13,7 @@ from typing import Any, Literal, TypeVar
 
 from absl import flags
 
+from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.options import REQUIRED, Options, PathList, value_type
 
@@ -42,7 +46,7 @@ def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
         else:
             _DEFINE.get(kind, flags.DEFINE_string)(field.name, None, "-", flag_values=registry)
     try:
-        joined = _join_values(registry.read_flags_from_files(arguments), fields)
+        joined = _join_values(_with_flag_files_read(registry, arguments), fields)
         _, *words = registry(["bertsmith", f"--undefok={','.join(_LOGGING_FLAGS)}", *joined])
     except flags.UnrecognizedFlagError as error:
         flag = f"--{error.flagname}"
@@ -60,11 +64,29 @@ def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
             else:
                 given[field.name] = words.pop(0)
     if words:
-        raise UsageError(f"Unexpected argument {words[0]}. Write flags as --name=value, and quote globs.")
+        raise UsageError(
+            f"Unexpected argument {files.as_path(words[0])}. Write flags as --name=value, and quote globs."
+        )
     missing = [f"--{field.name}" for field in fields if field.default is REQUIRED and field.name not in given]
     if missing:
         raise UsageError(f"Give {' and '.join(missing)}.")
     return options_class(**given)
+
+
+def _with_flag_files_read(registry: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
+    """Returns the arguments with each --flagfile's lines in its place. absl reads only local files."""
+    local_arguments = []
+    with contextlib.ExitStack() as stack:
+        for previous, word in itertools.pairwise(["", *arguments]):
+            flag = re.match(r"--?flagfile=", word)
+            start = flag[0] if flag else ""
+            path = word.removeprefix(start)
+            if files.is_remote(path) and (flag or previous in ("--flagfile", "-flagfile")):
+                copy = os.path.join(stack.enter_context(files.temporary_folder()), "flags")
+                files.download(files.as_path(path), copy)
+                word = start + copy
+            local_arguments.append(word)
+        return registry.read_flags_from_files(local_arguments)
 
 
 def _join_values(arguments: Sequence[str], fields: Sequence[dataclasses.Field]) -> Iterator[str]:

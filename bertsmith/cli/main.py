@@ -114,11 +114,9 @@ def _dispatch(options_class: type[Options] | None, name: str = "--help", *argume
 
 
 def _run_command(name: str, options: Options) -> None:
-    # Preparing data needs TensorFlow only for paths such as gs://.
     given = options.as_flags()
-    is_remote = any("://" in str(given[flag]) for flag in given.keys() - {"dask_scheduler"})
     with stopping.at_once(given["output_dir"]) if name in TRAINING else contextlib.nullcontext():
-        if name not in PREPARING or is_remote:
+        if name not in PREPARING:
             on_accelerator = "use_tpu" in given or has_nvidia_gpu()
             if name in TRAINING and not on_accelerator:
                 _start_for_training_on_cpu(options)
@@ -143,18 +141,12 @@ def _naming_flags(options: Options) -> Iterator[None]:
 
 def _start_for_training_on_cpu(options: Any) -> None:
     """Starts TensorFlow with the kernels that suit the run's precision."""
-    if "://" in options.output_dir:  # Only TensorFlow can read what such a run has stored.
-        _start_on_cpu(options.precision)
     precision = _expected_precision(options)
-    _start_on_cpu(precision)
-    if precision == "bfloat16" and not onednn_lacks(precision):
-        runtime.speed_up_bfloat16()
-
-
-def _start_on_cpu(precision: str | None) -> None:
     if onednn_lacks(precision):
         runtime.avoid_onednn()
     runtime.start_tensorflow(on_accelerator=False)
+    if precision == "bfloat16" and not onednn_lacks(precision):
+        runtime.speed_up_bfloat16()
 
 
 def _expected_precision(options: Any) -> str:

@@ -1,6 +1,7 @@
 """Chooses the files that `prepare` reads, and where tasks may divide the large ones."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import os
@@ -38,6 +39,7 @@ class RawFiles(NamedTuple):
     left_out: list[FoundFile]
 
 
+@files.listing_once()
 def find_raw_files(options: PrepareOptions) -> RawFiles:
     """Returns the files to read, and those that came with them. A file that is named is always read."""
     named = set(files.split_list(options.input_file))
@@ -59,7 +61,9 @@ def _paths_to_leave_out(options: PrepareOptions, paths: list[str]) -> set[str]:
         return set(paths) - set(others)
     # A site has files of every kind, under names that say little. Its text is in its pages and text files.
     texts = {path for path in others if kinds.extension_of(path) in kinds.NAMES_OF_PROSE}
-    return {path for path in paths if path not in texts and not _is_page(options, path)}
+    rest = [path for path in paths if path not in texts]
+    are_pages = files.for_each(functools.partial(_is_page, options), rest)
+    return {path for path, is_page in zip(rest, are_pages, strict=True) if not is_page}
 
 
 def _has_side_files_name(path: str) -> bool:
@@ -72,7 +76,7 @@ def _is_crawl(options: PrepareOptions, paths: list[str]) -> bool:
     if options.input_format != "auto" or options.text_column or len(paths) < _MIN_PAGES_OF_A_CRAWL:
         return False
     sample = paths[:: math.ceil(len(paths) / _FILES_THAT_SHOW_A_CRAWL)]
-    return 2 * sum(_is_page(options, path) for path in sample) > len(sample)
+    return 2 * sum(files.for_each(functools.partial(_is_page, options), sample)) > len(sample)
 
 
 def _is_page(options: PrepareOptions, path: str) -> bool:
@@ -89,23 +93,27 @@ def _is_page(options: PrepareOptions, path: str) -> bool:
     return kind == "html"
 
 
+@files.listing_once()
 def plan_input_files(options: PrepareOptions, paths: list[str]) -> list[InputFile]:
     """Returns the files with their cuts, and refuses now those that would stop the job hours later."""
     reader = DocumentReader(options)
-    input_files = [InputFile.at(path) for path in paths]
-    task_bytes = task_bytes_for(input_files)
-    for index, (path, file) in enumerate(zip(paths, input_files, strict=True)):
+    input_files = {path: InputFile.at(path) for path in paths}
+    task_bytes = task_bytes_for(input_files[path] for path in paths)
+
+    def with_cuts(path: str) -> InputFile:
+        file = input_files[path]
         if not file.stamp:  # A look inside would use up a pipe.
-            continue
+            return file
         if kinds.extension_of(path) not in _KNOWN_EXTENSIONS and not kinds.is_named_as_prose(path):
             reader.kind_of(path)
         if file.size > task_bytes:
             document_end = reader.document_end(path)
             encoding = {"encoding": options.input_encoding, "on_bad_bytes": options.on_bad_bytes}
             if document_end and lines.probe(path, **encoding).can_split:
-                cuts = list(_cuts(file, document_end, task_bytes))
-                input_files[index] = dataclasses.replace(file, cuts=cuts)
-    return input_files
+                return dataclasses.replace(file, cuts=list(_cuts(file, document_end, task_bytes)))
+        return file
+
+    return files.for_each(with_cuts, paths)
 
 
 def _cuts(file: InputFile, document_end: re.Pattern[bytes], task_bytes: int) -> Iterator[int]:

@@ -108,7 +108,9 @@ class JoinTask(Task[Job, int]):
         start = self.start + 1  # This skips the blank line before the first document.
         extension = os.path.splitext(self.path)[1]
         with contextlib.ExitStack() as stack:
-            file: Any = stack.enter_context(files.atomic_write(self.staged_path))
+            file: Any = stack.enter_context(
+                files.atomic_write(self.staged_path, staging_dir=self.job.scratch)
+            )
             if extension == ".gz":  # xopen's bytes would depend on which of its compressors a platform has.
                 file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
             elif extension in _COMPRESSIONS:
@@ -118,6 +120,7 @@ class JoinTask(Task[Job, int]):
         return self.stop - start
 
 
+@files.listing_once()
 def plan(
     job: Job, text: KeptText, output: str, num_shards: int | None, *, first_index: int
 ) -> list[JoinTask]:
@@ -144,8 +147,8 @@ def publish(options: PrepareOptions, tasks: list[JoinTask]) -> None:
         folder = options.output_file
         if not files.is_dir(folder):
             files.remove(folder)
-        for name in filter(SHARD_NAME.fullmatch, files.list_dir(folder)):
-            files.remove(os.path.join(folder, name))
+        old_names = filter(SHARD_NAME.fullmatch, files.list_dir(folder))
+        files.for_each(files.remove, [os.path.join(folder, name) for name in old_names])
         files.make_dirs(folder)
-    for task in tasks:
-        files.rename(task.staged_path, task.path)
+    final_paths = {task.staged_path: task.path for task in tasks}
+    files.for_each(lambda staged_path: files.rename(staged_path, final_paths[staged_path]), final_paths)

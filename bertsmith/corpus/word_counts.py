@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from bertsmith import files
 from bertsmith.data.corpus_files import CorpusOptions, OnBadBytes, find_files, read_prose
 from bertsmith.files import lines
 from bertsmith.jobs.input_files import (
@@ -107,6 +108,7 @@ def counted_words(
         yield _commonest(_added_up(map(msgspec.msgpack.decode, stored)))
 
 
+@files.listing_once()
 def _plan_input_files(options: CountingOptions) -> list[InputFile]:
     input_files = [InputFile.at(path) for path in find_files(options.input_file)]
     task_bytes = task_bytes_for(input_files)

@@ -49,6 +49,7 @@ def find_files(input_file: str, *, flag: str = "--input_file") -> list[str]:
     return [file.path for file in find_files_by_entry(input_file, flag=flag)]
 
 
+@files.listing_once()
 def find_files_by_entry(input_file: str, *, flag: str = "--input_file") -> list[FoundFile]:
     if input_file == STANDARD_INPUT:
         return [FoundFile(STANDARD_INPUT, STANDARD_INPUT)]

@@ -18,6 +18,7 @@ class ProbedFiles(NamedTuple):
     text_samples: list[str]  # These are the beginnings of some files, if whole words are to be masked.
 
 
+@files.listing_once()
 def probe_input_files(options: CreateDataOptions, paths: list[str]) -> ProbedFiles:
     """Returns the facts of these files. Only those that are named, large or sampled are opened."""
     for path in paths:

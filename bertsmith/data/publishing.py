@@ -5,6 +5,7 @@ An output is one of the names in --output_file. It stands for its shards, its he
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -50,7 +51,8 @@ class JoinTask(Task[Job, JoinedShard]):
         # Hashing takes as long as copying, and a job with one shard has nothing else left to do meanwhile.
         with ThreadPoolExecutor(1) as hasher:
             sha256 = hasher.submit(_sha256, self._blocks())
-            with files.atomic_write(_staged_path(self.job, self.output, self.shard_path)) as file:
+            staged_path = _staged_path(self.job, self.output, self.shard_path)
+            with files.atomic_write(staged_path, staging_dir=self.job.scratch) as file:
                 for block in self._blocks():
                     size += file.write(block)
         return JoinedShard(self.records, self.predictions, size, sha256.result())
@@ -77,8 +79,7 @@ def already_joined(job: Job, index: int, output: str, shard_path: str) -> Joined
 def stage_held_out(job: Job, output: str, data: bytes, count: int) -> Shard:
     """Stages the `count` records that are an output's held-out part."""
     path = output + HELD_OUT_SUFFIX
-    with files.atomic_write(_staged_path(job, output, path)) as file:
-        file.write(data)
+    files.write_bytes(_staged_path(job, output, path), data)
     return Shard(path, count, len(data), _sha256([data]), job.settings.shard_compression)
 
 
@@ -100,14 +101,17 @@ def publish(job: Job, manifests: Mapping[str, Manifest]) -> None:
         renaming = dataclasses.replace(manifest, is_complete=False, obsolete=obsolete[output])
         renaming.save(output + SUFFIX)
     for output, manifest in manifests.items():
-        for shard in manifest.all_shards:
-            staged_path = _staged_path(job, output, shard.path)
-            if files.exists(staged_path):
-                files.rename(staged_path, shard.path)
-        for path in obsolete[output]:
-            files.remove(path)
+        paths = [shard.path for shard in manifest.all_shards]
+        files.for_each(functools.partial(_move_into_place, job, output), paths)
+        files.for_each(files.remove, obsolete[output])
     for output, manifest in manifests.items():
         manifest.save(output + SUFFIX)
+
+
+def _move_into_place(job: Job, output: str, shard_path: str) -> None:
+    staged_path = _staged_path(job, output, shard_path)
+    if files.exists(staged_path):  # An interrupted job may have moved it already.
+        files.rename(staged_path, shard_path)
 
 
 def _old_shards(output: str) -> set[str]:

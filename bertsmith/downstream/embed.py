@@ -181,8 +181,6 @@ def embed_file(options: EmbedOptions, *, progress: Progress = no_progress) -> in
     outputs.check_files([("--output_file", options.output_file)], inputs=[*paths, *options.input_paths()])
     total = options.count_texts(paths)
     is_npy = output_file.endswith(".npy")
-    if is_npy and files.is_remote(output_file) and total is None:
-        raise BertsmithError(f"{output_file} must start with its length, and a pipe has none. Use .jsonl.")
     model = options.load_model()
     count = 0
     hand_to_tensorflow(model)

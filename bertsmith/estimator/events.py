@@ -13,16 +13,20 @@ v1 = tf.compat.v1
 _SUFFIX = ".bertsmith"
 
 
+def remove_events(folder: str) -> None:
+    """Removes our event files. They are written anew from the history, so a resume shows no step twice."""
+    for place in (folder, os.path.join(folder, "eval")):
+        for name in files.list_dir(place):
+            if name.startswith("events.out.tfevents.") and name.endswith(_SUFFIX):
+                files.remove(os.path.join(place, name))
+
+
 class EventWriter:
-    """Writes event files. It starts them anew from the history, so that a resume shows no step twice."""
+    """Writes event files in a local folder, beginning with the entries that it is given."""
 
     def __init__(self, folder: str, entries: list[Entry]) -> None:
         self._folders = {"train": folder, "eval": os.path.join(folder, "eval")}
         self._writers: dict[str, tf.io.TFRecordWriter] = {}
-        for place in filter(files.is_dir, self._folders.values()):
-            for name in files.list_dir(place):
-                if name.startswith("events.out.tfevents.") and name.endswith(_SUFFIX):
-                    files.remove(os.path.join(place, name))
         self.add(*entries)
 
     def add(self, *entries: Entry) -> None:

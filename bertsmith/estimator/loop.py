@@ -122,6 +122,7 @@ class TrainingLoop:
 
     def _between_steps(self) -> bool:
         """Records, evaluates and saves where that is due. Returns whether training is finished."""
+        self._folder.check_uploads()
         has_reached_the_end = self._last_step is not None and self._step >= self._last_step
         is_finished = has_reached_the_end or self._has_data_ended
         stop_reason = self._stop_requests.reason()
@@ -205,7 +206,7 @@ class TrainingLoop:
             self._train(count)
             return
         path = self._folder.path
-        with tf.profiler.experimental.Profile(path):
+        with tf.profiler.experimental.Profile(self._folder.log_folder):
             self._train(count)
         logger.info(f"Wrote a profile of {count} steps. See it with: tensorboard --logdir {path}")
 
@@ -283,9 +284,10 @@ class TrainingLoop:
                 self._diverged()
         self._folder.save(self._step, self._model.state, self._kept_step)
         self._saved_step = self._step
-        self._devices.wait_for_all()  # No process may go on, or exit, before the checkpoint is there.
+        self._devices.wait_for_all()  # No process may go on before the chief has saved.
 
     def _diverged(self) -> NoReturn:
+        self._folder.check_uploads(wait=True)
         if checkpoint.list_steps(self._folder.path):
             kept = f"The last good checkpoint is {self._folder.prefix(self._saved_step)}"
         else:

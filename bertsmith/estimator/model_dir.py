@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from bertsmith import files
-from bertsmith.estimator.events import EventWriter
+from bertsmith.estimator.events import EventWriter, remove_events
+from bertsmith.estimator.uploads import Uploads, uploading_to
 from bertsmith.files.outputs import one_trainer
 from bertsmith.formats import checkpoint, history
 from bertsmith.formats.checkpoint import BEST_FOLDER
@@ -31,8 +32,8 @@ class ModelDir:
         self._best_folder = os.path.join(path, BEST_FOLDER)
         self._damaged: set[int] = set()
         self._events: EventWriter | None = None
-        self._unwritten: list[history.Entry] = []
-        self._flushed_at = time.monotonic()
+        self._uploads: Uploads | None = None  # A run in a bucket has these while it trains.
+        self._logs_sent_at = -math.inf
         self._best_loss = math.inf
         self.evaluated_at: int | None = None
         self.best_step = 0
@@ -71,12 +72,18 @@ class ModelDir:
             for name in files.list_dir(self.path):
                 if name.startswith(".") and name.endswith(".partial"):  # A killed run has left it.
                     files.remove(os.path.join(self.path, name))
-        history.write_history(self.path, entries)
-        with contextlib.closing(EventWriter(self.path, entries)) as self._events:
-            try:
-                yield
-            finally:
-                self._flush()
+        remove_events(self.path)
+        with contextlib.ExitStack() as stack:
+            if files.is_remote(self.path):
+                self._uploads = stack.enter_context(uploading_to(self.path))
+            history.write_history(self.log_folder, entries)
+            self._events = stack.enter_context(contextlib.closing(EventWriter(self.log_folder, entries)))
+            yield
+
+    @property
+    def log_folder(self) -> str:
+        """The local folder for the history, events and profiles."""
+        return self._uploads.log_folder if self._uploads else self.path
 
     def _recall_best(self) -> None:
         step = checkpoint.last_step(self._best_folder)
@@ -93,28 +100,44 @@ class ModelDir:
         if not self._events:
             return
         rounded = {name: float(f"{value:.7g}") for name, value in metrics.items()}
-        self._unwritten.append({"mode": mode, "step": step, "time": round(time.time(), 3), **rounded})
-        # An object store cannot append, so each flush uploads the whole file again.
-        is_upload_due = time.monotonic() - self._flushed_at > SECONDS_BETWEEN_UPLOADS
-        if is_upload_due or not files.is_remote(self.path):
-            self._flush()
+        entry = {"mode": mode, "step": step, "time": round(time.time(), 3), **rounded}
+        history.append_history(self.log_folder, [entry])
+        self._events.add(entry)
+        # A bucket cannot append, so each upload is of the whole history.
+        if time.monotonic() - self._logs_sent_at > SECONDS_BETWEEN_UPLOADS:
+            self._send_logs()
 
-    def _flush(self) -> None:
-        if self._events and self._unwritten:
-            history.append_history(self.path, self._unwritten)
-            self._events.add(*self._unwritten)
-        self._unwritten = []
-        self._flushed_at = time.monotonic()
+    def _send_logs(self) -> None:
+        if self._uploads:
+            self._uploads.send_logs()
+            self._logs_sent_at = time.monotonic()
+
+    def check_uploads(self, *, wait: bool = False) -> None:
+        """Raises if an upload has failed. With `wait`, it returns only once all have arrived."""
+        if self._uploads and wait:
+            self._uploads.wait()
+        elif self._uploads:
+            self._uploads.check()
 
     def save(self, step: int, state: Mapping[str, Any], also_kept: int = 0) -> None:
         """Writes a checkpoint. Old ones are removed only once the new one is whole."""
-        if self._is_chief:
-            self._flush()
-            checkpoint.write(self.prefix(step), state)
+
+        def remove_old_ones() -> None:
             self._damaged.discard(step)
             whole = [old for old in checkpoint.list_steps(self.path) if old not in self._damaged]
             kept = whole[-self._keep :]
             checkpoint.keep_only(self.path, [old for old in whole if old in kept or old == also_kept])
+
+        if self._is_chief:
+            self._write(self.prefix(step), state, afterwards=remove_old_ones)
+
+    def _write(self, prefix: str, values: Mapping[str, Any], afterwards: Callable[[], None]) -> None:
+        if self._uploads:
+            self._send_logs()  # The history must never lag behind a checkpoint.
+            self._uploads.send_checkpoint(prefix, values, afterwards)
+        else:
+            checkpoint.write(prefix, values)
+            afterwards()
 
     def save_if_best(self, step: int, weights: Mapping[str, Any], held_out_loss: float) -> None:
         """Keeps the weights in `best/` if their loss is the lowest so far.
@@ -122,8 +145,10 @@ class ModelDir:
         Give a score with its sign changed.
         """
         if self._is_chief and held_out_loss < self._best_loss:
-            prefix = checkpoint.prefix_at(self._best_folder, step)
-            checkpoint.write(prefix, {**weights, BEST_LOSS: np.float64(held_out_loss)})
-            checkpoint.keep_only(self._best_folder, [step])
+            self._write(
+                checkpoint.prefix_at(self._best_folder, step),
+                {**weights, BEST_LOSS: np.float64(held_out_loss)},
+                afterwards=lambda: checkpoint.keep_only(self._best_folder, [step]),
+            )
             self.best_step = step
             self._best_loss = held_out_loss

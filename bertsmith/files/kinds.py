@@ -6,10 +6,12 @@ trust a file's name. Each says so in an `Expectation`, and all of those are list
 
 import dataclasses
 import itertools
-import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal
+
+from bertsmith.files.paths import is_remote
+from bertsmith.files.storage import is_rereadable, open_for_parts
 
 # "csv" is any table with a separator between its cells, and "jsonl" is also a JSON array of objects.
 # No command reads the last three kinds.
@@ -162,9 +164,10 @@ def decide_kind(
 
 def is_parquet(path: str) -> bool:
     """Returns whether a file is Parquet, which has to be known before it is opened as text."""
-    if not os.path.isfile(path):  # A look inside would use up a pipe, and is costly in a bucket.
-        return path.lower().endswith(".parquet")
-    with open(path, "rb") as file:
+    # A look inside would use up a pipe. At a URL it takes requests, so there an extension is believed.
+    if not is_rereadable(path) or (is_remote(path) and extension_of(path)):
+        return path.lower().endswith((".parquet", ".parq", ".pq"))
+    with open_for_parts(path) as file:
         return file.read(len(PARQUET_SIGNATURE)) == PARQUET_SIGNATURE
 
 

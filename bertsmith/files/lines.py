@@ -91,7 +91,7 @@ class Probe(NamedTuple):
 
 
 def probe(path: str, *, encoding: str = "utf-8", on_bad_bytes: str = "error") -> Probe:
-    """Returns all those facts from one opening, since each opening of a remote file fetches 64 MB."""
+    """Returns all those facts from one opening, since each opening of a URL takes several requests."""
     with _open_text(path, encoding, on_bad_bytes) as (text, is_compressed):
         can_split = not is_compressed and text.encoding.startswith("utf-8")
         for lines in _batches(text, path, on_bad_bytes):

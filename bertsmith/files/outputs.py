@@ -5,15 +5,20 @@ whose name a command chooses may be replaced only if that command wrote it, and 
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
+import uuid
 from collections.abc import Hashable, Iterable
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError, import_extra, listing
+from bertsmith.files.remote.stores import store_to_write
 
+# In a bucket, this subfolder holds what a command needs only while it writes.
+WORK_FOLDER = ".bertsmith"
 _RECEIPTS = "written_sha256"
 # A folder holds a model once it has one of these.
 MODEL_FILE = re.compile(
@@ -28,16 +33,20 @@ _DESCRIBING_FILE = re.compile(
 )
 
 
+@files.listing_once()
 def check_files(outputs: Iterable[tuple[str, str]], *, inputs: Iterable[str]) -> None:
     """Refuses each (flag, path) that would replace an input, another output, a model or a non-file."""
+    outputs = list(outputs)
+    for _, path in outputs:
+        _check_writable(path.rpartition("/")[0] if path.count("/") > 2 else path)
     uses: dict[Hashable, str] = {}  # By a file's identity, what it is needed as.
     for path in inputs:
         uses[_identity(path)] = "an input"
-        if os.path.isdir(path):
+        if files.is_dir(path) if files.is_remote(path) else os.path.isdir(path):
             for name in _describing_files_in(path):
                 uses[_identity(os.path.join(path, name))] = "an input"
     for flag, path in outputs:
-        is_device = not files.is_rereadable(path) and files.exists(path)  # In this order, no bucket is asked.
+        is_device = not files.is_rereadable(path) and files.exists(path)
         # /dev/stdout is a link to whatever the output was sent to, and writing would replace the link.
         is_stream = os.path.islink(path) and os.path.abspath(path).startswith(("/dev/", "/proc/"))
         if path == "-" or path.endswith("/") or is_device or is_stream or files.is_dir(path):
@@ -149,9 +158,24 @@ def _entries(flag: str, folder: str) -> list[str]:
     """Returns the names in a folder that is to be written, and refuses a path that cannot be one."""
     if not folder:
         raise BertsmithError(f"{flag} is empty. Name the folder to write.")
+    _check_writable(folder)
     if files.exists(folder) and not files.is_dir(folder):
         raise BertsmithError(f"{flag}={folder} is a file. Name a new or empty folder.")
-    return files.list_dir(folder)
+    return [name for name in files.list_dir(folder) if name != WORK_FOLDER]
+
+
+@functools.cache
+def _check_writable(folder: str) -> None:
+    """Writes and removes an object, so that a bucket or credentials that will not do show before any work."""
+    if files.is_remote(folder):
+        probe = os.path.join(folder, WORK_FOLDER, f"probe-{uuid.uuid4().hex}")
+        store = store_to_write(folder)
+        try:
+            store.write(probe, b"")
+            store.delete(probe)
+        except OSError as error:
+            error.filename = folder
+            raise
 
 
 def _weights_in(folder: str) -> list[str]:

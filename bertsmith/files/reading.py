@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from bertsmith.errors import BertsmithError
+from bertsmith.files.paths import is_remote
+from bertsmith.files.remote.stores import store_for
 from bertsmith.files.storage import exists, open_binary
 
 logger = logging.getLogger(__name__)
@@ -23,6 +25,8 @@ def sha256(path: str) -> str:
 
 
 def read_bytes(path: str) -> bytes:
+    if is_remote(path):  # One request gets one version, even of a file that is being replaced.
+        return store_for(path).read(path)
     with open_binary(path) as file:
         return file.read()
 

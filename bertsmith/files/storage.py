@@ -1,80 +1,33 @@
-"""The same operations on a local file system and in a bucket."""
+"""The same operations on a local file system and at a URL."""
 
+import concurrent.futures as futures
 import contextlib
+import contextvars
 import errno
 import glob as local_glob
 import io
 import os
 import shutil
 import stat
-from collections.abc import Iterator
-from typing import Any, BinaryIO, Literal, cast
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar, cast
 
 from bertsmith.errors import BertsmithError
 from bertsmith.files.paths import is_remote, split_list
+from bertsmith.files.remote import leases, listings
+from bertsmith.files.remote.reader import RangeReader, StreamReader
+from bertsmith.files.remote.stores import Store, store_to_write
+
+T = TypeVar("T")
+
+_REQUESTS_AT_ONCE = 8
 
 
-@contextlib.contextmanager
-def _gfile(path: str) -> Iterator[Any]:
-    """Yields `tf.io.gfile`, and turns its errors into those of the standard library."""
-    import tensorflow as tf
+class Stamp(NamedTuple):
+    """What shows that a file has changed."""
 
-    try:
-        yield tf.io.gfile
-    except tf.errors.OpError as error:
-        if isinstance(error, tf.errors.UnimplementedError) and "scheme" in error.message:
-            raise BertsmithError(
-                f"{path}: this TensorFlow has no file system for {path.partition(':')[0]}://. Use gs://, "
-                "or mount the storage as a folder, or copy the files to one."
-            ) from None
-        code = errno.ENOENT if isinstance(error, tf.errors.NotFoundError) else errno.EIO
-        raise OSError(code, error.message, path) from error
-
-
-class _RemoteFile(io.RawIOBase):
-    """Gives a GFile the interface that `gzip`, `io.TextIOWrapper` and NumPy expect."""
-
-    def __init__(self, path: str, mode: str) -> None:
-        self.name = path
-        self.mode = mode
-        with _gfile(path) as gfile:
-            self._file = gfile.GFile(path, mode)
-            # A GFile opens on first use, so an empty one would never be created.
-            if self.readable():
-                self._file.read(0)
-            else:
-                self._file.write(b"")
-
-    def readable(self) -> bool:
-        return "r" in self.mode
-
-    def writable(self) -> bool:
-        return not self.readable()
-
-    def seekable(self) -> bool:
-        return self.readable()
-
-    def readinto(self, buffer: Any) -> int:
-        with _gfile(self.name):
-            data = self._file.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def write(self, data: Any) -> int:
-        content = bytes(data)
-        with _gfile(self.name):
-            self._file.write(content)
-        return len(content)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        with _gfile(self.name):
-            self._file.seek(offset, whence)
-            return self._file.tell()
-
-    def close(self) -> None:
-        super().close()
-        with _gfile(self.name):
-            self._file.close()
+    size: int
+    version: int | str
 
 
 class _LocalOutput(io.FileIO):
@@ -88,14 +41,27 @@ class _LocalOutput(io.FileIO):
             raise
 
 
-def open_binary(path: str, mode: str = "rb") -> BinaryIO:
-    """Opens a file with a buffer. Outputs that a user will see go through `atomic_write` instead."""
+def open_binary(path: str) -> BinaryIO:
+    """Opens a file for reading, with a buffer."""
     if is_remote(path):
-        buffered = io.BufferedReader if "r" in mode else io.BufferedWriter
-        return cast(BinaryIO, buffered(_RemoteFile(path, mode), 1 << 20))
-    if mode == "wb":
-        return cast(BinaryIO, io.BufferedWriter(_LocalOutput(path, mode), 1 << 16))
-    return cast(BinaryIO, open(path, mode))
+        return cast(BinaryIO, io.BufferedReader(StreamReader(path), 1 << 16))
+    return open(path, "rb")
+
+
+def open_for_parts(path: str) -> BinaryIO:
+    """Opens a file of which only some parts will be read. From a URL, no other byte is fetched."""
+    return cast(BinaryIO, RangeReader(path)) if is_remote(path) else open(path, "rb")
+
+
+def open_local_output(path: str, mode: str) -> BinaryIO:
+    """Opens a local file for writing. Outputs that a user will see go through `atomic_write` instead."""
+    return cast(BinaryIO, io.BufferedWriter(_LocalOutput(path, mode), 1 << 16))
+
+
+def store_to_change(url: str) -> Store:
+    """Returns the store for a write or a removal, unless this process has lost a lock to another."""
+    leases.confirm_all()
+    return store_to_write(url)
 
 
 def exists(path: str) -> bool:
@@ -108,17 +74,17 @@ def is_dir(path: str) -> bool:
 
 def _entry_type(path: str) -> Literal["file", "folder"] | None:
     """Returns what is at a path. Unlike `os.path.exists`, it does not take an outage for "not found"."""
+    if is_remote(path):
+        entry = listings.entry(path)
+        if entry is None:
+            return None
+        return "folder" if entry.is_folder else "file"
     try:
-        if is_remote(path):
-            with _gfile(path) as gfile:
-                is_folder = gfile.stat(path).is_directory
-        else:
-            is_folder = stat.S_ISDIR(os.stat(path).st_mode)
+        return "folder" if stat.S_ISDIR(os.stat(path).st_mode) else "file"
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
             return None
         raise
-    return "folder" if is_folder else "file"
 
 
 def is_rereadable(path: str) -> bool:
@@ -128,44 +94,54 @@ def is_rereadable(path: str) -> bool:
 
 def list_dir(path: str) -> list[str]:
     """Returns the sorted names in a folder, or none if there is no such folder."""
+    if is_remote(path):
+        return sorted(listings.children(path))
     folder = path or "."
-    if not is_dir(folder):
-        return []
-    if not is_remote(folder):
-        return sorted(os.listdir(folder))
-    with _gfile(folder) as gfile:
-        return sorted(name.rstrip("/") for name in gfile.listdir(folder))
+    return sorted(os.listdir(folder)) if is_dir(folder) else []
 
 
+@listings.listing_once()
 def walk(path: str) -> list[str]:
     """Returns a file itself, or all the files below a folder but for hidden ones."""
+    return _walk(path)
+
+
+def _walk(path: str) -> list[str]:
     if not is_dir(path):
         return [path]
     names = [name for name in list_dir(path) if not name.startswith(".")]
-    return [file for name in names for file in walk(os.path.join(path, name))]
+    return [file for name in names for file in _walk(os.path.join(path, name))]
 
 
 def glob(pattern: str) -> list[str]:
     """Returns the sorted paths that match a pattern."""
-    if not is_remote(pattern):
-        return sorted(local_glob.glob(pattern, recursive=True))
-    with _gfile(pattern) as gfile:
-        return sorted(gfile.glob(pattern))
+    return sorted(listings.glob(pattern) if is_remote(pattern) else local_glob.glob(pattern, recursive=True))
+
+
+def stamp(path: str) -> Stamp | None:
+    """Returns a file's size and version, or None if it is gone."""
+    if is_remote(path):
+        entry = listings.entry(path)
+        return Stamp(entry.size, entry.version) if entry else None
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    # Unlike the time of modification, `cp -p` and `rsync` cannot set this one back.
+    return Stamp(status.st_size, status.st_ctime_ns)
 
 
 def size(path: str) -> int:
     """Returns a file's size in bytes."""
-    if not is_remote(path):
-        return os.stat(path).st_size
-    with _gfile(path) as gfile:
-        return gfile.stat(path).length
+    found = stamp(path)
+    if found is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    return found.size
 
 
 def make_dirs(path: str) -> None:
-    """Creates a folder and those above it, unless they exist."""
+    """Creates a folder and those above it, unless they exist. A bucket needs none."""
     if is_remote(path):
-        with _gfile(path) as gfile:
-            gfile.makedirs(path)
         return
     try:
         os.makedirs(path or ".", exist_ok=True)
@@ -175,32 +151,68 @@ def make_dirs(path: str) -> None:
 
 def remove(path: str) -> None:
     """Removes a file or a whole folder, if it is there."""
+    if is_remote(path):
+        _delete(listings.all_files(path))
+        return
     with contextlib.suppress(FileNotFoundError):
-        is_folder = is_dir(path)
-        if is_remote(path):
-            with _gfile(path) as gfile:
-                remove_remote = gfile.rmtree if is_folder else gfile.remove
-                remove_remote(path)
-        elif is_folder:
+        if is_dir(path):
             shutil.rmtree(path)
         else:
             os.remove(path)
 
 
 def rename(source: str, target: str) -> None:
-    """Moves `source` over `target`, atomically on a local file system."""
-    if is_remote(source):
-        with _gfile(source) as gfile:
-            gfile.rename(source, target, True)  # The last argument lets it overwrite.
-    else:
+    """Moves `source` over `target`.
+
+    A bucket copies each file and then removes the old ones, so there a folder does not move all at once.
+    """
+    if not is_remote(source):
         os.replace(source, target)
+        return
+    urls = listings.all_files(source)
+    if not urls:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source)
+    for url in sorted(urls, key=_is_index):
+        store_to_change(target).copy(url, target + url.removeprefix(source))
+    _delete(urls)
+
+
+def _delete(urls: list[str]) -> None:
+    indices = [url for url in urls if _is_index(url)]
+    others = [url for url in urls if not _is_index(url)]
+    for group in (indices, others):
+        for_each(lambda url: store_to_change(url).delete(url), group)
+
+
+def _is_index(url: str) -> bool:
+    """Returns whether a file is the one that makes a checkpoint exist. It comes last and goes first."""
+    return url.endswith(".index")
+
+
+def download(url: str, local_path: str) -> None:
+    with open_binary(url) as source, open_local_output(local_path, "wb") as copy:
+        shutil.copyfileobj(source, copy, 1 << 20)
+
+
+def upload(local_path: str, url: str) -> None:
+    """Copies a local file to a URL, where it appears whole or not at all."""
+    store_to_change(url).upload(local_path, url)
+
+
+def for_each(function: Callable[[str], T], paths: Iterable[str]) -> list[T]:
+    """Returns the function's result for each path. URLs are worked on several at a time."""
+    paths = list(paths)
+    if len(paths) < 2 or not any(map(is_remote, paths)):
+        return [function(path) for path in paths]
+    context = contextvars.copy_context()  # It has the listings of `listing_once`.
+    with futures.ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(lambda path: context.copy().run(function, path), paths))
 
 
 def sync(path: str) -> None:
-    """Waits until a file is on disk, so that a power cut cannot leave its new name without its bytes."""
-    if not is_remote(path):
-        with open(path, "rb") as file:
-            os.fsync(file.fileno())
+    """Waits until a local file is on disk, so that a power cut cannot leave its new name without bytes."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
 
 
 def expand(patterns: str, *, flag: str) -> list[str]:

@@ -12,34 +12,59 @@ from typing import Any, BinaryIO
 
 from bertsmith.errors import BertsmithError
 from bertsmith.files.paths import hidden_beside, is_remote
-from bertsmith.files.storage import make_dirs, open_binary, remove, rename
+from bertsmith.files.remote import leases
+from bertsmith.files.staging import temporary_folder
+from bertsmith.files.storage import make_dirs, open_local_output, remove, rename, store_to_change, upload
 
 # A file system without locks gives one of these. The last is the kernel's own ENOTSUPP.
 _WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
 
 
-def write_text(path: str, text: str) -> None:
+def write_bytes(path: str, data: bytes) -> None:
+    if is_remote(path):
+        store_to_change(path).write(path, data)
+        return
     with atomic_write(path) as file:
-        file.write(text.encode())
+        file.write(data)
+
+
+def write_text(path: str, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: str, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-@contextlib.contextmanager
-def atomic_write(path: str | os.PathLike, *, scratch: bool = False) -> Iterator[BinaryIO]:
+def atomic_write(
+    path: str | os.PathLike, *, scratch: bool = False, staging_dir: os.PathLike | None = None
+) -> contextlib.AbstractContextManager[BinaryIO]:
     """Opens a file that takes the name `path` only once it is whole, and creates its folder.
 
     A `scratch` file does not wait for the disk, and its folder must exist. The caller never closes the file.
+    For a URL, the bytes gather in `staging_dir` or TMPDIR, so that a failed upload can be made again.
     """
     path = os.fspath(path)
+    return _uploaded_when_whole(path, staging_dir) if is_remote(path) else _renamed_when_whole(path, scratch)
+
+
+@contextlib.contextmanager
+def _uploaded_when_whole(url: str, staging_dir: os.PathLike | None) -> Iterator[BinaryIO]:
+    with temporary_folder(staging_dir) as folder:
+        local_path = os.path.join(folder, os.path.basename(url))
+        with open_local_output(local_path, "wb") as file:
+            yield file
+        upload(local_path, url)
+
+
+@contextlib.contextmanager
+def _renamed_when_whole(path: str, scratch: bool) -> Iterator[BinaryIO]:
     partial = hidden_beside(path, f"{uuid.uuid4().hex[:8]}.partial")
     if not scratch:
         make_dirs(os.path.dirname(path))
     try:
-        if scratch or is_remote(path):
-            with open_binary(partial, "wb") as file:
+        if scratch:
+            with open_local_output(partial, "wb") as file:
                 yield file
             rename(partial, path)
         else:
@@ -70,10 +95,11 @@ def _remove_abandoned(path: str) -> None:
 def exclusive(lock_path: str, *, refusal: str) -> Iterator[None]:
     """Holds a lock that dies with the process, or raises `refusal` if another process has it.
 
-    Object stores, and file systems mounted without `flock`, cannot be locked and are not refused.
+    A file system that is mounted without `flock` cannot be locked, and is not refused.
     """
     if is_remote(lock_path):
-        yield
+        with leases.holding(lock_path, refusal=refusal):
+            yield
         return
     make_dirs(os.path.dirname(lock_path))
     with _open_locked(lock_path, "ab", refusal=refusal):
@@ -87,10 +113,10 @@ def exclusive(lock_path: str, *, refusal: str) -> Iterator[None]:
 def _open_locked(path: str, mode: str, *, refusal: str) -> Iterator[BinaryIO]:
     """Opens a file and locks it, or raises `refusal` if another process has the lock."""
     while True:
-        with open_binary(path, mode) as file:
+        with open_local_output(path, mode) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            except (BlockingIOError, PermissionError):  # SMB gives the second.
                 raise BertsmithError(refusal) from None
             except OSError as error:
                 if error.errno not in _WITHOUT_LOCKS:

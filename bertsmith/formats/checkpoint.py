@@ -7,7 +7,6 @@ import contextlib
 import errno
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -67,6 +66,12 @@ def write(prefix: str, weights: Mapping[str, Any]) -> None:
     import tensorflow as tf
 
     folder, name = os.path.split(prefix)
+    if files.is_remote(prefix):
+        with files.temporary_folder() as staging:
+            write(os.path.join(staging, name), weights)
+            upload(os.path.join(staging, name), prefix)
+        return
+
     # One scratch folder serves every step, so that a save clears away what a killed one left.
     name_without_step = re.sub(r"-[0-9]+$", "", name)
     scratch = os.path.join(folder, f".{name_without_step}.partial")
@@ -93,23 +98,51 @@ def write(prefix: str, weights: Mapping[str, Any]) -> None:
         files.remove(scratch)
 
 
+def upload(local_prefix: str, prefix: str) -> None:
+    """Copies a checkpoint that `write` has made to a URL."""
+    remove(prefix)
+    for suffix in (DATA_SUFFIX, INDEX_SUFFIX):
+        files.upload(local_prefix + suffix, prefix + suffix)
+
+
 @contextlib.contextmanager
-def _reader(prefix: str) -> Iterator[Any]:
+def _local_prefix(prefix: str, *, with_values: bool) -> Iterator[str]:
+    """Yields a prefix under which TensorFlow can read the checkpoint."""
+    folder, name = os.path.split(prefix)
+    if files.is_remote(prefix):
+        with files.temporary_folder() as staging:
+            for file_name in [name + INDEX_SUFFIX, *(_data_files(prefix) if with_values else [])]:
+                files.download(os.path.join(folder, file_name), os.path.join(staging, file_name))
+            yield os.path.join(staging, name)
+        return
+
+    files.open_binary(prefix + INDEX_SUFFIX).close()  # A missing or forbidden file is not a damaged one.
+    if re.search(r"[*?\[\\]", folder):  # TensorFlow would take the folder's name for a pattern.
+        with files.temporary_folder() as staging:
+            link = os.path.join(staging, "folder")
+            os.symlink(os.path.abspath(folder), link)
+            yield os.path.join(link, name)
+    else:
+        yield prefix
+
+
+def _data_files(prefix: str) -> list[str]:
+    folder, name = os.path.split(prefix)
+    if files.exists(prefix + DATA_SUFFIX):  # This is the usual case, and a web server lists no folder.
+        return [name + DATA_SUFFIX]
+    return [entry for entry in files.list_dir(folder) if entry.startswith(f"{name}.data-")]
+
+
+@contextlib.contextmanager
+def _reader(prefix: str, *, with_values: bool) -> Iterator[Any]:
     """Yields TensorFlow's reader, and turns its failures into `DamagedCheckpoint` or `OSError`."""
     import tensorflow as tf
 
-    files.open_binary(prefix + INDEX_SUFFIX).close()  # A missing or forbidden file is not a damaged one.
-    with contextlib.ExitStack() as stack:
-        path = prefix
-        if not files.is_remote(prefix) and re.search(r"[*?\[\\]", os.path.dirname(prefix)):
-            # TensorFlow would take the folder's name for a pattern.
-            link = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "folder")
-            os.symlink(os.path.dirname(os.path.abspath(prefix)), link)
-            path = os.path.join(link, os.path.basename(prefix))
+    with _local_prefix(prefix, with_values=with_values) as path:
         try:
             yield tf.compat.v1.train.NewCheckpointReader(path)
         except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
-            reason = str(error).splitlines()[0].rstrip(".")
+            reason = str(error).splitlines()[0].replace(path, prefix).rstrip(".")
             # TensorFlow suggests corruption for any failure to read the index, and then gives the real cause.
             _, _, cause = str(error).replace(path, "").rpartition("format changes")
             if not _DAMAGE.search(cause):
@@ -121,13 +154,13 @@ def _reader(prefix: str) -> Iterator[Any]:
 
 def shapes(prefix: str) -> dict[str, tuple[int, ...]]:
     """Returns the shape of each tensor in a checkpoint, without reading any."""
-    with _reader(prefix) as reader:
+    with _reader(prefix, with_values=False) as reader:
         return {name: tuple(shape) for name, shape in sorted(reader.get_variable_to_shape_map().items())}
 
 
 def read(prefix: str, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
     """Reads the named tensors, or all of them. TensorFlow checks each against its checksum."""
-    with _reader(prefix) as reader:
+    with _reader(prefix, with_values=True) as reader:
         wanted = sorted(reader.get_variable_to_shape_map()) if names is None else names
         return {name: np.asarray(reader.get_tensor(name)) for name in wanted}
 

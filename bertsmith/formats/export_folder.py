@@ -11,6 +11,9 @@ from bertsmith.formats.model_card import MODEL_CARD_FILE
 from bertsmith.formats.saved_model_reader import SAVED_MODEL_FILE
 
 CHECKPOINT_NAME = "bert_model.ckpt"
+# While one export takes another's place in a bucket, this lists the files of both. After a kill, it shows
+# that what is left of them may be replaced.
+_SWAP_FILE = "swap.json"
 
 _IN_EVERY_FORMAT = {tokenizer_files.VOCAB_FILE, assets.NOTES_FILE}
 _CHECKPOINT_ENTRIES = {
@@ -39,6 +42,11 @@ _HUGGINGFACE_ENTRIES = {
 
 def check_export_dir(folder: str, inputs: Iterable[str] = ()) -> None:
     """Refuses a folder that holds one of the `inputs`, or anything but an unchanged export."""
+    if files.is_remote(folder) and files.exists(_path_in_work_folder(folder, _SWAP_FILE)):
+        ours = files.read_json(_path_in_work_folder(folder, _SWAP_FILE))
+        outputs.check_own("--export_dir", folder, sorted(set(_names_below(folder)) - set(ours)), {})
+        return
+
     signed = outputs.receipts(folder, assets.NOTES_FILE) if files.is_dir(folder) else {}
     signed_entries = {name.partition("/")[0] for name in signed}
     layouts = [
@@ -75,13 +83,20 @@ def full_path(folder: str) -> str:
     return folder.rstrip("/") if files.is_remote(folder) else os.path.realpath(folder)
 
 
+def replacing(target: str) -> contextlib.AbstractContextManager[str]:
+    """Yields a local scratch folder that takes the place of `target` if all goes well."""
+    return _replacing_in_bucket(target) if files.is_remote(target) else _replacing_on_disk(target)
+
+
+def _exclusive(lock: str, target: str) -> contextlib.AbstractContextManager:
+    return files.exclusive(lock, refusal=f"Another process is exporting to {target}. Wait until it ends.")
+
+
 @contextlib.contextmanager
-def replacing(target: str) -> Iterator[str]:
-    """Yields a scratch folder that takes the place of `target` if all goes well."""
+def _replacing_on_disk(target: str) -> Iterator[str]:
     partial = files.hidden_beside(target, "partial")
     replaced = files.hidden_beside(target, "replaced")
-    lock = files.hidden_beside(target, "lock")
-    with files.exclusive(lock, refusal=f"Another process is exporting to {target}. Wait until it ends."):
+    with _exclusive(files.hidden_beside(target, "lock"), target):
         files.remove(partial)  # An export that was killed may have left one.
         files.make_dirs(partial)
         try:
@@ -91,8 +106,8 @@ def replacing(target: str) -> Iterator[str]:
             check_export_dir(target)  # Somebody may have put files there in the meantime.
             if files.exists(target):
                 files.remove(replaced)
-                _move(target, replaced)
-            _move(partial, target)
+                files.rename(target, replaced)
+            files.rename(partial, target)
             files.remove(replaced)
         except OSError as error:
             if error.filename:  # The user knows the folder only by its final name.
@@ -101,20 +116,44 @@ def replacing(target: str) -> Iterator[str]:
         finally:
             files.remove(partial)
             if files.exists(replaced) and not files.exists(target):
-                _move(replaced, target)
+                files.rename(replaced, target)
 
 
-def _move(folder: str, target: str) -> None:
-    if not files.is_remote(folder):
-        files.rename(folder, target)
-        return
-    # An object store cannot rename a folder at once, so the file that makes it a model goes last.
-    for path in sorted(files.walk(folder), key=_is_model_file):
-        moved = target + path.removeprefix(folder)
-        files.make_dirs(os.path.dirname(moved))
-        files.rename(path, moved)
-    files.remove(folder)
+@contextlib.contextmanager
+def _replacing_in_bucket(target: str) -> Iterator[str]:
+    """Uploads the whole export under hidden names, and only then touches the old one.
+
+    A bucket cannot swap two folders at once. So the file that makes the folder a model goes first and comes
+    last, and in between no program can load it.
+    """
+    uploaded = _path_in_work_folder(target, "uploaded")
+    swap_file = _path_in_work_folder(target, _SWAP_FILE)
+    with _exclusive(_path_in_work_folder(target, "lock"), target), files.temporary_folder() as local:
+        yield local
+        new_names = sorted(_names_below(local), key=_place_in_upload)
+        files.remove(uploaded)  # An export that was killed may have left some.
+        for name in new_names:
+            files.upload(os.path.join(local, name), os.path.join(uploaded, name))
+
+        check_export_dir(target)  # Somebody may have put files there in the meantime.
+        old_names = sorted(_names_below(target), key=_place_in_upload, reverse=True)
+        files.write_json(swap_file, [*old_names, *new_names])
+        for name in old_names:
+            files.remove(os.path.join(target, name))
+        for name in new_names:
+            files.rename(os.path.join(uploaded, name), os.path.join(target, name))
+        files.remove(swap_file)
 
 
-def _is_model_file(path: str) -> bool:
-    return outputs.MODEL_FILE.fullmatch(os.path.basename(path)) is not None
+def _path_in_work_folder(folder: str, name: str) -> str:
+    return os.path.join(folder, outputs.WORK_FOLDER, name)
+
+
+def _names_below(folder: str) -> list[str]:
+    paths = files.walk(folder) if files.is_dir(folder) else []
+    return [path.removeprefix(os.path.join(folder, "")) for path in paths]
+
+
+def _place_in_upload(name: str) -> tuple[bool, bool]:
+    """Sorts the files that hold a model last, and of those the one at the top of the folder."""
+    return outputs.MODEL_FILE.fullmatch(os.path.basename(name)) is not None, "/" not in name

@@ -67,7 +67,7 @@ def write_history(folder: str, entries: list[Entry]) -> None:
 
 
 def append_history(folder: str, entries: list[Entry]) -> None:
-    with files.open_binary(os.path.join(folder, HISTORY_FILE), "ab") as file:
+    with files.open_local_output(os.path.join(folder, HISTORY_FILE), "ab") as file:
         for entry in entries:
             line = json.dumps({"format_version": _FORMAT_VERSION, **entry})
             file.write(f"{line}\n".encode())

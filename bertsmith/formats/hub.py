@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import pathlib
 import re
 
 from bertsmith import files
@@ -29,25 +28,12 @@ class Snapshot:
     """One revision of a model. It is fetched file by file, since a mirror may be unable to serve it whole."""
 
     def __init__(self, name: str) -> None:
-        import huggingface_hub.constants
-
         self.folder = ""  # Its folder in the cache is known once a file has been fetched.
         self._name = name
         self._repository, _, revision = name.partition("@")
         self._revision = revision or None
-        self._files_on_hub: set[str] = set()
-        self._absent: set[str] = set()  # The hub lacks these files, and the cache does not know that yet.
-        self._hub_error: Exception | None = None
-        try:
-            timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
-            info = huggingface_hub.model_info(self._repository, revision=self._revision, timeout=timeout)
-            self._files_on_hub = {file.rfilename for file in info.siblings or ()}
-        except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
-            # Its traceback would keep our callers' frames alive, and with them a model's weights.
-            error.__traceback__ = None
-            error.__context__ = None
-            error.__cause__ = None
-            self._hub_error = error
+        self._fetched: list[str] = []
+        self._is_hub_reachable = True
 
     def fetch(self, name: str, *, needed: bool = True) -> bool:
         """Returns whether the model has this file, which is then in `folder`.
@@ -55,45 +41,67 @@ class Snapshot:
         Without the hub, the cache must know of a file that is `needed`, if only that there is none.
         """
         try:
-            path = self._from_cache(name, needed) if self._hub_error else self._download(name)
-        except Exception as error:
+            path = self._download(name, needed)
+        except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
             if isinstance(error, OSError) and error.filename:  # The fault is the local disk's.
                 raise
             snapshot.cache_clear()  # A program that tries again then asks the hub again.
             raise BertsmithError(self._explain(error, name)) from error
         if path:
+            self._fetched.append(name)
             self.folder = path.removesuffix(f"/{name}")
             self._revision = os.path.basename(self.folder)  # This is the commit, since a branch may move.
-        self._mark_absent()
         return bool(path)
 
-    def _download(self, name: str) -> str | None:
+    def _download(self, name: str, needed: bool) -> str | None:
+        """Returns the file's path in the cache. The client retries, and notes the files that are absent."""
+        import huggingface_hub
+        from huggingface_hub import errors
+
+        if self.folder and self._is_known_to_lack(name):
+            return None
+        try:
+            return huggingface_hub.hf_hub_download(
+                self._repository, name, revision=self._revision, local_files_only=not self._is_hub_reachable
+            )
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.LocalEntryNotFoundError as error:
+            if self.folder and _status(error.__cause__) == 404:
+                self._check_absence_on_mirror(name, error)
+                return None
+            self._is_hub_reachable = False  # Each further file would wait for the hub as long again.
+            if needed and not self._is_known_to_lack(name):
+                raise
+            return None
+
+    def _check_absence_on_mirror(self, name: str, error: Exception) -> None:
+        """Raises the error unless the model's list of files shows that there is no such file.
+
+        A mirror's 404 may lack the headers by which the client notes an absence. So the client is made to
+        cache that list, and the model then loads without a network too.
+        """
         import huggingface_hub
 
-        if name not in self._files_on_hub:
-            self._absent.add(name)
-            return None
-        return huggingface_hub.hf_hub_download(self._repository, name, revision=self._revision)
+        with huggingface_hub.utils.disable_progress_bars():
+            huggingface_hub.snapshot_download(
+                self._repository, revision=self._revision, allow_patterns=self._fetched
+            )
+        if not self._is_known_to_lack(name):
+            raise error
 
-    def _from_cache(self, name: str, needed: bool) -> str | None:
+    def _is_known_to_lack(self, name: str) -> bool:
+        """Returns whether the cache shows that there is no such file."""
         import huggingface_hub
 
         found = huggingface_hub.try_to_load_from_cache(self._repository, name, revision=self._revision)
-        if found is None and needed and self._hub_error:
-            raise self._hub_error
-        return found if isinstance(found, str) else None
-
-    def _mark_absent(self) -> None:
-        """Notes in the cache which files the model lacks, so that it loads without a network too.
-
-        The client does the same after asking for a file in vain, but that would take a request for each.
-        """
-        while self.folder and self._absent:
-            folder = pathlib.Path(self.folder)
-            mark = folder.parents[1] / ".no_exist" / folder.name / self._absent.pop()
-            with contextlib.suppress(OSError):  # A shared cache may be read-only.
-                mark.parent.mkdir(parents=True, exist_ok=True)
-                mark.touch()
+        if found is not None:
+            return not isinstance(found, str)
+        try:  # `snapshot_download` leaves a list of all the model's files.
+            listed = huggingface_hub.get_cached_repo_tree(self._repository, revision=self._revision)
+        except huggingface_hub.errors.CachedRepoTreeNotFoundError:
+            return False
+        return all(file.path != name for file in listed)
 
     def _explain(self, error: Exception, file: str) -> str:
         """Returns the message for a failure to fetch a file, with its likely cause and the fix."""
@@ -108,30 +116,39 @@ class Snapshot:
             )
         if isinstance(cause, errors.RevisionNotFoundError):
             return f"{repository} has no revision {revision or 'main'}. Give a branch, tag or commit after @."
-        response = getattr(cause, "response", None)
-        status = getattr(response, "status_code", None)
-        failure = f"could not be fetched from the Hugging Face Hub ({type(error).__name__})"
+        status = _status(cause)
+        reason = f"HTTP {status}" if status else type(cause or error).__name__
+        failure = f"could not be fetched from the Hugging Face Hub ({reason})"
         if self.folder:
             return (
                 f"{file} of {self._name} is not in the cache and {failure}, and the result may depend on it. "
                 "Run the command once with a network, or download the model elsewhere and give its folder."
             )
         if status in (401, 403, 404):
-            reason = "the Hugging Face Hub has no such model, or it is private. Check the path or the name"
-        else:
-            reason = (
-                f"it {failure}. Check the path or the name; "
-                "without a network, download the model elsewhere and give its folder"
+            return (
+                f"There is no file or folder {self._name}, and the Hugging Face Hub has no such model, or it "
+                "is private. Check the path or the name."
             )
-        return f"There is no file or folder {self._name}, and {reason}."
+        if status:
+            return f"{self._name} {failure}. Try again later. If you meant a folder, check the path."
+        return (
+            f"There is no file or folder {self._name}, and it {failure}. Check the path or the name; "
+            "without a network, download the model elsewhere and give its folder."
+        )
+
+
+def _status(error: BaseException | None) -> int | None:
+    """Returns the HTTP status of the reply that an error stands for, if there was a reply."""
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def datasets_on_card(path: str) -> set[str]:
     """Returns the data sets that a model card says its model was trained on."""
     import huggingface_hub
 
+    content = files.read_bytes(path)  # This comes first, so that an outage is not taken for an odd card.
     with contextlib.suppress(Exception):  # A README may hold anything, and YAML has errors of its own.
-        card = huggingface_hub.RepoCard(files.read_text(path), ignore_metadata_errors=True)
+        card = huggingface_hub.RepoCard(content.decode("utf-8-sig"), ignore_metadata_errors=True)
         named = card.data.to_dict()["datasets"]
         return {named} if isinstance(named, str) else set(named)
     return set()
@@ -139,5 +156,5 @@ def datasets_on_card(path: str) -> set[str]:
 
 @functools.cache
 def snapshot(name: str) -> Snapshot:
-    """Returns a model on the hub. A process asks about it once, and keeps to that revision."""
+    """Returns a model on the hub. A process keeps to the revision that it first got."""
     return Snapshot(name)

@@ -2,7 +2,7 @@
 
 import concurrent.futures as futures
 import contextlib
-import functools
+import dataclasses
 import logging
 import os
 import socket
@@ -11,6 +11,7 @@ from typing import Any
 
 from bertsmith import files
 from bertsmith.errors import import_extra
+from bertsmith.files.remote import secrets, stores
 from bertsmith.jobs import tasks
 from bertsmith.jobs.runners import Runner, runner_for
 from bertsmith.jobs.tasks import Result, Task
@@ -28,7 +29,7 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
     distributed = import_extra("distributed", extra="cluster", purpose="--dask_scheduler")
     address = _address(scheduler)
     client = _connect(distributed, address)
-    check_worker = functools.partial(_check_worker, tasks.versions(), shared_paths)
+    set_up_worker = _SetUpWorker(tasks.versions(), shared_paths, secrets.for_workers())
     last_threads = None
 
     def max_running() -> int:
@@ -43,9 +44,9 @@ def dask_workers(scheduler: str, shared_paths: Sequence[str]) -> Iterator[Runner
         return 4 * threads + 64
 
     try:
-        client.run(check_worker)
+        client.run(set_up_worker)
         executor = client.get_executor(pure=False)
-        yield runner_for(lambda task: executor.submit(_run_task, check_worker, task), max_running)
+        yield runner_for(lambda task: executor.submit(_run_task, set_up_worker, task), max_running)
     except distributed.KilledWorker:
         raise WorkerError(f"One task killed several Dask workers in turn. Give each 2 GB. {_AGAIN}") from None
     except ImportError as error:
@@ -79,7 +80,7 @@ def _connect(distributed: Any, address: str) -> Any:
 
 def _address(scheduler: str) -> str:
     """Returns the address that --dask_scheduler is, or that its file holds."""
-    is_file = os.path.isfile(scheduler)
+    is_file = files.exists(scheduler) if stores.is_of_a_store(scheduler) else os.path.isfile(scheduler)
     if ":" in scheduler and not is_file:
         return scheduler
     content = files.read_json(scheduler) if is_file else None
@@ -91,19 +92,28 @@ def _address(scheduler: str) -> str:
     return content["address"]
 
 
-def _check_worker(versions: dict[str, str], shared_paths: Sequence[str]) -> None:
-    if tasks.versions() != versions:
-        raise WorkerError(
-            f"The Dask worker on {socket.gethostname()} has {tasks.versions()}, but this process has "
-            f"{versions}, so their results would differ. Start both from one environment."
-        )
-    for path in shared_paths:
-        if not files.exists(path):
-            raise _cannot_see(path)
+@dataclasses.dataclass(frozen=True)
+class _SetUpWorker:
+    """Checks that a worker can do the job's tasks, and gives it the secrets of the job's URLs."""
+
+    versions: dict[str, str]
+    shared_paths: Sequence[str]
+    environment: dict[str, str] = dataclasses.field(repr=False)  # Dask logs the arguments of a failed task.
+
+    def __call__(self) -> None:
+        if tasks.versions() != self.versions:
+            raise WorkerError(
+                f"The Dask worker on {socket.gethostname()} has {tasks.versions()}, but this process has "
+                f"{self.versions}, so their results would differ. Start both from one environment."
+            )
+        for path in self.shared_paths:
+            if not files.exists(path):
+                raise _cannot_see(path)
+        os.environ.update(self.environment)
 
 
-def _run_task(check_worker: Callable[[], None], task: Task[Any, Result]) -> Result:
-    check_worker()  # A worker may have joined since the job began.
+def _run_task(set_up_worker: Callable[[], None], task: Task[Any, Result]) -> Result:
+    set_up_worker()  # A worker may have joined since the job began.
     try:
         return task()
     except FileNotFoundError as error:
@@ -112,6 +122,6 @@ def _run_task(check_worker: Callable[[], None], task: Task[Any, Result]) -> Resu
 
 def _cannot_see(path: str) -> WorkerError:
     return WorkerError(
-        f"The Dask worker on {socket.gethostname()} cannot see {path}. Put the input, the output and "
-        "--scratch_dir on a file system that every worker has at the same path."
+        f"The Dask worker on {socket.gethostname()} cannot see {path}. Put --scratch_dir, and any input "
+        "or output that is not at a URL, on a file system that every worker has at the same path."
     )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.files import Stamp, stamp
 from bertsmith.files.lines import STANDARD_INPUT
-from bertsmith.records.changes import Stamp, stamp
 
 # A task reads a 256th of the input, within these bounds.
 MIN_TASK_BYTES = 1 << 20
@@ -71,6 +71,7 @@ def has_pipe(input_files: Iterable[InputFile]) -> bool:
     return any(file.stamp is None for file in input_files)
 
 
+@files.listing_once()
 def check_unchanged(input_files: Iterable[InputFile]) -> None:
     for file in input_files:
         if file.stamp and stamp(file.path) != file.stamp:

@@ -77,7 +77,7 @@ def start_workers(
         return
 
     processes = min(options.num_workers or usable_cpus(), max_processes)
-    is_in_memory = any(path.startswith("ram://") for path in paths)  # No other process can see ram://.
+    is_in_memory = any(path.startswith("memory://") for path in paths)  # No other process can see it.
     if processes == 1 or is_in_memory:
         yield Workers(run_here, progress)
         return

@@ -8,13 +8,14 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
 from bertsmith.jobs.input_files import InputFile, has_pipe
 from bertsmith.jobs.tasks import versions
-from bertsmith.machine.workers import WorkerError
+from bertsmith.machine.workers import WorkerError, usable_cpus
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ def open_scratch(
     with contextlib.ExitStack() as locks:
         for output in outputs:
             refusal = f"Another job is writing {output}. Wait for it to end, or choose another output."
-            locks.enter_context(files.exclusive(_lock_path(scratch_dir, output), refusal=refusal))
+            locks.enter_context(files.exclusive(files.hidden_beside(output, "lock"), refusal=refusal))
         if scratch.exists():
             logger.info(f"Continuing from the work in {scratch.parent}.")
         for folder in folders:
@@ -61,7 +62,7 @@ def open_scratch(
 
 
 def staging_folder(scratch: Path, output: str) -> str:
-    """Returns where an output's files wait. It is on the same file system, so that a rename is atomic."""
+    """Returns where an output's files wait. It is on the same file system, or in the same bucket."""
     return os.path.join(files.hidden_beside(files.absolute(output), "staging"), scratch.name)
 
 
@@ -79,24 +80,20 @@ def _scratch_root(scratch_dir: str | None, output: str) -> Path:
     return Path(files.absolute(folder), f".bertsmith-{_digest(os.path.normpath(output))}.scratch")
 
 
-def _lock_path(scratch_dir: str | None, output: str) -> str:
-    if files.is_remote(output):
-        # An object store has no locks. One in the scratch folder stops the jobs that share that folder.
-        return f"{_scratch_root(scratch_dir, output)}.lock"
-    return files.hidden_beside(output, "lock")
-
-
 def _create_without_leftovers(folder: str) -> None:
     """Creates a job's folder, and removes other jobs' folders beside it and unfinished files in it."""
     root, own_name = os.path.split(folder)
     files.make_dirs(folder)
     other_jobs = [os.path.join(root, name) for name in files.list_dir(root) if name != own_name]
     unfinished = [os.path.join(folder, name) for name in files.list_dir(folder) if name.endswith(".partial")]
-    for path in other_jobs + unfinished:
-        files.remove(path)
+    files.for_each(files.remove, other_jobs + unfinished)
 
 
 def _remove_with_parents(folders: list[str]) -> None:
     """Removes a job's folders, and the hidden folders that exist only to hold them."""
+    # Freeing a large job's files takes seconds, which several threads can share.
+    scratch_files = [os.path.join(folders[0], name) for name in files.list_dir(folders[0])]
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        list(pool.map(files.remove, scratch_files))
     for folder in folders:
         files.remove(os.path.dirname(folder))

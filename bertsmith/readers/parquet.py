@@ -65,7 +65,7 @@ class Reader:
     def _opened(self) -> Iterator[Any]:
         from pyarrow import ArrowException
 
-        with files.open_binary(self._file.path) as binary:
+        with files.open_for_parts(self._file.path) as binary:
             try:
                 # Without these two, a whole row group is held at once, and one may be gigabytes.
                 yield self._parquet.ParquetFile(binary, pre_buffer=False, buffer_size=1 << 20)

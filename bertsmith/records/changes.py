@@ -1,29 +1,8 @@
 """Notices that a file has changed while it is in use."""
 
-import os
-from typing import NamedTuple
-
 from bertsmith import files
+from bertsmith.files import Stamp, stamp
 from bertsmith.records.manifest import Shard
-
-
-class Stamp(NamedTuple):
-    size: int
-    changed_at: int  # It is in nanoseconds.
-
-
-def stamp(path: str) -> Stamp | None:
-    """Returns a file's size and the time of its last change, or None if it is gone."""
-    try:
-        if files.is_remote(path):
-            import tensorflow as tf
-
-            return Stamp(files.size(path), tf.io.gfile.stat(path).mtime_nsec)
-        status = os.stat(path)
-    except FileNotFoundError:
-        return None
-    # Unlike the time of modification, `cp -p` and `rsync` cannot set this one back.
-    return Stamp(status.st_size, status.st_ctime_ns)
 
 
 def has_changed(shard: Shard, stamps: dict[str, Stamp | None]) -> bool:

@@ -17,6 +17,7 @@ from bertsmith.records.sets import RecordSet
 logger = logging.getLogger(__name__)
 
 _BATCH_SIZE = 1024
+_ERRORS_OF_RECORDS = (tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError)
 
 
 @contextlib.contextmanager
@@ -24,8 +25,13 @@ def naming_bad_records(record_sets: list[RecordSet], vocab_size: int) -> Iterato
     """Turns a failure of the input into an error that names the shard, by reading each one again."""
     try:
         yield
-    except (tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError) as failure:
+    except tf.errors.OpError as failure:
         if "IteratorGetNext" not in failure.message:  # It is the model's or the compiler's, not the input's.
+            raise
+        for records in record_sets:
+            if records.read_failures:
+                raise records.read_failures[0] from None
+        if not isinstance(failure, _ERRORS_OF_RECORDS):
             raise
         shards = [(records, shard) for records in record_sets for shard in records.shards]
         for records, shard in shards:
@@ -42,6 +48,8 @@ def _check_readable(records: RecordSet, shard: Shard, vocab_size: int) -> None:
         for _ in feed.for_evaluation({"batch_size": _BATCH_SIZE}):
             pass
     except tf.errors.OpError as error:
+        if records.read_failures:
+            raise records.read_failures[0] from None
         large_id = re.search(rf"{ID_TOO_LARGE}\W*(\d+)", error.message)
         if large_id:
             problem = f"has the id {large_id[1]}, but the config's vocab_size is {vocab_size}"

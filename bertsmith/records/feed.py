@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 SHUFFLED_TOKENS = 2**22  # The shuffle buffer holds this many.
 _MAX_THREADS = 8
 _SEED_LIMIT = 2**31
+_RECORDS_PER_HAND_OVER = 512  # Each hand-over from Python to tf.data costs as much as a hundred records.
 # The layout of packed rows is chosen from the first records of a few sources.
 _SAMPLED_SOURCES = 16
 _SAMPLED_RECORDS = 256
@@ -233,13 +234,10 @@ class RecordFeed:
         """Returns a shard's rows: serialized records, or if packed vectors of them, with "" as padding."""
         shards = self.records.shards
 
-        def unchanged_path(index: int) -> bytes:  # Shards are opened by name again in every epoch.
-            self.records.check_unchanged(shards[index])
-            return shards[index].path.encode()
-
-        path = tf.reshape(tf.numpy_function(unchanged_path, [index], tf.string), [])
-        compression = tf.gather([shard.compression for shard in shards], index)
-        records = tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20)
+        if any(files.is_remote(shard.path) for shard in shards):
+            records = self._records_read_by_python(index)
+        else:
+            records = self._records_read_by_tensorflow(index)
         sources = list(self.maskers)
         if len(sources) > 1:  # Joining two serialized Examples merges their features.
             suffixes = [_source_example(sources.index(self.records.sources[shard.path])) for shard in shards]
@@ -248,6 +246,34 @@ class RecordFeed:
         if not self.pack:
             return records
         return records.batch(WINDOW).map(self._maker.group_into_rows).unbatch()
+
+    def _records_read_by_tensorflow(self, index: tf.Tensor | int) -> tf.data.Dataset:
+        shards = self.records.shards
+
+        def unchanged_path(index: int) -> bytes:  # Shards are opened by name again in every epoch.
+            self.records.check_unchanged(shards[index])
+            return shards[index].path.encode()
+
+        path = tf.reshape(tf.numpy_function(unchanged_path, [index], tf.string), [])
+        compression = tf.gather([shard.compression for shard in shards], index)
+        return tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20)
+
+    def _records_read_by_python(self, index: tf.Tensor | int) -> tf.data.Dataset:
+        """Returns the same records from a URL. They are streamed, so they take no room on the local disk."""
+
+        def chunks(index: int) -> Iterator[np.ndarray]:
+            shard = self.records.shards[index]
+            try:
+                self.records.check_unchanged(shard)
+                records = tfrecord.read_records(shard.path, check_crc=True)
+                while chunk := list(itertools.islice(records, _RECORDS_PER_HAND_OVER)):
+                    yield np.array(chunk, object)
+            except OSError as error:
+                self.records.read_failures.append(error)
+                raise
+
+        spec = tf.TensorSpec([None], tf.string)
+        return tf.data.Dataset.from_generator(chunks, args=(index,), output_signature=spec).unbatch()
 
 
 def _short_length(path: str) -> float:

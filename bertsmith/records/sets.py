@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.files import Stamp, stamp
 from bertsmith.records import shard_facts
-from bertsmith.records.changes import Stamp, has_changed, stamp
+from bertsmith.records.changes import has_changed
 from bertsmith.records.finding import ShardFinder
 from bertsmith.records.manifest import SUFFIX, CorpusFile, HeldOut, Manifest, Shard
 from bertsmith.records.shard_facts import RecordSource, ShardFacts
@@ -45,6 +46,8 @@ class RecordSet:
     shards: tuple[Shard, ...]
     sources: dict[str, RecordSource]  # By the shard's path.
     stamps: dict[str, Stamp | None] = dataclasses.field(compare=False)  # By the shard's path.
+    # TensorFlow keeps only the text of an error in its input, so the feed notes failed requests here.
+    read_failures: list[OSError] = dataclasses.field(default_factory=list, compare=False)
     stored_names: dict[str, str]  # The features that the records have, and their names there.
     max_seq_length: int
     max_predictions_per_seq: int  # It is 0 if they have no features for masks.
@@ -211,6 +214,7 @@ def _check_held_out(shard: Shard, output: str) -> None:
         )
 
 
+@files.listing_once()
 def open_records(patterns: str, *, flag: str = "--input_file") -> RecordSet:
     """Returns the records in a comma list of files, globs, folders and the NAMEs of sharded outputs."""
     finder = ShardFinder(flag)

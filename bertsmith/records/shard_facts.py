@@ -8,8 +8,8 @@ import os
 
 from bertsmith import files
 from bertsmith.errors import BertsmithError
+from bertsmith.files import Stamp, stamp
 from bertsmith.records import tfrecord
-from bertsmith.records.changes import Stamp, stamp
 from bertsmith.records.manifest import SUFFIX, CorpusFile, HeldOut, Manifest, Shard, output_of
 from bertsmith.records.masking import MaskingOptions
 from bertsmith.records.schema import FEATURES, decode_records, stored_names

@@ -40,7 +40,7 @@ class InspectOptions(Options):
 
 def inspect(options: InspectOptions, *, progress: Progress = no_progress) -> dict[str, Any]:
     """Runs `bertsmith inspect`. Returns what --json prints."""
-    paths = [options.input_file] if holds_run(options.input_file) else files.split_list(options.input_file)
+    paths = files.split_list(options.input_file)
     runs = [path for path in paths if holds_run(path)]
     others = [path for path in paths if path not in runs]
     if runs and others:

@@ -26,6 +26,15 @@ BENCHMARKS = {
         "/... 0.001 # #",
     ),
     "blimp": ("{tasks}/blimp/sample.jsonl {bert}", "accuracy #% on 24 pairs"),
+    "buckets feed": (
+        "{text} {vocab} --rows=64 --batch=16 --shards=2 --milliseconds=0",
+        "2 shards local disk # rows/s # MB",
+        "2 shards bucket # rows/s # MB",
+    ),
+    "buckets step": (
+        "{heldout} {vocab} --size=1x64 --steps=4 --save_every=2 --rounds=1 --milliseconds=0",
+        "1x64: # s a step on the local disk, # s in a bucket: #%",
+    ),
     "corpus_sizes": ("{out} {bert} {text} {heldout} 2", "2 kB rate # # steps # s # before, # after..."),
     "create_data memory": (
         "{text} {vocab} --megabytes=1 '--layouts=one document'",

@@ -139,9 +139,9 @@ def test_zstandard_with_a_long_window_or_a_frame_to_skip(write, tmp_path):
 
 
 def test_remote_files():
-    files.write_text("ram://corpus/text.txt", TEXT)
-    assert read("ram://corpus/text.txt") == LINES
-    assert read("ram://corpus/text.txt", start=1) == LINES[1:]
+    files.write_text("memory://corpus/text.txt", TEXT)
+    assert read("memory://corpus/text.txt") == LINES
+    assert read("memory://corpus/text.txt", start=1) == LINES[1:]
 
 
 def test_finding_files(tmp_path):

@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import itertools
 import json
 import lzma
 import subprocess
@@ -10,9 +9,9 @@ import sys
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from bertsmith import files
+from bertsmith.files.remote import reader, stores
 from bertsmith.jobs import input_files
 from bertsmith.text.vocabulary import Vocabulary
 from tests.data.support import (
@@ -118,7 +117,7 @@ REFUSED = {
     "too many shards": ({"num_shards": 500}, ["too few for 500 files"]),
     "shares over one": ({"mask_token_prob": 0.95}, ["0.95", "0.1", "more than 1"]),
     "too short": ({"max_seq_length": 4}, ["--max_seq_length is 4", "at least 5"]),
-    "remote scratch": ({"scratch_dir": "ram://scratch"}, ["--scratch_dir"]),
+    "remote scratch": ({"scratch_dir": "memory://scratch"}, ["--scratch_dir"]),
     "no output": ({"output_file": " , "}, ["--output_file is empty"]),
 }
 
@@ -257,16 +256,16 @@ def test_a_remote_file_is_probed_once_and_each_range_is_read_forwards(
     create, corpus, small_tasks, tmp_path, monkeypatch
 ):
     with open(corpus.flags["input_file"]) as file:
-        files.write_text(path := f"ram://{tmp_path.name}/text", text := file.read() * 40)
+        files.write_text(path := f"memory://{tmp_path.name}/text", text := file.read() * 40)
     monkeypatch.setattr(input_files, "MIN_TASK_BYTES", task_bytes := len(text) // 3 + 1)
-    places, read = {}, tf.io.gfile.GFile.read
+    starts = []
 
-    def noting_the_place(self, size):
-        if size:
-            places.setdefault(self, []).append(self.tell())
-        return read(self, size)
+    def read_range(self, url, start, stop, real=stores.Store.read_range):
+        if url == path:
+            starts.append(start)
+        return real(self, url, start, stop)
 
-    monkeypatch.setattr(tf.io.gfile.GFile, "read", noting_the_place)
+    monkeypatch.setattr(stores.Store, "read_range", read_range)
+    monkeypatch.setattr(reader, "_FIRST_BLOCK_BYTES", len(text))
     create(input_file=path, vocab_file=corpus.flags["vocab_file"], do_whole_word_mask=True, dupe_factor=1)
-    assert [each[0] for each in places.values()] == [0, 0, task_bytes - 1, 2 * task_bytes - 1]
-    assert all(abs(b - a) <= 1 << 20 for each in places.values() for a, b in itertools.pairwise(each))
+    assert starts == [0, 0, task_bytes - 1, 2 * task_bytes - 1]

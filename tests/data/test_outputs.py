@@ -7,8 +7,8 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-import tensorflow as tf
 
+from bertsmith import files
 from bertsmith.records.sets import open_records
 from bertsmith.records.statistics import verify
 from tests.data.support import FIXTURES, contents, read
@@ -75,18 +75,17 @@ def test_scratch_dir_holds_the_work_and_keeps_its_own_files(corpus, tmp_path):
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-def test_paths_that_only_gfile_knows(create, cli, tmp_path, compression):
-    folder = f"ram://{tmp_path.name}"
+def test_a_bucket_gets_the_same_bytes(create, cli, tmp_path, compression):
+    folder = f"memory://{tmp_path.name}"
     for name in ("corpus.txt", "vocab.txt"):
-        tf.io.gfile.makedirs(f"{folder}/in")
-        tf.io.gfile.copy(str(FIXTURES / name), f"{folder}/in/{name}")
+        files.upload(str(FIXTURES / name), f"{folder}/in/{name}")
     remote = {"input_file": f"{folder}/in/corp*", "vocab_file": f"{folder}/in/vocab.txt"}
     for shards in (3, 2):
         create(**remote, output_file=f"{folder}/out/train", num_shards=shards, compression=compression)
     create(num_shards=2, compression=compression)
 
-    names = tf.io.gfile.listdir(f"{folder}/out")
-    found = {name: tf.io.gfile.GFile(f"{folder}/out/{name}", "rb").read() for name in names}
+    names = files.list_dir(f"{folder}/out")
+    found = {name: files.read_bytes(f"{folder}/out/{name}") for name in names}
     local = contents(tmp_path / "out")
     there, here = (json.loads(each.pop("train.manifest.json")) for each in (found, local))
     assert found == local

@@ -162,7 +162,7 @@ def test_standard_input_of_unknown_length(command, means, monkeypatch):
         (b"cat", {"layers": "2"}, "--layers is 2, but the model has 2"),
         (b"cat", {"output_file": "out.csv"}, ".npy or .jsonl"),
         (b"cat", {"input_file": "out.npy"}, "also an input"),
-        (b"cat", {"input_file": "-", "output_file": "ram://out.npy"}, "Use .jsonl"),
+        (b"cat", {"output_file": "https://host.invalid/out.npy"}, "can only be read"),
     ],
 )
 def test_a_refusal_keeps_the_earlier_output(content, flags, message, command, tmp_path):

@@ -81,7 +81,7 @@ def test_a_short_last_batch_counts_by_its_size(tmp_path):
 
 
 def test_a_run_can_live_on_a_remote_file_system(tmp_path):
-    folder = f"ram://{tmp_path.name}/run"
+    folder = f"memory://{tmp_path.name}/run"
     for steps in (2, 4):
         line(folder).train(lambda: points().repeat(), max_steps=steps, eval_input_fn=points)
     line(tmp_path).train(lambda: points().repeat(), max_steps=4)

@@ -186,7 +186,7 @@ def test_two_exports_to_one_folder_do_not_mix(cli, run, tmp_path):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_remote_file_system(format, cli, model, tmp_path):
-    root = f"ram://{tmp_path.name}"
+    root = f"memory://{tmp_path.name}"
     run = save_run(model, f"{root}/run")
     for _ in range(2):
         cli("export", checkpoint=run, export_dir=f"{root}/out", format=format)

@@ -42,22 +42,36 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server.asked.append(path)
         if server.stalls:
             return server.ended.wait()
-        if path.endswith("/revision/other"):
+        if server.throttles:
+            server.throttles -= 1
+            return self.answer(429)
+        if "/other/" in f"{path}/":
             return self.answer(404, code="RevisionNotFound")
+        if "/tree/" in path:
+            served = [file for file in server.folder.rglob("*") if file.is_file()]
+            entry = {"type": "file", "oid": COMMIT}
+            tree = [
+                entry | {"path": str(file.relative_to(server.folder)), "size": file.stat().st_size}
+                for file in served
+            ]
+            return self.answer(200, json.dumps(tree).encode())
         if path.startswith("/api/"):
-            names = [str(file.relative_to(server.folder)) for file in server.folder.rglob("*")]
-            info = {"id": "someone/model", "sha": COMMIT, "siblings": [{"rfilename": n} for n in names]}
-            return self.answer(200, json.dumps(info).encode())
+            return self.answer(200, json.dumps({"id": "someone/model", "sha": COMMIT}).encode())
         if "/gated/" in path:
             return self.answer(401, code="GatedRepo")
-        return self.answer(200, (server.folder / path.split("/", 5)[5]).read_bytes())
+        file = server.folder / path.split("/", 5)[5]
+        if not file.is_file():
+            return self.answer(404, code="" if server.is_mirror else "EntryNotFound")
+        if self.command == "GET":
+            server.downloaded.add(file.name)
+        return self.answer(200, file.read_bytes())
 
     do_HEAD = do_GET
 
     def answer(self, status, body=b"", code=""):
         self.send_response(status)
         headers = {"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": COMMIT, "X-Error-Code": code}
-        for name, value in (headers | {"Content-Length": len(body)}).items():
+        for name, value in (headers | {"Content-Length": len(body), "Retry-After": 0}).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
@@ -73,6 +87,9 @@ class Hub(http.server.ThreadingHTTPServer):
         self.root, self.folder = root, foreign.published(root / "served")
         self.cache = root / "home/hub/models--someone--model"
         self.asked, self.stalls, self.ended = [], False, threading.Event()
+        self.downloaded = set()
+        self.throttles = 0
+        self.is_mirror = False
 
     def print(self, *expressions, offline=False):
         environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("HF_")}
@@ -98,9 +115,6 @@ class Hub(http.server.ThreadingHTTPServer):
         (self.cache / "refs").mkdir()
         (self.cache / "refs/main").write_text(COMMIT)
 
-    def fetched(self):
-        return {path.rpartition("/")[2] for path in self.asked if "/resolve/" in path}
-
 
 @pytest.fixture
 def server(tmp_path):
@@ -120,12 +134,14 @@ def test_the_hub_is_asked_once_and_gives_only_what_is_needed(sharded, server):
         "len(find_vocabulary('someone/model')[0])", "find_config('someone/model').hidden_size"
     )
     assert found == ["73", "16"]
-    assert server.fetched() == {"config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt"}
-    assert sum(path.startswith("/api/") for path in server.asked) == 1
+    assert server.downloaded == {"config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt"}
+    assert sum("/main/" in path for path in server.asked) == 2  # These are one file's HEAD and GET.
     assert server.print(WEIGHTS) == [ALL_WEIGHTS]
 
 
-def test_a_model_that_was_fetched_once_works_offline_by_any_of_its_names(server):
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_a_model_that_was_fetched_once_works_offline_by_any_of_its_names(server, is_mirror):
+    server.is_mirror = is_mirror
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (server.folder / name).unlink()
     assert server.print(WEIGHTS, MODULES) == [ALL_WEIGHTS, "None"]
@@ -175,6 +191,16 @@ def test_a_stalled_hub_gives_way_to_the_cache(server):
     assert len(server.asked) == 1
 
 
+def test_a_throttled_request_is_made_again(server):
+    server.throttles = 2
+    assert server.print(WEIGHTS) == [ALL_WEIGHTS]
+
+
+def test_a_whole_snapshot_works_offline(server):
+    server.print("__import__('huggingface_hub').snapshot_download('someone/model')")
+    assert server.print(WEIGHTS, MODULES, offline=True) == [ALL_WEIGHTS, "None"]
+
+
 def test_each_failure_has_its_own_message(server):
     names = "someone/gated", "someone/model@other", "runs/tiny"
     gated, revision, unknown = server.print(*(f"load_model('{name}')" for name in names))
@@ -188,7 +214,7 @@ def test_each_failure_has_its_own_message(server):
 def test_a_pickle_on_the_hub_is_not_even_downloaded(server):
     (server.folder / "model.safetensors").rename(server.folder / "pytorch_model.bin")
     assert "someone/model has no safetensors" in server.print(WEIGHTS)[0]
-    assert "pytorch_model.bin" not in server.fetched()
+    assert "pytorch_model.bin" not in server.downloaded
 
 
 def test_a_repository_without_a_model_is_refused(server):
@@ -200,7 +226,18 @@ def test_a_repository_without_a_model_is_refused(server):
 def test_paths_are_not_looked_up_on_the_hub(run, monkeypatch):
     monkeypatch.chdir(run.parent)
     assert all(map(hub.is_name, ["google-bert/bert-base-chinese", "bert-base-uncased", "a/b-v1.1"]))
-    paths = ["run/tiny", "./a", "/a/b", "a/b/c", "a/", "tiny", "a/vocab.txt", "a/model.ckpt-5", "ram://a", ""]
+    paths = [
+        "run/tiny",
+        "./a",
+        "/a/b",
+        "a/b/c",
+        "a/",
+        "tiny",
+        "a/vocab.txt",
+        "a/model.ckpt-5",
+        "memory://a",
+        "",
+    ]
     assert not any(map(hub.is_name, paths))
 
 

@@ -136,7 +136,7 @@ def test_a_failure_or_a_users_file_leaves_the_earlier_export(cli, tmp_path, monk
 
 def test_a_large_model_has_external_data_even_in_a_bucket(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(graph, "MOST_BYTES_INSIDE", 10_000)
-    model, out = random_model(TASKS["tag"]), "ram://onnx/out"
+    model, out = random_model(TASKS["tag"]), "memory://onnx/out"
     cli("export", checkpoint=save_run(model, tmp_path / "run"), export_dir=out, format="onnx")
     assert files.size(f"{out}/onnx/model.onnx_data") > files.size(f"{out}/onnx/model.onnx")
     assert files.read_json(f"{out}/config.json")["transformers.js_config"] == {

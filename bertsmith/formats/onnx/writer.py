@@ -2,8 +2,6 @@
 
 import dataclasses
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
 
 from bertsmith import files
@@ -36,12 +34,6 @@ def write(
     model: Model, folder: str, quantize: Callable[[Model, str], dict[str, str]] | None
 ) -> dict[str, str]:
     """Writes the folder, and returns what `quantize` has measured. That gets the model and the folder."""
-    if files.is_remote(folder):  # ONNX Runtime reads only local files.
-        with tempfile.TemporaryDirectory() as local_folder:
-            measured = write(model, local_folder, quantize)
-            _upload(local_folder, folder)
-        return measured
-
     path = os.path.join(folder, FLOAT_FILE)
     build(model).save(path)
     if not computes_like(path, model):
@@ -64,13 +56,6 @@ def write(
         files.write_json(os.path.join(folder, MEAN_POOLING_FILE), pooling)
     _declare_external_data(folder)
     return measured
-
-
-def _upload(local_folder: str, folder: str) -> None:
-    for path in files.walk(local_folder):
-        target = folder + path.removeprefix(local_folder)
-        with open(path, "rb") as source, files.atomic_write(target) as copy:
-            shutil.copyfileobj(source, copy)
 
 
 def _declare_external_data(folder: str) -> None:
