@@ -68,7 +68,7 @@ def running_server(folder):
         "filer.localSocket": "filer.sock",
         "master.telemetry": "false",
         "master.peers": "none",
-        "master.volumeSizeLimitMB": 256,
+        "master.volumeSizeLimitMB": 4096,
         "volume.max": 100,
         "volume.minFreeSpace": "100MiB",
     }
@@ -105,8 +105,10 @@ def _create_bucket(port, server, log):
     while time.monotonic() < deadline and server.poll() is None:
         with contextlib.suppress(*errors):
             s3.create_bucket(Bucket=BUCKET)
-        with contextlib.suppress(*errors):  # It takes requests before it has a volume to store them in.
-            s3.put_object(Bucket=BUCKET, Key="ready", Body=bytes(1 << 16))
+        # A new server holds up one of its first writes for a quarter of a minute, while it adds volumes.
+        with contextlib.suppress(*errors):
+            for _ in range(3):
+                s3.put_object(Bucket=BUCKET, Key="ready", Body=bytes(1 << 16))
             s3.delete_object(Bucket=BUCKET, Key="ready")
             return
         time.sleep(0.2)

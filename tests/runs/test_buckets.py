@@ -130,9 +130,10 @@ def test_a_failed_upload_stops_the_run_and_costs_no_checkpoint(run):
 
 
 @pytest.mark.slow
-def test_after_a_kill_at_any_moment_a_run_ends_as_on_disk(run, pretrain, tmp_path):
+def test_after_a_kill_at_any_moment_a_run_ends_as_on_disk(run, pretrain, inputs, tmp_path):
     bucket = run.removesuffix("/run")
     flags = {"save_checkpoints_steps": 3, "eval_every_steps": 3, "keep_checkpoint_max": 1, "do_eval": True}
+    flags |= {"eval_file": inputs / "held"}
     pretrain(**flags, export_dir=tmp_path / "model")
     flags |= {"output_dir": run, "export_dir": f"{bucket}/model"}
     with every_state(bucket) as states:
@@ -149,12 +150,7 @@ def test_after_a_kill_at_any_moment_a_run_ends_as_on_disk(run, pretrain, tmp_pat
         support.assert_same_weights(
             load_model(f"{bucket}/model").weights, load_model(tmp_path / "model").weights
         )
-        assert support.read_results(tmp_path / "run") == {
-            name: float(value)
-            for name, value in (
-                line.split(" = ") for line in files.read_text(f"{run}/eval_results.txt").splitlines()
-            )
-        }
+        assert files.read_text(f"{run}/eval_results.txt") == (tmp_path / "run/eval_results.txt").read_text()
 
 
 @pytest.mark.parametrize("format", ["checkpoint", "huggingface"])

@@ -151,11 +151,12 @@ def _status(error: Exception) -> int | None:
         response = getattr(each, "response", None)
         if isinstance(response, dict):  # This is botocore's form.
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        # These are the forms of httpx, aiohttp and gcsfs.
-        for holder, name in ((response, "status_code"), (each, "status"), (each, "code")):
-            status = getattr(holder, name, None)
-            if isinstance(status, int):
-                return status
+        if response is not None:  # This is httpx's.
+            return getattr(response, "status_code", None)
+        # Other errors have such attributes too, with other meanings.
+        attribute = {"ClientResponseError": "status", "HttpError": "code"}.get(type(each).__name__)
+        if attribute:  # These are aiohttp's and gcsfs's.
+            return getattr(each, attribute)
     return None
 
 
