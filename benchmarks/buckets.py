@@ -9,11 +9,14 @@ import os
 import sys
 import time
 
+import numpy as np
+
 from benchmarks import s3_server
 from benchmarks.measuring import BERTSMITH, measure, run_named
 from benchmarks.training import WARM_UP_STEPS, make_inputs
 from bertsmith.formats.history import read_history
 
+DEFAULT_STEPS_BETWEEN_CHECKPOINTS = 1000
 # The feed runs in a process of its own, because the proxy would compete with it for the GIL.
 FEED = """
 import sys, time
@@ -58,26 +61,34 @@ def feed(folder, text_files, vocab, *, rows=700_000, batch=1024, shards=(32, 1),
                 )
 
 
-def step(folder, text_files, vocab, *, size="mini", steps=32, save_every=15, rounds=2, milliseconds=30):
-    """The time is the clock's between two steps, so it includes saving. The runs take turns."""
+def step(folder, text_files, vocab, *, size="mini", steps=20, rounds=3, milliseconds=30):
+    """Each run takes `steps`, saves, and takes as many again. The runs take turns.
+
+    Times are the clock's, so whatever an upload takes from the later steps counts as its checkpoint's cost.
+    """
     _, flags = make_inputs(folder, text_files, vocab, size, 128)
-    flags |= {"recipe": "original", "num_train_steps": steps}
-    flags |= {"save_checkpoints_steps": save_every, "save_summary_steps": 1}
+    flags |= {"recipe": "original", "num_train_steps": 2 * steps}
+    flags |= {"save_checkpoints_steps": steps, "save_summary_steps": 1}
     with delayed_bucket(folder, milliseconds) as bucket:
-        seconds = {folder: 0.0, bucket: 0.0}
-        order = list(seconds)
+        intervals = {folder: [], bucket: []}  # Each has, for each round, the seconds of each step.
+        order = list(intervals)
         for place in order:
             create(text_files, vocab, f"{place}/train", num_shards=32)
         for index in range(rounds):
             for place in order:
                 paths = {"input_file": f"{place}/train", "output_dir": f"{place}/run-{index}"}
                 measure(*BERTSMITH, "pretrain", **flags | paths)
-                history = read_history(paths["output_dir"])[WARM_UP_STEPS - 1 :]
-                seconds[place] += (history[-1]["time"] - history[0]["time"]) / (len(history) - 1) / rounds
+                times = [entry["time"] for entry in read_history(paths["output_dir"])]
+                intervals[place].append(np.diff(times)[WARM_UP_STEPS - 1 :])
             order.reverse()
-    local, remote = seconds.values()
-    change = remote / local - 1
-    print(f"{size}: {local:.3f} s a step on the local disk, {remote:.3f} s in a bucket: {change:+.1%}")
+
+    totals = []
+    for name, seconds in zip(("local disk", "bucket"), map(np.array, intervals.values()), strict=True):
+        step_seconds = np.median(seconds)
+        saving_seconds = (seconds[:, -steps:] - step_seconds).sum(axis=1).mean()
+        totals.append(step_seconds + saving_seconds / DEFAULT_STEPS_BETWEEN_CHECKPOINTS)
+        change = totals[-1] / totals[0] - 1
+        print(f"{name:11}{step_seconds:.3f} s a step, {saving_seconds:.1f} s a checkpoint: {change:+.1%}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import json
 import os
 import random
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -60,8 +61,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.answer_as_the_hub(path)
         content = server.files.get(path.removeprefix("/datasets/someone/texts/resolve/main"))
         if content is None:
-            return self.answer(404)
+            return self.answer(server.status_of_absence)
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        if wanted and int(wanted[1]) < server.fails_from_byte < int(wanted[2]):
+            return self.answer(503)
         if not wanted or not server.has_ranges:
             return self.answer(200, content)
         return self.answer(206, content[int(wanted[1]) : int(wanted[2]) + 1])
@@ -106,6 +109,8 @@ def server():
         server.asked = []
         server.failures = []
         server.is_private = False
+        server.fails_from_byte = -1
+        server.status_of_absence = 404
         server.has_ranges = server.tells_sizes = True
         server.host = f"127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
@@ -119,6 +124,7 @@ def server():
     ("url", "shown"),
     [
         ("https://me:pw@host/a.txt", "https://hidden@host/a.txt"),
+        ("https://me@corp.org:p@ss@host/a.txt", "https://hidden@host/a.txt"),
         ("https://token@host:8443/a.txt", "https://hidden@host:8443/a.txt"),
         ("https://host/a.txt.gz?X-Amz-Signature=ab%2F&e=me@x", "https://hidden@host/a.txt.gz"),
         ("s3://KEY:se/cr+et@bucket/a", "s3://hidden@bucket/a"),
@@ -204,6 +210,32 @@ def test_a_web_server_that_fails_is_not_taken_for_a_missing_file(server, monkeyp
     server.failures = [500] * 2
     with pytest.raises(faults.StoreError, match="HTTP 500"):
         files.exists(f"http://{server.host}/a")
+
+
+def test_a_server_may_refuse_the_names_that_it_lacks(server, cli):
+    server.status_of_absence = 403
+    server.files = {"/records": support.RECORDS.read_bytes(), "/vocab.txt": support.VOCAB.read_bytes()}
+    assert (
+        "[MASK]"
+        in cli("inspect", f"http://{server.host}/records", vocab_file=f"http://{server.host}/vocab.txt").out
+    )
+    assert "access was refused" in cli("inspect", f"http://{server.host}/mistyped", status=1).err
+
+
+def test_ctrl_c_does_not_wait_for_an_outage_to_end(server, tmp_path):
+    server.files["/text.txt"] = b"\n\n".join([TEXT] * (3_000_000 // len(TEXT)))
+    server.fails_from_byte = 1 << 20
+    words = [
+        f"--input_file=http://{server.host}/text.txt",
+        f"--output_file={tmp_path}/out",
+        "--num_workers=1",
+    ]
+    with subprocess.Popen(
+        [sys.executable, "-m", "bertsmith", "prepare", *words], stderr=subprocess.PIPE
+    ) as job:
+        assert any(b"Trying again" in line for line in job.stderr)
+        job.send_signal(signal.SIGINT)
+        assert job.wait(60) == 128 + signal.SIGINT
 
 
 def test_flags_may_come_from_a_url(server, cli):
@@ -316,12 +348,36 @@ def test_a_holder_that_has_lost_its_lock_changes_nothing_more(bucket, short_leas
     files.write_text(f"{bucket}/a", "the other job's")
     with files.exclusive(f"{bucket}/.lock", refusal="busy"):
         with leases._renewing:  # The holder is suspended, and another takes its place.
-            files.remove(f"{bucket}/.lock")
+            stores.store_for(bucket)._client.rm(f"{bucket}/.lock", recursive=True)
             time.sleep(leases.EXPIRY_SECONDS)
         for change in (files.remove, lambda url: files.write_text(url, "ours")):
             with pytest.raises(OSError, match="another job took this lock"):
                 change(f"{bucket}/a")
     assert files.read_text(f"{bucket}/a") == "the other job's"
+
+
+def test_a_write_that_an_outage_held_up_does_not_land_on_the_next_holders_work(
+    bucket, short_leases, monkeypatch
+):
+    client = stores.store_for(bucket)._client
+    real_write = client.pipe_file
+
+    def cut_off_while_another_job_comes_and_goes(address, data):
+        monkeypatch.setattr(client, "pipe_file", real_write)
+        with leases._renewing:
+            time.sleep(leases.EXPIRY_SECONDS)
+            client.rm(f"{bucket}/.lock", recursive=True)
+            real_write(address, b"new")
+        raise ConnectionError
+
+    def write(address, data):
+        is_renewal = "/.lock/" in address
+        return (real_write if is_renewal else cut_off_while_another_job_comes_and_goes)(address, data)
+
+    with files.exclusive(f"{bucket}/.lock", refusal="busy"), pytest.raises(OSError, match="another job took"):
+        monkeypatch.setattr(client, "pipe_file", write)
+        files.write_text(f"{bucket}/a", "old")
+    assert files.read_text(f"{bucket}/a") == "new"
 
 
 def test_a_held_lock_on_smb_is_our_own_refusal(tmp_path, monkeypatch):

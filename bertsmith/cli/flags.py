@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import difflib
 import itertools
-import os
 import re
 import textwrap
 import typing
@@ -82,9 +81,7 @@ def _with_flag_files_read(registry: flags.FlagValues, arguments: Sequence[str]) 
             start = flag[0] if flag else ""
             path = word.removeprefix(start)
             if files.is_remote(path) and (flag or previous in ("--flagfile", "-flagfile")):
-                copy = os.path.join(stack.enter_context(files.temporary_folder()), "flags")
-                files.download(files.as_path(path), copy)
-                word = start + copy
+                word = start + stack.enter_context(files.local_copy(files.as_path(path)))
             local_arguments.append(word)
         return registry.read_flags_from_files(local_arguments)
 

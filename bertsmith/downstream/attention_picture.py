@@ -27,6 +27,11 @@ _MIN_WIDTH_CELLS = 26
 
 def draw(panels: list[list[tuple]], tokens: list[str], output_file: str, font_file: str | None) -> None:
     """Draws a grid of heat maps. `panels` holds rows of (title, probabilities [tokens, tokens])."""
+    with files.local_copy(font_file) if font_file else contextlib.nullcontext() as local_font:
+        _draw(panels, tokens, output_file, local_font)
+
+
+def _draw(panels: list[list[tuple]], tokens: list[str], output_file: str, font_file: str | None) -> None:
     file_format = picture_format("--output_file", output_file)
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure

@@ -24,6 +24,7 @@ from bertsmith.files.storage import (
     is_dir,
     is_rereadable,
     list_dir,
+    local_copy,
     make_dirs,
     open_binary,
     open_for_parts,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from bertsmith.errors import BertsmithError
-from bertsmith.files.remote import secrets
+from bertsmith.files.remote import secrets, stores
 
 
 def as_path(path: str | os.PathLike) -> str:
@@ -13,7 +13,11 @@ def as_path(path: str | os.PathLike) -> str:
 
     Every path that a user gives passes through here.
     """
-    return secrets.hide(os.path.expanduser(os.fspath(path)).removeprefix("file://"))
+    text = os.path.expanduser(os.fspath(path)).removeprefix("file://")
+    if is_remote(text):
+        text = secrets.hide(text)
+        stores.note_given(text)
+    return text
 
 
 def as_path_list(paths: str | os.PathLike | Iterable[str | os.PathLike]) -> str:

@@ -9,14 +9,15 @@ import io
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar, cast
 
 from bertsmith.errors import BertsmithError
 from bertsmith.files.paths import is_remote, split_list
-from bertsmith.files.remote import leases, listings
+from bertsmith.files.remote import faults, leases, listings
 from bertsmith.files.remote.reader import RangeReader, StreamReader
-from bertsmith.files.remote.stores import Store, store_to_write
+from bertsmith.files.remote.stores import store_to_write
+from bertsmith.files.staging import temporary_folder
 
 T = TypeVar("T")
 
@@ -56,12 +57,6 @@ def open_for_parts(path: str) -> BinaryIO:
 def open_local_output(path: str, mode: str) -> BinaryIO:
     """Opens a local file for writing. Outputs that a user will see go through `atomic_write` instead."""
     return cast(BinaryIO, io.BufferedWriter(_LocalOutput(path, mode), 1 << 16))
-
-
-def store_to_change(url: str) -> Store:
-    """Returns the store for a write or a removal, unless this process has lost a lock to another."""
-    leases.confirm_all()
-    return store_to_write(url)
 
 
 def exists(path: str) -> bool:
@@ -173,7 +168,7 @@ def rename(source: str, target: str) -> None:
     if not urls:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source)
     for url in sorted(urls, key=_is_index):
-        store_to_change(target).copy(url, target + url.removeprefix(source))
+        store_to_write(target).copy(url, target + url.removeprefix(source), leases.confirm_all)
     _delete(urls)
 
 
@@ -181,7 +176,7 @@ def _delete(urls: list[str]) -> None:
     indices = [url for url in urls if _is_index(url)]
     others = [url for url in urls if not _is_index(url)]
     for group in (indices, others):
-        for_each(lambda url: store_to_change(url).delete(url), group)
+        for_each(lambda url: store_to_write(url).delete(url, leases.confirm_all), group)
 
 
 def _is_index(url: str) -> bool:
@@ -194,9 +189,21 @@ def download(url: str, local_path: str) -> None:
         shutil.copyfileobj(source, copy, 1 << 20)
 
 
+@contextlib.contextmanager
+def local_copy(path: str) -> Iterator[str]:
+    """Yields a local path with the file's bytes, for a library that opens files itself."""
+    if not is_remote(path):
+        yield path
+        return
+    with temporary_folder() as folder:
+        copy = os.path.join(folder, os.path.basename(path))
+        download(path, copy)
+        yield copy
+
+
 def upload(local_path: str, url: str) -> None:
     """Copies a local file to a URL, where it appears whole or not at all."""
-    store_to_change(url).upload(local_path, url)
+    store_to_write(url).upload(local_path, url, leases.confirm_all)
 
 
 def for_each(function: Callable[[str], T], paths: Iterable[str]) -> list[T]:
@@ -205,7 +212,7 @@ def for_each(function: Callable[[str], T], paths: Iterable[str]) -> list[T]:
     if len(paths) < 2 or not any(map(is_remote, paths)):
         return [function(path) for path in paths]
     context = contextvars.copy_context()  # It has the listings of `listing_once`.
-    with futures.ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with futures.ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool, faults.interruptible():
         return list(pool.map(lambda path: context.copy().run(function, path), paths))
 
 

@@ -13,8 +13,9 @@ from typing import Any, BinaryIO
 from bertsmith.errors import BertsmithError
 from bertsmith.files.paths import hidden_beside, is_remote
 from bertsmith.files.remote import leases
+from bertsmith.files.remote.stores import store_to_write
 from bertsmith.files.staging import temporary_folder
-from bertsmith.files.storage import make_dirs, open_local_output, remove, rename, store_to_change, upload
+from bertsmith.files.storage import make_dirs, open_local_output, remove, rename, upload
 
 # A file system without locks gives one of these. The last is the kernel's own ENOTSUPP.
 _WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
@@ -22,7 +23,7 @@ _WITHOUT_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
 
 def write_bytes(path: str, data: bytes) -> None:
     if is_remote(path):
-        store_to_change(path).write(path, data)
+        store_to_write(path).write(path, data, leases.confirm_all)
         return
     with atomic_write(path) as file:
         file.write(data)

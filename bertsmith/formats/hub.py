@@ -34,6 +34,7 @@ class Snapshot:
         self._revision = revision or None
         self._fetched: list[str] = []
         self._is_hub_reachable = True
+        self._has_hub_answered = False
 
     def fetch(self, name: str, *, needed: bool = True) -> bool:
         """Returns whether the model has this file, which is then in `folder`.
@@ -60,20 +61,27 @@ class Snapshot:
 
         if self.folder and self._is_known_to_lack(name):
             return None
+        cached = huggingface_hub.try_to_load_from_cache(self._repository, name, revision=self._revision)
         try:
-            return huggingface_hub.hf_hub_download(
+            path = huggingface_hub.hf_hub_download(
                 self._repository, name, revision=self._revision, local_files_only=not self._is_hub_reachable
             )
         except errors.RemoteEntryNotFoundError:
-            return None
+            path = None
         except errors.LocalEntryNotFoundError as error:
-            if self.folder and _status(error.__cause__) == 404:
+            status = _status(error.__cause__)
+            if self.folder and status == 404:
                 self._check_absence_on_mirror(name, error)
+                self._has_hub_answered = True
                 return None
             self._is_hub_reachable = False  # Each further file would wait for the hub as long again.
-            if needed and not self._is_known_to_lack(name):
+            # Only on a machine without a network may an optional file be taken for absent unasked.
+            is_outage = bool(status) or self._has_hub_answered
+            if (needed or is_outage) and not self._is_known_to_lack(name):
                 raise
             return None
+        self._has_hub_answered |= cached is None
+        return path
 
     def _check_absence_on_mirror(self, name: str, error: Exception) -> None:
         """Raises the error unless the model's list of files shows that there is no such file.

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,13 +26,13 @@ from bertsmith.records.packing import WINDOW, RowLayout
 from bertsmith.records.schema import PART_PREFIX, UNPAIRED_PART_PREFIX, decode_records
 from bertsmith.records.sets import RecordSet, open_records
 from bertsmith.records.shard_facts import RecordSource
+from bertsmith.records.streaming import streamed_records
 
 logger = logging.getLogger(__name__)
 
 SHUFFLED_TOKENS = 2**22  # The shuffle buffer holds this many.
 _MAX_THREADS = 8
 _SEED_LIMIT = 2**31
-_RECORDS_PER_HAND_OVER = 512  # Each hand-over from Python to tf.data costs as much as a hundred records.
 # The layout of packed rows is chosen from the first records of a few sources.
 _SAMPLED_SOURCES = 16
 _SAMPLED_RECORDS = 256
@@ -235,7 +235,7 @@ class RecordFeed:
         shards = self.records.shards
 
         if any(files.is_remote(shard.path) for shard in shards):
-            records = self._records_read_by_python(index)
+            records = streamed_records(self.records, index)
         else:
             records = self._records_read_by_tensorflow(index)
         sources = list(self.maskers)
@@ -257,23 +257,6 @@ class RecordFeed:
         path = tf.reshape(tf.numpy_function(unchanged_path, [index], tf.string), [])
         compression = tf.gather([shard.compression for shard in shards], index)
         return tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20)
-
-    def _records_read_by_python(self, index: tf.Tensor | int) -> tf.data.Dataset:
-        """Returns the same records from a URL. They are streamed, so they take no room on the local disk."""
-
-        def chunks(index: int) -> Iterator[np.ndarray]:
-            shard = self.records.shards[index]
-            try:
-                self.records.check_unchanged(shard)
-                records = tfrecord.read_records(shard.path, check_crc=True)
-                while chunk := list(itertools.islice(records, _RECORDS_PER_HAND_OVER)):
-                    yield np.array(chunk, object)
-            except OSError as error:
-                self.records.read_failures.append(error)
-                raise
-
-        spec = tf.TensorSpec([None], tf.string)
-        return tf.data.Dataset.from_generator(chunks, args=(index,), output_signature=spec).unbatch()
 
 
 def _short_length(path: str) -> float:

@@ -82,6 +82,7 @@ def test_a_font_that_has_the_characters_is_used(installed, chinese_font, tmp_pat
         ({"output_file": "a.jpg"}, ".png, .svg or .pdf"),
         ({"heads": "0,two"}, "--heads is 0,two, but the model has 2"),
         ({"font_file": __file__}, "is not a font"),
+        ({"font_file": "memory://fonts/absent.ttf"}, "memory://fonts/absent.ttf: No such file"),
         ({"font_file": "absent.ttf"}, "absent.ttf: No such file"),
         ({"text": " "}, "no tokens"),
     ],

@@ -42,6 +42,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server.asked.append(path)
         if server.stalls:
             return server.ended.wait()
+        if path.endswith(server.failing):
+            return self.answer(507)
         if server.throttles:
             server.throttles -= 1
             return self.answer(429)
@@ -89,6 +91,7 @@ class Hub(http.server.ThreadingHTTPServer):
         self.asked, self.stalls, self.ended = [], False, threading.Event()
         self.downloaded = set()
         self.throttles = 0
+        self.failing = ()
         self.is_mirror = False
 
     def print(self, *expressions, offline=False):
@@ -194,6 +197,11 @@ def test_a_stalled_hub_gives_way_to_the_cache(server):
 def test_a_throttled_request_is_made_again(server):
     server.throttles = 2
     assert server.print(WEIGHTS) == [ALL_WEIGHTS]
+
+
+def test_a_failure_of_the_hub_is_not_taken_for_an_absent_file(server):
+    server.failing = ("sentence_bert_config.json",)
+    assert "sentence_bert_config.json of someone/model is not in the cache" in server.print(WEIGHTS)[0]
 
 
 def test_a_whole_snapshot_works_offline(server):

@@ -1,8 +1,11 @@
 """A run in a bucket, for which fsspec's store in memory stands in. tests/peers has a real S3 server."""
 
 import contextlib
+import os
+import signal
 import tempfile
 import threading
+import time
 import uuid
 from unittest import mock
 
@@ -10,13 +13,15 @@ import fsspec
 import pytest
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import Estimator, RunConfig
 from bertsmith.estimator import model_dir as folder
 from bertsmith.files.remote import faults, stores
 from bertsmith.formats import checkpoint
 from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
+from bertsmith.records import streaming
+from bertsmith.records.feed import RecordFeed
 from tests.estimator.test_estimator import line_fn, points
 from tests.formats.models import random_model, save_run
 from tests.pretraining import support
@@ -119,6 +124,30 @@ def test_steps_go_on_during_an_upload_and_the_local_disk_holds_one_checkpoint(ru
     assert checkpoint.list_steps(run) == [10, 20, 30, 40, 50] and not list(tmp_path.iterdir())
 
 
+def test_a_signal_during_the_last_upload_is_answered(run):
+    def signal_once(url):
+        if url.endswith(".index"):
+            time.sleep(0.5)  # By then the loop has ended.
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with before_each("upload", signal_once), pytest.raises(TrainingStopped, match="saved at step 5"):
+        train(run, 5)
+    assert checkpoint.list_steps(run) == [5]
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_streamed_records_come_in_the_order_of_local_ones(run, cli, tmp_path, monkeypatch, compression):
+    monkeypatch.setattr(streaming, "RECORDS_PER_CHUNK", 7)
+    monkeypatch.setattr(streaming, "_MOST_OPEN_SHARDS", 2)  # Shards are closed too early, and opened again.
+    flags = {"input_file": support.CORPUS, "vocab_file": support.VOCAB, "max_seq_length": 32, "num_shards": 3}
+    batches = []
+    for place in (run, tmp_path):
+        cli("create-data", **flags, output_file=f"{place}/train", compression=compression)
+        dataset = RecordFeed(support.open_records(f"{place}/train")).for_training({"batch_size": 16})
+        batches.append([batch["input_ids"].numpy().tolist() for batch in dataset.take(30)])
+    assert batches[0] == batches[1]
+
+
 def test_a_failed_upload_stops_the_run_and_costs_no_checkpoint(run):
     def fail(url):
         if "ckpt-20" in url:
@@ -130,7 +159,12 @@ def test_a_failed_upload_stops_the_run_and_costs_no_checkpoint(run):
 
 
 @pytest.mark.slow
-def test_after_a_kill_at_any_moment_a_run_ends_as_on_disk(run, pretrain, inputs, tmp_path):
+def test_after_a_kill_a_run_ends_as_on_disk(run, pretrain, inputs, tmp_path):
+    """tests/long tries every moment."""
+    check_kills(run, pretrain, inputs, tmp_path, moments=slice(5, None, 9))
+
+
+def check_kills(run, pretrain, inputs, tmp_path, *, moments):
     bucket = run.removesuffix("/run")
     flags = {"save_checkpoints_steps": 3, "eval_every_steps": 3, "keep_checkpoint_max": 1, "do_eval": True}
     flags |= {"eval_file": inputs / "held"}
@@ -142,7 +176,7 @@ def test_after_a_kill_at_any_moment_a_run_ends_as_on_disk(run, pretrain, inputs,
     # Another name for an event file makes no other case.
     cases = {frozenset(path for path in state if "events.out" not in path): state for state in states}
     assert len(cases) > 25
-    for state in cases.values():
+    for state in list(cases.values())[moments]:
         restore(bucket, state)
         pretrain(**flags)
         support.assert_same_weights(support.weights(run), support.weights(tmp_path / "run"))

@@ -4,11 +4,13 @@ Every failure is an `OSError`, and only a missing file is a `FileNotFoundError`.
 outage for an absent or a damaged file.
 """
 
+import contextlib
 import errno
 import logging
 import math
 import os
 import random
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -44,6 +46,24 @@ class StoreError(OSError):
     """A request has failed for good. Its `strerror` names the cause and the fix."""
 
 
+class AccessRefused(StoreError):
+    """The credentials are missing or wrong, or do not allow the request."""
+
+
+_interrupted_at = -math.inf
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Surrounds a wait for requests. After Ctrl-C, no thread goes on waiting for an outage to end."""
+    global _interrupted_at
+    try:
+        yield
+    except KeyboardInterrupt:
+        _interrupted_at = time.monotonic()
+        raise
+
+
 def failure(url: str, explanation: str) -> StoreError:
     return StoreError(errno.EIO, explanation, url)
 
@@ -56,12 +76,13 @@ class Requests:
         self._gave_up_at = -math.inf
         self._warned_at = -math.inf
 
+    @interruptible()
     def make(self, url: str, request: Callable[[], T]) -> T:
         """Returns the result of a request, which must be safe to repeat."""
         first_failed_at = math.inf
         pause = _FIRST_PAUSE_SECONDS
         while True:
-            is_cleaning_up = time.monotonic() - self._gave_up_at < _SECONDS_OF_CLEANING_UP
+            is_cleaning_up = self._is_cleaning_up()
             try:
                 return request()
             except Exception as error:  # Each client has errors of its own.
@@ -84,19 +105,26 @@ class Requests:
                 self._warned_at = time.monotonic()
                 logger.warning(f"{url}: {cause}. Trying again for up to {patience:g} seconds.")
             # Chance keeps a cluster's workers from all coming back in the same instant.
-            time.sleep(min(random.uniform(pause / 2, pause), patience - waited))
+            next_attempt_at = time.monotonic() + min(random.uniform(pause / 2, pause), patience - waited)
+            while time.monotonic() < next_attempt_at and not self._is_cleaning_up():
+                time.sleep(_FIRST_PAUSE_SECONDS / 2)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _is_cleaning_up(self) -> bool:
+        ended_at = max(self._gave_up_at, _interrupted_at)
+        is_unwinding = isinstance(sys.exception(), KeyboardInterrupt)
+        return is_unwinding or time.monotonic() - ended_at < _SECONDS_OF_CLEANING_UP
 
     def _explained(self, url: str, error: Exception) -> OSError:
         status = _status(error)
         if isinstance(error, OSError) and not status and (error.filename or error.errno in _DISK_ERRORS):
-            return error  # The fault is the local disk's.
+            return error  # It is the local disk's, or one of our own.
         if _s3_code(error) == "NoSuchBucket":
             return missing_bucket(url)
         # gcsfs gives no status, but begins its message in this way.
         is_refused = status in (401, 403) or str(error).startswith("Forbidden")
         if is_refused or _class_names(error) & _CREDENTIAL_ERRORS:
-            return failure(url, f"access was refused ({_cause(error)}). {self._access_fix}")
+            return AccessRefused(errno.EIO, f"access was refused ({_cause(error)}). {self._access_fix}", url)
         # fsspec reports any failure of a web server as a missing file, with the real one as its cause.
         has_other_cause = error.__cause__ is not None and not isinstance(error.__cause__, KeyError)
         if status == 404 or (isinstance(error, FileNotFoundError) and not has_other_cause):

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 
 from bertsmith.errors import BertsmithError
 from bertsmith.files.remote import faults, listings
-from bertsmith.files.remote.stores import store_to_write
+from bertsmith.files.remote.stores import Guard, store_to_write
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class _Lease:
     def take(self, refusal: str) -> None:
         self._outlast_holders(refusal)
         self._renewed_at = time.monotonic()
-        self._write()
+        self._write(guard=lambda: None)
         if listings.children(self._folder).keys() != {self._name}:
             raise BertsmithError(refusal)
 
@@ -58,21 +58,20 @@ class _Lease:
 
     def renew(self) -> None:
         with _renewing:
-            if self._is_lost:
-                return
             began = time.monotonic()
-            names = listings.children(self._folder).keys()
-            # A write that was held up by an outage may have brought our object back after it was removed.
-            may_have_expired = time.monotonic() - self._renewed_at > EXPIRY_SECONDS
-            if self._name not in names or (may_have_expired and len(names) > 1):
-                self._is_lost = True
-                return
-            self._write()
+            # Each attempt looks first, or one that an outage held up would bring a removed object back.
+            self._write(guard=self._check_still_there)
             self._renewed_at = began
 
     def confirm(self) -> None:
-        if time.monotonic() - self._renewed_at > EXPIRY_SECONDS / 2:
+        if self._is_lost or time.monotonic() - self._renewed_at > EXPIRY_SECONDS / 2:
             self.renew()
+
+    def _check_still_there(self) -> None:
+        if not self._is_lost:
+            names = listings.children(self._folder).keys()
+            may_have_expired = time.monotonic() - self._renewed_at > EXPIRY_SECONDS
+            self._is_lost = self._name not in names or (may_have_expired and len(names) > 1)
         if self._is_lost:
             raise faults.failure(
                 self._folder,
@@ -84,8 +83,8 @@ class _Lease:
         with contextlib.suppress(OSError):  # It then expires by itself.
             self._store.delete(f"{self._folder}/{self._name}")
 
-    def _write(self) -> None:
-        self._store.write(f"{self._folder}/{self._name}", uuid.uuid4().hex.encode())
+    def _write(self, guard: Guard) -> None:
+        self._store.write(f"{self._folder}/{self._name}", uuid.uuid4().hex.encode(), guard)
 
 
 _held: list[_Lease] = []
@@ -123,10 +122,11 @@ def holding(folder: str, *, refusal: str) -> Iterator[None]:
         stack.callback(has_ended.set)
         _held.append(lease)
         stack.callback(_held.remove, lease)
-        yield
+        with faults.interruptible():
+            yield
 
 
 def confirm_all() -> None:
-    """Raises unless this process still holds the locks that it took. It comes before every change."""
+    """Raises unless this process still holds the locks that it took. It guards every change."""
     for lease in list(_held):
         lease.confirm()

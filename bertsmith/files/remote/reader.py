@@ -86,7 +86,8 @@ class StreamReader(RangeReader):
         if not goes_on:
             self._block = self._fetch(self._position, _FIRST_BLOCK_BYTES)
         elif self._next_block:
-            self._block = self._next_block.result()
+            with faults.interruptible():
+                self._block = self._next_block.result()
         else:
             self._block = self._fetch(self._position, self._grown_size())
         self._block_start = self._position

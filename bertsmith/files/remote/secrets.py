@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 # The secrets are kept in the environment, so that the processes which a command starts have them too.
 _VARIABLE = "BERTSMITH_URL_SECRETS"
-# A password may hold slashes. Digits between a colon and a slash are a port.
-_USER = r"[^/?@]*|[^/?@:\[]*:(?!\d*[/?])[^@]*"
+# A user's name may hold an @, and a password also slashes. Digits between a colon and a slash are a port.
+_USER = r"[^/?]*|[^/?@:\[]*:(?!\d*[/?])[^@]*"
 _URL = re.compile(rf"(?P<scheme>[a-zA-Z][\w+.-]*)://((?P<user>{_USER})@)?(?P<place>.*)", re.DOTALL)
 _PLACEHOLDER = re.compile(r"hidden(-\d+)?")
 # Outside the web, a ? is a glob's wildcard unless a parameter follows it.

@@ -4,6 +4,7 @@ fsspec's `exists`, `find` and `glob` pass over errors, so an outage would look l
 never called. Nor is its `open` for writing, since a write that fails there is still committed on closing.
 """
 
+import contextlib
 import datetime
 import functools
 import os
@@ -18,6 +19,8 @@ from bertsmith.errors import BertsmithError, import_extra
 from bertsmith.files.remote import faults, secrets
 
 T = TypeVar("T")
+# A guard is called before each attempt at a change, and raises if the change is no longer allowed.
+Guard = Callable[[], None]
 
 # The clients call an object's version by these names.
 _VERSION_KEYS = ("ETag", "generation", "blob_id", "Last-Modified", "created")
@@ -29,6 +32,10 @@ class Entry(NamedTuple):
     is_folder: bool
     size: int
     version: str  # It changes whenever the bytes do.
+
+
+def _no_guard() -> None:
+    pass
 
 
 class Store:
@@ -83,28 +90,34 @@ class Store:
     def read_range(self, url: str, start: int, stop: int) -> bytes:
         return self._request(url, lambda address: self._client.cat_file(address, start=start, end=stop))
 
-    def write(self, url: str, data: bytes) -> None:
-        self._change(url, lambda address: self._client.pipe_file(address, data))
+    def write(self, url: str, data: bytes, guard: Guard = _no_guard) -> None:
+        self._create(url, guard, lambda address: self._client.pipe_file(address, data))
 
-    def upload(self, local_path: str, url: str) -> None:
-        self._change(url, lambda address: self._client.put_file(local_path, address))
+    def upload(self, local_path: str, url: str, guard: Guard) -> None:
+        self._create(url, guard, lambda address: self._client.put_file(local_path, address))
 
-    def copy(self, source: str, target: str) -> None:
-        self._request(source, lambda address: self._client.cp_file(address, self._address(target)))
+    def copy(self, source: str, target: str, guard: Guard) -> None:
+        self._change(source, guard, lambda address: self._client.cp_file(address, self._address(target)))
 
-    def delete(self, url: str) -> None:
+    def delete(self, url: str, guard: Guard = _no_guard) -> None:
+        # An attempt whose reply was lost may have deleted it already.
+        with contextlib.suppress(FileNotFoundError):
+            self._change(url, guard, self._client.rm_file)
+
+    def _create(self, url: str, guard: Guard, request: Callable[[str], object]) -> None:
         try:
-            self._request(url, self._client.rm_file)
-        except FileNotFoundError:
-            return  # An attempt whose reply was lost may have deleted it already.
-
-    def _change(self, url: str, request: Callable[[str], object]) -> None:
-        try:
-            self._request(url, request)
+            self._change(url, guard, request)
         except FileNotFoundError as error:
             if error.filename == url:  # A store has no folders, so only its bucket can be missing.
                 raise faults.missing_bucket(url) from None
             raise
+
+    def _change(self, url: str, guard: Guard, request: Callable[[str], object]) -> None:
+        def guarded(address: str) -> None:
+            guard()
+            request(address)
+
+        self._request(url, guarded)
 
 
 class _S3(Store):
@@ -140,9 +153,9 @@ class _Memory(Store):
 
         return fsspec.filesystem("memory")
 
-    def upload(self, local_path: str, url: str) -> None:
+    def upload(self, local_path: str, url: str, guard: Guard) -> None:
         with open(local_path, "rb") as file:  # The client's own upload would show a file that is not whole.
-            self.write(url, file.read())
+            self.write(url, file.read(), guard)
 
 
 class _Hub(Store):
@@ -203,6 +216,11 @@ class _Web(Store):
             details = self._request(url, self._client.info)
         except FileNotFoundError:
             return None
+        except faults.AccessRefused:
+            # A bucket that is served on the web refuses a name that it lacks, such as an optional file's.
+            if url in _given_urls or url in _web_files:
+                raise
+            return None
         entry = _entry(details)
         if url not in _web_files or _web_files[url].entry != entry:
             has_ranges = details["size"] is not None and self._serves_ranges(url, entry.size)
@@ -245,6 +263,7 @@ class _WebFile(NamedTuple):
 
 
 _web_files: dict[str, _WebFile] = {}  # Forked workers share these copies.
+_given_urls: set[str] = set()
 _STORES: dict[str, type[Store]] = {
     "s3": _S3,
     "gs": _GoogleCloud,
@@ -253,6 +272,11 @@ _STORES: dict[str, type[Store]] = {
     "http": _Web,
     "memory": _Memory,
 }
+
+
+def note_given(url: str) -> None:
+    """Tells a URL that the user gave from those that are only looked for beside it."""
+    _given_urls.add(url)
 
 
 def is_of_a_store(url: str) -> bool:
