@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
 # Many container images set this. Each process of a test would then compile TensorFlow's or PyTorch's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo docs lint test test-slow peers test-peers test-benchmarks test-long
+.PHONY: setup demo docs lint test test-slow peers test-peers test-benchmarks test-long test-gpu
 
 setup: .venv/.ready
 
@@ -49,5 +49,8 @@ test-peers: setup peers
 test-benchmarks: setup peers
 	$(PYTEST) --dist=worksteal tests/benchmarks
 
-test-long: setup peers
+test-long: setup peers $(PEERS)/cuda/.ready
 	$(BIN)/pytest -q tests/long
+
+test-gpu: setup
+	$(BIN)/python -m tests.gpu.check

@@ -10,12 +10,13 @@ The first writes the step as StableHLO, with one batch and TensorFlow's loss on 
 import argparse
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.accelerator_step_run import first_value
-from benchmarks.training import config_of
+from benchmarks.training import config_of, operations_a_sequence
 from bertsmith.machine import runtime
 
 
@@ -34,11 +35,10 @@ def random_batch(rows, length, vocab_size):
     return {name: values.astype(np.int32) for name, values in batch.items()} | weights
 
 
-def operations_a_sequence(config, length, predictions):
-    """Counts those of the matrix products, forward and backward, as the original computes them."""
-    width = config["hidden_size"]
-    layer = length * width * (4 * width + 2 * config["intermediate_size"] + 2 * length)
-    return 6 * (config["num_hidden_layers"] * layer + predictions * width * (width + config["vocab_size"]))
+def stablehlo_of(compiled, *inputs):
+    """TensorFlow leaves copies in XLA's own dialect, which a GPU's plugin refuses. A reshape does as well."""
+    program = compiled.experimental_get_compiler_ir(*inputs)(stage="stablehlo")
+    return re.sub(r"mhlo\.copy (%\w+) : (tensor<\w+>)", r"stablehlo.reshape \1 : (\2) -> \2", program)
 
 
 def write_case(folder, config, rows, length, precision):
@@ -54,6 +54,7 @@ def write_case(folder, config, rows, length, precision):
     dataset = tf.data.Dataset.from_tensors(batch := random_batch(rows, length, config["vocab_size"]))
     model_fn = model_fn_builder(BertConfig.from_dict(config), None, 1e-4, 1_000_000, 0)
     model = BoundModel(model_fn, "train", {}, RunConfig(precision=precision), dataset.element_spec)
+    model.in_blocks = False  # This is what a GPU with room for it does.
     model.create_variables({name: first_value(name, weight.shape) for name, weight in model.weights.items()})
     step, names = TrainStep(model, dataset), {id(value.handle): name for name, value in model.state.items()}
 
@@ -65,8 +66,7 @@ def write_case(folder, config, rows, length, precision):
 
     columns, name = list(map(tf.constant, batch.values())), f"{length}-{precision}"
     state = [names[id(handle)] for handle in whole_step.get_concrete_function(*columns).captured_inputs]
-    program = whole_step.experimental_get_compiler_ir(*columns)(stage="stablehlo")
-    (folder / f"{name}.mlir").write_text(program)
+    (folder / f"{name}.mlir").write_text(stablehlo_of(whole_step, *columns))
     np.savez(folder / f"{name}.npz", **batch)
     return {
         "name": name,

@@ -52,18 +52,19 @@ def time_ours(folder, case, batch, seconds):
 
 
 def time_transformers(config, case, batch, device, seconds):
-    """A bare loop with fused attention and AdamW, and logits at the masked positions only."""
+    """A bare, compiled loop with fused attention and AdamW, and logits at the masked positions only."""
     import torch
     import transformers
     from training_transformers import loss_of
 
     model = transformers.BertForPreTraining(transformers.BertConfig(**config)).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    forward = torch.compile(loss_of)
     tensors = {name: torch.tensor(values).long().to(device) for name, values in batch.items()}
 
     def step():
         with torch.autocast(device, torch.bfloat16, enabled=case["precision"] == "bfloat16"):
-            loss = loss_of(model, tensors, "masked")
+            loss = forward(model, tensors)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()

@@ -9,7 +9,7 @@ import timeit
 from statistics import median
 
 from benchmarks.measuring import BERTSMITH, measure, run_named
-from benchmarks.training import ours, theirs, transformers_on
+from benchmarks.training import fastest_transformers, ours
 
 
 def step(folder, text_files, *models, batch=8, steps=6):
@@ -21,8 +21,7 @@ def step(folder, text_files, *models, batch=8, steps=6):
         speeds, peak = ours(flags | {"train_batch_size": batch, "num_train_steps": steps})
         speed = median(speeds)
         print(f"{model}: {speed:.2f} seq/s in {peak:.0f} MB", flush=True)
-        speeds, peak = theirs(*transformers_on(folder, batch, steps), "all", model)
-        peer_speed = median(speeds)
+        peer_speed, peak, *_ = fastest_transformers(folder, batch, steps, name=model)
         print(
             f"  transformers: {peer_speed:.2f} seq/s in {peak:.0f} MB; {speed / peer_speed:.2f}x", flush=True
         )

@@ -1,5 +1,6 @@
 """Times the training step, in its steady state.
 
+python -m benchmarks.training fastest TEXT_FILES VOCAB            the default recipe, beside transformers
 python -m benchmarks.training peers TEXT_FILES VOCAB [SIZE...]    beside the original and transformers
 python -m benchmarks.training long TEXT_FILES VOCAB [SIZE...]     beside transformers, at length 512
 python -m benchmarks.training lengths TEXT_FILES VOCAB            8,192 tokens in rows of 256 and of 2,048
@@ -14,14 +15,17 @@ A size is tiny, mini, base, or layers and width as in 6x384. --help after a name
 import itertools
 import json
 import math
+import os
 import re
 import shutil
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.measuring import BERTSMITH, describe, measure, read_history, run_named
 from benchmarks.peers import PEERS, ROOT
+from bertsmith.estimator.bfloat16 import cpu_has_bfloat16
 from bertsmith.records import tfrecord
 from bertsmith.records.schema import decode_records
 
@@ -29,6 +33,7 @@ LAYERS_AND_WIDTH = {"tiny": (2, 128), "mini": (4, 256), "base": (12, 768)}
 # A model of any other size gets the batch and the steps of the largest.
 BATCH_AND_STEPS = {"tiny": (32, 25), "mini": (32, 10), "base": (8, 6)}
 LONG_BATCH_AND_STEPS = {"mini": (8, 8), "base": (2, 6)}
+FASTEST_CASES = ("mini/128/32", "base/128/8", "mini/512/8", "modernbert-4x512/512/8")
 WARM_UP_STEPS = 2
 ORIGINAL = (PEERS / "original/bin/python", "-m", "bert.run_pretraining")
 
@@ -76,17 +81,64 @@ def ours(flags):
     return [step["sequences_per_second"] for step in steps], peak
 
 
-def theirs(*command, **flags):
-    cost = measure(*command, **flags)
-    values = list(map(float, re.findall(r"examples/sec: (\S+)", cost.output)))
-    return values[WARM_UP_STEPS:], cost.peak_megabytes
+def speeds_in(output):
+    return list(map(float, re.findall(r"examples/sec: (\S+)", output)))[WARM_UP_STEPS:]
 
 
-def transformers_on(folder, batch, steps):
-    """Returns the command that trains transformers' model on the first records."""
+class PeerResult(NamedTuple):
+    speed: float
+    peak_megabytes: float
+    matrix_rate: float
+    is_compiled: bool
+
+
+def fastest_transformers(folder, batch, steps, **flags):
+    """Trains transformers' model on the first records, compiled and uncompiled. Returns the faster."""
     records = itertools.islice(tfrecord.read_records(str(folder / "records")), batch * steps)
     np.savez(folder / "batches.npz", **decode_records(records, "records"))
-    return PEERS / "transformers/bin/python", ROOT / "benchmarks/training_transformers.py", folder, batch
+    command = PEERS / "transformers/bin/python", ROOT / "benchmarks/training_transformers.py", folder, batch
+    results = []
+    for is_compiled in (False,) if os.environ.get("TORCHDYNAMO_DISABLE") else (False, True):
+        cost = measure(*command, **flags, compiled=int(is_compiled))
+        rate = float(re.findall(r"matrix rate: (\S+)", cost.output)[0])
+        results.append(PeerResult(median(speeds_in(cost.output)), cost.peak_megabytes, rate, is_compiled))
+    return max(results)._replace(matrix_rate=max(result.matrix_rate for result in results))
+
+
+def operations_a_sequence(config, length, predictions):
+    """Counts those of the matrix products, forward and backward, as the original computes them."""
+    width = config["hidden_size"]
+    layer = length * width * (4 * width + 2 * config["intermediate_size"] + 2 * length)
+    return 6 * (config["num_hidden_layers"] * layer + predictions * width * (width + config["vocab_size"]))
+
+
+def fastest(folder, text_files, vocab, *, cases=FASTEST_CASES, steps=10):
+    """Both sides do the default recipe's arithmetic: no dropout, AdamW, and bfloat16 where the CPU has it.
+
+    A case is a size, a length and a batch. Rows are not packed, which would give bertsmith more tokens a row.
+    """
+    precision = "bfloat16" if cpu_has_bfloat16() else "float32"
+    for case in cases:
+        size, length, batch = case.split("/")
+        config, flags = make_inputs(folder, text_files, vocab, size.removeprefix("modernbert-"), int(length))
+        if size.startswith("modernbert-"):
+            del config["type_vocab_size"]
+            config |= {"model_type": "modernbert", "intermediate_size": 3 * config["hidden_size"] // 2}
+            config |= dict.fromkeys(("pad_token_id", "cls_token_id", "sep_token_id"), 0)
+        else:
+            config |= {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+        flags["bert_config_file"].write_text(json.dumps(config))
+        flags |= {"train_batch_size": batch, "num_train_steps": steps, "precision": precision}
+        speeds, _ = ours(flags | {"optimizer": "adamw"})
+        speed = median(speeds)
+        peer = fastest_transformers(folder, int(batch), steps, precision=precision)
+
+        way = "compiled" if peer.is_compiled else "uncompiled"
+        line = f"{case:26}{speed:7.2f} seq/s in {precision},{speed / peer.speed:5.2f}x transformers {way}"
+        if "model_type" not in config:
+            operations = operations_a_sequence(config, int(length), flags["max_predictions_per_seq"])
+            line += f", {speed * operations / peer.matrix_rate:.0%} of {peer.matrix_rate / 1e9:.0f} GFLOP/s"
+        print(line, flush=True)
 
 
 def peers(folder, text_files, vocab, *sizes):
@@ -94,16 +146,18 @@ def peers(folder, text_files, vocab, *sizes):
         _, flags = make_inputs(folder, text_files, vocab, size, 128)
         batch, steps = batch_and_steps(size)
         flags |= {"train_batch_size": batch, "num_train_steps": steps}
-        torch = transformers_on(folder, batch, steps)
-        results = {
-            "bertsmith": ours(flags),
-            "the original": theirs(*ORIGINAL, **flags),
-            "transformers": theirs(*torch, "masked"),
-        }
+        speeds, peak = ours(flags)
+        original = measure(*ORIGINAL, **flags)
         shutil.rmtree(flags["output_dir"])
-        for name, (speeds, peak) in results.items():
-            speed, original = median(speeds), median(results["the original"][0])
-            print(f"{size:6}{name:14}{speed:8.2f} seq/s{speed / original:6.2f}x{peak:7.0f} MB", flush=True)
+        original_speed = median(speeds_in(original.output))
+        results = {
+            "bertsmith": (median(speeds), peak),
+            "the original": (original_speed, original.peak_megabytes),
+            "transformers": fastest_transformers(folder, batch, steps)[:2],
+        }
+        for name, (speed, peak) in results.items():
+            ratio = speed / original_speed
+            print(f"{size:6}{name:14}{speed:8.2f} seq/s{ratio:6.2f}x{peak:7.0f} MB", flush=True)
 
 
 def long(folder, text_files, vocab, *sizes, dropouts=(0.1, 0.0)):
@@ -113,8 +167,8 @@ def long(folder, text_files, vocab, *sizes, dropouts=(0.1, 0.0)):
         flags["bert_config_file"].write_text(json.dumps(config | {"attention_probs_dropout_prob": dropout}))
         batch, steps = batch_and_steps(size, LONG_BATCH_AND_STEPS)
         speeds, peak = ours(flags | {"train_batch_size": batch, "num_train_steps": steps})
-        peer_speeds, peer_peak = theirs(*transformers_on(folder, batch, steps), "masked")
-        speed, peer_speed = median(speeds), median(peer_speeds)
+        speed = median(speeds)
+        peer_speed, peer_peak, *_ = fastest_transformers(folder, batch, steps)
         print(
             f"{size:6}attention dropout {dropout}{speed:7.2f} and{peer_speed:6.2f} seq/s"
             f"{speed / peer_speed:6.2f}x{peak:7.0f} and{peer_peak:6.0f} MB",
@@ -178,4 +232,4 @@ def memory(folder, text_files, vocab, *, size="mini", length=512):
 
 
 if __name__ == "__main__":
-    run_named(__doc__, peers, long, lengths, packing, masking, precision, memory)
+    run_named(__doc__, fastest, peers, long, lengths, packing, masking, precision, memory)

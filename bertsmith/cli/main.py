@@ -115,6 +115,10 @@ def _dispatch(options_class: type[Options] | None, name: str = "--help", *argume
 
 def _run_command(name: str, options: Options) -> None:
     given = options.as_flags()
+    if (
+        name == "export"
+    ):  # It computes on the CPU, and TensorFlow would claim memory on every GPU that it sees.
+        runtime.hide_gpus()
     with stopping.at_once(given["output_dir"]) if name in TRAINING else contextlib.nullcontext():
         if name not in PREPARING:
             on_accelerator = "use_tpu" in given or has_nvidia_gpu()

@@ -41,6 +41,8 @@ class RunConfig(DeviceOptions):
     """The configuration of an Estimator. Its fields mean what the flags of the same names mean.
 
     `jit_compile=False` is for a `model_fn` that XLA cannot compile, or whose shapes keep changing.
+    `longest_row` is the most tokens in a row, for batches whose length varies. With `splits_to_fit`, a batch
+    that does not fit a GPU's memory gets more `gradient_accumulation_steps`.
     """
 
     model_dir: PathName | None = option(None, "The folder for checkpoints, if the Estimator is given none.")
@@ -52,3 +54,5 @@ class RunConfig(DeviceOptions):
     keep_checkpoint_max: int = option(5, "How many checkpoints to keep; 0 keeps all.", minimum=0)
     save_summary_steps: int = option(100, "Steps between lines of the history.", minimum=1)
     jit_compile: bool = True
+    longest_row: int = 0
+    splits_to_fit: bool = False

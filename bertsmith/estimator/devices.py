@@ -6,9 +6,6 @@ import functools
 import json
 import logging
 import os
-import socket
-import time
-import urllib.parse
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,10 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 from bertsmith.errors import BertsmithError, Diverged, TrainingStopped, counted, import_extra
-from bertsmith.estimator import slurm, stopping
+from bertsmith.estimator import rendezvous, slurm, stopping
 from bertsmith.estimator.config import DeviceOptions
 from bertsmith.formats.checkpoint import LOCAL_CPU
-from bertsmith.machine.gpus import check_gpus
+from bertsmith.machine.gpus import check_gpus, warn_if_newer_than_the_build
 
 logger = logging.getLogger(__name__)
 resolvers = tf.distribute.cluster_resolver
@@ -41,6 +38,14 @@ class Devices:
     @property
     def is_chief(self) -> bool:
         return self.index == 0
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.kind != "CPU"
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind == "GPU"
 
     @property
     def replicas(self) -> int:
@@ -150,6 +155,7 @@ def set_up_gpus() -> list[Any]:
     check_gpus()
     visible = tf.config.get_visible_devices("GPU")
     gpus = slurm.own_gpus(visible) if slurm.describes_the_cluster() else visible
+    warn_if_newer_than_the_build(gpus)
     try:
         if gpus != visible:
             tf.config.set_visible_devices(gpus, "GPU")
@@ -174,29 +180,11 @@ def connect_cpus_or_gpus() -> Devices:
     if resolver.task_type == "worker":
         index += len(chiefs)
     logger.info(f"This is process {index}, waiting for all {len(addresses)}.")
-    wait_for_peers(addresses, index)
     # Left to choose, TensorFlow would pass the gradients round a ring over gRPC.
     communication = tf.distribute.experimental.CommunicationOptions(implementation=COLLECTIVES[kind])
-    with stopping.keeping_handlers():
+    with rendezvous.all_present(addresses, index), stopping.keeping_handlers():
         strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, communication_options=communication)
     return Devices(strategy, kind, len(addresses), index)
-
-
-def wait_for_peers(addresses: list[str], index: int) -> None:
-    """Waits until each process has opened its port. TensorFlow's own wait lets no signal reach Python."""
-    places = [urllib.parse.urlsplit(f"//{address}") for address in addresses]
-    has_ipv6 = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if has_ipv6 else socket.AF_INET
-    with socket.create_server(
-        ("", places[index].port), family=family, backlog=2 * len(places), dualstack_ipv6=has_ipv6
-    ):
-        for place in places[:index] + places[index + 1 :]:
-            while True:
-                try:
-                    socket.create_connection((place.hostname, place.port or 0), timeout=5).close()
-                    break
-                except OSError:
-                    time.sleep(0.2)
 
 
 def is_one_of_several() -> bool:

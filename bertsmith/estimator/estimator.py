@@ -11,17 +11,18 @@ from typing import Any, Self
 import tensorflow as tf
 
 from bertsmith import files
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import devices, mistakes
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.evaluation import Evaluation
 from bertsmith.estimator.inference import Inference
 from bertsmith.estimator.loop import TrainingLoop, Validation
+from bertsmith.estimator.memory import fit_to_memory
 from bertsmith.estimator.model_dir import ModelDir
 from bertsmith.estimator.spec import ModeKeys, Shapes, Values, call_with_accepted
 from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep, check_divisible
-from bertsmith.estimator.stopping import StopRequests
+from bertsmith.estimator.stopping import TIME_LIMIT, StopRequests
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
 from bertsmith.progress import Progress, no_progress
@@ -40,6 +41,8 @@ class TrainingHooks:
     make_validation: Callable[["Training"], Validation | None] | None = None
     # The chief calls this with the step that was restored, once every process has read the folder.
     before_first_step: Callable[[int], None] | None = None
+    # This gives the batch that takes the most memory, if that is not the first.
+    largest_batch: Callable[[], Any] | None = None
     resume_from_step: int | None = None  # Checkpoints after this step are passed over.
     kept_step: int = 0  # This step gets a checkpoint that is never pruned.
 
@@ -136,12 +139,15 @@ class BaseEstimator(abc.ABC):
             if is_users_model:
                 self._check_users_model(training, is_evaluated=validation is not None)
 
-            # Every process must have read the folder before the chief changes it.
-            self.devices.wait_for_all()
-            if hooks.before_first_step and self.devices.is_chief:
-                hooks.before_first_step(training.step)
             last_step = max_steps if steps is None else training.step + steps
-            training.run(last_step, validation, stop_requests, progress, hooks.kept_step)
+            has_steps_left = last_step is None or training.step < last_step
+            stepping = training.stepping(hooks.largest_batch) if has_steps_left else contextlib.nullcontext()
+            with stepping as take_steps:
+                # Every process must have read the folder before the chief changes it.
+                self.devices.wait_for_all()
+                if hooks.before_first_step and self.devices.is_chief:
+                    hooks.before_first_step(training.step)
+                training.run(take_steps, last_step, validation, stop_requests, progress, hooks.kept_step)
         return self
 
     def evaluate(
@@ -304,17 +310,26 @@ class Training:
         saved = self._folder.read_newest(self.model.saved_values)
         self.model.assign_variables(saved or self._estimator._first_values(self.model))
 
-    def stepping(self) -> contextlib.closing[TrainStep]:
-        """Returns the function that takes steps. Its input starts to fill its buffers at once."""
+    @contextlib.contextmanager
+    def stepping(self, largest_batch: Callable[[], Any] | None = None) -> Iterator[TrainStep]:
+        """Yields the function that takes steps. Its input starts to fill its buffers at once.
+
+        On a GPU the step is first made to fit the memory, and the Estimator's config then says how.
+        """
         dataset = self.dataset
         if self.step:
             dataset = self._estimator._dataset(self._input_fn, ModeKeys.TRAIN, self.step)
         takes_share = "host_share" in inspect.signature(self._input_fn).parameters
         is_share = takes_share and self.model.devices.processes > 1
-        return contextlib.closing(TrainStep(self.model, dataset, is_share=is_share))
+        with contextlib.closing(TrainStep(self.model, dataset, is_share=is_share)) as take_steps:
+            if self.model.devices.is_gpu:
+                fit_to_memory(self.model, take_steps, largest_batch or take_steps.peek)
+                self._estimator.config = self.model.config
+            yield take_steps
 
     def run(
         self,
+        take_steps: TrainStep | None,
         last_step: int | None,
         validation: Validation | None,
         stop_requests: StopRequests,
@@ -322,16 +337,13 @@ class Training:
         kept_step: int,
     ) -> None:
         """Trains up to `last_step`. A run that is there already may still owe its last evaluation."""
-        stepping: contextlib.AbstractContextManager[TrainStep | None]
-        if last_step is not None and self.step >= last_step:
+        if not take_steps:
             logger.info(f"Nothing is left to train: the run is at step {self.step:,} of {last_step:,}.")
-            stepping = contextlib.nullcontext()
         else:
             if self.step:
                 logger.info(f"Resuming at step {self.step:,} from {self._folder.prefix(self.step)}.")
             logger.info(f"Training on {self.model.devices} in {self.model.config.precision}.")
-            stepping = self.stepping()
-        with stepping as take_steps, self._folder.recording(self.step):
+        with self._folder.recording(self.step):
             TrainingLoop(
                 model=self.model,
                 take_steps=take_steps,
@@ -342,3 +354,7 @@ class Training:
                 stop_requests=stop_requests,
                 progress=progress,
             ).run()
+        # A signal may have come while the last checkpoint was saved or uploaded.
+        reason = stop_requests.reason()
+        if reason and reason != TIME_LIMIT:
+            raise TrainingStopped(self.step, reason)

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from bertsmith.estimator.devices import Devices, in_one_process
 from bertsmith.estimator.step import part_of, traced
-from bertsmith.execution.context import Execution, executing, has_long_rows
+from bertsmith.execution.context import Execution, executing, inference_needs_blocks, longest_row
 from bertsmith.execution.weights import using_weights
 
 
@@ -29,8 +29,9 @@ class Inference:
         jit_compile: bool = False,
         any_shape: bool = False,
     ) -> None:
-        def with_weights(batch: Any, is_long: bool) -> Any:
-            with using_weights(weights), executing(Execution(in_blocks=is_long)):
+        def with_weights(batch: Any, in_blocks: bool) -> Any:
+            execution = Execution(in_blocks=in_blocks, on_accelerator=devices.is_accelerator)
+            with using_weights(weights), executing(execution):
                 return function(batch)
 
         self._devices = devices
@@ -62,16 +63,16 @@ class Inference:
         compiled = self._compiled
         is_tpu = self._devices.kind == "TPU core"
         if self._devices.replicas == 1 and not is_tpu and not self._devices.remote_host:
-            return lambda batch, parts, is_long: compiled(batch, is_long)
+            return lambda batch, parts, in_blocks: compiled(batch, in_blocks)
 
         @functools.partial(traced, reduce_retracing=not is_tpu)  # A TPU needs static shapes.
-        def run(batch: Any, parts: int, is_long: bool) -> Any:
+        def run(batch: Any, parts: int, in_blocks: bool) -> Any:
             shares = strategy.experimental_distribute_values_from_function(
                 lambda context: part_of(batch, context.replica_id_in_sync_group, parts)
             )
             # Given a tf.function itself, MirroredStrategy would compile all replicas into one, on one device.
             return tf.nest.map_structure(
-                combine, strategy.run(lambda share: compiled(share, is_long), (shares,))
+                combine, strategy.run(lambda share: compiled(share, in_blocks), (shares,))
             )
 
         return run
@@ -81,11 +82,13 @@ class Inference:
         replicas = self._devices.replicas
         rows = len(tf.nest.flatten(batch)[0])
         batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
-        is_long = has_long_rows(batch)
-        if self._any_shape and replicas == 1 and is_long not in self._traced_for:
-            self._traced_for.add(is_long)  # Later calls find this trace.
+        in_blocks = inference_needs_blocks(
+            max(rows // replicas, 1), longest_row(batch), on_accelerator=self._devices.is_accelerator
+        )
+        if self._any_shape and replicas == 1 and in_blocks not in self._traced_for:
+            self._traced_for.add(in_blocks)  # Later calls find this trace.
             specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * len(x.shape), x.dtype), batch)
-            self._compiled.get_concrete_function(specs, is_long)
+            self._compiled.get_concrete_function(specs, in_blocks)
         even = rows - rows % replicas
         # If too few rows are left to go round, every replica computes them all.
         for start, stop, parts in ((0, even, replicas), (even, rows, 1)):
@@ -93,7 +96,7 @@ class Inference:
                 cut = operator.itemgetter(slice(start, stop))
                 part = batch if stop - start == rows else tf.nest.map_structure(cut, batch)
                 with self._devices.computing(f"Try a batch of fewer than {rows} rows."):
-                    results = run(part, parts, is_long)
+                    results = run(part, parts, in_blocks)
                 yield results, replicas // parts
 
 

@@ -1,5 +1,6 @@
 """What the variables that `srun` sets say about this task and the others."""
 
+import logging
 import os
 import re
 import shutil
@@ -8,6 +9,8 @@ import subprocess
 from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver
 
 from bertsmith.errors import BertsmithError
+
+logger = logging.getLogger(__name__)
 
 
 def describes_the_cluster() -> bool:
@@ -64,7 +67,12 @@ def own_gpus(visible: list) -> list:
     if "closest" in binding and tasks * len(visible) > max(gpus_on_node, len(visible)):
         raise BertsmithError(
             f"With --gpu-bind=closest, the {tasks} tasks of this node may be shown the same GPUs. "
-            "Use --gpus-per-task in its place, or --ntasks-per-node=1."
+            "Use --ntasks-per-node=1, or --gpu-bind=none."
+        )
+    if tasks > 1 and 0 < len(visible) < gpus_on_node:
+        logger.warning(
+            "Slurm hides this node's other GPUs from this task, and NCCL often fails between tasks that "
+            "cannot see each other's. If it does, use --ntasks-per-node=1, or --gpu-bind=none."
         )
     if not binding.endswith("none") or len(visible) < max(gpus_on_node, 2):
         return visible

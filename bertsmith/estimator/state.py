@@ -13,7 +13,7 @@ from bertsmith.estimator.bfloat16 import check_onednn
 from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.optimizers import Update
 from bertsmith.estimator.spec import EstimatorSpec, ModeKeys, Values, call_with_accepted, features_and_labels
-from bertsmith.execution.context import Execution, executing, has_long_rows
+from bertsmith.execution.context import LONG, Execution, current_execution, executing, longest_row
 from bertsmith.execution.weights import discover, initial_values
 from bertsmith.formats import checkpoint
 from bertsmith.formats.checkpoint import STEP
@@ -48,6 +48,9 @@ class BoundModel:
         # Metrics are those of the weights as they are saved and exported.
         self._dtype = tf.as_dtype(config.precision) if mode == ModeKeys.TRAIN else tf.float32
         check_onednn(self._dtype.name, self.devices, is_compiled=config.jit_compile)
+        self.has_long_rows = max(longest_row(batch), config.longest_row) > LONG
+        # A GPU trains with whole attention, unless `fit_to_memory` finds that it has no room for that.
+        self.in_blocks = self.has_long_rows and not self.devices.is_gpu
         self.outline: EstimatorSpec
         self.state: dict[str, Any] = {}
 
@@ -84,7 +87,9 @@ class BoundModel:
             recompute_activations=self.config.recompute_activations and is_training,
             dropout_key=dropout_key,
             is_training=is_training,
-            in_blocks=has_long_rows(batch),
+            # In the other modes, `Inference` has chosen for this very batch.
+            in_blocks=self.in_blocks if is_training else current_execution().in_blocks,
+            on_accelerator=self.devices.is_accelerator,
         )
         return self._call(batch, execution, params)
 

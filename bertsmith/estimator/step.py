@@ -2,10 +2,13 @@
 
 import functools
 import itertools
+import math
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework.config import is_op_determinism_enabled
 
 from bertsmith.errors import BertsmithError
 from bertsmith.estimator.config import RunConfig
@@ -44,6 +47,12 @@ def _dense(gradient: tf.Tensor | tf.IndexedSlices, weight: tf.Tensor) -> tf.Tens
     return tf.ensure_shape(gradient, weight.shape)  # A slice's gradient loses it when lengths vary.
 
 
+def _weight_features(batch: Any) -> Tensors:
+    features, _ = features_and_labels(batch)
+    named = features if isinstance(features, Mapping) else {}
+    return {name: each for name, each in named.items() if name.endswith("_weights")}
+
+
 def check_divisible(rows: int | None, replicas: int, config: RunConfig) -> None:
     parts = replicas * config.gradient_accumulation_steps
     if parts > 1 and rows is None:
@@ -53,6 +62,19 @@ def check_divisible(rows: int | None, replicas: int, config: RunConfig) -> None:
             f"`train_batch_size` is {rows}, which {replicas} replicas with `gradient_accumulation_steps`="
             f"{config.gradient_accumulation_steps} cannot share equally. Make it a multiple of {parts}."
         )
+
+
+def next_split(rows: int, parts: int) -> int | None:
+    """Returns the next number of equal parts to try: twice as many or more. It is None at one row a part."""
+    candidates = range(min(2 * parts, rows), rows + 1)
+    return next((each for each in candidates if each > parts and rows % each == 0), None)
+
+
+def _clock() -> tf.Tensor:
+    """Returns the time. With deterministic operations, TensorFlow refuses to read its own clock."""
+    if is_op_determinism_enabled():
+        return tf.reshape(tf.numpy_function(time.time, [], tf.float64), [])
+    return tf.timestamp()
 
 
 class TrainStep:
@@ -67,10 +89,7 @@ class TrainStep:
         self._model = model
         self._state = model.state
         self._devices = model.devices
-        self._config = model.config
-        # Each batch is computed in this many parts, over all replicas.
-        self._parts = model.devices.replicas * model.config.gradient_accumulation_steps
-        # It is read in this many shares, each by one process.
+        # Each batch is read in this many shares, each by one process.
         self._shares = model.devices.processes if is_share else 1
         rows = tf.nest.flatten(dataset.element_spec)[0].shape[0]
         self._rows = rows * self._shares if rows else None
@@ -80,10 +99,21 @@ class TrainStep:
             self._batches = iter(dataset)
             self._no_batches = dataset.take(0)
         self._names = [*model.outline.training_metrics, "loss", "gradient_norm", *COUNTS]
-        self._gradients = traced(self.compute_gradients, jit_compile=model.config.jit_compile)
-        self._rows_to_join = traced(self.rows_to_join, jit_compile=model.config.jit_compile)
         self._apply = traced(self.apply_gradients, jit_compile=True)  # Its shapes never change.
+        self.trace_anew()
+
+    def trace_anew(self) -> None:
+        """Makes the next step follow the model's config and its kind of attention as they are now."""
+        self._config = self._model.config
+        # Each batch is computed in this many parts, over all replicas.
+        self._parts = self._devices.replicas * self._config.gradient_accumulation_steps
+        self._gradients = traced(self.compute_gradients, jit_compile=self._config.jit_compile)
+        self._rows_to_join = traced(self.rows_to_join, jit_compile=self._config.jit_compile)
         self._steps = traced(self.take_steps)
+
+    @property
+    def rows_per_replica(self) -> int:
+        return (self._rows or 1) // self._devices.replicas
 
     def __call__(self, count: int) -> dict[str, Any]:
         """Takes fewer steps if the data ends. Reports none after one whose loss or gradient is not finite."""
@@ -100,6 +130,12 @@ class TrainStep:
         """Makes the next step take the dataset's first batch again."""
         self._read_from(self._dataset)
 
+    def peek(self) -> Any:
+        """Returns the dataset's first batch, which the next step then takes too. It is None without one."""
+        batch = next(self._batches, None)
+        self.rewind()
+        return batch
+
     def _read_from(self, dataset: tf.data.Dataset) -> None:
         """Points the iterator at a dataset.
 
@@ -109,14 +145,41 @@ class TrainStep:
         with self._devices.in_this_process():
             tf.raw_ops.MakeIterator(dataset=tf.data.experimental.to_variant(dataset), iterator=iterator)
 
-    @functools.cached_property
+    @property
     def _advice_to_save_memory(self) -> str:
-        rows = (self._rows or 1) // self._devices.replicas
-        current = self._config.gradient_accumulation_steps
-        for parts in range(min(2 * current, rows), rows + 1):
-            if parts > current and rows % parts == 0:
-                return f"Try `gradient_accumulation_steps`={parts}, for the same update in smaller parts."
+        parts = next_split(self.rows_per_replica, self._config.gradient_accumulation_steps)
+        if parts:
+            return f"Try `gradient_accumulation_steps`={parts}, for the same update in smaller parts."
         return "Try `recompute_activations`, `precision`=bfloat16, shorter sequences or a smaller model."
+
+    def try_out(self, batch: Any) -> None:
+        """Takes about a step's memory on each local device. It changes nothing, and asks no other host."""
+        strategy = self._devices.strategy
+        parts = self._config.gradient_accumulation_steps
+        # A real step also holds the sum of the parts' gradients, and the result of the all-reduce.
+        copies = (parts > 1) + (self._devices.replicas > 1)
+        elements = sum(math.prod(weight.shape) for weight in self._model.weights.values() if weight.trainable)
+        reserve = traced(lambda size: strategy.run(lambda: tf.zeros([size])))
+
+        def on_replica(batch: Any) -> tf.Tensor:
+            first = tf.constant(0)
+            rows = part_of(part_of(batch, 0, self._devices.replicas // self._shares), first, parts)
+            totals = {name: tf.constant(1.0) for name in _weight_features(batch)}
+            whole = None
+            if self._model.uses_whole_batch and self._parts > 1:
+                own = self._rows_to_join(rows, first)
+                whole = tf.nest.map_structure(lambda x: tf.repeat(x[None], self._parts, 0), own)
+            gradients, _ = self._gradients(rows, first, totals, whole)
+            return tf.linalg.global_norm(list(gradients.values()))
+
+        # With the dataset's own shapes, the real step finds this one traced and compiled.
+        trial = traced(
+            lambda batch: strategy.run(on_replica, (batch,)), input_signature=[self._dataset.element_spec]
+        )
+        reserved = reserve(tf.constant(copies * elements, tf.int64))
+        for norm in strategy.experimental_local_results(trial(batch)):
+            norm.numpy()  # A GPU may report its failure only once its result is asked for.
+        del reserved
 
     def _sent_batches(self, count: int) -> Any:
         """Returns an iterator on the remote host over the next batches.
@@ -138,11 +201,11 @@ class TrainStep:
         """Takes up to `count` steps in one graph. Returns the sums of their metrics, [metrics, 2]."""
 
         def step(left: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            asked_at = tf.timestamp()
+            asked_at = _clock()
             with tf.control_dependencies([asked_at]):
                 batch = batches.get_next_as_optional()
             with tf.control_dependencies([batch.has_value()]):
-                wait = tf.cast(tf.timestamp() - asked_at, tf.float32)
+                wait = tf.cast(_clock() - asked_at, tf.float32)
             with tf.control_dependencies([wait]):  # Or the clock might be read after the step.
                 has_batch = tf.identity(batch.has_value())
             return tf.cond(has_batch, lambda: (left - 1, added(totals, batch, wait)), lambda: (0, totals))
@@ -163,7 +226,7 @@ class TrainStep:
         features, _ = features_and_labels(batch)
         named = features if isinstance(features, Mapping) else {}
         masks = [each for name, each in named.items() if name.endswith("_mask") and each.shape.rank == 2]
-        weights = {name: each for name, each in named.items() if name.endswith("_weights")}
+        weights = _weight_features(batch)
         tokens = tf.reduce_max([*(tf.math.count_nonzero(mask, dtype=tf.float32) for mask in masks), 0.0])
         # [1 + weights]: the number of tokens, and then the sum of each feature of weights.
         sums = tf.stack([tokens, *(tf.reduce_sum(tf.cast(each, tf.float32)) for each in weights.values())])

@@ -10,7 +10,10 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-LONG = 256  # Attention on rows with more tokens than this runs in blocks.
+LONG = 256  # Only on rows with more tokens than this does attention ever run in blocks.
+# On an accelerator, inference takes whole attention up to this many scores for each head. With 16 heads, a
+# layer then needs about 4 GB.
+_MOST_SCORES_IN_INFERENCE = 2**25
 
 
 @dataclasses.dataclass
@@ -21,17 +24,23 @@ class Execution:
     recompute_activations: bool = False
     dropout_key: tf.Tensor | None = None  # This is an int32 scalar. Without one, dropout is not repeatable.
     is_training: bool = False
-    in_blocks: bool = False  # Attention runs in blocks of queries, since rows may be longer than LONG.
+    in_blocks: bool = False  # Attention runs in blocks of queries, and stores nothing of length × length.
+    on_accelerator: bool = False
     dropout_calls: int = 0  # This counts the calls so far, so that each gets a key of its own.
 
 
 _current: contextvars.ContextVar[Execution] = contextvars.ContextVar("execution")
 
 
-def has_long_rows(batch: object) -> bool:
-    """Returns whether any of a batch's tensors, or of their specs, is known to have rows longer than LONG."""
+def longest_row(batch: object) -> int:
+    """Returns the longest second dimension that is known of a batch's tensors, or of their specs."""
     lengths = [tensor.shape[1] for tensor in tf.nest.flatten(batch) if len(tensor.shape) > 1]
-    return any(length is not None and length > LONG for length in lengths)
+    return max(filter(None, lengths), default=0)
+
+
+def inference_needs_blocks(rows: int, length: int, *, on_accelerator: bool) -> bool:
+    """Blocks make a CPU faster, since they fit its caches. On an accelerator they only save memory."""
+    return length > LONG and (not on_accelerator or rows * length**2 > _MOST_SCORES_IN_INFERENCE)
 
 
 def current_execution() -> Execution:

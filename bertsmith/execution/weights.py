@@ -56,7 +56,8 @@ def discover(build: Callable[[], object]) -> dict[str, Weight]:
             found[name] = Weight(tuple(variable.shape), variable.dtype, initializer, variable.trainable)
         return created[name]
 
-    with tf.Graph().as_default(), _getting_with(note):
+    with tf.Graph().as_default() as graph, _getting_with(note):
+        graph.seed = 0  # Nothing runs here, but TF_DETERMINISTIC_OPS refuses an initializer without a seed.
         build()
         for variable in v1.global_variables():
             name = variable.op.name

@@ -224,7 +224,7 @@ class Embed(Task[SearchExample]):
         return {"logits": self.logits(features, is_training=False)}
 
     def feed(self, examples: list[SearchExample], groups: list[list[Row]]) -> Feed:
-        batching = self.batching(0, [row for group in groups for row in group])
+        batching = self.training_batching([row for group in groups for row in group])
         batches = SearchBatches(examples, groups, batching, empty_row=Row(self.tokenizer.frame([[]])))
         return Feed(batches.sorting_lengths(), batches.batch)
 
@@ -256,7 +256,8 @@ class Embed(Task[SearchExample]):
             own = {name.removeprefix(prefix): features[name] for name in features if name.startswith(prefix)}
             if not own:
                 continue
-            if role == "query" or self.has_fixed_shapes:
+            # The lengths of the two parts depend on the data, and XLA cannot compile that.
+            if role == "query" or self.has_fixed_shapes or self.has_bucketed_lengths:
                 vectors[role] = self.logits(own, is_training=True)
             else:
                 vectors[role] = self._vectors_in_two_parts(own)

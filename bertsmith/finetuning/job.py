@@ -15,7 +15,6 @@ from bertsmith.estimator.loop import Validation
 from bertsmith.estimator.optimizers import create_optimizer
 from bertsmith.estimator.schedules import LearningRate
 from bertsmith.estimator.spec import EstimatorSpec, Shapes
-from bertsmith.execution.context import LONG, current_execution
 from bertsmith.finetuning import head_start
 from bertsmith.finetuning.examples import Compute
 from bertsmith.finetuning.held_out import write_trained_texts
@@ -58,7 +57,7 @@ class Finetuning:
         self._optimizer_arguments = optimizer_arguments(plan.settings, inputs.task.config)
         self._first_weights = inputs.inherited_weights()
         self._examples = inputs.training  # `_prepare` adds a teacher's targets to them.
-        self._has_long_rows = inputs.training.longest > LONG
+        self._task.has_bucketed_lengths = self._devices.is_gpu
         self._last_evaluation: Evaluation | None = None
         # These two are set once the run has loaded its weights.
         self._training: Training
@@ -69,7 +68,9 @@ class Finetuning:
             model=dataclasses.replace(self._inputs.model, facts=self._card_facts()),
             make_model_fn=lambda learning_rate: functools.partial(self._model_fn, learning_rate),
             input_fn=lambda params: self._examples.for_training(self._plan.schedule.num_train_steps, params),
-            jit_compile=self._options.use_tpu,  # Elsewhere, compiling for each length would not pay.
+            jit_compile=self._devices.is_accelerator,  # On a CPU, compiling for each length would not pay.
+            longest_row=self._inputs.training.longest,
+            largest_batch=lambda: self._examples.largest_batch(self._plan.settings.train_batch_size),
             prepare=self._prepare,
             make_validation=self._make_validation,
         )
@@ -174,8 +175,6 @@ class Finetuning:
             """Gives the first weights up, so that they are not in memory twice."""
             return {name: first_weights.pop(name) for name in shapes if name in first_weights}
 
-        # The batches' lengths vary, so no shape shows whether any is long.
-        current_execution().in_blocks = self._has_long_rows
         loss, metrics = self._task.loss(features, params)
         # The learning rate is a function of the step already, so no numbers of steps are needed.
         update = create_optimizer(

@@ -107,6 +107,7 @@ class Task(abc.ABC, Generic[Example]):
         self.tokenizer = assets.tokenizer
         self.options = options
         self.has_fixed_shapes = bool(options.get("use_tpu"))
+        self.has_bucketed_lengths = False  # Training on a GPU sets it.
         self.labels = assets.task.labels if assets.task else ()
 
         stored = upgrades.task_settings(assets.task.settings) if assets.task else {}
@@ -211,9 +212,16 @@ class Task(abc.ABC, Generic[Example]):
         targets = next((row.targets.shape[1] for row in rows if row.targets is not None), 0)
         return Batching(size, self.choices, self.LABEL_TYPE, length, target_width=targets)
 
+    def training_batching(self, rows: list[Row]) -> Batching:
+        batching = self.batching(0, rows)
+        if not self.has_bucketed_lengths:
+            return batching
+        longest = max(len(row.inputs.input_ids) for row in rows)
+        return dataclasses.replace(batching, length=longest, is_bucketed=True)
+
     def feed(self, examples: list[Example], groups: list[list[Row]]) -> Feed:
         rows = [row for group in groups for row in group]
-        batching = self.batching(0, rows)
+        batching = self.training_batching(rows)
         lengths = np.array([len(row.inputs.input_ids) for row in rows])
         return Feed(lengths, lambda indices, size, _: batching.features([rows[at] for at in indices], size))
 

@@ -61,6 +61,15 @@ def tensorflow_write_errors(path: str) -> Iterator[None]:
         raise OSError(errno.EIO, error.message, path) from error
 
 
+def on_local_cpu() -> contextlib.AbstractContextManager:
+    """Keeps operations and new variables on this machine's processor."""
+    import tensorflow as tf
+
+    # Beside a remote TPU, plain CPU:0 is its host's, which has other disks and returns before it has written.
+    has_local_cpu = any(cpu.name == LOCAL_CPU for cpu in tf.config.list_logical_devices("CPU"))
+    return tf.device(LOCAL_CPU if has_local_cpu else "CPU:0")
+
+
 def write(prefix: str, weights: Mapping[str, Any]) -> None:
     """Saves arrays, tensors or variables by name. A failure leaves nothing behind."""
     import tensorflow as tf
@@ -78,10 +87,8 @@ def write(prefix: str, weights: Mapping[str, Any]) -> None:
     partial = os.path.join(scratch, name)
     files.remove(scratch)
     files.make_dirs(scratch)
-    # Beside a remote TPU, plain CPU:0 is its host's, which has other disks and returns before it has written.
-    has_local_cpu = any(cpu.name == LOCAL_CPU for cpu in tf.config.list_logical_devices("CPU"))
     try:
-        with tensorflow_write_errors(prefix), tf.device(LOCAL_CPU if has_local_cpu else "CPU:0"):
+        with tensorflow_write_errors(prefix), on_local_cpu():
             tensors = [tf.convert_to_tensor(value) for value in weights.values()]
             tf.raw_ops.SaveV2(
                 prefix=partial,

@@ -113,7 +113,8 @@ def write_export(options: ExportOptions, make_measure: "MakeMeasure | None" = No
     model = _as_exported(model, format)
 
     target = export_folder.full_path(options.export_dir)
-    with export_folder.replacing(target) as folder:
+    # A GPU multiplies float32 in TF32, whose rounding alone would make the export differ from the model.
+    with export_folder.replacing(target) as folder, checkpoint.on_local_cpu():
         measured = _write(model, folder, format, quantize)
         _check(model, folder, format)
         export_folder.write_receipts(folder, with_subfolders=format != "saved_model")

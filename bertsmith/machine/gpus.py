@@ -1,4 +1,4 @@
-"""Notices a GPU that TensorFlow passes over, so that a job does not run on its CPU in silence."""
+"""Notices a GPU that TensorFlow passes over or was not built for, so that no job is slow in silence."""
 
 import contextlib
 import functools
@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 DEVICE_FILES = "/dev/nvidia[0-9]*"
 # The last is a count, and the only one that Slurm sets however its GPUs are configured.
 _GRANTS = ("CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
+_NEWEST_BUILT_CAPABILITY = (9, 0)  # This is that of TensorFlow 2.22, the newest that we accept.
 PROBE = "import sys, tensorflow as tf; sys.exit(not tf.config.list_physical_devices('GPU'))"
 
 
@@ -71,3 +72,17 @@ def check_gpus(*, before_a_script: bool = False) -> None:
     logger.warning(
         f"This machine has an NVIDIA GPU, but TensorFlow sees none, so this runs on the CPU:{advice}"
     )
+
+
+def warn_if_newer_than_the_build(gpus: list) -> None:
+    """TensorFlow has a warning of its own, but it is hidden with the rest of its start-up messages."""
+    import tensorflow as tf
+
+    details = map(tf.config.experimental.get_device_details, gpus)
+    newest = max((each.get("compute_capability", (0, 0)) for each in details), default=(0, 0))
+    if newest > _NEWEST_BUILT_CAPABILITY:
+        logger.warning(
+            f"TensorFlow {tf.__version__} has no machine code for a GPU of compute capability "
+            f"{newest[0]}.{newest[1]}. The driver will compile it, which can take half an hour. To pay that "
+            "only once, set CUDA_CACHE_PATH to a folder that is kept, and CUDA_CACHE_MAXSIZE=4294967296."
+        )

@@ -39,6 +39,12 @@ def start_tensorflow(*, on_accelerator: bool = False) -> None:
     atexit.register(gc.freeze)  # Or Python spends a second on collecting TensorFlow's objects.
 
 
+def hide_gpus() -> None:
+    """Keeps TensorFlow off the GPUs, unless it has started already."""
+    if "tensorflow" not in sys.modules:
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
 def avoid_onednn() -> None:
     """Makes TensorFlow use its own kernels in the place of oneDNN's. Call it before `start_tensorflow`."""
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")

@@ -1,4 +1,4 @@
-"""Attention. For long rows it runs in blocks of queries, and again so in the backward pass.
+"""Attention. For long rows it can run in blocks of queries, and again so in the backward pass.
 
 Then nothing of size length × length is stored. The result is the same, with dropout too.
 Shapes: B batch, L length, Q queries, H hidden, N heads, D = H / N, S the queries of one block.
@@ -72,7 +72,7 @@ def attend(
     may_exceed_a_block = query_count is None or query_count > BLOCK
     if execution.in_blocks and may_exceed_a_block:
         by_head = (_scaled_heads(config, queries), _heads(config, keys), _heads(config, values))
-        if dropout_prob or execution.is_training:
+        if dropout_prob or execution.is_training or execution.on_accelerator:
             context = _attend_in_blocks(*by_head, mask, dropout_prob, dropout_key)
         else:
             context = _attend_head_by_head(*by_head, mask)
@@ -132,7 +132,7 @@ def _split_mask(mask: Mask, max_size: int) -> tf.Tensor | None:
 
 
 def _attend_head_by_head(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, mask: Mask) -> tf.Tensor:
-    """Returns the context [B, N, Q, D] for inference, from one head and one large block at a time.
+    """Returns the context [B, N, Q, D] for inference on a CPU, from one head and one large block at a time.
 
     Outside XLA, one head's larger products run twice as fast as all heads' small ones.
     """
@@ -165,7 +165,7 @@ def _attend_in_blocks(
     dropout_prob: float,
     dropout_key: tf.Tensor,
 ) -> tf.Tensor:
-    """Returns the context [B, N, Q, D] for training, with a gradient that also works in blocks.
+    """Returns the context [B, N, Q, D], with a gradient that also works in blocks.
 
     The softmax is `exp(scores - largest) / total`. The forward pass keeps only each query's `largest` and
     `total`, and the backward pass computes the exponentials again.

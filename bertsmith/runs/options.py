@@ -32,7 +32,8 @@ class RunOptions(DeviceOptions):
     )
     gradient_accumulation_steps: int | None = option(
         None,
-        "Splits each replica's batch into this many parts, to save memory. The update is the same.",
+        "Splits each replica's batch into this many parts, to save memory. The update is the same. "
+        "A GPU gets more parts if it needs them, unless you give this flag.",
         usual=Settings.gradient_accumulation_steps,
         minimum=1,
     )

@@ -49,6 +49,9 @@ class Job:
     make_model_fn: Callable[[LearningRate], ModelFn]
     input_fn: InputFn
     jit_compile: bool = True
+    # Where the batches' lengths vary, these two say what the largest is.
+    longest_row: int = 0
+    largest_batch: Callable[[], Any] | None = None
     corpus: Mapping[str, int] = dataclasses.field(default_factory=dict)  # These are text files and sizes.
     # Pretraining is evaluated on these batches, at step 0 and then so many steps apart.
     eval_input: EvalInput | None = None
@@ -122,12 +125,16 @@ class Run(Generic[SettingsT]):
             schedule = lengthening.with_second_warmup(schedule, stored.plan.schedule, next_step)
         rate_at_step = lengthening.make_schedule(schedule)
         estimator = self.make_estimator(job.make_model_fn(rate_at_step), plan.settings, job.jit_compile)
+        estimator.config = dataclasses.replace(estimator.config, longest_row=job.longest_row)
 
         def record_start(step: int) -> None:
             if step_before_decay:
                 lengthening.set_decay_aside(self.folder, stored, step)
             settings = dataclasses.replace(
-                plan.settings, precision=estimator.config.precision, **absolute_paths(plan.settings)
+                plan.settings,
+                precision=estimator.config.precision,
+                gradient_accumulation_steps=estimator.config.gradient_accumulation_steps,
+                **absolute_paths(plan.settings),
             )
             folder.record_start(
                 self._command,
@@ -144,6 +151,7 @@ class Run(Generic[SettingsT]):
             prepare=job.prepare,
             make_validation=job.make_validation,
             before_first_step=None if action is Action.FINISHED else record_start,
+            largest_batch=job.largest_batch,
             resume_from_step=step_before_decay,
             kept_step=rate_at_step.decay_start,
         )
@@ -173,14 +181,18 @@ class Run(Generic[SettingsT]):
             write_eval_results(self.folder, metrics)
 
     def make_estimator(self, model_fn: ModelFn, settings: Settings, jit_compile: bool = True) -> Estimator:
-        was_precision_given = self._options.precision is not None or "precision" in self.stored.flags
+        run_devices = devices.connect(self._options)
+        was_precision_given = self._was_given("precision")
+        splits_to_fit = not self._was_given("gradient_accumulation_steps")
+        parts = settings.gradient_accumulation_steps
+        if splits_to_fit and settings.train_batch_size % (run_devices.replicas * parts):
+            parts = 1  # An earlier start chose them for another batch size, or for other devices.
         config = dataclasses.replace(
             self._options.run_config(),
             random_seed=settings.random_seed,
-            precision=choose_precision(
-                settings.precision, devices.connect(self._options), is_asked=was_precision_given
-            ),
-            gradient_accumulation_steps=settings.gradient_accumulation_steps,
+            precision=choose_precision(settings.precision, run_devices, is_asked=was_precision_given),
+            gradient_accumulation_steps=parts,
+            splits_to_fit=splits_to_fit,
             recompute_activations=settings.recompute_activations,
             save_checkpoints_steps=settings.save_checkpoints_steps,
             keep_checkpoint_max=settings.keep_checkpoint_max,
@@ -194,6 +206,10 @@ class Run(Generic[SettingsT]):
             train_batch_size=settings.train_batch_size,
             eval_batch_size=settings.eval_batch_size,
         )
+
+    def _was_given(self, flag: str) -> bool:
+        """Returns whether the user chose a value, at this start or an earlier one."""
+        return getattr(self._options, flag) is not None or flag in self.stored.flags
 
 
 def optimizer_arguments(settings: Settings, config: Architecture) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from bertsmith.text.framing import Framed, pad
 
 BATCHES_SORTED_TOGETHER = 50  # Rows of like length share a batch, so that little is spent on padding.
+_SHORTEST_BUCKET = 32
 Example = TypeVar("Example")
 
 
@@ -36,6 +37,8 @@ class Batching:
     choices: int | None = 0  # A row has this many labels. None stands for one at each token.
     label_type: type = np.int32
     length: int | None = None  # A TPU needs one shape, so with a length every batch is filled up.
+    # Each length costs a GPU a compilation. So with this, a batch gets the next power of two, up to `length`.
+    is_bucketed: bool = False
     tokens: int | None = None  # A batch of long rows is made smaller, to hold about this many tokens.
     target_width: int = 0  # This is the number of classes, if any row has targets.
 
@@ -43,7 +46,7 @@ class Batching:
         """Returns the arrays of one batch. Rows without weight fill it up to `size`."""
         fillers = [_FILLER] * (size - len(rows))
         rows = [*rows, *fillers]
-        features = pad([row.inputs for row in rows], self.length)
+        features = pad([row.inputs for row in rows], self._padded_length(rows))
 
         choices = features["input_ids"].shape[1] if self.choices is None else self.choices
         labels = np.full((len(rows), choices), np.nan)
@@ -60,6 +63,12 @@ class Batching:
         features["labels"] = np.nan_to_num(labels).astype(self.label_type)
         features["label_weights"] = has_label.astype(np.float32)
         return features
+
+    def _padded_length(self, rows: Sequence[Row]) -> int | None:
+        if not (self.length and self.is_bucketed):
+            return self.length
+        longest = max(_SHORTEST_BUCKET, *(len(row.inputs.input_ids) for row in rows))
+        return min(2 ** math.ceil(math.log2(longest)), self.length)
 
     def run(
         self,

@@ -19,6 +19,9 @@ from tests.pretraining.support import exit_status, processes, without_xla
 FORKED_COMMANDS = {"pretrain", "finetune", "compare", "export", "evaluate", "predict", "embed", "score"}
 SECONDS_UNTIL_HUNG = 900
 
+# `torch.compile` takes a minute for even the smallest model. Its flag then changes nothing.
+os.environ["TORCHDYNAMO_DISABLE"] = "1"
+
 run_in_new_process = measuring.run_process
 
 

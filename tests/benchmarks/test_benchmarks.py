@@ -32,8 +32,8 @@ BENCHMARKS = {
         "2 shards bucket # rows/s # MB",
     ),
     "buckets step": (
-        "{heldout} {vocab} --size=1x64 --steps=4 --save_every=2 --rounds=1 --milliseconds=0",
-        "1x64: # s a step on the local disk, # s in a bucket: #%",
+        "{heldout} {vocab} --size=1x64 --steps=3 --rounds=1 --milliseconds=0",
+        "bucket # s a step, # s a checkpoint: #%",
     ),
     "corpus_sizes": ("{out} {bert} {text} {heldout} 2", "2 kB rate # # steps # s # before, # after..."),
     "create_data memory": (
@@ -167,6 +167,11 @@ BENCHMARKS = {
         "...gradient_accumulation_steps... # MB # seq/s",
     ),
     "training packing": ("{text} {vocab} --size=1x16 --steps=3 --rounds=1", "#% full # tokens/s #x"),
+    "training fastest": (
+        "{heldout} {vocab} --cases=1x64/32/2,modernbert-2x64/32/2 --steps=3",
+        "1x64/32/2 # seq/s in float32, #x transformers uncompiled, #% of # GFLOP/s",
+        "modernbert-2x64/32/2 # seq/s in float32, #x transformers uncompiled",
+    ),
     "training peers": (
         "{text} {vocab} 1x16",
         *(f"1x16 {name} # seq/s #x # MB" for name in ("bertsmith", "the original", "transformers")),
@@ -177,7 +182,8 @@ BENCHMARKS = {
     ),
 }
 # The first of these has a test of its own, which also runs the second.
-WITH_THEIR_OWN_TEST = {"accelerator_step", "accelerator_step_run"}
+# The last two need a gigabyte of CUDA, so their test is in tests/long.
+WITH_THEIR_OWN_TEST = {"accelerator_step", "accelerator_step_run", "h100", "h100_compile"}
 # The benchmark on the right starts the program on the left.
 STARTED_BY = {
     "encoders one-length": "encoders local",
@@ -187,7 +193,7 @@ STARTED_BY = {
     "training_transformers": "training peers",
 }
 # These modules only serve the others.
-LIBRARIES = {"measuring", "peers", "task_files"}
+LIBRARIES = {"measuring", "peers", "s3_server", "task_files"}
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import re
@@ -160,6 +161,25 @@ def test_a_signal_stops_a_worker_that_waits_for_another_or_has_just_joined_it(fl
     assert list(map(support.exit_status, joined)) == [75, 75]
 
 
+def open_the_port_and_die():
+    cluster = json.loads(os.environ["TF_CONFIG"])
+    host, port = cluster["cluster"]["worker"][cluster["task"]["index"]].split(":")
+    with socket.create_server((host, int(port))):
+        time.sleep(2)
+    sys.exit()
+
+
+def terminate_while_waiting():
+    threading.Timer(5, os.kill, (os.getpid(), signal.SIGTERM)).start()
+
+
+@pytest.mark.parametrize("survivor", [0, 1])
+def test_sigterm_stops_a_worker_whose_peer_opened_its_port_and_died(flags, tmp_path, survivor):
+    prepare = [terminate_while_waiting if index == survivor else open_the_port_and_die for index in range(2)]
+    workers = start_workers(tmp_path / "log", flags | {"output_dir": tmp_path / "run"}, prepare)
+    assert support.exit_status(workers[survivor], 60) == 75
+
+
 def signal_after_joining():
     def connect(real=devices.connect_cpus_or_gpus):
         real().total(0.0)
@@ -256,7 +276,7 @@ def connect(monkeypatch):
         monkeypatch.setattr(devices, name, getattr(devices, name).__wrapped__)
     for name in ("TPUStrategy", "MirroredStrategy", "MultiWorkerMirroredStrategy"):
         monkeypatch.setattr(tf.distribute, name, mock.Mock(return_value=mock.Mock(num_replicas_in_sync=8)))
-    monkeypatch.setattr(devices, "wait_for_peers", lambda *_: None)
+    monkeypatch.setattr(devices.rendezvous, "all_present", lambda *_: contextlib.nullcontext())
     return lambda **settings: devices.connect(RunConfig(**settings))
 
 
@@ -284,6 +304,7 @@ def pretend_gpus(monkeypatch, count):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
     monkeypatch.setattr(tf.config, "set_visible_devices", mock.Mock())
     monkeypatch.setattr(tf.config.experimental, "set_memory_growth", mock.Mock())
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {})
     return gpus
 
 
@@ -384,3 +405,23 @@ def test_a_bad_tf_config_is_refused(connect, monkeypatch, text):
     monkeypatch.setenv("TF_CONFIG", text)
     with pytest.raises(BertsmithError, match="TF_CONFIG"):
         connect()
+
+
+@pytest.mark.parametrize(("visible", "warns"), [(2, True), (4, False)])
+def test_tasks_that_cannot_see_each_others_gpus_are_warned(
+    connect, srun, monkeypatch, caplog, visible, warns
+):
+    pretend_gpus(monkeypatch, visible)
+    srun(GPUS_ON_NODE=4)
+    connect()
+    assert ("NCCL often fails" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(("capability", "warns"), [((8, 9), False), ((9, 0), False), ((12, 0), True)])
+def test_a_gpu_that_is_newer_than_tensorflow_is_named(connect, monkeypatch, caplog, capability, warns):
+    pretend_gpus(monkeypatch, 1)
+    monkeypatch.setattr(
+        tf.config.experimental, "get_device_details", lambda _: {"compute_capability": capability}
+    )
+    connect()
+    assert ("half an hour" in caplog.text) == warns

@@ -1,5 +1,6 @@
 """What can be known of a GPU's behaviour without one: TensorFlow's list of kernels, and the traced graphs."""
 
+import dataclasses
 import math
 import subprocess
 import sys
@@ -14,9 +15,14 @@ from bertsmith.errors import BertsmithError
 from bertsmith.estimator import Estimator, EstimatorSpec, RunConfig
 from bertsmith.estimator.state import BoundModel
 from bertsmith.estimator.step import TrainStep, traced
+from bertsmith.execution.context import Execution, executing
+from bertsmith.execution.weights import using_weights
 from bertsmith.finetuning.options import TaskOptions
 from bertsmith.finetuning.predict import TASKS
 from bertsmith.machine import gpus
+from bertsmith.model import ARCHITECTURES, attention
+from bertsmith.model.architecture import all_shapes
+from bertsmith.model.networks import network_for
 from bertsmith.optimization import create_optimizer
 from bertsmith.pretraining import model_fn_builder
 from bertsmith.readers.rows import Text
@@ -47,15 +53,38 @@ def runs_on_the_host(op):
         for k in kernels.get_registered_kernels_for_op(op.type).kernel
         if k.device_type in ("GPU", "DEFAULT")
     ]
-    names = [argument.name for argument in (*op.op_def.input_arg, *op.op_def.output_arg)]
+    names = []
+    for argument in (*op.op_def.input_arg, *op.op_def.output_arg):
+        names += [argument.name] * (op.get_attr(argument.number_attr) if argument.number_attr else 1)
     large = {name for name, tensor in zip(names, [*op.inputs, *op.outputs], strict=False) if is_large(tensor)}
     return not any(suits(kernel) and not large.intersection(kernel.host_memory_arg) for kernel in found)
 
 
-def step_of(kind, **settings):
+def operations_on_the_host(graph):
+    """Returns the types of such operations in a graph, and in the bodies of its loops."""
+    found = set()
+    for op in graph.get_operations():
+        if op.type.endswith("While"):
+            found |= operations_on_the_host(graph._get_function(op.get_attr("body").name).graph)
+        elif runs_on_the_host(op):
+            found.add(op.type)
+    return found
+
+
+def config_of(architecture):
+    """With dropout everywhere, and with ModernBERT's windows far shorter than a row."""
+    config = ARCHITECTURES[architecture].of_size("tiny", vocab_size=support.CONFIG.vocab_size)
+    changes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 3}
+    changes |= {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
+    if architecture == "modernbert":
+        changes["local_attention"] = 8
+    return dataclasses.replace(config, **changes)
+
+
+def step_of(kind, *, architecture="bert", in_blocks=False, **settings):
     params = {"batch_size": ROWS}
     if kind == "pretrain":
-        model_fn = model_fn_builder(support.CONFIG, None, 1, 9, 0)
+        model_fn = model_fn_builder(config_of(architecture), None, 1, 9, 0)
         dataset = support.feed(pack=True).for_training(params)
     else:
         assets = models.random_model(models.TASKS.get(kind), max_position_embeddings=LENGTH).assets
@@ -73,20 +102,43 @@ def step_of(kind, **settings):
     model = BoundModel(
         model_fn, "train", params, RunConfig(jit_compile=False, **settings), dataset.element_spec
     )
+    model.in_blocks = in_blocks
     model.create_variables(model.with_initial_values({}))
     return TrainStep(model, dataset), dataset
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "settings"), [("pretrain", {"recompute_activations": True}), *((task, {}) for task in TASKS)]
+    ("kind", "settings"),
+    [
+        ("pretrain", {"recompute_activations": True}),
+        ("pretrain", {"precision": "bfloat16", "in_blocks": True}),
+        ("pretrain", {"precision": "float16"}),
+        ("pretrain", {"architecture": "roberta", "precision": "bfloat16"}),
+        ("pretrain", {"architecture": "distilbert", "precision": "bfloat16"}),
+        ("pretrain", {"architecture": "modernbert", "precision": "bfloat16", "in_blocks": True}),
+        *((task, {"precision": precision}) for task in TASKS for precision in ("float32", "bfloat16")),
+    ],
 )
-def test_no_activation_crosses_to_the_host(kind, settings):
+def test_no_activation_crosses_to_the_host(kind, settings, monkeypatch):
+    monkeypatch.setattr(attention, "BLOCK", LENGTH // 2)
     step, dataset = step_of(kind, **settings)
-    graph = (
-        traced(step.compute_gradients).get_concrete_function(dataset.element_spec, tf.constant(0), {}).graph
-    )
-    assert {op.type for op in graph.get_operations() if runs_on_the_host(op)} == set()
+    function = traced(step.compute_gradients).get_concrete_function(dataset.element_spec, tf.constant(0), {})
+    assert operations_on_the_host(function.graph) == set()
+
+
+@pytest.mark.parametrize("in_blocks", [False, True])
+@pytest.mark.parametrize("architecture", ["bert", "roberta", "distilbert", "modernbert"])
+def test_nor_does_one_in_inference_which_runs_uncompiled(architecture, in_blocks, monkeypatch):
+    monkeypatch.setattr(attention, "BLOCK", LENGTH // 2)
+    config = config_of(architecture)
+    with tf.Graph().as_default() as graph, executing(Execution(in_blocks=in_blocks, on_accelerator=True)):
+        ids = tf.compat.v1.placeholder(tf.int32, [ROWS, LENGTH])
+        with using_weights({name: tf.zeros(shape) for name, shape in all_shapes(config, None).items()}):
+            network_for(config).encode({"input_ids": ids, "input_mask": ids, "segment_ids": ids})
+    assert operations_on_the_host(graph) == set()
+    has_loop = any(op.type.endswith("While") for op in graph.get_operations())
+    assert has_loop == in_blocks
 
 
 def test_that_check_would_notice_int32():

@@ -34,7 +34,9 @@ from tests.test_files import (  # noqa: F401
 )
 
 # The data commands may start processes, and must never import TensorFlow.
-WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow.core'] = None; from bertsmith.cli.main import main; main()"
+WITHOUT_TENSORFLOW = (
+    "import sys; sys.modules['tensorflow.core'] = None; from bertsmith.cli.main import main; main()"
+)
 
 
 @pytest.fixture(scope="module")
