@@ -17,7 +17,7 @@ from bertsmith.estimator.config import RunConfig
 from bertsmith.estimator.evaluation import Evaluation
 from bertsmith.estimator.inference import Inference
 from bertsmith.estimator.loop import TrainingLoop, Validation
-from bertsmith.estimator.memory import fit_to_memory
+from bertsmith.estimator.memory import blank_batch, fit_to_memory
 from bertsmith.estimator.model_dir import ModelDir
 from bertsmith.estimator.spec import ModeKeys, Shapes, Values, call_with_accepted
 from bertsmith.estimator.state import BoundModel
@@ -41,7 +41,7 @@ class TrainingHooks:
     make_validation: Callable[["Training"], Validation | None] | None = None
     # The chief calls this with the step that was restored, once every process has read the folder.
     before_first_step: Callable[[int], None] | None = None
-    # This gives the batch that takes the most memory, if that is not the first.
+    # This gives the batch that takes the most memory, where their shapes vary.
     largest_batch: Callable[[], Any] | None = None
     resume_from_step: int | None = None  # Checkpoints after this step are passed over.
     kept_step: int = 0  # This step gets a checkpoint that is never pruned.
@@ -323,7 +323,8 @@ class Training:
         is_share = takes_share and self.model.devices.processes > 1
         with contextlib.closing(TrainStep(self.model, dataset, is_share=is_share)) as take_steps:
             if self.model.devices.is_gpu:
-                fit_to_memory(self.model, take_steps, largest_batch or take_steps.peek)
+                batch = largest_batch() if largest_batch else blank_batch(dataset.element_spec)
+                fit_to_memory(self.model, take_steps, batch)
                 self._estimator.config = self.model.config
             yield take_steps
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from bertsmith.estimator.devices import Devices, in_one_process
 from bertsmith.estimator.step import part_of, traced
-from bertsmith.execution.context import Execution, executing, inference_needs_blocks, longest_row
+from bertsmith.execution.context import LONG, Execution, executing, inference_needs_blocks, longest_row
 from bertsmith.execution.weights import using_weights
 
 
@@ -37,6 +37,7 @@ class Inference:
         self._devices = devices
         self._any_shape = any_shape
         self._traced_for: set[bool] = set()
+        self._is_short_of_memory = False  # Whole attention has failed, so long rows get blocks.
         self._compiled = traced(with_weights, jit_compile=jit_compile, reduce_retracing=True)
         self._summed = self._on_replicas(functools.partial(devices.strategy.reduce, "SUM", axis=None))
         self._gathered = self._on_replicas(functools.partial(devices.strategy.gather, axis=0))
@@ -77,14 +78,29 @@ class Inference:
 
         return run
 
-    def _shared_out(self, run: Callable[[Any, int, bool], Any], batch: Any) -> Iterator[tuple[Any, int]]:
-        """Yields results, each with the number of replicas that computed the same rows."""
+    def _shared_out(self, run: Callable[[Any, int, bool], Any], batch: Any) -> list[tuple[Any, int]]:
+        """Returns results, each with the number of replicas that computed the same rows."""
+        batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
+        rows = len(tf.nest.flatten(batch)[0])
+        length = longest_row(batch)
+        in_blocks = inference_needs_blocks(
+            max(rows // self._devices.replicas, 1), length, on_accelerator=self._devices.is_accelerator
+        )
+        # With several processes, the others would be left waiting for the one that failed.
+        may_try_again = length > LONG and not in_blocks and self._devices.processes == 1
+        with self._devices.computing(f"Try a batch of fewer than {rows} rows."):
+            if may_try_again and not self._is_short_of_memory:
+                try:
+                    return list(self._results(run, batch, in_blocks=False))
+                except tf.errors.ResourceExhaustedError:
+                    self._is_short_of_memory = True
+            return list(self._results(run, batch, in_blocks=in_blocks or may_try_again))
+
+    def _results(
+        self, run: Callable[[Any, int, bool], Any], batch: Any, *, in_blocks: bool
+    ) -> Iterator[tuple[Any, int]]:
         replicas = self._devices.replicas
         rows = len(tf.nest.flatten(batch)[0])
-        batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
-        in_blocks = inference_needs_blocks(
-            max(rows // replicas, 1), longest_row(batch), on_accelerator=self._devices.is_accelerator
-        )
         if self._any_shape and replicas == 1 and in_blocks not in self._traced_for:
             self._traced_for.add(in_blocks)  # Later calls find this trace.
             specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * len(x.shape), x.dtype), batch)
@@ -95,9 +111,7 @@ class Inference:
             if start < stop:
                 cut = operator.itemgetter(slice(start, stop))
                 part = batch if stop - start == rows else tf.nest.map_structure(cut, batch)
-                with self._devices.computing(f"Try a batch of fewer than {rows} rows."):
-                    results = run(part, parts, in_blocks)
-                yield results, replicas // parts
+                yield run(part, parts, in_blocks), replicas // parts
 
 
 def local_function(

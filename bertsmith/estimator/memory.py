@@ -5,9 +5,7 @@ hosts can agree on its outcome.
 """
 
 import dataclasses
-import functools
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -18,18 +16,20 @@ from bertsmith.estimator.step import TrainStep, next_split
 logger = logging.getLogger(__name__)
 
 
-def fit_to_memory(model: BoundModel, step: TrainStep, largest_batch: Callable[[], Any]) -> None:
-    """Leaves the model with the fastest way to compute its step that fits, or else with the smallest.
+def fit_to_memory(model: BoundModel, step: TrainStep, largest_batch: Any) -> None:
+    """Leaves the model with the first way to compute its step that fits, or else with the smallest.
 
-    Whole attention is a quarter faster than attention in blocks, and splitting a batch costs little. So the
-    batch is split first. Neither changes the update.
+    Attention in blocks launches half as many kernels again, so the batch is split first.
+    Without a `largest_batch` nothing can be tried, and long rows get blocks.
     """
-    largest_batch = functools.cache(largest_batch)
+    if largest_batch is None:
+        model.in_blocks = model.has_long_rows
+        return
     while True:
         parts = next_split(step.rows_per_replica, model.config.gradient_accumulation_steps)
         may_split = model.config.splits_to_fit and parts is not None
         may_use_blocks = model.has_long_rows and not model.in_blocks
-        if not (may_split or may_use_blocks) or _fits_everywhere(model, step, largest_batch()):
+        if not (may_split or may_use_blocks) or _fits_everywhere(model, step, largest_batch):
             return
         if may_split and parts:
             model.config = dataclasses.replace(model.config, gradient_accumulation_steps=parts)
@@ -41,11 +41,17 @@ def fit_to_memory(model: BoundModel, step: TrainStep, largest_batch: Callable[[]
         step.trace_anew()
 
 
+def blank_batch(element_spec: Any) -> Any:
+    """Returns a batch of zeros, which takes as much memory as a real one. It is None if shapes may vary."""
+    if not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(element_spec)):
+        return None
+    return tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), element_spec)
+
+
 def _fits_everywhere(model: BoundModel, step: TrainStep, batch: Any) -> bool:
     has_failed = False
     try:
-        if batch is not None:
-            step.try_out(batch)
+        step.try_out(batch)
     except tf.errors.ResourceExhaustedError:
         has_failed = True
     return not model.devices.any(has_failed)

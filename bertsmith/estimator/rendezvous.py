@@ -14,6 +14,8 @@ import time
 import urllib.parse
 from collections.abc import Iterator
 
+Place = tuple[str, int]
+
 _GO = b"go"
 _INDEX_BYTES = 4
 _SECONDS_TO_ANSWER = 5
@@ -34,11 +36,18 @@ _connections: list[socket.socket] = []
 @contextlib.contextmanager
 def all_present(addresses: list[str], index: int) -> Iterator[None]:
     """Waits until every process has come this far, and ends this one if another dies within the block."""
-    chief = urllib.parse.urlsplit(f"//{addresses[0]}")
-    if index == 0:
-        _connections.extend(_gather_workers(chief.port or 0, len(addresses) - 1))
-    else:
-        _connections.append(_report_to_chief(chief.hostname or "", chief.port or 0, index))
+    places = [_host_and_port(address) for address in addresses]
+    has_ipv6 = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if has_ipv6 else socket.AF_INET
+    _, own_port = places[index]
+    with socket.create_server(
+        ("", own_port), family=family, backlog=2 * len(places), dualstack_ipv6=has_ipv6
+    ) as server:
+        _connections.extend(
+            [_report_to_chief(places[0], index)] if index else _gather_workers(server, places)
+        )
+    for connection in _connections:
+        _notice_silence(connection)
 
     descriptors = [connection.fileno() for connection in _connections]
     command = [sys.executable, "-I", "-S", "-c", _WATCHDOG, *map(str, [os.getpid(), *descriptors])]
@@ -49,34 +58,44 @@ def all_present(addresses: list[str], index: int) -> Iterator[None]:
         yield
 
 
-def _gather_workers(port: int, count: int) -> list[socket.socket]:
+def _host_and_port(address: str) -> Place:
+    parts = urllib.parse.urlsplit(f"//{address}")
+    return parts.hostname or "", parts.port or 0
+
+
+def _notice_silence(connection: socket.socket) -> None:
+    """Makes a connection fail within about a minute, if its other end vanishes without closing it."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":
+        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+            connection.setsockopt(socket.IPPROTO_TCP, option, _SECONDS_TO_ANSWER)
+
+
+def _gather_workers(server: socket.socket, places: list[Place]) -> list[socket.socket]:
     """Returns a connection from each of the other processes, once all of them are there together."""
-    has_ipv6 = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if has_ipv6 else socket.AF_INET
     workers: dict[int, socket.socket] = {}
-    with socket.create_server(
-        ("", port), family=family, backlog=2 * count, dualstack_ipv6=has_ipv6
-    ) as server:
-        while len(workers) < count:
-            connection, _ = server.accept()
-            with contextlib.suppress(OSError):  # Anybody may have knocked at the port.
-                connection.settimeout(_SECONDS_TO_ANSWER)
-                index = int.from_bytes(connection.recv(_INDEX_BYTES))
-                if 1 <= index <= count:
-                    workers[index] = connection
-            # A worker says nothing more, so one that can be read from has died. It may be started again.
-            dead, _, _ = select.select(list(workers.values()), [], [], 0)
-            workers = {index: each for index, each in workers.items() if each not in dead}
+    while len(workers) < len(places) - 1:
+        connection, _ = server.accept()
+        with contextlib.suppress(OSError):  # Anybody may have knocked at the port.
+            connection.settimeout(_SECONDS_TO_ANSWER)
+            index = int.from_bytes(connection.recv(_INDEX_BYTES))
+            if 1 <= index < len(places):
+                # TensorFlow will need the worker's own port to be within reach.
+                socket.create_connection(places[index], _SECONDS_TO_ANSWER).close()
+                workers[index] = connection
+        # A worker says nothing more, so one that can be read from has died. It may be started again.
+        dead, _, _ = select.select(list(workers.values()), [], [], 0)
+        workers = {index: each for index, each in workers.items() if each not in dead}
     for connection in workers.values():
         with contextlib.suppress(OSError):  # The watchdog sees that this one has died.
             connection.sendall(_GO)
     return list(workers.values())
 
 
-def _report_to_chief(host: str, port: int, index: int) -> socket.socket:
+def _report_to_chief(chief: Place, index: int) -> socket.socket:
     while True:
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            connection = stack.enter_context(socket.create_connection((host, port), _SECONDS_TO_ANSWER))
+            connection = stack.enter_context(socket.create_connection(chief, _SECONDS_TO_ANSWER))
             connection.sendall(index.to_bytes(_INDEX_BYTES))
             connection.settimeout(None)
             if connection.recv(len(_GO), socket.MSG_WAITALL) == _GO:

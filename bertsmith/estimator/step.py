@@ -130,12 +130,6 @@ class TrainStep:
         """Makes the next step take the dataset's first batch again."""
         self._read_from(self._dataset)
 
-    def peek(self) -> Any:
-        """Returns the dataset's first batch, which the next step then takes too. It is None without one."""
-        batch = next(self._batches, None)
-        self.rewind()
-        return batch
-
     def _read_from(self, dataset: tf.data.Dataset) -> None:
         """Points the iterator at a dataset.
 
@@ -156,10 +150,13 @@ class TrainStep:
         """Takes about a step's memory on each local device. It changes nothing, and asks no other host."""
         strategy = self._devices.strategy
         parts = self._config.gradient_accumulation_steps
-        # A real step also holds the sum of the parts' gradients, and the result of the all-reduce.
-        copies = (parts > 1) + (self._devices.replicas > 1)
+        spare_gradients = 0  # A real step holds up to two more sets of gradients than this trial does.
+        if parts > 1:
+            spare_gradients += 1  # This is the sum over the parts.
+        if self._devices.replicas > 1:
+            spare_gradients += 1  # This is the result of the all-reduce.
         elements = sum(math.prod(weight.shape) for weight in self._model.weights.values() if weight.trainable)
-        reserve = traced(lambda size: strategy.run(lambda: tf.zeros([size])))
+        reserve = traced(lambda shape: strategy.run(lambda: tf.zeros(shape)))
 
         def on_replica(batch: Any) -> tf.Tensor:
             first = tf.constant(0)
@@ -176,7 +173,7 @@ class TrainStep:
         trial = traced(
             lambda batch: strategy.run(on_replica, (batch,)), input_signature=[self._dataset.element_spec]
         )
-        reserved = reserve(tf.constant(copies * elements, tf.int64))
+        reserved = reserve(tf.constant([spare_gradients * elements], tf.int64))
         for norm in strategy.experimental_local_results(trial(batch)):
             norm.numpy()  # A GPU may report its failure only once its result is asked for.
         del reserved

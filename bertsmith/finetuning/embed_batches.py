@@ -45,7 +45,6 @@ class SearchBatches:
         self._rows = rows
         self._empty_row = empty_row
         self._target_width = batching.target_width
-        self._batching = dataclasses.replace(batching, target_width=0)  # `_targets` makes those.
 
         # A group's examples share their label, or else their query. A teacher's text is in no group.
         self._group_of: dict[int, Hashable] = {}
@@ -67,6 +66,20 @@ class SearchBatches:
             self._roles = ROLES
         else:
             self._roles = ROLES[:2]
+        self._batchings = {role: self._batching_for(role, batching) for role in self._roles}
+
+    def _batching_for(self, role: str, batching: Batching) -> Batching:
+        """Buckets would cost a compilation for each mixture of lengths, so each role then gets one length."""
+        batching = dataclasses.replace(batching, target_width=0)  # `_targets` makes those.
+        if not batching.is_bucketed:
+            return batching
+        rows = [self._empty_row]
+        place = ROLES.index(role)
+        for index, own_rows in enumerate(self._rows):
+            is_labelled_text = index in self._group_of and len(own_rows) == 1
+            rows += own_rows if is_labelled_text and role == "passage" else own_rows[place : place + 1]
+        longest = max(len(row.inputs.input_ids) for row in rows)
+        return dataclasses.replace(batching, length=longest, is_bucketed=False)
 
     def sorting_lengths(self) -> np.ndarray:
         """Returns the lengths by which examples are sorted into batches.
@@ -89,7 +102,7 @@ class SearchBatches:
 
         features = {}
         for role, rows in rows_by_role.items():
-            for name, values in self._batching.features(rows).items():
+            for name, values in self._batchings[role].features(rows).items():
                 if name != "labels":  # Their weights say which tokens are pooled, and nothing more is needed.
                     features[f"{role}_{name}"] = values
         if self._target_width:

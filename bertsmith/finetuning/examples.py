@@ -113,8 +113,6 @@ class Examples:
     def largest_batch(self, size: int) -> dict[str, np.ndarray]:
         """Returns a training batch with the longest rows."""
         lengths, make_batch = self.task.feed(self.examples, self.groups)
-        if not lengths.any():  # The task draws its batches without regard to length, an example to a row.
-            lengths = np.array([max(len(row.inputs.input_ids) for row in group) for group in self.groups])
         return make_batch(np.argsort(lengths)[-size:], size, np.random.default_rng(0))
 
     def outputs(self, compute: Compute, batch_size: int, progress: Progress) -> Iterator[list[Any]]:

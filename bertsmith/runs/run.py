@@ -70,6 +70,7 @@ class Run(Generic[SettingsT]):
         self.folder = options.output_dir
         folder.check_output_dir(self.folder)
         self.stored: StoredRun[SettingsT] = read_run(self.folder, settings_class)
+        self._last_estimator: Estimator | None = None
 
     def require_plan(self) -> None:
         """Refuses to go on with a run that has lost its plan, since any data could then pass for its own."""
@@ -185,6 +186,8 @@ class Run(Generic[SettingsT]):
         was_precision_given = self._was_given("precision")
         splits_to_fit = not self._was_given("gradient_accumulation_steps")
         parts = settings.gradient_accumulation_steps
+        if self._last_estimator:  # The steps that were timed or tried have found out what fits.
+            parts = self._last_estimator.config.gradient_accumulation_steps
         if splits_to_fit and settings.train_batch_size % (run_devices.replicas * parts):
             parts = 1  # An earlier start chose them for another batch size, or for other devices.
         config = dataclasses.replace(
@@ -199,13 +202,14 @@ class Run(Generic[SettingsT]):
             save_summary_steps=settings.save_summary_steps,
             jit_compile=jit_compile,
         )
-        return Estimator(
+        self._last_estimator = Estimator(
             model_fn,
             self.folder,
             config,
             train_batch_size=settings.train_batch_size,
             eval_batch_size=settings.eval_batch_size,
         )
+        return self._last_estimator
 
     def _was_given(self, flag: str) -> bool:
         """Returns whether the user chose a value, at this start or an earlier one."""

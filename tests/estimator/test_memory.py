@@ -12,12 +12,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith.estimator import devices
-from bertsmith.estimator.step import TrainStep, next_split
+from bertsmith.estimator.inference import Inference
+from bertsmith.estimator.step import TrainStep, next_split, traced
 from bertsmith.execution import context
+from bertsmith.execution.weights import using_weights
 from bertsmith.model import attention
+from bertsmith.model.architecture import all_shapes
+from bertsmith.model.networks import network_for
 from bertsmith.text.batches import Batching, Row
 from bertsmith.text.framing import Framed
 from tests.estimator.test_devices import start_workers
+from tests.estimator.test_gpus import config_of
 from tests.finetuning import samples
 from tests.formats.models import save_run
 from tests.pretraining import support
@@ -137,7 +142,7 @@ def test_batches_have_few_lengths_and_cut_no_row(longest):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", [*samples.MAKERS, "embed"])
+@pytest.mark.parametrize("task", ["regress", "tag", "qa", "embed"])
 def test_compiled_fine_tuning_ends_as_uncompiled(task, cli, tmp_path, monkeypatch):
     (tmp_path / "train").write_text(samples.MAKERS.get(task, samples.table)(24, seed=1, longest=38))
     model = samples.small_model(**samples.NO_DROPOUT)
@@ -156,6 +161,41 @@ def test_compiled_fine_tuning_ends_as_uncompiled(task, cli, tmp_path, monkeypatc
         for place in ("gpu", "cpu")
     )
     support.assert_same_weights(found, expected, 5e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["bert", "modernbert"])
+def test_blocks_and_windows_compile_for_a_length_that_the_trace_does_not_know(architecture, monkeypatch):
+    monkeypatch.setattr(attention, "BLOCK", 16)
+    config = config_of(architecture)
+    rng = np.random.default_rng(0)
+    shapes = all_shapes(config, None)
+    weights = {name: tf.constant(rng.normal(0, 0.3, shape), tf.float32) for name, shape in shapes.items()}
+    table = weights["bert/embeddings/word_embeddings"]
+
+    def gradient(ids, in_blocks):
+        execution = context.Execution(dropout_key=1, is_training=True, in_blocks=in_blocks)
+        with tf.GradientTape() as tape, using_weights(weights), context.executing(execution):
+            tape.watch(table)
+            inputs = {"input_ids": ids, "input_mask": tf.ones_like(ids), "segment_ids": tf.zeros_like(ids)}
+            loss = tf.reduce_sum(network_for(config).encode(inputs, True).layers[-1] ** 3)
+        return tf.convert_to_tensor(tape.gradient(loss, table))
+
+    ids = tf.constant(rng.integers(config.vocab_size, size=(2, 40)), tf.int32)
+    signature = [tf.TensorSpec([2, None], tf.int32)]
+    compiled = traced(partial(gradient, in_blocks=True), input_signature=signature, jit_compile=True)
+    np.testing.assert_allclose(compiled(ids), gradient(ids, in_blocks=False), atol=1e-3, rtol=1e-3)
+
+
+def test_inference_that_runs_out_of_memory_goes_on_in_blocks(monkeypatch):
+    act_as_a_gpu(monkeypatch)
+
+    def function(batch):
+        if not context.current_execution().in_blocks:
+            raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+        return tf.reduce_sum(batch, 1)
+
+    assert Inference(function, {}, devices.in_one_process()).rows(np.ones((2, 300))) == [300, 300]
 
 
 def test_inference_on_an_accelerator_takes_blocks_only_for_large_squares():

@@ -173,6 +173,7 @@ def print_comparison(folder, name, reference):
 def main(folder, logical_cpus):
     runtime.start_tensorflow(on_accelerator=not logical_cpus)
     devices = take_devices(logical_cpus)
+    logging.getLogger("bertsmith").setLevel(logging.ERROR)  # Only the warnings about the devices matter.
     print_versions(devices)
     size = ON_LOGICAL_CPUS if logical_cpus else ON_GPUS
     batch = size.rows_per_device * devices.replicas
@@ -201,8 +202,8 @@ if __name__ == "__main__":
     parser.add_argument("--on_cpu", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--batch", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    logging.getLogger("bertsmith").setLevel(logging.ERROR)
     if arguments.on_cpu:
+        logging.getLogger("bertsmith").setLevel(logging.ERROR)
         runtime.start_tensorflow()
         on_cpu(arguments.on_cpu, arguments.batch)
     else:
