@@ -5,14 +5,13 @@ training record. It is bounded, so the process that runs the job handles it alon
 """
 
 import dataclasses
-import itertools
 
 import numpy as np
 
 from bertsmith.data import pairing, shuffling, token_stream
 from bertsmith.data.context import Job
-from bertsmith.data.token_stream import FLAG_BITS, TokenStream, sentence_starts
-from bertsmith.jobs.tasks import Task, TaskFiles, write_scratch
+from bertsmith.data.token_stream import TokenStream, sentence_starts
+from bertsmith.jobs.tasks import write_scratch
 
 # A tenth of a smaller corpus would be too few tokens to measure a loss on.
 MIN_CORPUS_TOKENS = 400
@@ -25,8 +24,6 @@ _MIN_TOKENS_PER_END = 500
 # More passes would hide the same tokens again, and make the loss's standard error look smaller than it is.
 _RECORDS_WANTED = 1000
 _MAX_PASSES = 5
-_TOKENS_PER_TASK = 1 << 20
-_HASHES_FILE = "held-out-hashes"
 
 
 def token_budget(corpus_tokens: int) -> int:
@@ -84,59 +81,6 @@ def _ends_of_documents(job: Job, whole: TokenStream, budget: int) -> list[tuple[
             nearest = candidates[np.abs(candidates - wanted_start).argmin()]
             ranges.append((int(nearest), stop))
     return ranges
-
-
-@dataclasses.dataclass(frozen=True)
-class RepeatedSentences:
-    hashes: list[int]
-
-
-@dataclasses.dataclass(frozen=True)
-class SearchTask(Task[Job, RepeatedSentences]):
-    """Finds the held-out sentences that also occur in a block of the training text."""
-
-    NAME = "search"
-    RESULT_TYPE = RepeatedSentences
-
-    start: int
-    stop: int
-
-    def run(self, task_files: TaskFiles) -> RepeatedSentences:
-        stream = TokenStream(self.job.scratch, token_stream.TRAINING)
-        tokens = stream.read(stream.next_sentence(self.start), stream.next_sentence(self.stop))
-        held_out_hashes = np.fromfile(self.job.scratch / _HASHES_FILE, np.uint64)
-        return RepeatedSentences(np.intersect1d(held_out_hashes, _sentence_hashes(tokens)).tolist())
-
-
-def plan_search(job: Job, documents: list[np.ndarray], training_tokens: int) -> list[SearchTask]:
-    """Returns the tasks that look for the held-out sentences in the training text."""
-    write_scratch(job.scratch / _HASHES_FILE, _sentence_hashes(np.concatenate(documents)).tobytes())
-    blocks = itertools.pairwise([*range(0, training_tokens, _TOKENS_PER_TASK), training_tokens])
-    return [SearchTask(job, index, start, stop) for index, (start, stop) in enumerate(blocks)]
-
-
-def without_repeats(documents: list[np.ndarray], repeated: set[int]) -> list[np.ndarray]:
-    """Drops the sentences that training has too, since a model may know those by heart."""
-    kept = []
-    for tokens in documents:
-        is_unseen = [each not in repeated for each in _sentence_hashes(tokens).tolist()]
-        if any(is_unseen):
-            lengths = np.diff(token_stream.sentence_edges(tokens))
-            kept.append(tokens[np.repeat(is_unseen, lengths)])
-    return kept
-
-
-def _sentence_hashes(tokens: np.ndarray) -> np.ndarray:
-    """Returns [sentences]. A sentence's hash is the sum of those of its (offset, id) pairs."""
-    edges = token_stream.sentence_edges(tokens)
-    starts = edges[:-1]
-    offsets = np.arange(len(tokens)) - np.repeat(starts, np.diff(edges))
-    ids = tokens >> np.uint32(FLAG_BITS)
-    hashes = (offsets.astype(np.uint64) << np.uint64(32)) | ids
-    for _ in range(2):  # Each round spreads the low bits upwards, and then the high bits downwards.
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
-    return np.add.reduceat(hashes, starts)
 
 
 def make_records(job: Job, documents: list[np.ndarray]) -> tuple[bytes, int]:

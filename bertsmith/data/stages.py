@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bertsmith import files
-from bertsmith.data import held_out, pairing, publishing, shuffling, token_stream, tokenizing
+from bertsmith.data import overlap, pairing, publishing, shuffling, token_stream, tokenizing
 from bertsmith.data.context import Job
 from bertsmith.data.pairing import PairCounts
 from bertsmith.data.publishing import JoinedShard, JoinTask
@@ -57,9 +57,9 @@ class Stages:
                 logger.info("The corpus is too small to set any of it aside for evaluation.")
             return []
         repeated: set[int] = set()
-        for found in self.workers.results("hold out", held_out.plan_search(job, documents, training.size)):
-            repeated.update(found.hashes)
-        documents = held_out.without_repeats(documents, repeated)
+        for found in self.workers.results("hold out", overlap.plan_search(job, documents, training.size)):
+            repeated.update(found.indices)
+        documents = overlap.without_sentences(documents, repeated)
         if not documents:
             logger.info(
                 "Nothing is set aside for evaluation, because every sentence that was drawn occurs in the "

@@ -218,7 +218,7 @@ def _check_held_out(shard: Shard, output: str) -> None:
 def open_records(patterns: str, *, flag: str = "--input_file") -> RecordSet:
     """Returns the records in a comma list of files, globs, folders and the NAMEs of sharded outputs."""
     finder = ShardFinder(flag)
-    names = files.split_list(patterns)
+    names = files.split_list(files.as_path_list(patterns))
     paths_by_entry = [finder.find(name) for name in names]
     paths = list(itertools.chain.from_iterable(paths_by_entry))
     if not paths:

@@ -78,6 +78,20 @@ def test_sentences_that_training_has_too_are_not_held_out(tmp_path):
     assert len(held) >= 150 and not trained & held and FIRST_WORD in trained
 
 
+@pytest.mark.parametrize("position", ["after a heading", "before a heading"])
+def test_a_copy_within_another_sentence_is_not_held_out(tmp_path, position):
+    corpus = numbered_corpus(tmp_path, [[30], *[[3, 10, 10, 10]] * 40])
+    text = tmp_path / "corpus.txt"
+    boilerplate, *documents = (each.splitlines() for each in text.read_text().split("\n\n") if each.strip())
+    for lines in documents:
+        parts = [lines[0], *boilerplate]
+        lines[0] = " ".join(parts if position == "after a heading" else reversed(parts))
+    text.write_text("\n\n".join("\n".join(lines) for lines in documents))
+    trained, held = split(corpus, tmp_path / "train")
+    assert FIRST_WORD in trained and not trained & held
+    assert held and len(held) % 30 == 0  # Each document keeps its three sentences of ten words.
+
+
 def test_a_corpus_of_repeats_gets_no_part_and_says_so(tmp_path, caplog):
     caplog.set_level("INFO", "bertsmith")
     corpus = numbered_corpus(tmp_path, [[10] * 5])
