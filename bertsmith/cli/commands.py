@@ -48,6 +48,24 @@ USING = {
 }
 GROUPS = {"Prepare data": PREPARING, "Train": TRAINING, "Use a model": USING}
 COMMANDS = PREPARING | TRAINING | USING
+# --help shows these beside a command's required flags, before all the others.
+MAIN_FLAGS = {
+    "prepare": "text_column language deduplicate exclude_file num_shards",
+    "vocab": "vocab_size model_size do_lower_case",
+    "create-data": "max_seq_length num_shards do_whole_word_mask",
+    "inspect": "verify plot",
+    "pretrain": "input_file bert_config_file init_checkpoint train_batch_size num_train_steps train_hours "
+    "learning_rate dry_run export_dir",
+    "finetune": "train_file eval_file text_column label_column learning_rate num_train_epochs",
+    "compare": "eval_file test_file learning_rates num_seeds",
+    "export": "format quantize",
+    "predict": "plain_text text_column",
+    "evaluate": "output_file",
+    "score": "text_column",
+    "fill-mask": "top_k",
+    "embed": "text_column pooling normalize",
+    "attention": "output_file layers heads",
+}
 
 # `run` is apart from these: it has no flags and no report, since both are the script's own.
 RUN_SUMMARY = "Run a script that was written for TensorFlow 1, as it is."

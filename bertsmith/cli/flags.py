@@ -24,6 +24,7 @@ _LOGGING_FLAGS = {
     **dict.fromkeys(("logtostderr", "alsologtostderr", "showprefixforinfo"), bool),
     **dict.fromkeys(("log_dir", "v", "verbosity", "stderrthreshold"), str),
 }
+_TPU_FLAGS = {"use_tpu", "tpu_name", "tpu_zone", "gcp_project", "master", "num_tpu_cores"}
 
 
 class UsageError(BertsmithError):
@@ -132,10 +133,16 @@ def _shown_default(field: dataclasses.Field) -> str:
     return str(default).lower() if isinstance(default, bool) else str(default)
 
 
-def describe(options_class: type[Options]) -> str:
-    lines = []
+def describe(options_class: type[Options], main_flags: Sequence[str]) -> str:
+    """Returns the flags for --help. The required ones and the `main_flags` come first."""
+    sections: dict[str, list[str]] = {"main flags": [], "other flags": [], "flags for a TPU": []}
     for name, values, default, help in reference(options_class):
+        if default == "required" or name in main_flags:
+            lines = sections["main flags"]
+        else:
+            lines = sections["flags for a TPU" if name in _TPU_FLAGS else "other flags"]
         note = {"required": "  (required)", "": ""}.get(default, f"  (default: {default})")
         lines.append(f"  --{name}={values}{note}")
         lines += textwrap.wrap(help, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return "\n".join([*lines, "  --flagfile=PATH\n      Reads more flags from a file, one on each line."])
+    sections["other flags"] += ["  --flagfile=PATH", "      Reads more flags from a file, one on each line."]
+    return "\n\n".join("\n".join([f"{title}:", *lines]) for title, lines in sections.items() if lines)

@@ -13,7 +13,16 @@ from typing import Any, NoReturn
 
 import bertsmith
 from bertsmith.cli import flags, terminal
-from bertsmith.cli.commands import COMMANDS, GROUPS, PREPARING, RUN_EXAMPLE, RUN_SUMMARY, RUN_USAGE, TRAINING
+from bertsmith.cli.commands import (
+    COMMANDS,
+    GROUPS,
+    MAIN_FLAGS,
+    PREPARING,
+    RUN_EXAMPLE,
+    RUN_SUMMARY,
+    RUN_USAGE,
+    TRAINING,
+)
 from bertsmith.errors import BertsmithError, TrainingStopped
 from bertsmith.estimator import stopping
 from bertsmith.estimator.bfloat16 import cpu_has_bfloat16, onednn_lacks
@@ -108,16 +117,15 @@ def _dispatch(options_class: type[Options] | None, name: str = "--help", *argume
     elif _HELP_FLAGS.intersection(arguments):
         print(f"usage: bertsmith {name} [--flag=value ...]\n")
         print(*COMMANDS[name].help(), sep="\n\nexample:\n")
-        print(f"\nflags:\n{flags.describe(COMMANDS[name].options_class)}")
+        print(f"\n{flags.describe(COMMANDS[name].options_class, MAIN_FLAGS[name].split())}")
     else:
         _run_command(name, flags.parse(options_class or COMMANDS[name].options_class, arguments))
 
 
 def _run_command(name: str, options: Options) -> None:
     given = options.as_flags()
-    if (
-        name == "export"
-    ):  # It computes on the CPU, and TensorFlow would claim memory on every GPU that it sees.
+    # An export computes on the CPU, and TensorFlow would claim memory on every GPU that it sees.
+    if name == "export":
         runtime.hide_gpus()
     with stopping.at_once(given["output_dir"]) if name in TRAINING else contextlib.nullcontext():
         if name not in PREPARING:

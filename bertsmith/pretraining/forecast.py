@@ -132,7 +132,8 @@ def _describe_data(plan: PretrainPlan, inputs: PretrainInputs, epochs: Epochs) -
         text += ", without sentence pairs"
     text += f". {steps:,} steps of {batch_size} are {epoch_count:,.2f} epochs"
     if records.vocabulary and records.passes > 1.5:  # Only a manifest tells the passes.
-        text += f", or {epoch_count * records.passes:,.1f} passes over the text"
+        text += f". The records hold the text {records.passes:,.0f} times, so it is read"
+        text += f" {epoch_count * records.passes:,.1f} times"
     return f"{text}."
 
 

@@ -10,7 +10,7 @@ import pytest
 from rich.console import Console
 
 from bertsmith.cli import flags, terminal
-from bertsmith.cli.commands import COMMANDS
+from bertsmith.cli.commands import COMMANDS, MAIN_FLAGS
 
 ROOT = Path(__file__).parents[2]
 
@@ -81,6 +81,15 @@ def test_the_originals_modules_are_in_a_checkout():
         "run_pretraining": "get_masked_lm_output",
     }
     assert all(callable(getattr(importlib.import_module(module), name)) for module, name in names.items())
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_shows_a_few_main_flags_first(cli, name):
+    first_flags = cli(name, "--help").out.partition("main flags:")[2].partition("other flags:")[0]
+    shown = {
+        line.removeprefix("  --").partition("=")[0] for line in first_flags.splitlines() if line[:4] == "  --"
+    }
+    assert set(MAIN_FLAGS[name].split()) <= shown and len(shown) <= 10
 
 
 def test_help_groups_the_commands_and_gives_each_an_example(cli):
