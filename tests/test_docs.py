@@ -15,7 +15,9 @@ from bertsmith.cli import flags
 from bertsmith.cli.commands import COMMANDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    path: path.read_text() for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
+}
 FLAGS = {name: {row[0] for row in flags.reference(each.options_class)} for name, each in COMMANDS.items()}
 
 
@@ -41,7 +43,7 @@ def test_every_command_line_in_the_docs_is_accepted_by_its_command():
 
 def test_the_prose_names_only_flags_that_exist():
     others = {"flagfile", "help", "version", "logdir", "name", "noname", "peers", "length", "peer_share"}
-    others |= {"distribution", "gpu", "gpus", "model_size", "tokens", "rounds"}
+    others |= {"distribution", "gpu", "gpus", "model_size", "tokens", "rounds", "steps", "layers"}
     for path, text in PAGES.items():
         named = set(re.findall(r"`[^`\n]*?--([a-z_0-9]+)", re.sub(r"```.*?```", "", text, flags=re.DOTALL)))
         assert not named.difference(others, *FLAGS.values()), path.name
