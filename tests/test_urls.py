@@ -231,7 +231,11 @@ def test_ctrl_c_does_not_wait_for_an_outage_to_end(server, tmp_path):
         "--num_workers=1",
     ]
     with subprocess.Popen(
-        [sys.executable, "-m", "bertsmith", "prepare", *words], stderr=subprocess.PIPE
+        [sys.executable, "-m", "bertsmith", "prepare", *words],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # A shell's background jobs ignore it.
     ) as job:
         assert any(b"Trying again" in line for line in job.stderr)
         job.send_signal(signal.SIGINT)
