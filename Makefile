@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
 # Many container images set this. Each process of a test would then compile TensorFlow's or PyTorch's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo docs lint test test-slow peers test-peers test-benchmarks test-long test-gpu
+.PHONY: setup demo docs lint test test-slow peers test-peers test-benchmarks test-long test-gpu bench
 
 setup: .venv/.ready
 
@@ -54,3 +54,11 @@ test-long: setup peers $(PEERS)/cuda/.ready
 
 test-gpu: setup
 	$(BIN)/python -m tests.gpu.check
+
+# This measures the README's table. The original needs the vocabulary as a file.
+bench: VOCAB = $(shell $(BIN)/hf download google-bert/bert-base-uncased vocab.txt --quiet)
+bench: setup peers
+	$(if $(CORPUS),,$(error Name about 10 MB of text with a sentence on each line, as in: make bench CORPUS=corpus.txt))
+	$(BIN)/python -m benchmarks.create_data speed "$(CORPUS)" "$(VOCAB)"
+	$(BIN)/python -m benchmarks.training peers "$(CORPUS)" "$(VOCAB)"
+	$(BIN)/python -m benchmarks.training fastest "$(CORPUS)" "$(VOCAB)"

@@ -1,7 +1,7 @@
 """Times the training step, in its steady state.
 
 python -m benchmarks.training fastest TEXT_FILES VOCAB            the default recipe, beside transformers
-python -m benchmarks.training peers TEXT_FILES VOCAB [SIZE...]    beside the original and transformers
+python -m benchmarks.training peers TEXT_FILES VOCAB [SIZE...]    the original's recipe, beside the original
 python -m benchmarks.training long TEXT_FILES VOCAB [SIZE...]     beside transformers, at length 512
 python -m benchmarks.training lengths TEXT_FILES VOCAB            8,192 tokens in rows of 256 and of 2,048
 python -m benchmarks.training packing TEXT_FILES VOCAB            --pack_sequences, at length 512
@@ -112,7 +112,7 @@ def operations_a_sequence(config, length, predictions):
     return 6 * (config["num_hidden_layers"] * layer + predictions * width * (width + config["vocab_size"]))
 
 
-def fastest(folder, text_files, vocab, *, cases=FASTEST_CASES, steps=10):
+def fastest(folder, text_files, vocab, *, cases=FASTEST_CASES, steps=20):
     """Both sides do the default recipe's arithmetic: no dropout, AdamW, and bfloat16 where the CPU has it.
 
     A case is a size, a length and a batch. Rows are not packed, which would give bertsmith more tokens a row.
@@ -153,7 +153,6 @@ def peers(folder, text_files, vocab, *sizes):
         results = {
             "bertsmith": (median(speeds), peak),
             "the original": (original_speed, original.peak_megabytes),
-            "transformers": fastest_transformers(folder, batch, steps)[:2],
         }
         for name, (speed, peak) in results.items():
             ratio = speed / original_speed

@@ -174,7 +174,7 @@ BENCHMARKS = {
     ),
     "training peers": (
         "{text} {vocab} 1x16",
-        *(f"1x16 {name} # seq/s #x # MB" for name in ("bertsmith", "the original", "transformers")),
+        *(f"1x16 {name} # seq/s #x # MB" for name in ("bertsmith", "the original")),
     ),
     "training precision": (
         "{text} {vocab} --sizes=1x16 --rounds=1",
@@ -190,7 +190,7 @@ STARTED_BY = {
     "finetune_transformers": "finetune",
     "inference_transformers": "inference",
     "search_transformers": "few_labels search",
-    "training_transformers": "training peers",
+    "training_transformers": "training fastest",
 }
 # These modules only serve the others.
 LIBRARIES = {"measuring", "peers", "s3_server", "task_files"}
