@@ -23,6 +23,22 @@ stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 _SECONDS_BETWEEN_LOG_LINES = 10
+_WIDEST_TABLE_IN_A_FILE = 1000
+# These stages have names that would tell a user little.
+_STAGE_TITLES = {
+    "read": "reading the text",
+    "split": "splitting sentences",
+    "match": "finding repeats",
+    "clean": "cleaning",
+    "join": "writing the output",
+    "count words": "counting words",
+    "tokenize": "tokenizing",
+    "hold out": "setting text aside",
+    "pair": "making examples",
+    "mask": "masking and shuffling",
+    "verify": "verifying shards",
+    "teacher": "running the teacher",
+}
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -51,6 +67,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_column(plain(title), justify="right" if index else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(plain, row))
+    if not stdout.is_terminal:  # A log file has no edge, and a folded name could not be searched for.
+        table.width = stdout.measure(
+            table, options=stdout.options.update_width(_WIDEST_TABLE_IN_A_FILE)
+        ).maximum
     stdout.print(table)
 
 
@@ -102,17 +122,22 @@ class _Bars(rich.progress.Progress):
 
     def __call__(self, stage: str, done: int, total: int | None, detail: str = "") -> None:
         if stage not in self._stages:
-            self._stages[stage] = self.add_task(stage, total=total, completed=done, detail=detail)
+            title = _STAGE_TITLES.get(stage, stage)
+            self._stages[stage] = self.add_task(title, total=total, completed=done, detail=detail)
         elif self.tasks[self._stages[stage]].finished and done != total:
             self.reset(self._stages[stage], total=total, completed=done, detail=detail)
         self.update(self._stages[stage], completed=done, total=total, detail=detail)
 
 
 class _Lines:
-    """Prints a line for each stage every few seconds, and one when it ends."""
+    """Prints a line every few seconds, and one when a stage ends.
+
+    A stage that ends before its first line is due gets none, unless it has a detail to tell.
+    """
 
     def __init__(self) -> None:
         self._first: dict[str, tuple[float, int]] = {}
+        self._announced: set[str] = set()
         self._printed_at = time.monotonic()
 
     def __call__(self, stage: str, done: int, total: int | None, detail: str = "") -> None:
@@ -120,10 +145,16 @@ class _Lines:
         began_at, began_with = self._first.setdefault(stage, (now, done))
         if done == total:  # A stage such as an evaluation may come again, and is then timed anew.
             del self._first[stage]
-        if done != total and now - self._printed_at < _SECONDS_BETWEEN_LOG_LINES:
+            if stage not in self._announced and not detail:
+                return
+            self._announced.discard(stage)
+        elif now - self._printed_at < _SECONDS_BETWEEN_LOG_LINES:
             return
+        else:
+            self._announced.add(stage)
         self._printed_at = now
-        parts = [f"{stage} {done:,}" + (f"/{total:,}" if total else ""), detail]
+        title = _STAGE_TITLES.get(stage, stage)
+        parts = [f"{title} {done:,}" + (f"/{total:,}" if total else ""), detail]
         if total and began_with < done < total:
             seconds = (now - began_at) * (total - done) / (done - began_with)
             parts.append(f"{datetime.timedelta(seconds=round(seconds))} left")

@@ -127,10 +127,10 @@ def _describe_data(plan: PretrainPlan, inputs: PretrainInputs, epochs: Epochs) -
     epoch_count = steps * batch_size / epochs.rows
     text = f"Data: {records.count:,} records of length {records.max_seq_length}"
     if plan.settings.pack_sequences:
-        text += f", packed about {records.count / epochs.rows:.2f} to a row"
+        text += f", about {records.count / epochs.rows:.2f} in each packed row"
     if not records.has_next_sentence:
         text += ", without sentence pairs"
-    text += f". {steps:,} steps of {batch_size} are {epoch_count:,.2f} epochs"
+    text += f". {steps:,} steps of {batch_size} rows are {epoch_count:,.2f} epochs"
     if records.vocabulary and records.passes > 1.5:  # Only a manifest tells the passes.
         text += f". The records hold the text {records.passes:,.0f} times, so it is read"
         text += f" {epoch_count * records.passes:,.1f} times"

@@ -218,7 +218,14 @@ def _refuse_second_text(table: Table, sample: list[Record], text: str, others: l
             )
 
 
+def name_columns(names: Sequence[str]) -> str:
+    """Returns the words for these columns in a message."""
+    return f"{'column' if len(names) == 1 else 'columns'} {listing(names)}"
+
+
 def _log_choice(table: Table, columns_by_role: dict[str, list[str]], unread: list[str]) -> None:
-    read = ", ".join(f"the {role} from {listing(names)}" for role, names in columns_by_role.items() if names)
+    read = ", ".join(
+        f"the {role} from {name_columns(names)}" for role, names in columns_by_role.items() if names
+    )
     not_read = f" Not read: {listing(unread)}." if unread else ""
     logger.info(f"{table.file}: reading {read}.{not_read}")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from bertsmith.errors import listing
 from bertsmith.readers import delimited
-from bertsmith.readers.columns import Columns, is_prose
+from bertsmith.readers.columns import Columns, is_prose, name_columns
 from bertsmith.readers.delimited import Record, name_key
 from bertsmith.readers.rows import Choice, Table, Text, none_if_missing
 
@@ -287,10 +287,10 @@ def _could_be_judgements(values: list[Any]) -> bool:
 
 
 def _log_choice(table: Table, roles: Roles, unread: list[str]) -> None:
-    read = [f"the query from {roles.query}", f"its passages from {listing(roles.positives)}"]
+    read = [f"the query from column {roles.query}", f"its passages from {name_columns(roles.positives)}"]
     if roles.negatives:
-        read.append(f"negatives from {listing(roles.negatives)}")
+        read.append(f"negatives from {name_columns(roles.negatives)}")
     if roles.grade:
-        read.append(f"the grade from {roles.grade}")
+        read.append(f"the grade from column {roles.grade}")
     not_read = f" Not read: {listing(unread)}." if unread else ""
     logger.info(f"{table.file}: reading {', '.join(read)}.{not_read}")

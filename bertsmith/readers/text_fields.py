@@ -8,6 +8,7 @@ from typing import Any
 
 from bertsmith.errors import BertsmithError, listing
 from bertsmith.readers import delimited, wikipedia
+from bertsmith.readers.columns import name_columns
 from bertsmith.readers.data_file import DataFile
 from bertsmith.readers.delimited import Record, name_key
 from bertsmith.readers.rows import Choice, Table, Text
@@ -44,7 +45,7 @@ class TextFields:
 
     def choose(self, table: Table) -> Choice:
         if not self._has_logged_fields:  # This is said once, since a corpus may have thousands of files.
-            logger.info(f"{table.file}: reading the text from {listing(self._fields)}.")
+            logger.info(f"{table.file}: reading the text from {name_columns(self._fields)}.")
             self._has_logged_fields = True
         if table.kind == "jsonl":  # Each object has names of its own, which are looked up as it is read.
             return Choice(

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -147,3 +148,30 @@ def test_the_progress_line_keeps_every_part_in_a_narrow_terminal(width, monkeypa
     with terminal.progress() as progress:
         progress("training", 1, 9, "  ".join(parts))
     assert all(part in console.file.getvalue() for part in parts)
+
+
+def test_a_log_file_names_the_stages_that_take_long_or_have_a_result(monkeypatch):
+    console = Console(file=io.StringIO(), soft_wrap=True)
+    clock = types.SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(terminal, "stderr", console)
+    monkeypatch.setattr(terminal, "time", clock)
+    with terminal.progress() as progress:
+        progress("read", 0, 2)
+        progress("read", 2, 2)
+        progress("split", 0, 2)
+        clock.monotonic = lambda: 60
+        progress("split", 1, 2)
+        progress("split", 2, 2)
+        progress("training", 5, 5, "loss 1.5")
+    assert console.file.getvalue().splitlines() == [
+        "splitting sentences 1/2  0:01:00 left",
+        "splitting sentences 2/2",
+        "training 5/5  loss 1.5",
+    ]
+
+
+def test_a_table_in_a_log_file_keeps_long_names_whole(monkeypatch):
+    console = Console(file=io.StringIO(), width=80, soft_wrap=True)
+    monkeypatch.setattr(terminal, "stdout", console)
+    terminal.print_table(["model", "score"], [["a" * 100, 1]])
+    assert console.file.getvalue().splitlines() == ["model" + " " * 97 + "score", "a" * 100 + "      1"]

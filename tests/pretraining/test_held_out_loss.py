@@ -199,7 +199,10 @@ def test_a_run_from_before_the_bound_goes_on_reading_all_its_records(world, cli,
     stored = json.loads((tmp_path / "run.json").read_text())
     del stored["settings"]["eval_sample"], stored["settings"]["max_eval_steps"]
     (tmp_path / "run.json").write_text(json.dumps(stored))
-    assert "evaluating 15/15" in cli("pretrain", output_dir=tmp_path, num_train_steps=2).err
+    reports = []
+    options = bertsmith.PretrainOptions(output_dir=tmp_path, num_train_steps=2)
+    bertsmith.pretrain(options, progress=lambda *report: reports.append(report[:3]))
+    assert ("evaluating", 15, 15) in reports
 
 
 @given(st.integers(1, 1024), st.integers(1, 4096), st.integers(1, 5000))

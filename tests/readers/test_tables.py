@@ -172,7 +172,10 @@ def test_a_long_text_that_parquets_rows_share_is_not_copied_for_each(saved):
 def test_the_columns_that_are_read_are_named(saved, caplog):
     caplog.set_level("INFO")
     read(saved("idx,premise,hypothesis,genre,label\n1,a,b,c,d\n"))
-    said = "the text from premise, hypothesis, the label from label, the id from idx. Not read: genre."
+    said = (
+        "the text from columns premise, hypothesis, the label from column label, "
+        "the id from column idx. Not read: genre."
+    )
     assert said in caplog.text
 
 

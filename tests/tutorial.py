@@ -1,0 +1,35 @@
+"""Runs the commands of docs/tutorial.md as a reader would type them."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PAGE = (ROOT / "docs/tutorial.md").read_text().replace("\\\n", "")
+
+
+def local_commands():
+    return re.findall(r"^\$ (.*)", PAGE, re.MULTILINE)
+
+
+def cluster_commands():
+    """Returns the commands of the last part, without Slurm."""
+    return re.findall(r"^(?:srun )?(bertsmith .*)", PAGE, re.MULTILINE)
+
+
+def run_in_one_shell(commands, folder, **environment):
+    """Returns what the commands print. `folder` stands in for the clone."""
+    (folder / "scripts").symlink_to(ROOT / "scripts")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-e", "-c", "\n".join(commands)],
+        cwd=folder,
+        env=os.environ | environment | {"PATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-4000:]
+    return done.stdout
