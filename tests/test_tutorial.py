@@ -24,7 +24,7 @@ def test_the_local_commands_print_what_the_tutorial_shows(tmp_path):
     blocks = re.findall(r"```console\n(.*?)```", tutorial.PAGE, re.DOTALL)
     shown = [line for block in blocks for line in block.splitlines() if not line.startswith("$")]
     # These lines depend on the processor, on Python's manual or on the model's guesses.
-    varying = re.compile(r"Training on|record \d|\[CLS\]|\w+ +0\.\d{4}$|.*…")
+    varying = re.compile(r"Training on|record \d|\w+ +0\.\d{4}$|.*…")
     expected = [without_figures(line) for line in shown if line and not varying.match(line)]
     assert len(expected) > 25
     assert [line for line in expected if line not in printed] == []

@@ -11,7 +11,9 @@ PAGE = (ROOT / "docs/tutorial.md").read_text().replace("\\\n", "")
 
 
 def local_commands():
-    return re.findall(r"^\$ (.*)", PAGE, re.MULTILINE)
+    """Returns the commands after a `$`. One may fail if the tutorial shows its error."""
+    commands = re.findall(r"^\$ (.*)(\n…\nerror:)?", PAGE, re.MULTILINE)
+    return [f"{command} || true" if error else command for command, error in commands]
 
 
 def cluster_commands():

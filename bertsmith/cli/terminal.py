@@ -32,6 +32,7 @@ _STAGE_TITLES = {
     "clean": "cleaning",
     "join": "writing the output",
     "count words": "counting words",
+    "Merging pieces": "merging pieces",
     "tokenize": "tokenizing",
     "hold out": "setting text aside",
     "pair": "making examples",

@@ -194,8 +194,8 @@ def _merge(
             new.append(piece)
             if len(new) == wanted:
                 break
-            progress("merging pieces", len(new), wanted)
-    progress("merging pieces", len(new), len(new))
+            progress("Merging pieces", len(new), wanted)
+    progress("Merging pieces", len(new), len(new))
     return new
 
 

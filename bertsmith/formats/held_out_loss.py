@@ -1,6 +1,7 @@
 """What pretraining did to the masked-LM loss on held-out text, as a run's history tells it."""
 
 import dataclasses
+import os
 
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import checkpoint, provenance
@@ -74,7 +75,16 @@ def refusal(folder: str, step: int, changes: dict[str, LossChange]) -> Bertsmith
     return BertsmithError(
         "Training made the model worse, so it is not exported. "
         f"Its held-out masked-LM loss was {changes['']}. "
-        "Keep the model that the run began from, or start a new run with more text, fewer --num_train_steps "
+        f"{_weights_to_keep(folder)}, or start a new run with more text, fewer --num_train_steps "
         "or a lower --learning_rate. If the held-out text is meant to be of another kind, export these "
         f"weights by name, with --checkpoint={checkpoint.prefix_at(folder, step)}."
     )
+
+
+def _weights_to_keep(folder: str) -> str:
+    """Returns the advice to take `best/` if that has improved on the first weights, and else those."""
+    best_folder = os.path.join(folder, checkpoint.BEST_FOLDER)
+    best = loss_changes(folder, checkpoint.last_step(best_folder)).get("")
+    if best and best.before is not None and best.after < best.before:
+        return f"Export {best_folder}, whose loss is {best.after:.3f}"
+    return "Keep the model that the run began from"

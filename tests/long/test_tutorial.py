@@ -5,7 +5,8 @@ from tests import tutorial
 
 
 def test_the_good_run_and_the_two_bad_ones_look_as_described(tmp_path):
-    tutorial.run_in_one_shell(tutorial.local_commands(), tmp_path)
+    printed = tutorial.run_in_one_shell(tutorial.local_commands(), tmp_path)
+    assert printed.count("error:") == printed.count("error: Training made the model worse") == 1
 
     def losses(run, mode):
         return [entry["masked_lm_loss"] for entry in read_history(tmp_path / "tutorial" / run, mode)]

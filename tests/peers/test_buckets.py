@@ -24,6 +24,7 @@ from bertsmith.files.remote import faults, leases, stores
 from bertsmith.formats import checkpoint
 from bertsmith.formats.history import read_history
 from bertsmith.formats.loading import load_model
+from tests import tutorial
 from tests.pretraining import support
 from tests.pretraining.conftest import common_flags, inputs, pretrain  # noqa: F401
 from tests.test_files import (  # noqa: F401
@@ -373,3 +374,22 @@ def test_a_run_in_a_bucket_is_exported_to_a_bucket(port, folder, cli, tmp_path, 
         export(export_dir=place)
     assert stored(port, f"{folder}/model").keys() == on_disk(tmp_path / "model").keys()
     support.assert_same_weights(load_model(f"{folder}/model").weights, load_model(tmp_path / "model").weights)
+
+
+def test_the_tutorials_commands_for_a_cluster_end_in_a_model(folder, tmp_path):
+    files.write_bytes(f"{folder}/raw/text.txt", "\n\n".join(raw_text(200)).encode())
+    small = {
+        "s3://my-bucket": folder,
+        "--num_shards=64": "--num_shards=2",
+        "--num_shards=256": "--num_shards=2",
+        "--model_size=base": "--model_size=tiny",
+        "--train_batch_size=256": "--train_batch_size=4",
+        "--num_train_steps=1000000": "--num_train_steps=2",
+    }
+    commands = "\n".join(tutorial.cluster_commands())
+    for large_value, small_value in small.items():
+        commands = commands.replace(large_value, small_value)
+    printed = tutorial.run_in_one_shell([commands], tmp_path)
+    assert "read back, and equal to the source" in printed
+    assert load_model(str(tmp_path / "my-large-bert")).config.num_hidden_layers == 2
+    assert (tmp_path / "curves.png").exists()

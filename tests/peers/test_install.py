@@ -20,7 +20,9 @@ def run(*words, **settings):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_both_steps_run(source, tmp_path):
     copy, site, pip = tmp_path / "copy", tmp_path / "site", (sys.executable, "-m", "pip")
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "demo", "*.egg-info"))
+    shutil.copytree(
+        ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "demo", "tutorial", "*.egg-info")
+    )
     if source == "wheel":
         run(*pip, "wheel", "--no-deps", copy, cwd=tmp_path)
         (package,) = tmp_path.glob("*.whl")

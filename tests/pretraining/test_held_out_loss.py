@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import bertsmith
 from bertsmith.estimator import metrics
 from bertsmith.formats import checkpoint
-from bertsmith.formats.held_out_loss import LossChange, has_got_worse
+from bertsmith.formats.held_out_loss import LossChange, has_got_worse, loss_changes, refusal
 from bertsmith.formats.history import read_history
 from bertsmith.modeling import BertConfig
 from bertsmith.pretraining import evaluation, rate_trials, recipes
@@ -142,6 +142,21 @@ def test_a_run_that_our_rate_made_worse_is_not_exported(world, cli, tmp_path):
     rate = read_settings(str(run))["learning_rate"]
     log = cli("pretrain", output_dir=tmp_path / "chosen", learning_rate=rate, **flags).err
     assert "warning: The held-out loss has risen" in log and (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("best_loss", "advice"),
+    [(2.5, "best, whose loss is 2.500"), (3.5, "Keep the model that the run began from")],
+)
+def test_the_refusal_names_the_best_weights_only_if_they_have_improved(best_loss, advice, tmp_path):
+    lines = [
+        {"format_version": 1, "mode": "eval", "step": step, "time": 0, "masked_lm_loss": loss}
+        for step, loss in {0: 3, 5: best_loss, 10: 4}.items()
+    ]
+    (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    (tmp_path / "best").mkdir()
+    (tmp_path / "best/model.ckpt-5.index").touch()
+    assert advice in str(refusal(str(tmp_path), 10, loss_changes(str(tmp_path), 10)))
 
 
 def test_only_a_rise_beyond_the_noise_on_every_entry_is_worse():
