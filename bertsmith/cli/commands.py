@@ -50,7 +50,7 @@ GROUPS = {"Prepare data": PREPARING, "Train": TRAINING, "Use a model": USING}
 COMMANDS = PREPARING | TRAINING | USING
 # --help shows these beside a command's required flags, before all the others.
 MAIN_FLAGS = {
-    "prepare": "text_column language deduplicate exclude_file num_shards",
+    "prepare": "text_column document_boundary language deduplicate exclude_file num_shards",
     "vocab": "vocab_size model_size do_lower_case",
     "create-data": "max_seq_length num_shards do_whole_word_mask",
     "inspect": "verify plot",

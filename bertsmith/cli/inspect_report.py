@@ -82,7 +82,7 @@ def _record_facts(found: types.SimpleNamespace) -> dict[str, str]:
 def _print_run(report: dict[str, Any], plot: str | None) -> None:
     facts = {
         "checkpoints": ", ".join(map(str, report["checkpoints"])) or "none yet",
-        "time in steps": _time(report),
+        "training time": _time(report),
     }
     terminal.print_facts(facts | report["settings"] | ({"plot": plot} if plot else {}))
     _print_starts(report["starts"])
@@ -130,7 +130,7 @@ def _print_runs(runs: dict[str, dict[str, Any]], plot: str | None) -> None:
 
     settings = rows("", [run["settings"] for run in runs.values()], lambda x: "" if x is None else str(x))
     table = [row for row in settings if len(set(row[1:])) > 1]
-    table.append(["time in steps", *map(_time, runs.values())])
+    table.append(["training time", *map(_time, runs.values())])
     for title in ("training", "evaluation"):
         entries = [run[title] or {} for run in runs.values()]
         columns = [{"step": entry.get("step")} | metrics_of(entry) if entry else {} for entry in entries]

@@ -31,6 +31,9 @@ from bertsmith.text.sentences import language_code
 
 logger = logging.getLogger(__name__)
 
+_MANY_DOCUMENTS_IN_A_FILE = 5
+_MOST_SENTENCES_OF_A_PARAGRAPH = 8
+
 
 def prepare(options: PrepareOptions, *, progress: Progress = no_progress) -> PrepareReport:
     """Writes a corpus, as `bertsmith prepare` does. Returns what went into it and what was dropped."""
@@ -188,3 +191,17 @@ def _check_result(options: PrepareOptions, report: PrepareReport, formats: set[s
         )
     elif training.documents == 1 and not report.heldout.documents and formats <= {"text", "xml"}:
         logger.warning("The corpus is one document. If each line is one, pass --document_boundary=line.")
+    elif _has_paragraphs_as_documents(options, report, formats):
+        mean_sentences = training.sentences / training.documents
+        logger.info(
+            f"Each blank line has ended a document, which leaves {mean_sentences:.1f} sentences in each. "
+            "If a file is one article or book, pass --document_boundary=file."
+        )
+
+
+def _has_paragraphs_as_documents(options: PrepareOptions, report: PrepareReport, formats: set[str]) -> bool:
+    documents = report.training.documents
+    is_cut_at_blank_lines = formats == {"text"} and options.document_boundary == "blank_line"
+    has_many_in_a_file = documents > _MANY_DOCUMENTS_IN_A_FILE * sum(report.extensions.values())
+    are_short = report.training.sentences < _MOST_SENTENCES_OF_A_PARAGRAPH * documents
+    return is_cut_at_blank_lines and has_many_in_a_file and are_short

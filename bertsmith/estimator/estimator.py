@@ -343,7 +343,11 @@ class Training:
         else:
             if self.step:
                 logger.info(f"Resuming at step {self.step:,} from {self._folder.prefix(self.step)}.")
-            logger.info(f"Training on {self.model.devices} in {self.model.config.precision}.")
+            devices = self.model.devices
+            is_one_cpu = devices.kind == "CPU" and devices.replicas == 1  # "1 CPU" would suggest one core.
+            logger.info(
+                f"Training on {'the CPU' if is_one_cpu else devices} in {self.model.config.precision}."
+            )
         with self._folder.recording(self.step):
             TrainingLoop(
                 model=self.model,

@@ -66,7 +66,9 @@ _TABLE_NAMES: dict[str, Kind] = {"csv": "csv", "tsv": "csv"}
 _JSON_NAMES: dict[str, Kind] = {"json": "jsonl", "jsonl": "jsonl", "ndjson": "jsonl"}
 _MARKUP_NAMES: dict[str, Kind] = {"html": "html", "htm": "html", "xhtml": "html", "xml": "xml"}
 _CONLL_NAMES: dict[str, Kind] = dict.fromkeys(("conll", "conllu", "iob", "iob2", "bio"), "conll")
-NAMES_OF_PROSE = {"txt", "text", "md", "markdown", "rst"}
+# In these formats a blank line divides paragraphs, and a file is one document.
+NAMES_OF_ARTICLES = {"md", "markdown", "rst"}
+NAMES_OF_PROSE = {"txt", "text", *NAMES_OF_ARTICLES}
 # Corpora also end in these, in a number, in a language's code or in nothing.
 _NAMES_OF_CORPORA = {
     *("raw", "tokens", "tok", "seg", "train", "dev", "valid", "test", "src", "tgt", "trg", "story"),

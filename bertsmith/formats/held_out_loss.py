@@ -73,7 +73,7 @@ def has_got_worse(changes: dict[str, LossChange]) -> bool:
 def refusal(folder: str, step: int, changes: dict[str, LossChange]) -> BertsmithError:
     """Returns the error for the weights of a step, which are in `folder` and worse than the first ones."""
     return BertsmithError(
-        "Training made the model worse, so it is not exported. "
+        "Training made the model worse, so bertsmith will not export it. "
         f"Its held-out masked-LM loss was {changes['']}. "
         f"{_weights_to_keep(folder)}, or start a new run with more text, fewer --num_train_steps "
         "or a lower --learning_rate. If the held-out text is meant to be of another kind, export these "

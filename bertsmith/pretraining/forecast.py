@@ -110,8 +110,9 @@ def describe(plan: PretrainPlan, inputs: PretrainInputs, epochs: Epochs) -> list
     recipe = plan.settings.recipe
     rows = plan.schedule.num_train_steps * plan.settings.train_batch_size
     lines = [
-        f"Model: depth {config.num_hidden_layers}, width {config.hidden_size}, {config.vocab_size:,} tokens, "
-        f"{count_parameters(config):,} parameters, from {plan.origin.init_checkpoint or 'random weights'}.",
+        f"Model: depth {config.num_hidden_layers}, width {config.hidden_size}, "
+        f"a vocabulary of {config.vocab_size:,}, {count_parameters(config):,} parameters without the heads, "
+        f"from {plan.origin.init_checkpoint or 'random weights'}.",
         f"Recipe: {recipe}, {_PURPOSES[recipe]}.",
         _describe_data(plan, inputs, epochs),
     ]
@@ -130,11 +131,13 @@ def _describe_data(plan: PretrainPlan, inputs: PretrainInputs, epochs: Epochs) -
         text += f", about {records.count / epochs.rows:.2f} in each packed row"
     if not records.has_next_sentence:
         text += ", without sentence pairs"
-    text += f". {steps:,} steps of {batch_size} rows are {epoch_count:,.2f} epochs"
-    if records.vocabulary and records.passes > 1.5:  # Only a manifest tells the passes.
-        text += f". The records hold the text {records.passes:,.0f} times, so it is read"
-        text += f" {epoch_count * records.passes:,.1f} times"
-    return f"{text}."
+    epochs_read = f"{steps:,} steps of {batch_size} rows are {epoch_count:,.2f} epochs"
+    if not records.vocabulary or records.passes <= 1.5:  # Only a manifest tells the passes.
+        return f"{text}. {epochs_read}."
+    return (
+        f"{text}. {epochs_read}. Each epoch has the text {records.passes:,.0f} times, "
+        f"so the run reads it {epoch_count * records.passes:,.1f} times."
+    )
 
 
 def _describe_schedule(plan: PretrainPlan) -> str:
@@ -144,7 +147,7 @@ def _describe_schedule(plan: PretrainPlan) -> str:
         f"peak rate of {schedule.learning_rate:.3g}"
     )
     if schedule.learning_rate_chosen_by == CHOSEN_BY_TRIALS:
-        text += ", the lowest that came within the noise of the best trial"
+        text += ", chosen by the trials"
     return f"{text}."
 
 
@@ -152,9 +155,11 @@ def _describe_evaluation(plan: PretrainPlan, inputs: PretrainInputs) -> str:
     sample = inputs.eval_sample
     eval_file = plan.settings.eval_file
     if not sample and eval_file is None:
-        return "Evaluation: none, since these records have no held-out part and there is no --eval_file."
+        return (
+            "Evaluation: none during training, since these records have no held-out part. Give --eval_file."
+        )
     if not sample:
-        return "Evaluation: none."
+        return "Evaluation: none during training."
     origin = "of --eval_file" if eval_file else "that create-data set aside"
     period = steps_between_evaluations(sample, plan.settings, plan.schedule.eval_every_steps)
     between = f", every {counted(period, 'step')}" if period < plan.schedule.num_train_steps else ""

@@ -60,7 +60,10 @@ class Trials:
 
     def choose_rate(self, make_estimator: MakeEstimator, devices: Devices, progress: Progress) -> float:
         """Runs the trials, and returns the learning rate for the run. Nothing is written."""
-        logger.info(f"Trying learning rates from {self.rates[0]:g} up, for {self.steps} steps each.")
+        logger.info(
+            f"Trying learning rates from {self.rates[0]:g} up, in at most {len(self.rates)} trials of "
+            f"{self.steps} steps. Give --learning_rate to skip them."
+        )
         # The run loads the same weights, and says what there is to say of them.
         with quietly("formats"), devices.together():
             scores = self._scores(make_estimator, devices, progress)

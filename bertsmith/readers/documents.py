@@ -61,7 +61,8 @@ class DocumentOptions(CorpusOptions):
     document_boundary: Literal["blank_line", "file", "line"] = option(
         "blank_line",
         "What ends a document, besides the end of a file. In formats that have records or articles, "
-        "the end of one takes the place of the blank line.",
+        "the end of one takes the place of the blank line. "
+        "A Markdown or reStructuredText file is one article.",
     )
     hard_wrapped: bool | None = option(
         None, "Whether to join lines up to the next blank one. By default this is guessed from their lengths."
@@ -141,7 +142,7 @@ class DocumentReader:
         boundary = self._options.document_boundary
         if boundary == "file":
             return None
-        if kind == "text":
+        if kind == "text" and not self._is_article(file):
             # An element may span lines, but never documents.
             return _LINE_END if boundary == "line" and not self._options.remove_markup else _BLANK_LINE
         if kind == "jsonl":
@@ -152,6 +153,11 @@ class DocumentReader:
 
     def _is_parquet(self, file: DataFile) -> bool:
         return self._options.input_format == "parquet" or file.is_parquet
+
+    def _is_article(self, file: DataFile) -> bool:
+        return (
+            self._options.input_format == "auto" and kinds.extension_of(file.path) in kinds.NAMES_OF_ARTICLES
+        )
 
     def _begin(self, file: DataFile) -> tuple[list[str], NumberedLines]:
         """Returns a file's first lines, and all of its lines from the first that has text."""
@@ -197,6 +203,8 @@ class DocumentReader:
             return self._document_lines(wikipedia.articles(file, numbered))
         if kind == "wikitext":
             return wikipedia.wikitext_lines(line for _, line in numbered)
+        if self._is_article(file):
+            return (line for _, line in numbered)
         return (line if line.strip() else None for _, line in numbered)
 
     def _conll_lines(self, file: DataFile, numbered: NumberedLines) -> Lines:

@@ -7,6 +7,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from lxml.html import defs
 from selectolax.lexbor import LexborHTMLParser
 
 # Each of these elements begins and ends a paragraph.
@@ -29,6 +30,11 @@ _NOSCRIPT_TEXT = re.compile(r"<noscript\b[^<>]*>[^<]*", re.IGNORECASE)
 # Text may hold a part of a page, with cells that have no table, and may mention a tag that it never closes.
 _CELL = re.compile(r"</?t[rdh]\b", re.IGNORECASE)
 _OPENING = re.compile(rf"<({_HIDING})\b[^<>]*>", re.IGNORECASE)
+_ELEMENTS = {*defs.tags, *BLOCKS, *_NOT_PROSE}
+_OPENING_OF_ANY_NAME = re.compile(r"<([a-zA-Z][^\s/<>]*)(?=([^<>]*>)?)")
+_CLOSED_NAME = re.compile(r"</([^\s/<>]+)")
+# This is Markdown's `code`. A backtick that stands for an apostrophe or opens a quotation does not match.
+_CODE_SPAN = re.compile(r"(?<![\w`])`(?=\S)[^`\n]+(?<=\S)`(?![\w`])")
 _LINES_PARSED_AT_ONCE = 100_000  # A file of text without blank lines is one document, of any size.
 
 
@@ -55,6 +61,7 @@ def without_markup(lines: Iterable[str | None]) -> Iterator[str | None]:
 
 def _as_whole_page(text: str) -> str:
     """Returns text with tags in a form of which the parser loses no prose."""
+    text = _with_false_tags_escaped(text)
     lower_case = text.lower()
 
     def unless_unclosed(tag: re.Match[str]) -> str:
@@ -63,6 +70,24 @@ def _as_whole_page(text: str) -> str:
         return tag[0] if is_code or lower_case.rfind(f"</{name}") > tag.start() else ""
 
     return _CELL.sub(rf"{_PARAGRAPH_SEPARATOR}\g<0>", _OPENING.sub(unless_unclosed, text))
+
+
+def _with_false_tags_escaped(text: str) -> str:
+    """Escapes the brackets that are part of the text, as in Vec<T>, in `<b>` and around an address.
+
+    A name that HTML does not have counts as a tag only if it has attributes or is closed.
+    """
+    text = _CODE_SPAN.sub(lambda span: span[0].replace("<", "&lt;"), text)
+    tag_names = _ELEMENTS.union(_CLOSED_NAME.findall(text.lower()))
+
+    def unless_tag(opening: re.Match[str]) -> str:
+        name = opening[1]
+        rest = opening[2] or ""
+        is_address = rest.startswith("//")
+        has_syntax_of_tag = ("=" in rest or rest.endswith("/>")) and not is_address
+        return opening[0] if name.lower() in tag_names or has_syntax_of_tag else f"&lt;{name}"
+
+    return _OPENING_OF_ANY_NAME.sub(unless_tag, text)
 
 
 def _paragraphs(html: str) -> list[str]:

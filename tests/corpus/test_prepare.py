@@ -164,6 +164,20 @@ def test_a_files_end_ends_a_document(prepare, tmp_path):
     assert "one document" in prepare("\n".join(PARAGRAPHS)).err
 
 
+@pytest.mark.parametrize("name", ["page.md", "page.rst"])
+def test_a_file_of_markdown_is_one_document(prepare, tmp_path, name):
+    (tmp_path / name).write_text("\n\n".join(PARAGRAPHS))
+    assert prepare("", input_file=name).corpus == CORPUS.replace("\n\n", "\n")
+    assert prepare("", input_file=name, input_format="text").corpus == CORPUS
+
+
+def test_many_short_documents_in_a_text_file_may_be_its_paragraphs(prepare):
+    text = "\n\n".join([PARAGRAPHS[0]] * 10)
+    assert "If a file is one article or book" in prepare(text).err
+    assert "If a file is one article or book" not in prepare(text, document_boundary="line").err
+    assert "If a file is one article or book" not in prepare("\n\n".join(PARAGRAPHS)).err
+
+
 def test_standard_input_to_a_compressed_file(tmp_path):
     command = [
         sys.executable,

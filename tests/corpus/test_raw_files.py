@@ -90,7 +90,7 @@ def test_lines_may_begin_with_a_language_models_tokens(prepare):
 
 def test_markdown_may_begin_with_a_tag(prepare, tmp_path):
     write(tmp_path, {"notes.md": f"<Untitled>\n\n{PROSE}"})
-    assert prepare("", input_file="notes.md").corpus == f"<Untitled>\n\n{PROSE}"
+    assert prepare("", input_file="notes.md").corpus == f"<Untitled>\n{PROSE}"
 
 
 def test_a_crawl_gives_its_pages_and_its_texts(prepare, tmp_path):

@@ -112,6 +112,14 @@ def test_an_entity_that_only_the_dtd_knows_is_refused(prepare):
         ("<tr><td>Monday</td><td>Closed</td></tr>", "Monday\nClosed\n"),
         ("Use the <iframe> tag.\nIt <b>works</b>.", "Use the tag.\nIt works.\n"),
         ("<!DOCTYPE html><head><title>Pier</title><main>It is open.", "It is open.\n"),
+        ("A <b>Box<T></b> holds a Rc<Mutex<i32>> here.", "A Box<T> holds a Rc<Mutex<i32>> here.\n"),
+        ("Write `<style>` and `</b>` <i>by hand</i>.", "Write `<style>` and `</b>` by hand.\n"),
+        ("I don`t <b>like</b> it, and won`t go.", "I don`t like it, and won`t go.\n"),
+        (
+            "Ask <lee@example.org> or <b>see</b> <http://a/b=c/>",
+            "Ask <lee@example.org> or see <http://a/b=c/>\n",
+        ),
+        ('It <ref>is</ref> <note id="1">open<pb/>.', "It is open.\n"),
     ],
 )
 def test_a_part_of_a_page_loses_no_text(prepare, text, expected):

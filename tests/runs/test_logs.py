@@ -51,7 +51,7 @@ def test_a_damaged_line_costs_only_itself(cli, tmp_path):
         (tmp_path / "metrics.jsonl").write_bytes(
             json.dumps(ENTRY | {"step": 1}).encode() + b"\n" + line + b"\n"
         )
-        assert "time in steps  0:00:0" in cli("inspect", tmp_path).out, line
+        assert "training time  0:00:0" in cli("inspect", tmp_path).out, line
         resume(tmp_path)
         assert [entry["step"] for entry in read_history(str(tmp_path))] in ([1, 4], [1, 2, 4]), line
 
