@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bertsmith
+from bertsmith.cli import terminal
 from bertsmith.estimator import metrics
 from bertsmith.formats import checkpoint
 from bertsmith.formats.held_out_loss import LossChange, has_got_worse, loss_changes, refusal
@@ -180,7 +181,8 @@ def test_the_standard_error_is_that_of_a_mean():
 @pytest.mark.parametrize(
     ("limit", "batches"), [({"max_eval_steps": 2}, 2), ({}, 4), ({"max_eval_steps": 0}, 15)]
 )
-def test_evaluation_is_bounded_and_shows_its_progress(world, cli, tmp_path, limit, batches):
+def test_evaluation_is_bounded_and_shows_its_progress(world, cli, tmp_path, monkeypatch, limit, batches):
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LOG_LINES", 0)
     flags = {"init_checkpoint": world / "run", "input_file": world / "records/low", "learning_rate": 0}
     flags |= {"eval_file": world / "records/high", "eval_batch_size": 256, "num_train_steps": 1}
     log = cli("pretrain", output_dir=tmp_path, **flags, **limit).err
