@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from bertsmith import pretraining
+from bertsmith.cli import terminal
 from bertsmith.data import CreateDataOptions, create_data
 from bertsmith.execution.weights import using_weights
 from bertsmith.formats import checkpoint
@@ -28,7 +29,9 @@ def make_records(path, **flags):
     return path
 
 
-def test_a_run_reports_evaluates_and_exports(pretrain, cli, inputs, tmp_path):
+def test_a_run_reports_evaluates_and_exports(pretrain, cli, inputs, tmp_path, monkeypatch):
+    # A log leaves out short stages, and this test reads in it which evaluations ran.
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LOG_LINES", 0)
     run, events = tmp_path / "run", {"save_summary_steps": 10, "eval_every_steps": 20, "profile_steps": 2}
     log = pretrain(
         xla=True,
