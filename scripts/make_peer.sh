@@ -60,6 +60,7 @@ fi
 case $name in
     original) with_python 3.7 ;;    # The last that TensorFlow 1.15 supports.
     estimator | lowest) with_python 3.11 ;;  # The last that TensorFlow 2.15 supports.
+    serving) with_python 3.11 ;;    # ONNX Runtime 1.21 has no build for the newest.
     newest) with_python 3.14 ;;     # The last that TensorFlow 2.22 supports.
     *) "${PYTHON:-python3}" -m venv --clear "$folder" ;;
 esac

@@ -14,7 +14,6 @@ from bertsmith.model.roberta_config import RobertaConfig
 class BertLayers(Layers[BertConfig]):
     def encode(self) -> str:
         hidden = self.graph("Add", self.word_embeddings, self._position_embeddings())  # [T, H]
-        score_bias = self.bias_for_every_query()
         if TOKEN_TYPE_EMBEDDINGS in self.model.weights:
             hidden = self.graph("Add", hidden, self._token_type_embeddings())
         hidden = self.norm(hidden, f"{EMBEDDINGS}/LayerNorm")
@@ -23,9 +22,7 @@ class BertLayers(Layers[BertConfig]):
         is_pooled = task is not None and task.head.is_pooled
         for index in range(self.config.num_hidden_layers):
             is_last = index == self.config.num_hidden_layers - 1
-            hidden = self._layer(
-                hidden, layer_scope(index), score_bias, first_token_only=is_pooled and is_last
-            )
+            hidden = self._layer(hidden, layer_scope(index), first_token_only=is_pooled and is_last)
         return hidden if is_pooled else self.padded(hidden)
 
     def task_inputs(self, hidden: str, is_pooled: bool) -> str:
@@ -54,7 +51,7 @@ class BertLayers(Layers[BertConfig]):
         ids = self.unpadded(self.graph.input("token_type_ids")) if self.model.reads_segments else 0
         return self.graph("Gather", self.model.weights[TOKEN_TYPE_EMBEDDINGS], ids)
 
-    def _layer(self, hidden: str, scope: str, score_bias: str, *, first_token_only: bool) -> str:
+    def _layer(self, hidden: str, scope: str, *, first_token_only: bool) -> str:
         """Returns a layer's output for its input [T, H]: [T, H], or [B, 1, H] with `first_token_only`."""
         graph = self.graph
         queries, keys, values = self._queries_keys_values(hidden, f"{scope}/attention/self")
@@ -62,9 +59,9 @@ class BertLayers(Layers[BertConfig]):
             padded_hidden = self.padded(hidden)
             queries = graph("Gather", queries, [0], axis=1)
             hidden = graph("Gather", padded_hidden, [0], axis=1)
-            context = self.attend(queries, keys, values, self.padding_bias)
+            context = self.attend(queries, keys, values)
         else:
-            context = self.unpadded(self.attend(queries, keys, values, score_bias), self.config.hidden_size)
+            context = self.unpadded(self.attend(queries, keys, values), self.config.hidden_size)
         hidden = graph("Add", self.dense(context, f"{scope}/attention/output/dense"), hidden)
         hidden = self.norm(hidden, f"{scope}/attention/output/LayerNorm")
 

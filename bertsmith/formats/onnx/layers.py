@@ -1,7 +1,7 @@
 """What the ONNX forward passes of all encoders share.
 
 Only attention sees the padding. All else works on the batch's tokens, end to end.
-Shapes: B batch, L length, T tokens, H hidden.
+Shapes: B batch, L length, T tokens, H hidden, N heads, D the width of a head.
 """
 
 import abc
@@ -32,9 +32,12 @@ class Layers(abc.ABC, Generic[Config]):
         flat_mask = graph("Reshape", mask, [-1])  # [B × L]
         self.length = graph("Gather", shape, 1)
 
-        # WebGPU's attention takes no mask, so this bias [B, 1, 1, L] is added to the scores instead.
-        is_token = graph("Greater", graph("Unsqueeze", graph.cast(mask), [1, 2]), 0.0)
-        self.padding_bias = graph("Where", is_token, 0.0, MASKED_SCORE)
+        heads = self.config.num_attention_heads
+        self._head_width = self.config.hidden_size // heads
+        is_token = graph("Greater", graph("Unsqueeze", graph.cast(mask), [2, 3]), 0.0)  # [B, L, 1, 1]
+        # Attention divides its scores by this root.
+        padding_scores = graph("Where", is_token, 0.0, MASKED_SCORE * self._head_width**0.5)
+        self._padding_scores = graph("Expand", padding_scores, [heads, 1])  # [B, L, N, 1]
 
         # These two lead from each token to its place in B × L, and back. Padding repeats the token before it.
         self.place_of_token = graph("Squeeze", graph("NonZero", flat_mask), [0])  # [T]
@@ -61,12 +64,6 @@ class Layers(abc.ABC, Generic[Config]):
         """Turns [T, width] into [B, L, width]."""
         return self.graph("Gather", tokens, self.token_at_place)
 
-    def bias_for_every_query(self) -> str:
-        """Returns the padding's bias as [B, 1, L, L], since attention does not broadcast it over queries."""
-        graph = self.graph
-        shape = graph("Concat", graph("Unsqueeze", self.length, [0]), [1], axis=0)
-        return graph("Expand", self.padding_bias, shape)
-
     def dense(self, inputs: str, scope: str) -> str:
         """Applies the dense layer in a scope. Only those of the encoder's layers may be quantised."""
         weights = self.model.weights
@@ -79,8 +76,21 @@ class Layers(abc.ABC, Generic[Config]):
         epsilon = float(self.config.layer_norm_eps)
         return self.graph("LayerNormalization", inputs, gamma, beta, axis=-1, epsilon=epsilon)
 
-    def attend(self, queries: str, keys: str, values: str, score_bias: str) -> str:
-        """Returns the context, in the shape of the queries [B, L or 1, H]."""
+    def attend(self, queries: str, keys: str, values: str, score_bias: str = "") -> str:
+        """Returns the context, in the shape of the queries [B, L or 1, H]. A bias is [1, 1, L, L].
+
+        Neither of attention's own ways to hide the padding works everywhere. WebGPU takes no mask, and ONNX
+        Runtime up to 1.21.0 reads the wrong rows of a bias [B, 1, L, L]. So each head gets one more element.
+        In a query it is 1, and in a key it is the score to add.
+        """
+        graph = self.graph
         heads = self.config.num_attention_heads
-        # The two empty names leave out the optional inputs for a bias and for a padding mask.
-        return self.graph("MultiHeadAttention", queries, keys, values, "", "", score_bias, num_heads=heads)
+        by_head = [0, 0, heads, self._head_width]
+        one_more = [0, 0, 0, 0, 0, 0, 0, 1]
+        queries = graph("Pad", graph("Reshape", queries, by_head), one_more, 1.0)  # [B, L or 1, N, D + 1]
+        keys = graph("Concat", graph("Reshape", keys, by_head), self._padding_scores, axis=3)
+        queries = graph("Reshape", queries, [0, 0, -1])
+        keys = graph("Reshape", keys, [0, 0, -1])
+        attributes = {"num_heads": heads, "scale": self._head_width**-0.5}
+        # The two empty names leave out the optional inputs for the projections' bias and for a mask.
+        return graph("MultiHeadAttention", queries, keys, values, "", "", score_bias, **attributes)

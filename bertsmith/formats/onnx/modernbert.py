@@ -15,7 +15,7 @@ from bertsmith.model.sentence_head import SentenceHead
 class _Attention(NamedTuple):
     """What all local layers share, or all global ones."""
 
-    score_bias: str  # [B, 1, L, L]
+    score_bias: str  # [1, 1, L, L], or no name for the global layers.
     cosines: str  # [L, D / 2]
     sines: str  # [L, D / 2]
 
@@ -46,13 +46,12 @@ class ModernBertLayers(Layers[ModernBertConfig]):
         positions = graph("Unsqueeze", graph.cast(graph("Range", 0, self.length, 1)), [1])  # [L, 1]
         distances = graph("Abs", graph("Sub", positions, graph("Transpose", positions)))  # [L, L]
         is_far = graph("Greater", distances, float(config.local_attention // 2))
-        global_bias = self.bias_for_every_query()
-        local_bias = graph("Where", is_far, MASKED_SCORE, global_bias)
+        window_bias = graph("Unsqueeze", graph("Where", is_far, MASKED_SCORE, 0.0), [0, 1])
 
         attention = {}
         for is_local in sorted({config.is_local(index) for index in range(config.num_hidden_layers)}):
             angles = graph("Mul", positions, config.frequencies(is_local))
-            score_bias = local_bias if is_local else global_bias
+            score_bias = window_bias if is_local else ""
             attention[is_local] = _Attention(score_bias, graph("Cos", angles), graph("Sin", angles))
         return attention
 
