@@ -21,14 +21,14 @@ def cluster_commands():
     return re.findall(r"^(?:srun )?(bertsmith .*)", PAGE, re.MULTILINE)
 
 
-def run_in_one_shell(commands, folder, **environment):
+def run_in_one_shell(commands, folder):
     """Returns what the commands print. `folder` stands in for the clone."""
     (folder / "scripts").symlink_to(ROOT / "scripts")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         ["bash", "-e", "-c", "\n".join(commands)],
         cwd=folder,
-        env=os.environ | environment | {"PATH": path},
+        env=os.environ | {"PATH": path},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -69,9 +69,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*map(plain, row))
     if not stdout.is_terminal:  # A log file has no edge, and a folded name could not be searched for.
-        table.width = stdout.measure(
-            table, options=stdout.options.update_width(_WIDEST_TABLE_IN_A_FILE)
-        ).maximum
+        wide_page = stdout.options.update_width(_WIDEST_TABLE_IN_A_FILE)
+        table.width = stdout.measure(table, options=wide_page).maximum
     stdout.print(table)
 
 
@@ -131,9 +130,10 @@ class _Bars(rich.progress.Progress):
 
 
 class _Lines:
-    """Prints a line every few seconds, and one when a stage ends.
+    """Reports progress where there is no terminal, as in a log file, with a line every few seconds.
 
-    A stage that ends before its first line is due gets none, unless it has a detail to tell.
+    A stage is a part of a job, such as tokenizing. Its end gets a line too, if the stage has had one before
+    or has a detail to tell, such as a loss.
     """
 
     def __init__(self) -> None:

@@ -82,7 +82,7 @@ def refusal(folder: str, step: int, changes: dict[str, LossChange]) -> Bertsmith
 
 
 def _weights_to_keep(folder: str) -> str:
-    """Returns the advice to take `best/` if that has improved on the first weights, and else those."""
+    """Returns advice on what to keep: `best/` if its loss is below that of step 0, or the first model."""
     best_folder = os.path.join(folder, checkpoint.BEST_FOLDER)
     best = loss_changes(folder, checkpoint.last_step(best_folder)).get("")
     if best and best.before is not None and best.after < best.before:

@@ -131,13 +131,13 @@ def _describe_data(plan: PretrainPlan, inputs: PretrainInputs, epochs: Epochs) -
         text += f", about {records.count / epochs.rows:.2f} in each packed row"
     if not records.has_next_sentence:
         text += ", without sentence pairs"
-    epochs_read = f"{steps:,} steps of {batch_size} rows are {epoch_count:,.2f} epochs"
-    if not records.vocabulary or records.passes <= 1.5:  # Only a manifest tells the passes.
-        return f"{text}. {epochs_read}."
-    return (
-        f"{text}. {epochs_read}. Each epoch has the text {records.passes:,.0f} times, "
-        f"so the run reads it {epoch_count * records.passes:,.1f} times."
-    )
+    text += f". {steps:,} steps of {batch_size} rows are {epoch_count:,.2f} epochs."
+    if records.vocabulary and records.passes > 1.5:  # Only a manifest tells the passes.
+        text += (
+            f" Each epoch has the text {records.passes:,.0f} times, "
+            f"so the run reads it {epoch_count * records.passes:,.1f} times."
+        )
+    return text
 
 
 def _describe_schedule(plan: PretrainPlan) -> str:

@@ -219,7 +219,7 @@ def _refuse_second_text(table: Table, sample: list[Record], text: str, others: l
 
 
 def name_columns(names: Sequence[str]) -> str:
-    """Returns the words for these columns in a message."""
+    """Returns a phrase for a log line, such as "column text" or "columns premise, hypothesis"."""
     return f"{'column' if len(names) == 1 else 'columns'} {listing(names)}"
 
 

@@ -287,10 +287,13 @@ def _could_be_judgements(values: list[Any]) -> bool:
 
 
 def _log_choice(table: Table, roles: Roles, unread: list[str]) -> None:
-    read = [f"the query from column {roles.query}", f"its passages from {name_columns(roles.positives)}"]
+    read = [
+        f"the query from {name_columns([roles.query])}",
+        f"its passages from {name_columns(roles.positives)}",
+    ]
     if roles.negatives:
         read.append(f"negatives from {name_columns(roles.negatives)}")
     if roles.grade:
-        read.append(f"the grade from column {roles.grade}")
+        read.append(f"the grade from {name_columns([roles.grade])}")
     not_read = f" Not read: {listing(unread)}." if unread else ""
     logger.info(f"{table.file}: reading {', '.join(read)}.{not_read}")
